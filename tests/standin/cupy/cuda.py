@@ -1,0 +1,55 @@
+"""Device memory: allocations, and pointers into them."""
+
+import operator
+
+import numpy as np
+
+from ._standin import counters
+
+_POOL_UNIT = 512
+
+
+class Device:
+    id = 0
+
+    def __eq__(self, other):
+        return isinstance(other, Device)
+
+    def synchronize(self):
+        counters.syncs += 1
+
+
+class Memory:
+    """One allocation. As in CuPy's pool, the size is rounded up and an empty one is at address 0."""
+
+    device_id = 0
+
+    def __init__(self, size):
+        self.size = -(-size // _POOL_UNIT) * _POOL_UNIT
+        # All ones is NaN in every float type, so a read of unwritten memory shows.
+        self._bytes = np.full(self.size, 0xFF, np.uint8)
+        self.ptr = self._bytes.ctypes.data if self.size else 0
+
+
+class MemoryPointer:
+    device_id = 0
+
+    def __init__(self, mem, offset):
+        assert mem.ptr or not offset, "an empty allocation has no interior"
+        self.mem = mem
+        self.ptr = mem.ptr + offset
+
+    def __int__(self):
+        return self.ptr
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + operator.index(offset))
+
+    __radd__ = __add__
+
+    def __sub__(self, offset):
+        return self + -offset
+
+
+def alloc(size):
+    return MemoryPointer(Memory(size), 0)
