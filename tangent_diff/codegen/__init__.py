@@ -1,0 +1,1 @@
+"""Turns the IR into readable Python over NumPy or CuPy."""

@@ -1,0 +1,256 @@
+"""Turns SSA into statements, and nests values that are used once back into expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.nodes import (
+    UNSET,
+    Function,
+    If,
+    Loop,
+    Node,
+    Op,
+    Var,
+    blocks,
+    entry_operands,
+    exit_operands,
+    free_variables,
+    map_operand,
+    operations,
+    results,
+    uses,
+    variables,
+    walk,
+)
+from ..ir.primitive import Effect
+from ..ir.types import BOOL
+from ..rules import indexing, objects
+from ..transforms.aliases import Aliases
+from .namespace import Namespace
+from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Unpack
+from .syntax import Expr, Syntax, name_of, negated
+from .tapes import pack_tapes
+
+_NESTED_WIDTH, _LINE_WIDTH = 60, 88
+_QUIET = (Effect.PURE, Effect.LOAD)
+
+
+@dataclass
+class _Pending:
+    """An expression that waits for its one use."""
+
+    node: ast.expr
+    origin: Origin
+    width: int
+    reads_memory: bool
+
+
+def _width(node: ast.AST) -> int:
+    return len(ast.unparse(node))
+
+
+class _Lowering:
+    def __init__(self, function: Function, namespace: Namespace, free: set[Var]) -> None:
+        self._aliases = Aliases(function)
+        pack_tapes(function.body)
+        self._py = Syntax(namespace, self._aliases.is_mutable, free)
+        self._counts = Counter(uses(function.body) + variables(function.result))
+        self._needs_placeholder = self._passed_on(function)
+        self._out: list[Statement] = []
+        self._pending: dict[Var, _Pending] = {}
+
+    @staticmethod
+    def _passed_on(function: Function) -> set[Var]:
+        """Variables that are handed on even where they are unset."""
+        found = set(variables(function.result))
+        for node in walk(function.body):
+            is_blind = not isinstance(node, Op) or node.primitive in (
+                objects.zeros_if_bound,
+                objects.new,
+                objects.append,
+            )
+            if is_blind or node.primitive is indexing.accumulate:  # type: ignore[union-attr]
+                found.update(variables((entry_operands(node), exit_operands(node))))
+        return found
+
+    def _expr(self, operand: Any) -> Any:
+        return map_operand(
+            lambda v: Expr(self._py, self._pending[v].node if v in self._pending else name_of(v), v), operand
+        )
+
+    def _take(self, operand: Any, origin: Origin | None = None) -> ast.expr:
+        node = self._py.node(self._expr(operand))
+        self._consume(operand, origin or Origin())
+        return node
+
+    def _consume(self, operand: Any, origin: Origin) -> bool:
+        """Drop the expressions that have just been nested. Tells whether one of them reads memory."""
+        wanted = set(variables(operand))
+        nested = [self._pending.pop(var) for var in list(self._pending) if var in wanted] if wanted else []
+        quoted = next((each.origin.adjoint_of for each in nested if each.origin.adjoint_of), None)
+        origin.adjoint_of = quoted or origin.adjoint_of
+        origin.location = origin.location or next((each.origin.location for each in nested), None)
+        return any(each.reads_memory for each in nested)
+
+    def _flush(self, chosen: Any) -> None:
+        for var in list(chosen):
+            found = self._pending.pop(var)
+            self._out.append(Assign([(var, found.node)], found.origin))
+
+    def _before_effects(self) -> None:
+        self._flush(var for var, found in self._pending.items() if found.reads_memory)
+
+    def block(self, nodes: list[Node], yields: Any, finish: Any, record: Any = None) -> list[Statement]:
+        """`finish` adds the statements that hand on what the block yields."""
+        outer = self._out, self._pending
+        self._out, self._pending = [], {}
+        direct = set(variables(([entry_operands(node) for node in nodes], yields)))
+        awaited = set(variables(record.value)) & {v for node in nodes for v in results(node)} if record else set()
+        direct -= awaited
+        for node in [None, *nodes]:
+            if isinstance(node, Op):
+                self._operation(node, direct)
+            elif node is not None:
+                self._region(node)
+            awaited.difference_update(results(node) if node else ())
+            if record and not awaited:  # as early as it can be, so that its variables can be reused
+                entry = self._expr(record.value[0] if len(record.value) == 1 else record.value)
+                self._out.append(Line(ast.Expr(self._py.node(self._expr(record.tape).append(entry)))))
+                record = None
+        finish()
+        self._flush(self._pending)
+        done, (self._out, self._pending) = self._out, outer
+        return done
+
+    def _spell(self, op: Op) -> Any:
+        self._py.op = op
+        spelled = op.primitive.spell(self._py, *self._expr(op.args))
+        return spelled if isinstance(spelled, ast.stmt) else self._py.node(spelled)
+
+    def _operation(self, op: Op, direct: set[Var]) -> None:
+        node = self._spell(op)
+        while (width := _width(node)) > _LINE_WIDTH and (
+            nested := [v for v in variables(op.args) if v in self._pending]
+        ):
+            longest = max(nested, key=lambda var: self._pending[var].width)
+            if self._pending[longest].width < 24:
+                break
+            self._flush([longest])
+            node = self._spell(op)
+        origin = Origin(op.location, op.location if op.derived else None)
+        reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD
+        if op.primitive.effect not in _QUIET:
+            self._before_effects()
+        if isinstance(node, ast.stmt) or not any(self._counts[var] for var in op.results):
+            return self._out.append(Line(node if isinstance(node, ast.stmt) else ast.Expr(node), origin))
+        for var in op.results:
+            var.name = var.name or op.primitive.hint
+        if len(op.results) > 1:
+            return self._out.append(Unpack(op.results, node, origin))
+        var = op.result
+        if op.primitive is indexing.view:
+            self._py.views.add(var)
+        if (
+            op.primitive.effect in _QUIET
+            and self._counts[var] == 1
+            and var in direct
+            and not var.named
+            and width <= _NESTED_WIDTH
+        ):
+            reads_memory = reads_memory or any(map(self._aliases.is_mutable, variables(op.args)))
+            self._pending[var] = _Pending(node, origin, width, reads_memory)
+            return None
+        return self._out.append(Assign([(var, node)], origin))
+
+    def _move(self, pairs: list[tuple[Var, Any]]) -> None:
+        """Hand values to the variables of a branch or loop."""
+        origin, origins = Origin(), []
+        moves: list[tuple[Var, ast.expr | None]] = []
+        for target, source in pairs:
+            is_skipped = source is UNSET and target not in self._needs_placeholder
+            moves.append((target, None if is_skipped else self._take(source, origin := Origin())))
+            origins.append(origin)
+        self._out.append(Assign(moves, next((each for each in origins if each.location), origin), is_move=True))
+
+    def _region(self, node: If | Loop) -> None:
+        if any(op.primitive.effect not in _QUIET for block in blocks(node) for op in operations(block)):
+            entering = set(variables(entry_operands(node)))
+            self._flush(var for var, found in self._pending.items() if found.reads_memory and var not in entering)
+        origin = Origin(node.location)
+        if isinstance(node, Loop):
+            return self._loop(node, origin)
+        test = self._take(node.condition)
+        sides = [
+            self.block(
+                nodes, sources, lambda sources=sources: self._move(list(zip(results(node), sources, strict=True)))
+            )
+            for nodes, sources in zip(blocks(node), exit_operands(node), strict=True)
+        ]
+        return self._out.append(Branch(test, sides[0], sides[1], origin))
+
+    def _iterated(self, node: Loop) -> tuple[ast.expr, ast.expr]:
+        """The target and the iterable of a `for`."""
+        py, targets, sources = self._py, [], []
+        if node.bounds is not None and (self._counts[node.index] or not node.reads):  # type: ignore[index]
+            start, stop, step = node.bounds
+            bounds = (
+                node.bounds
+                if isinstance(step, Var) or step != 1
+                else (start, stop)
+                if isinstance(start, Var) or start
+                else (stop,)
+            )
+            counting = py.builtin("range")(*self._expr(bounds))
+            targets.append(node.index if self._counts[node.index] else None)  # type: ignore[index]
+            sources.append(py.builtin("reversed")(counting) if node.backward else counting)
+        self._consume(node.bounds, Origin())
+        for read in node.reads:
+            targets.append(read.param[0] if len(read.param) == 1 else read.param)
+            sources.append(py.builtin("reversed")(self._expr(read.tape)))
+
+        def pattern(target: Any) -> ast.expr:
+            if isinstance(target, (tuple, list)):
+                return ast.Tuple(list(map(pattern, target)))
+            return name_of(target) if target is not None and self._counts[target] else ast.Name("_")
+
+        if len(sources) == 1:
+            return pattern(targets[0]), py.node(sources[0])
+        return pattern(targets), py.node(py.builtin("zip")(*sources))
+
+    def _loop(self, node: Loop, origin: Origin) -> None:
+        for record in node.records:
+            self._out.append(Assign([(record.tape, ast.List([]))]))
+        self._move([(carry.result, carry.initial) for carry in node.carries])
+        is_counted = node.bounds is not None or bool(node.reads)
+        flag = Var(BOOL, "go_on") if node.enter is not True else None
+        if flag is not None:
+            self._out.append(Assign([(flag, self._take(node.enter))], origin))
+        target, source = self._iterated(node) if is_counted else (None, name_of(flag) if flag else ast.Constant(True))
+
+        def finish() -> None:
+            self._move([(carry.result, carry.next) for carry in node.carries])
+            if flag is not None and not is_counted:
+                self._out.append(Assign([(flag, self._take(node.go_on))], origin))
+            elif node.go_on is not True:
+                self._out.append(Leave(negated(self._take(node.go_on))))
+
+        yields = node.go_on, [carry.next for carry in node.carries]
+        body = self.block(node.body, yields, finish, node.records[0] if node.records else None)
+        start = Assign([(carry.param, name_of(carry.result)) for carry in node.carries], is_move=True)
+        loop = Repeat(target, source, [start, *body], origin)
+        self._out.append(Branch(name_of(flag), [loop], [], origin) if flag and is_counted else loop)
+
+    def finish(self, result: Any) -> None:
+        origin = Origin()
+        self._out.append(Line(ast.Return(self._take(result, origin)), origin))
+
+
+def lower(function: Function, namespace: Namespace) -> list[Statement]:
+    """Consumes `function`. Its inputs that are not parameters are global names in the result."""
+    free = set(free_variables(function.body, function.result, function.params))
+    lowering = _Lowering(function, namespace, free)
+    return lowering.block(function.body, function.result, lambda: lowering.finish(function.result))

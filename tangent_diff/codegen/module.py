@@ -1,0 +1,104 @@
+"""Emits a function as a module, and compiles that very text."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import textwrap
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.cloning import clone
+from ..ir.nodes import Function, Node, Op, Var, blocks, free_variables
+from ..ir.primitive import Primitive
+from ..ir.types import Object, describe
+from ..rules import arithmetic, creation, indexing, shapes
+from ..runtime.errors import LOCATIONS
+from ..transforms.optimise import run_passes
+from .lowering import lower
+from .namespace import Namespace
+from .naming import choose_names
+from .printing import Printer, Row, comment
+
+_SHAPE = Primitive("shape", lambda x: Object(tuple), lambda py, x: x.shape, hint="shape")
+_TAKE_SHAPES = {shapes.reshaped, shapes.broadcast, shapes.unbroadcast, indexing.last_writes}
+_TAKE_SHAPES |= {creation.zeros, creation.ones, creation.empty, creation.filled}
+_COUNTER = itertools.count(1)
+
+
+@dataclass
+class Module:
+    text: str
+    function: Callable[..., Any]  # takes the parameters, then `captures`
+    captures: list[Var]
+
+
+def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
+    """The array whose shape a tuple of lengths is."""
+    array = next((lengths[part][0] for part in arg if part in lengths), None) if type(arg) is tuple else None
+    if array is None or len(arg) != array.type.ndim or len(arg) < 2:
+        return None
+    pairs = enumerate(zip(arg, array.type.shape, strict=True))
+    return array if all(lengths.get(part) == (array, k) or part == dim for k, (part, dim) in pairs) else None
+
+
+def _polish(nodes: list[Node], lengths: dict[Var, tuple]) -> None:
+    """Rewrites that are right only once nothing will be differentiated again."""
+    polished: list[Node] = []
+    for node in nodes:
+        for block in blocks(node):
+            _polish(block, lengths)
+        if isinstance(node, Op) and node.primitive is shapes.dimension:
+            lengths[node.result] = node.args
+        elif isinstance(node, Op) and node.primitive is arithmetic.constant_copy:
+            node.primitive = arithmetic.snapshot
+        elif isinstance(node, Op) and node.primitive in _TAKE_SHAPES:
+            k = next(k for k, arg in enumerate(node.args) if type(arg) is tuple)
+            if array := _whole_shape(node.args[k], lengths):
+                polished.append(Op(_SHAPE, (array,), [shape := Var(Object(tuple))], node.location, node.derived))
+                node.args = (*node.args[:k], shape, *node.args[k + 1 :])
+        polished.append(node)
+    nodes[:] = polished
+
+
+def _header(name: str, inputs: dict[Var, str], function: Function, kinds: dict[Var, str], constants: dict) -> list[str]:
+    signature = ", ".join(f"{inputs[var]}: {describe(var.type)}" for var in function.params)
+    read = [f"{inputs[var]}: {describe(var.type)} ({kinds[var]})" for var in inputs if var not in function.params]
+    read += [f"{key}: {type(value).__name__} (object)" for key, value in constants.items()]
+    lines = [f"{name}({signature})", *([f"Reads {', '.join(read)}"] if read else [])]
+    return [comment(part) for line in lines for part in textwrap.wrap(line, 98, subsequent_indent="    ")]
+
+
+def emit(original: Function, kinds: dict[Var, str], finishing: bool = True) -> Module:
+    """`kinds` tells, for each input that is not a parameter, what it is to the user."""
+    function, namespace = clone(original), Namespace()
+    _polish(function.body, {})
+    if finishing:
+        run_passes(function, ["dead_code", "copies"])
+    captures = free_variables(function.body, function.result, function.params)
+    inputs = {var: namespace.reserve(var.name or "value") for var in (*function.params, *captures)}
+    name = namespace.reserve(function.name)
+    statements = lower(function, namespace)
+    body = Printer(choose_names(statements, inputs, set(captures), namespace.taken)).block(statements, outermost=True)
+    imports = namespace.import_lines()
+    top = [*_header(name, inputs, function, kinds, namespace.constants), *imports, "", *[""] * bool(imports)]
+    rows = [*map(Row, top), Row(f"def {name}({', '.join(inputs[var] for var in function.params)}):")]
+    rows += [Row(row.text and f"    {row.text}", row.location) for row in body]
+    text = "".join(f"{row.text}\n" for row in rows)
+    scope = {"__name__": "<derivative>", LOCATIONS: {k: r.location for k, r in enumerate(rows, 1) if r.location}}
+    return Module(text, _compile(text, name, [inputs[var] for var in captures], scope | namespace.constants), captures)
+
+
+def _compile(text: str, name: str, captures: list[str], scope: dict[str, Any]) -> Callable[..., Any]:
+    """The text reads captures as globals. They differ from call to call, so here they become parameters."""
+    filename = f"<tangent_diff {name} {next(_COUNTER)}>"
+    tree: Any = ast.parse(text)
+    definition = tree.body[-1]
+    definition.args.args += [ast.copy_location(ast.arg(capture), definition) for capture in captures]
+    exec(compile(tree, filename, "exec", dont_inherit=True), scope)
+    linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
+    weakref.finalize(scope[name], linecache.cache.pop, filename, None)
+    return scope[name]

@@ -1,0 +1,288 @@
+"""The toolbox with which a primitive spells itself. It builds syntax trees, so users' text stays data."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import math
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import UNSET, Op, Var, type_of, variables
+from ..ir.types import Type
+from .namespace import Namespace, identifier
+
+_BINARY: dict[Any, ast.operator] = {
+    operator.add: ast.Add(),
+    operator.sub: ast.Sub(),
+    operator.mul: ast.Mult(),
+    operator.truediv: ast.Div(),
+    operator.floordiv: ast.FloorDiv(),
+    operator.mod: ast.Mod(),
+    operator.pow: ast.Pow(),
+    operator.matmul: ast.MatMult(),
+    operator.and_: ast.BitAnd(),
+    operator.or_: ast.BitOr(),
+    operator.xor: ast.BitXor(),
+    operator.lshift: ast.LShift(),
+    operator.rshift: ast.RShift(),
+}
+_COMPARISONS: dict[Any, ast.cmpop] = {
+    operator.lt: ast.Lt(),
+    operator.le: ast.LtE(),
+    operator.gt: ast.Gt(),
+    operator.ge: ast.GtE(),
+    operator.eq: ast.Eq(),
+    operator.ne: ast.NotEq(),
+    operator.is_: ast.Is(),
+}
+_UNARY: dict[Any, ast.unaryop] = {
+    operator.neg: ast.USub(),
+    operator.pos: ast.UAdd(),
+    operator.invert: ast.Invert(),
+    operator.not_: ast.Not(),
+}
+
+
+class Name(ast.Name):
+    """A variable of the IR, not yet named for good. `ast.unparse` knows the class by its name."""
+
+    var: Var
+
+
+def name_of(var: Var) -> Name:
+    node = Name(var.name or "z", ast.Load())
+    node.var = var
+    return node
+
+
+def variables_of(node: ast.AST | None) -> list[Var]:
+    return [each.var for each in ast.walk(node) if isinstance(each, Name)] if node else []
+
+
+def negated(test: ast.expr) -> ast.expr:
+    return (
+        test.operand if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) else ast.UnaryOp(ast.Not(), test)
+    )
+
+
+def _forward(function: Callable, reflected: bool = False) -> Callable:
+    return lambda self, *other: self._py.operator(function, *((*other, self) if reflected else (self, *other)))
+
+
+class Expr:
+    """An expression that grows by the operations done on it."""
+
+    __slots__ = ("_node", "_py", "_var")
+    __iter__ = __array_ufunc__ = None
+
+    def __init__(self, py: Syntax, node: ast.expr, var: Var | None = None) -> None:
+        self._py, self._node, self._var = py, node, var
+
+    def member(self, name: str) -> Expr:
+        return Expr(self._py, ast.Attribute(self._node, name))
+
+    def __getattr__(self, name: str) -> Expr:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self.member(name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Expr:
+        node = self._py.node
+        if all(map(_is_name, kwargs)):
+            keywords = [ast.keyword(key, node(value)) for key, value in kwargs.items()]
+        else:
+            keywords = [ast.keyword(None, node(kwargs))]
+        return Expr(self._py, ast.Call(self._node, list(map(node, args)), keywords))
+
+    def __getitem__(self, index: Any) -> Expr:
+        def part(value: Any) -> ast.expr:
+            if type(value) is not slice:
+                return self._py.node(value)
+            return ast.Slice(*(None if b is None else self._py.node(b) for b in (value.start, value.stop, value.step)))
+
+        parts = list(map(part, index if type(index) is tuple else (index,)))
+        return Expr(self._py, ast.Subscript(self._node, parts[0] if len(parts) == 1 else ast.Tuple(parts)))
+
+    __add__, __radd__ = _forward(operator.add), _forward(operator.add, True)
+    __truediv__, __rtruediv__ = _forward(operator.truediv), _forward(operator.truediv, True)
+    __matmul__, __neg__, __invert__ = _forward(operator.matmul), _forward(operator.neg), _forward(operator.invert)
+
+
+def _is_name(text: Any) -> bool:
+    return isinstance(text, str) and identifier(text) == text and not keyword.iskeyword(text)
+
+
+class Syntax:
+    def __init__(self, namespace: Namespace, is_mutable: Callable[[Var], bool], free: set[Var]) -> None:
+        self._namespace, self._is_mutable, self._free = namespace, is_mutable, free
+        self.views: set[Var] = set()
+        self.op: Op
+
+    # What is being spelled
+
+    @property
+    def operands(self) -> tuple:
+        return self.op.args
+
+    @property
+    def result(self) -> Type:
+        return self.op.result.type
+
+    def type(self, operand: Any) -> Type:
+        return operand._var.type if isinstance(operand, Expr) and operand._var else type_of(operand)
+
+    def mutable(self, operand: Any) -> bool:
+        return isinstance(operand, Expr) and operand._var is not None and self._is_mutable(operand._var)
+
+    # Names
+
+    @property
+    def np(self) -> Expr:
+        """NumPy, or CuPy for an operation on the device."""
+        on_device = any(getattr(var.type, "device", False) for var in self.op.results or variables(self.op.args))
+        return Expr(self, self._namespace.module("cupy" if on_device else "numpy"))
+
+    @property
+    def cupy(self) -> Expr:
+        return Expr(self, self._namespace.module("cupy"))
+
+    @property
+    def runtime(self) -> Expr:
+        return Expr(self, self._namespace.module("tangent_diff.runtime"))
+
+    def module(self, module: types.ModuleType) -> Expr:
+        return Expr(self, self._namespace.module(module.__name__))
+
+    def builtin(self, name: str) -> Expr:
+        return Expr(self, self._namespace.builtin(name))
+
+    # Values
+
+    def value(self, value: Any) -> Expr:
+        return value if isinstance(value, Expr) else Expr(self, self.node(value))
+
+    def node(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Expr:
+            return value._node
+        if kind in (int, float):
+            return self._number(value)
+        if value is None or value is UNSET or value is Ellipsis or kind in (bool, str, bytes):
+            return ast.Constant(None if value is UNSET else value)
+        if kind in (tuple, list):
+            return (ast.Tuple if kind is tuple else ast.List)(list(map(self.node, value)))
+        if kind is dict:
+            return ast.Dict(list(map(self.node, value)), list(map(self.node, value.values())))
+        if kind in (slice, range):
+            return self.builtin(kind.__name__)(value.start, value.stop, value.step)._node
+        if kind is complex:
+            return self.builtin("complex")(value.real, value.imag)._node
+        if isinstance(value, np.dtype) and value.isbuiltin == 1 and value.kind in "biufc":
+            return self._namespace.reference(bool if value.kind == "b" else value.type)
+        if isinstance(value, np.generic) and value.dtype.kind in "biufc" and type(value.item()) is not kind:
+            return self.value(kind)(value.item())._node
+        return self._namespace.reference(value)
+
+    def _number(self, value: float) -> ast.expr:
+        if value != value:
+            return self.module(np).nan._node
+        if value < 0 or (value == 0 and math.copysign(1, value) < 0):
+            return ast.UnaryOp(ast.USub(), self._number(-value))
+        return self.module(np).inf._node if value == math.inf else ast.Constant(value)
+
+    def index(self, index: tuple) -> Any:
+        return index[0] if len(index) == 1 else index
+
+    def lengths(self, shape: Any) -> Any:
+        return shape[0] if type(shape) is tuple and len(shape) == 1 else shape
+
+    def is_shape(self, shape: Any) -> bool:
+        """Whether the lengths come as one expression."""
+        return isinstance(shape, Expr)
+
+    # Expressions
+
+    def is_operator(self, function: Any) -> bool:
+        is_builtin = isinstance(function, types.BuiltinFunctionType)
+        return is_builtin and any(function in table for table in (_BINARY, _COMPARISONS, _UNARY, [operator.getitem]))
+
+    def operator(self, function: Any, *operands: Any) -> Expr:
+        if function is operator.getitem:
+            return self.value(operands[0])[(operands[1],)]
+        first, last = self.node(operands[0]), self.node(operands[-1])
+        if function is operator.contains:
+            return Expr(self, ast.Compare(last, [ast.In()], [first]))
+        if function in _COMPARISONS:
+            return Expr(self, ast.Compare(first, [_COMPARISONS[function]], [last]))
+        if function is operator.neg and isinstance(first, ast.UnaryOp) and isinstance(first.op, ast.USub):
+            return Expr(self, first.operand)
+        if function in _UNARY:
+            return Expr(self, ast.UnaryOp(_UNARY[function], first))
+        return (
+            Expr(self, ast.BinOp(first, _BINARY[function], last))
+            if function in _BINARY
+            else self.value(function)(*operands)
+        )
+
+    def conditional(self, test: Any, then: Any, otherwise: Any) -> Expr:
+        return Expr(self, ast.IfExp(self.node(test), self.node(then), self.node(otherwise)))
+
+    def attribute(self, owner: Any, name: Any) -> Expr:
+        return self.value(owner).member(name) if _is_name(name) else self.builtin("getattr")(owner, name)
+
+    def fstring(self, parts: list) -> Expr:
+        """As a call of `format` for each part: nested quotes limit what Python 3.11 can put in braces."""
+        convert = {"r": "repr", "s": "str", "a": "ascii"}
+        pieces = [
+            part
+            if isinstance(part, str)
+            else self.builtin("format")(self.builtin(convert[part[1]])(part[0]) if part[1] else part[0], part[2])
+            for part in parts
+        ]
+        is_plain = all(
+            isinstance(p, str)
+            or (
+                isinstance(self.node(p[0]), Name)
+                and isinstance(p[2], str)
+                and p[2].isascii()
+                and not {*"'\"\\{}\n\r\0"} & {*p[2]}
+            )
+            for p in parts
+        )
+        if not is_plain:
+            return self.value("").join(pieces)
+        values = [
+            ast.Constant(p)
+            if isinstance(p, str)
+            else ast.FormattedValue(
+                self.node(p[0]), ord(p[1]) if p[1] else -1, ast.JoinedStr([ast.Constant(p[2])]) if p[2] else None
+            )
+            for p in parts
+        ]
+        return Expr(self, ast.JoinedStr(values))
+
+    # Statements
+
+    def assign(self, place: Expr, value: Any) -> ast.stmt:
+        target = place._node
+        if isinstance(target, ast.Call):  # an attribute whose name is not an identifier
+            return ast.Expr(ast.Call(self._namespace.builtin("setattr"), [*target.args, self.node(value)], []))
+        return ast.Assign([target], self.node(value), lineno=0)
+
+    def augment(self, place: Expr, function: Any, value: Any) -> ast.stmt:
+        target, amount = place._node, self.node(value)
+        is_whole = place._var is not None
+        # `+=` also stores, so the place must be a local name, or a subscript of an array.
+        if is_whole and not (isinstance(target, Name) and target.var not in self._free):
+            target = target if place._var in self.views and isinstance(target, ast.Subscript) else place[...]._node
+        if isinstance(amount, ast.UnaryOp) and isinstance(amount.op, ast.USub):
+            function, amount = operator.sub, amount.operand
+        return ast.AugAssign(target, _BINARY[function], amount)  # type: ignore[arg-type]
+
+    def throw(self, error: Any, cause: Any) -> ast.stmt:
+        return ast.Raise(self.node(error), None if cause is None else self.node(cause))

@@ -1,0 +1,83 @@
+"""Packs the tapes of each loop into one list of tuples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ir.nodes import UNSET, If, Loop, Merge, Node, Read, Record, Var
+from ..ir.types import Object, Tape
+
+
+@dataclass(eq=False)
+class _Layout:
+    """For each field of a packed tape's entries: its own layout, if it is a packed tape too."""
+
+    fields: list[_Layout | None] = field(default_factory=list)
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self._places: dict[Var, tuple[Var, tuple[int, ...]]] = {}  # {tape: (packed tape, path to its field)}
+        self._layouts: dict[Var, _Layout] = {}
+
+    def _holder(self, layout: _Layout, name: str | None, optional: bool = False) -> Var:
+        var = Var(Object(list), name, optional=optional)
+        self._layouts[var] = layout
+        return var
+
+    def block(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, If):
+                self.block(node.then)
+                self.block(node.otherwise)
+                self._merges(node)
+            elif isinstance(node, Loop):
+                self._reads(node)
+                self.block(node.body)
+                self._records(node)
+
+    def _merges(self, node: If) -> None:
+        packed: dict[tuple[Var, bool], Merge] = {}
+        for merge in node.merges:
+            if isinstance(merge.result.type, Tape):
+                is_then = merge.otherwise is UNSET
+                holder, path = self._places[merge.then if is_then else merge.otherwise]
+                if (holder, is_then) not in packed:
+                    result = self._holder(self._layouts[holder], holder.name, optional=True)
+                    packed[holder, is_then] = Merge(*((holder, UNSET) if is_then else (UNSET, holder)), result)
+                self._places[merge.result] = packed[holder, is_then].result, path
+        node.merges = [merge for merge in node.merges if not isinstance(merge.result.type, Tape)] + list(
+            packed.values()
+        )
+
+    def _reads(self, node: Loop) -> None:
+        entries: dict[Var, list[Any]] = {}
+        for read in node.reads:
+            holder, (k, *rest) = self._places[read.tape]
+            layout = self._layouts[holder]
+            fields = entries.setdefault(holder, [None] * len(layout.fields))
+            if inner := layout.fields[k]:
+                fields[k] = fields[k] or self._holder(inner, "inner_tape")
+                self._places[read.param] = fields[k], tuple(rest)
+            else:
+                fields[k] = read.param
+        node.reads = [Read(holder, tuple(fields)) for holder, fields in entries.items()]
+
+    def _records(self, node: Loop) -> None:
+        if not node.records:
+            return
+        layout, values = _Layout(), list[Any]()
+        packed = self._holder(layout, node.records[0].tape.name)
+        for record in reversed(node.records):  # saved as the backward pass met them, so last first
+            is_tape = isinstance(getattr(record.value, "type", None), Tape)
+            value, path = self._places[record.value] if is_tape else (record.value, ())
+            if not (is_tape and value in values):
+                values.append(value)
+                layout.fields.append(self._layouts[value] if is_tape else None)
+            self._places[record.tape] = packed, (values.index(value) if is_tape else len(values) - 1, *path)
+        node.records = [Record(tuple(values), packed)]
+
+
+def pack_tapes(nodes: list[Node]) -> None:
+    _Packer().block(nodes)

@@ -1,0 +1,183 @@
+"""Differentiated arguments. The function gets a stand-in for each, whose leaves are the seeds."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import runtime
+from ..frontend import classes, heap
+from ..frontend.context import Context
+from ..frontend.control import branch
+from ..frontend.intrinsics import map_tree
+from ..frontend.values import MISSING, Bound, Closure, Derived, Partial, Ref, is_numeric, parts_of, rebuild
+from ..ir.nodes import Op, Var, numeric_type, type_of
+from ..ir.types import BOOL, is_array_type
+from ..rules import arithmetic, creation, objects
+from ..runtime.errors import BadArgument, running_chain
+
+
+def parameter_names(cx: Context, callee: Any) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they are known."""
+    if isinstance(callee, Derived):
+        return parameter_names(cx, callee.primal)
+    if isinstance(callee, (Bound, Partial)):
+        return parameter_names(cx, callee.function)[1 if isinstance(callee, Bound) else len(callee.args) :]
+    if isinstance(callee, Ref) and (method := classes.special_method(cx, callee, "__call__")) is not MISSING:
+        return parameter_names(cx, method)
+    if not isinstance(callee, Closure):
+        return []
+    if callee.source is not None and not callee.code.co_argcount:  # a wrapper that passes its arguments on
+        parameters = inspect.signature(callee.source.example).parameters.values()
+        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return list(callee.code.co_varnames[: callee.code.co_argcount])
+
+
+def refuse(cx: Context, problem: str, remedy: str) -> NoReturn:
+    raise BadArgument(problem, cx.chain() or running_chain(), remedy=remedy)
+
+
+def locate(cx: Context, callee: Any, targets: tuple, args: tuple, kwargs: dict) -> list[int | str]:
+    """Where each differentiated argument is: its position, or its keyword."""
+    names, places = parameter_names(cx, callee), []
+    for target in targets:
+        if isinstance(target, str):
+            place = names.index(target) if target in names[: len(args)] else target
+        else:
+            place = target + len(args) if target < 0 else names[target] if len(args) <= target < len(names) else target
+        if place not in kwargs and place not in range(len(args)):
+            given = f"{len(args)} positional argument{'s' * (len(args) != 1)}" + f" and {', '.join(kwargs)}" * bool(
+                kwargs
+            )
+            chooser = "argnames" if isinstance(target, str) else "argnums"
+            refuse(
+                cx,
+                f"{chooser} asks for argument {target!r}, but the call has {given}",
+                f"Pass that argument, or correct {chooser}.",
+            )
+        places.append(place)
+    if len(set(places)) < len(places):
+        refuse(cx, f"argnums={targets} names one argument twice", "Name each argument once.")
+    return places
+
+
+def _may_hold_floats(leaf: Any) -> bool:
+    cls = classes.class_of(leaf) or object
+    looks_numeric = any(hasattr(cls, name) for name in ("__array__", "__float__", "toarray")) and not issubclass(
+        cls, int
+    )
+    return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, set, collections.deque)))
+
+
+class StandIns:
+    def __init__(self, cx: Context) -> None:
+        self._cx = cx
+        self.seeds: dict[Var, Op] = {}
+        self._originals: dict[Any, Any] = {}  # {seed or container: what it stands in for}
+        self._initial: dict[Ref, dict] = {}
+        self._converted = False
+
+    def make(self, tree: Any, name: str) -> Any:
+        """The stand-in for an argument, or MISSING if only run time knows its structure."""
+        cx, leaves, copies = self._cx, list[Any](), dict[Ref, Ref]()
+        if map_tree(cx, leaves.append, tree, {}) is MISSING:
+            return MISSING
+        kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
+        for leaf in leaves:
+            if not is_numeric(leaf) and _may_hold_floats(leaf):
+                what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {getattr(leaf.type.cls, '__name__', '')}"
+                refuse(cx, f"{what}, which cannot be differentiated", "Convert it with np.asarray, list or dict.")
+        if "c" in kinds:
+            refuse(cx, f"the argument `{name}` is complex", "Pass its real and imaginary parts as real arrays.")
+        if not kinds and len(leaves) == 1 and leaves[0] is tree:
+            refuse(
+                cx,
+                f"the argument `{name}` is not a number, an array or a container of them",
+                "Choose another with argnums.",
+            )
+        wanted = "f" if "f" in kinds else "iub"
+        self._converted |= wanted != "f"
+
+        def leaf(value: Any) -> Any:
+            return (
+                self._seed(value, name, value is tree)
+                if is_numeric(value) and numeric_type(value).dtype.kind in wanted
+                else value
+            )
+
+        stand_in = map_tree(cx, leaf, tree, copies)
+        for original, copy in copies.items():
+            copy.label, self._originals[copy], self._initial[copy] = (
+                original.label,
+                original,
+                heap.contents(cx, copy).items,
+            )
+        return stand_in
+
+    def _seed(self, leaf: Any, name: str, is_whole: bool) -> Var:
+        cx, value = self._cx, leaf
+        if not numeric_type(leaf).inexact:
+            value = (
+                cx.emit(arithmetic.cast, leaf, np.dtype(float))
+                if is_array_type(type_of(leaf))
+                else cx.emit(arithmetic.to_float, leaf)
+            )
+        seed = cx.emit(arithmetic.identity, value, type_=replace(numeric_type(value), length=None))
+        seed.name, seed.named = name if is_whole else getattr(leaf, "name", None) or name, is_whole
+        self.seeds[seed], self._originals[seed] = cx.builder.definitions[seed], leaf
+        return seed
+
+    def gradient(self, value: Any, gradients: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
+        """A tree that is built as the stand-in first was, with gradients for leaves."""
+        cx = self._cx
+        if isinstance(value, tuple):
+            return rebuild(value, [self.gradient(part, gradients, made) for part in value])
+        if isinstance(value, Ref):
+            if value not in made:
+                made[value] = heap.new(cx, value.cls, {})
+                entries = {key: self.gradient(item, gradients, made) for key, item in self._initial[value].items()}
+                heap.replace_all(cx, made[value], entries.values() if value.is_sequence else entries)
+            return made[value]
+        if not isinstance(value, Var) or value not in gradients:
+            return None
+        found = gradients[value]
+        if not is_array_type(value.type):
+            return found
+        return (
+            cx.emit(arithmetic.snapshot, found)
+            if is_array_type(type_of(found))
+            else cx.emit(creation.assembled, found, None, type_=value.type)
+        )
+
+    def _restored(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return rebuild(value, list(map(self._restored, parts_of(value) or ())))
+        return self._originals.get(value, value) if isinstance(value, (Var, Ref)) else value
+
+    def hand_back(self) -> None:
+        """Change the original containers as the function has changed their stand-ins."""
+        cx, is_lost = self._cx, False
+        for copy, initial in self._initial.items():
+            held, original = heap.contents(cx, copy), self._originals[copy]
+            if not held.complete:
+                is_lost = True
+            elif list(held.items) != list(initial) and not copy.has_attributes:
+                entries = {key: self._restored(item) for key, item in held.items.items()}
+                heap.replace_all(cx, original, entries.values() if copy.is_sequence else entries)
+            else:
+                for key, item in held.items.items():
+                    if item is not initial.get(key, MISSING):
+                        heap.write(cx, original, key, self._restored(item))
+        if is_lost and not self._converted:
+            real = [c for c in self._originals if (heap.exists(cx, c) if isinstance(c, Ref) else is_array_type(c.type))]
+            pairs = tuple((heap.box(cx, self._originals[copy]), heap.box(cx, copy)) for copy in real)
+
+            def copy_back() -> None:
+                cx.emit(objects.call, runtime.copy_back, pairs, {})
+                heap.unknown_code_ran(cx)
+
+            branch(cx, cx.emit(objects.observe, runtime.any_changed, pairs, {}, type_=BOOL), copy_back, lambda: None)

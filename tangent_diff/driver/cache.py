@@ -1,0 +1,39 @@
+"""Compiled code, kept by the code object of the function rather than by the function."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+from ..frontend.values import Transformed
+
+MAX_VARIANTS = 128
+T = TypeVar("T")
+
+
+class Variants(Generic[T]):
+    """The compilations of one function, newest first. The tuple is replaced, so readers need no lock."""
+
+    def __init__(self) -> None:
+        self.all: tuple[T, ...] = ()
+
+    def add(self, variant: T) -> None:
+        self.all = (variant, *self.all[: MAX_VARIANTS - 1])
+
+
+def key_of(callee: Any) -> Hashable:
+    """Callees with the same key may share compiled code. The guards decide whether they do."""
+    if isinstance(callee, types.FunctionType):
+        return callee.__code__
+    if isinstance(callee, Transformed):
+        return key_of(callee.primal), callee._options
+    if isinstance(callee, (types.MethodType, functools.partial)):
+        return type(callee), key_of(callee.__func__ if isinstance(callee, types.MethodType) else callee.func)
+    return type(callee), str(getattr(callee, "__name__", ""))
+
+
+@functools.lru_cache(maxsize=2048)
+def variants(key: Hashable) -> Variants:
+    return Variants()

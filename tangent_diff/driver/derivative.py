@@ -1,0 +1,106 @@
+"""The callable that `grad` returns."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+import types
+from typing import Any
+
+from ..codegen.entry import MISS
+from ..frontend.values import Transformed
+from ..runtime.errors import DifferentiationError, running_chain
+from .cache import Variants, key_of, variants
+from .compilation import Program, compile_derivative
+from .options import Options
+from .tracing import compiling
+
+
+class Derivative(Transformed):
+    """Compiles at the first call with each signature."""
+
+    def __init__(self, primal: Any, options: Options) -> None:
+        self.primal, self._options = primal, options
+        self._programs: Variants[Program] = variants(key_of(self))
+        name = str(getattr(primal, "__name__", type(primal).__name__))
+        self.__name__ = f"d_{name.strip('<>')}"
+        self.__qualname__ = str(getattr(primal, "__qualname__", name)).removesuffix(name) + self.__name__
+        self.__module__ = getattr(primal, "__module__", None) or __name__
+        self.__doc__ = f"The {'value and gradient' if options.with_value else 'gradient'} of {name}."
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for program in self._programs.all:
+            result = program.entry(self.primal, args, kwargs)
+            if result is not MISS:
+                return result
+        try:
+            program = self._program(args, kwargs)
+        except DifferentiationError as error:
+            raise error.with_traceback(None) from None  # the compiler's own frames tell the user nothing
+        result = program.entry(self.primal, args, kwargs)
+        if result is MISS:
+            raise DifferentiationError(
+                "the function's inputs changed while it was being compiled", running_chain(), remedy="Call it again."
+            )
+        return result
+
+    def _program(self, args: tuple, kwargs: dict) -> Program:
+        with compiling():
+            for program in self._programs.all:
+                if program.accepts(self.primal, args, kwargs):
+                    return program
+            program = compile_derivative(self, self.__name__, args, kwargs)
+            self._programs.add(program)
+            return program
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.primal).replace(return_annotation=inspect.Signature.empty)
+
+    def __repr__(self) -> str:
+        options = self._options
+        chooser = "argnames" if isinstance(options.targets[0], str) else "argnums"
+        chosen = options.targets[0] if options.is_single else options.targets
+        name = (
+            repr(self.primal)
+            if isinstance(self.primal, Derivative)
+            else getattr(self.primal, "__name__", repr(self.primal))
+        )
+        return f"{'value_and_grad' if options.with_value else 'grad'}({name}, {chooser}={chosen!r}{', has_aux=True' * options.has_aux})"
+
+    def __reduce__(self) -> Any:
+        # As a decorator's result, it has taken the name under which pickle would look for the function.
+        innermost = self.primal
+        while isinstance(innermost, Derivative):
+            innermost = innermost.primal
+        path = getattr(innermost, "__qualname__", "")
+        holder, depth = _look_up(self.__module__, path, 0) if self.__module__ in sys.modules else None, 0
+        while isinstance(holder, Derivative) and holder is not self and holder.primal is not self.primal:
+            holder, depth = holder.primal, depth + 1
+        if holder is self:
+            return _look_up, (self.__module__, path, depth)
+        return Derivative, (
+            _Primal(self.__module__, path, depth + 1) if isinstance(holder, Derivative) else self.primal,
+            self._options,
+        )
+
+
+class _Primal:
+    """Pickles as the function that lies under decorators."""
+
+    def __init__(self, *place: Any) -> None:
+        self._place = place
+
+    def __reduce__(self) -> Any:
+        return _look_up, self._place
+
+
+def _look_up(module: str, path: str, depth: int) -> Any:
+    found: Any = sys.modules.get(module) or importlib.import_module(module)
+    for name in [*path.split("."), *["primal"] * depth]:
+        found = getattr(found, name, None)
+    return found

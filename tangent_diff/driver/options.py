@@ -1,0 +1,39 @@
+"""What a derivative is taken with respect to, and what it returns."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+from ..runtime.errors import BadArgument
+
+
+class Options(NamedTuple):
+    targets: tuple[int | str, ...]  # positions or names of the differentiated arguments
+    is_single: bool  # the gradient comes alone, not in a tuple
+    has_aux: bool
+    with_value: bool
+
+
+def _position(given: Any) -> int:
+    if isinstance(given, bool) or not hasattr(type(given), "__index__"):
+        hint = " To choose an argument by name, use argnames." if isinstance(given, str) else ""
+        raise BadArgument(f"argnums must be an integer or a tuple of integers, not {given!r}.{hint}")
+    return operator.index(given)
+
+
+def make_options(argnums: Any, argnames: Any, has_aux: Any, with_value: bool) -> Options:
+    chosen = argnums if argnames is None else argnames
+    is_single = not isinstance(chosen, (tuple, list, range))
+    targets = (chosen,) if is_single else tuple(chosen)
+    if argnames is None:
+        targets = tuple(map(_position, targets))
+    elif argnums != 0:
+        raise BadArgument("give argnums or argnames, not both")
+    elif not all(isinstance(name, str) for name in targets):
+        raise BadArgument(f"argnames must be a string or a tuple of strings, not {argnames!r}")
+    if not targets or len(set(targets)) < len(targets):
+        raise BadArgument(f"choose at least one argument to differentiate, and none twice: got {chosen!r}")
+    if has_aux not in (True, False):
+        raise BadArgument(f"has_aux must be True or False, not {has_aux!r}")
+    return Options(targets, is_single, bool(has_aux), with_value)

@@ -1,0 +1,110 @@
+"""Calls that only run time can resolve: each is compiled for the types that it meets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import runtime
+from ..codegen.entry import MISS, Entry, make_entry
+from ..codegen.module import emit
+from ..frontend import foreign
+from ..frontend.origins import is_library
+from ..ir.nodes import Function, free_variables, operations
+from ..rules import objects
+from ..runtime import opaque
+from ..runtime.errors import DifferentiationError, running_chain
+from ..transforms.optimise import run_passes
+from ..transforms.split import split
+from .cache import key_of, variants
+from .tracing import compiling, trace
+
+
+@dataclass
+class Half:
+    """A function that other emitted code calls, and that can be split to differentiate that call."""
+
+    function: Function
+    count: int  # how many of its parameters are the caller's arguments
+    padding: int  # how many of the caller's operands come before those
+    device: bool
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        with compiling():
+            compiled: Any = emit(self.function, {}).function
+        compiled.half = self
+        return compiled
+
+    @functools.cached_property
+    def forward(self) -> Half:
+        with compiling():
+            halves = split(self.function, self.count, self.padding, self.device)
+        halves.link[0] = Half(halves.backward, 3, 1, self.device).run
+        return Half(halves.forward, self.count, self.padding + 1, self.device)
+
+
+@dataclass
+class _Variant:
+    entry: Entry  # gives the inputs of the compiled function
+    half: Half | None
+    obstacle: DifferentiationError | None
+
+
+def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
+    traced = trace(callee, args, kwargs)
+    function, obstacle = traced.function, traced.obstacle
+    if obstacle is None and any(
+        op.primitive is objects.query and op.args[0] is callee for op in operations(function.body)
+    ):
+        obstacle = foreign.no_rule(callee, args)  # compiling it only leads back to the same call
+    if obstacle is not None:
+        return _Variant(make_entry(traced.inputs.guard, [], lambda: ()), None, obstacle)
+    run_passes(function)
+    function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
+    function.params += free_variables(function.body, function.result, function.params)
+    entry = make_entry(traced.inputs.guard, [traced.places[var] for var in function.params], lambda *inputs: inputs)
+    return _Variant(entry, Half(function, count, 0, traced.inputs.prologue.device), None)
+
+
+def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
+    name = args[1] if callee is runtime.call_method else None
+    known = variants(("call", key_of(callee), name, *map(type, args[:3])))
+    for variant in known.all:
+        if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
+            return variant, inputs
+    try:
+        with compiling():
+            variant = _compile(callee, args, kwargs)
+    except DifferentiationError as error:
+        error._chain = running_chain() + error._chain
+        raise error.with_traceback(None) from None
+    known.add(variant)
+    return variant, variant.entry(callee, args, kwargs)
+
+
+def _is_users(value: Any) -> bool:
+    return not is_library(value)
+
+
+def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
+    """`forward(forward, f, x)` is `f` split twice."""
+    callee, args, depth = outer, operands, 1
+    while callee is runtime.forward:
+        callee, args, depth = args[0], args[1:], depth + 1
+    if callee is runtime.backward:
+        half, inputs = getattr(args[1][0], "half", None), args
+        obstacle = args[1][1].error if half is None else None
+    else:
+        variant, inputs = _resolve(callee, args, kwargs)
+        half, obstacle = variant.half, variant.obstacle
+    if half is None:
+        assert obstacle is not None
+        reads_only = callee is runtime.backward or foreign.reads_only(callee, args, kwargs)
+        written = opaque.backward if outer is runtime.backward else outer
+        return opaque.forward(obstacle, reads_only, _is_users, written, operands, kwargs)
+    for _ in range(depth):
+        half = half.forward
+    return half.run(*inputs)

@@ -1,0 +1,102 @@
+"""Traces one call, on actual arguments, into a function and the guard under which it is valid."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..frontend import heap
+from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
+from ..frontend.inputs import Inputs, NeedsDevice
+from ..frontend.interpreter import Interpreter
+from ..frontend.values import Derived, Source
+from ..ir.builder import Builder
+from ..ir.nodes import Function, Var
+from ..runtime.errors import DifferentiationError
+from .arguments import parameter_names
+from .differentiation import differentiate
+
+_LOCK = threading.RLock()
+_STACK_FRAMES = 20_000
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """One compilation at a time, with room for the interpreter's recursion."""
+    with _LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _STACK_FRAMES))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+@dataclass
+class Trace:
+    function: Function
+    inputs: Inputs
+    places: dict[Var, str]  # where the guard has each parameter and capture
+    kinds: dict[Var, str]  # what each capture is to the user
+    obstacle: Unsupported | None = None
+
+
+def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, device: bool, lost_bets: set) -> Trace:
+    shared = wrap is None
+    inputs = Inputs(Builder(device=device), shared)
+    guard, builder = inputs.guard, Builder(device=device)
+    builder.definitions = inputs.prologue.definitions
+    cx = Interpreter(builder, inputs, lost_bets, differentiate)
+    guard.require(f"len(args) == {len(args)}", f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
+    root = (
+        inputs.parameter("callee", callee, "callee")
+        if shared
+        else inputs.capture("callee", callee, "f", "the function")
+    )
+    function = inputs.value(root)
+    names = dict(enumerate(parameter_names(cx, function)))
+    sources: list[Source] = [
+        inputs.parameter(f"args[{k}]", arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)
+    ]
+    sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
+    values = [inputs.value(source) for source in sources]
+    result = obstacle = None
+    try:
+        called = function if wrap is None else wrap(function)
+        found = cx.apply(called, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True)))
+        result = heap.box(cx, found)
+    except Unreachable:
+        pass
+    except (Declined, NeedsRuntime) as reason:
+        obstacle = Unsupported(
+            f"this cannot be differentiated: {reason or 'a type is not known'}", cx.chain(), remedy=_SIMPLIFY
+        )
+    except Unsupported as error:
+        obstacle = error
+    except RecursionError:
+        raise DifferentiationError("the function nests too deeply", cx.chain()[:3], remedy=_SIMPLIFY) from None
+    places = {source.var: source.expression for source in ([root] if shared else []) + sources}
+    traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
+    places |= {var: local for var, (local, _) in guard.captures.items()}
+    return Trace(traced, inputs, places, {var: kind for var, (_, kind) in guard.captures.items()}, obstacle)
+
+
+_SIMPLIFY = "Write this step with simpler NumPy operations."
+
+
+def trace(callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None) -> Trace:
+    """With `wrap`, trace the derivative that it makes of `callee`; without, a call from other emitted code."""
+    device, lost_bets = False, set[Any]()
+    while True:
+        try:
+            return _attempt(callee, args, kwargs, wrap, device, lost_bets)
+        except NeedsDevice:
+            device = True
+        except Restart as bet:
+            if bet.args[0] in lost_bets:
+                raise AssertionError("the same bet was placed twice") from None
+            lost_bets.add(bet.args[0])

@@ -1,0 +1,307 @@
+"""Attributes, and the instances of users' classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import UNSET, Var, type_of
+from ..ir.types import Kind, Numeric
+from ..rules.table import ATTRIBUTES
+from ..runtime.errors import DifferentiationError
+from . import foreign, heap
+from .context import Context, Declined
+from .origins import is_library, is_plain_class
+from .values import (
+    MISSING,
+    Bound,
+    Closure,
+    Compound,
+    Derived,
+    DictView,
+    Method,
+    Range,
+    Ref,
+    Super,
+    Transformed,
+    is_constant,
+    is_unknown,
+)
+
+_STABLE = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type(None),
+    type(...),
+    np.generic,
+    np.dtype,
+    types.ModuleType,
+    tuple,
+    frozenset,
+)
+
+
+def class_of(value: Any) -> type | None:
+    """The class of a value, or None if only run time knows it."""
+    if isinstance(value, (Ref, Derived)):
+        return value.cls
+    if isinstance(value, Compound):
+        known = {Range: range, Closure: types.FunctionType, Bound: types.MethodType, DictView: type({}.keys())}
+        return known.get(type(value), object)
+    if not isinstance(value, Var):
+        return type(value)
+    if not isinstance(value.type, Numeric):
+        return getattr(value.type, "cls", None)
+    if value.type.kind is Kind.ARRAY:
+        return np.ndarray
+    return value.type.dtype.type if value.type.kind is Kind.SCALAR else type(value.type.dtype.type(0).item())
+
+
+def class_member(cx: Context, cls: type, name: str, after: type | None = None) -> tuple[Any, Any]:
+    """(what a class or one of its bases defines under a name, its `Source`). MISSING if none does."""
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    guard = cx.inputs.guard
+    for base in bases:
+        if is_library(base):
+            if name in vars(base):
+                return vars(base)[name], None
+            continue
+        root = cx.inputs.root(base, base.__name__)
+        if name in vars(base):
+            suffix = f".__dict__[{guard.literal(name)}]"
+            source = cx.inputs.part(root, suffix, vars(base)[name], name, "class attribute")
+            if isinstance(source.example, (property, staticmethod, classmethod, functools.cached_property)):
+                guard.require(f"type({source.expression}) is {guard.constant(type(source.example))}")
+            return source.example, source
+        if not name.startswith("__"):
+            guard.require(f"{guard.literal(name)} not in {guard.constant(vars(base))}")
+    return MISSING, None
+
+
+def _function(cx: Context, member: Any, source: Any, attribute: str) -> Any:
+    held = getattr(member, attribute)
+    return held if source is None else cx.inputs.value(cx.inputs.part(source, f".{attribute}", held, source.label))
+
+
+def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name: str) -> Any:
+    """Apply the descriptor protocol. `receiver` is None for a look-up on the class itself."""
+    if isinstance(member, staticmethod):
+        return _function(cx, member, source, "__func__")
+    if isinstance(member, classmethod):
+        return Bound(_function(cx, member, source, "__func__"), cls)
+    if isinstance(member, property) and receiver is not None:
+        return cx.call(_function(cx, member, source, "fget"), receiver)
+    if isinstance(member, functools.cached_property) and receiver is not None:
+        value = cx.call(_function(cx, member, source, "func"), receiver)
+        heap.write(cx, receiver, name, value)
+        return value
+    if source is None:
+        if receiver is None or not hasattr(member, "__get__"):
+            return getattr(cls, name)
+        return Bound(member, receiver) if callable(member) else foreign.as_written(cx, getattr, (receiver, name), {})
+    value = cx.inputs.value(source)
+    if isinstance(member, (types.FunctionType, Transformed)):
+        return value if receiver is None else Bound(value, receiver)
+    if hasattr(type(member), "__get__"):
+        return foreign.as_written(cx, getattr, (cls if receiver is None else receiver, name), {})
+    return value
+
+
+def special_method(cx: Context, value: Any, name: str) -> Any:
+    """A method such as `__add__` of an instance of the user's, or MISSING."""
+    cls = class_of(value)
+    if cls is None or is_library(cls) or not isinstance(value, (Ref, tuple)):
+        return MISSING
+    member, source = class_member(cx, cls, name)
+    return MISSING if source is None or member is None else _bind(cx, member, source, value, cls, name)
+
+
+def _of_instance(cx: Context, instance: Any, name: str) -> Any:
+    cls = instance.cls if isinstance(instance, Ref) else type(instance)
+    if name in getattr(cls, "_fields", ()) and issubclass(cls, tuple):
+        return heap.opened(cx, instance)[cls._fields.index(name)]  # type: ignore[attr-defined]
+    if name == "__dict__":
+        cx.unsupported("__dict__", "Name the attributes, or keep them in a dict.")
+    static = inspect.getattr_static(cls, name, MISSING)
+    is_slot = isinstance(static, types.MemberDescriptorType)
+    if isinstance(instance, Ref) and instance.has_attributes and (is_slot or not inspect.isdatadescriptor(static)):
+        if heap.is_known(cx, instance, name):
+            held = heap.read(cx, instance, name)
+            if held is not MISSING and held is not UNSET:
+                return held
+        elif not (callable(static) or isinstance(static, (classmethod, staticmethod))):
+            return foreign.at_runtime(cx, getattr, (instance, name), {}, writes=hasattr(cls, "__getattr__"))
+    if issubclass(cls, (list, dict, tuple)) and (is_library(cls) or name in ("_replace", "_asdict", "index", "count")):
+        return Method(instance, name) if hasattr(cls, name) else MISSING
+    member, source = class_member(cx, cls, name)
+    if member is not MISSING and not is_slot:
+        return _bind(cx, member, source, instance, cls, name)
+    fallback = special_method(cx, instance, "__getattr__")
+    return MISSING if fallback is MISSING else cx.call(fallback, name)
+
+
+def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
+    in_rule = bool(cx.stack) and cx.frame.internal
+    if not (hasattr(class_of(value), name) or (in_rule and hasattr(np.ndarray, name))):
+        return MISSING
+    if name == "shape":
+        return tuple(cx.length(value, axis) for axis in range(found.ndim))
+    if name == "size":
+        return cx.length(value, None) if found.ndim else 1
+    facts = {"ndim": found.ndim, "dtype": found.dtype, "itemsize": found.dtype.itemsize}
+    if name in facts:
+        return facts[name]
+    if name in ATTRIBUTES and not (found.dtype.kind == "c" and name == "real"):
+        return cx.call(ATTRIBUTES[name], value)
+    if callable(getattr(np.ndarray, name, None) or getattr(class_of(value), name)):
+        return Method(value, name)
+    if name in ("flat", "data", "ctypes", "base"):
+        cx.unsupported(f"ndarray.{name}", "Index the array itself, or use ravel().")
+    return foreign.as_written(cx, getattr, (value, name), {})
+
+
+def _of_constant(cx: Context, owner: Any, name: str) -> Any:
+    if isinstance(owner, types.ModuleType) and not is_library(owner):
+        return heap.read(cx, cx.inputs.module(owner), name)
+    if isinstance(owner, type) and not is_library(owner):
+        member, source = class_member(cx, owner, name)
+        if source is not None:
+            return _bind(cx, member, source, None, owner, name)
+    held = getattr(owner, name, MISSING)
+    if callable(held) and isinstance(owner, (str, bytes, tuple, frozenset, range)):
+        return Method(owner, name)
+    if held is MISSING or callable(held) or isinstance(held, _STABLE):
+        return held
+    root = cx.inputs.root(owner, getattr(owner, "__name__", "owner"))
+    return cx.inputs.value(cx.inputs.part(root, cx.inputs.guard.access("", name, True), held, name, "global"))
+
+
+def find_attribute(cx: Context, value: Any, name: str) -> Any:
+    """`getattr(value, name)`, or MISSING."""
+    found = type_of(value)
+    if name == "__class__" and class_of(value):
+        return class_of(value)
+    if isinstance(found, Numeric):
+        return _of_number(cx, value, found, name)
+    if isinstance(value, Var):
+        cls = class_of(value)
+        if cls is not None and callable(inspect.getattr_static(cls, name, None)):
+            return Method(value, name)
+        return (
+            foreign.as_written(cx, getattr, (value, name), {})
+            if cls
+            else foreign.at_runtime(cx, getattr, (value, name), {})
+        )
+    if isinstance(value, (Ref, tuple)):
+        return _of_instance(cx, value, name)
+    if isinstance(value, Super):
+        cls = value.receiver if isinstance(value.receiver, type) else class_of(value.receiver)
+        member, source = class_member(cx, cls or object, name, after=value.cls)
+        return member if member is MISSING else _bind(cx, member, source, value.receiver, cls or object, name)
+    if isinstance(value, (Range, slice, Derived)) and name in ("start", "stop", "step", "primal"):
+        return getattr(value, name, MISSING)
+    if isinstance(value, Closure) and name == "__name__" and value.source is None:
+        return value.code.co_name
+    if is_constant(value):
+        return _of_constant(cx, value, name)
+    return foreign.as_written(cx, getattr, (value, name), {})
+
+
+def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /) -> Any:
+    known = cx.wish_constant(name)
+    cannot_tell = isinstance(value, Var) and not isinstance(value.type, Numeric)
+    cannot_tell |= isinstance(value, Ref) and known is not MISSING and not heap.is_known(cx, value, known)
+    if known is MISSING or (default is not MISSING and cannot_tell):
+        return foreign.at_runtime(cx, getattr, (value, name, *([] if default is MISSING else [default])), {})
+    found = find_attribute(cx, value, known)
+    if found is MISSING and default is MISSING:
+        owner = getattr(value, "__name__", None) if is_constant(value) else None
+        if cx.stack and cx.frame.internal:
+            raise Declined("an argument is not numeric")
+        cx.throw(AttributeError, f"{owner or (class_of(value) or object).__name__!r} object has no attribute {known!r}")
+    return default if found is MISSING else found
+
+
+def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: bool = False) -> None:
+    known = cx.wish_constant(name)
+    if known is MISSING or is_unknown(target):
+        foreign.at_runtime(cx, setattr, (target, name, value), {})
+    elif isinstance(target, (type, types.ModuleType, Closure)) or isinstance(type_of(target), Numeric):
+        raise DifferentiationError(
+            f"assigning to an attribute of a {(class_of(target) or object).__name__} cannot be differentiated",
+            cx.chain(),
+            remedy="Keep what changes in a dict or an instance. For an array's shape, use reshape.",
+        )
+    elif not (isinstance(target, Ref) and target.has_attributes):
+        foreign.as_written(cx, setattr, (target, name, value), {})
+    elif not plain and (custom := special_method(cx, target, "__setattr__")) is not MISSING:
+        if dataclasses.is_dataclass(target.cls) and target.cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            cx.throw(dataclasses.FrozenInstanceError, f"cannot assign to field {known!r}")
+        cx.call(custom, known, value)
+    else:
+        member = inspect.getattr_static(target.cls, known, None)
+        if isinstance(member, property) and member.fset is not None:
+            cx.call(_function(cx, *class_member(cx, target.cls, known), "fset"), target, value)
+        elif inspect.isdatadescriptor(member) and not isinstance(member, types.MemberDescriptorType):
+            foreign.as_written(cx, setattr, (target, name, value), {})
+        else:
+            heap.write(cx, target, known, value)
+
+
+def _field_values(cx: Context, cls: type, args: tuple, kwargs: dict) -> dict[str, Any]:
+    """The arguments of a generated constructor, by name. Defaults are left out."""
+    try:
+        return dict(inspect.signature(cls).bind(*args, **kwargs).arguments)
+    except TypeError as error:
+        cx.throw(TypeError, f"{cls.__name__}(): {error}")
+
+
+def _held_by(cx: Context, value: Any, name: str) -> Any:
+    return value if isinstance(value, (int, float, str, type(None))) else cx.inputs.value(cx.inputs.root(value, name))
+
+
+def _initialise_dataclass(cx: Context, instance: Ref, cls: type, args: tuple, kwargs: dict) -> None:
+    given = _field_values(cx, cls, args, kwargs)
+    for each in dataclasses.fields(cls):
+        if each.name in given:
+            heap.write(cx, instance, each.name, given.pop(each.name))
+        elif each.default is not dataclasses.MISSING:
+            heap.write(cx, instance, each.name, _held_by(cx, each.default, each.name))
+        elif each.default_factory is not dataclasses.MISSING:
+            heap.write(cx, instance, each.name, cx.call(_held_by(cx, each.default_factory, each.name)))
+    if (finish := special_method(cx, instance, "__post_init__")) is not MISSING:
+        cx.call(finish, *given.values())
+
+
+def is_generated_init(cls: type) -> bool:
+    code = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
+    return dataclasses.is_dataclass(cls) and code is not None and code.co_filename == "<string>"
+
+
+def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
+    """A new instance, or MISSING if the class is not one whose instances can be followed."""
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and cls.__new__.__code__.co_filename == "<string>":
+        given = _field_values(cx, cls, args, kwargs)
+        defaults = cls._field_defaults  # type: ignore[attr-defined]
+        return tuple.__new__(cls, [given[n] if n in given else _held_by(cx, defaults[n], n) for n in cls._fields])
+    if cls is types.SimpleNamespace and not args:
+        return heap.new(cx, cls, kwargs)
+    custom = cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls)
+    if custom or not is_plain_class(cls) or hasattr(cls, "__del__"):
+        return MISSING
+    instance = heap.new(cx, cls, {})
+    if is_generated_init(cls):
+        _initialise_dataclass(cx, instance, cls, args, kwargs)
+    elif (initialise := special_method(cx, instance, "__init__")) is not MISSING:
+        cx.apply(initialise, args, kwargs)
+    elif args or kwargs:
+        cx.throw(TypeError, f"{cls.__name__}() takes no arguments")
+    return instance

@@ -1,0 +1,222 @@
+"""Branches and loops whose course only run time knows."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var
+from ..ir.types import BOOL, INT
+from ..rules import logic, objects
+from .context import ActiveLoop, Context, Unreachable, Unroll
+from .merging import Join, Phi, Side, Widening
+from .values import MISSING, Compound, DictView, Range, Ref, is_constant, is_numeric, is_text, variables_in
+
+MAX_UNROLLED = 32
+_UNROLL_BUDGET = 40_000
+_MAX_PASSES = 40
+
+Body = Callable[[Any], Any]  # traces one iteration, and tells whether to go on
+
+
+class _Peel(Exception):
+    """Trace the first iteration by itself: it changes the type of a variable."""
+
+
+def truth(cx: Context, value: Any) -> Any:
+    """`bool(value)`, as a constant or a variable."""
+    if isinstance(value, Var):
+        if value in cx.inputs.known and (is_text(value) or logic.is_boolean(value)):
+            return bool(cx.specialise(value))  # a flag or an option
+        if is_numeric(value):
+            return value if logic.is_boolean(value) else cx.emit(logic.truth, value)
+        return cx.emit(objects.observe, bool, (value,), {}, type_=BOOL)
+    if isinstance(value, Ref) and value.has_attributes:
+        if hasattr(value.cls, "__bool__"):
+            return truth(cx, cx.call(cx.call(getattr, value, "__bool__")))
+        if not hasattr(value.cls, "__len__"):
+            return True
+    if isinstance(value, (Ref, Range, DictView)):
+        return cx.call(operator.gt, cx.call(len, value), 0)
+    return isinstance(value, Compound) or bool(value)
+
+
+def negate(cx: Context, condition: Any) -> Any:
+    return cx.emit(logic.negation, condition)
+
+
+@contextlib.contextmanager
+def _nested(cx: Context, nodes: list[Node]) -> Iterator[None]:
+    cx.depth += 1
+    location = cx.builder.location
+    try:
+        with cx.builder.into(nodes):
+            yield
+    finally:
+        cx.depth -= 1
+        cx.builder.location = location
+
+
+def _site(cx: Context, token: Any) -> tuple:
+    return cx.builder.location, tuple(frame.code for frame in cx.stack), token
+
+
+def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """Trace both sides, and return the join of what they return."""
+    if not isinstance(condition, Var):
+        return then() if condition else otherwise()
+    before, slot = cx.state, (object(), "<value>")
+    node = If(condition, [], [], [], cx.builder.location)
+    sides: list[Side | None] = []
+    for trace, nodes in ((then, node.then), (otherwise, node.otherwise)):
+        cx.state = before.copy()
+        try:
+            with _nested(cx, nodes):
+                value = trace()
+            cx.state.slots[slot] = value
+            sides.append(Side(cx.state, nodes))
+        except Unreachable:
+            sides.append(None)
+    left, right = sides
+    if left is not None and right is not None:
+        join = Join(cx, left, right, _site(cx, None))
+        cx.state = join.run()
+        node.merges = [Merge(*phi) for phi in join.phis]
+        cx.builder.nodes.append(node)
+        return cx.state.slots.pop(slot)
+    # A side that raises needs no join: the other simply follows the branch.
+    cx.builder.nodes.append(node)
+    survivor = left or right
+    if survivor is None:
+        raise Unreachable
+    cx.builder.nodes.extend(survivor.nodes)
+    survivor.nodes.clear()
+    cx.state = survivor.state
+    return cx.state.slots.pop(slot)
+
+
+def both(cx: Context, first: Any, second: Callable[[], Any]) -> Any:
+    return branch(cx, first, second, lambda: False)
+
+
+def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callable[[Join], None]) -> None:
+    """Trace the body until the types at its head stop changing."""
+    entry, widening = Side(cx.state, cx.builder.nodes), Widening()
+    head, outline, params = entry.state, [], list[Phi]()
+    for _ in range(_MAX_PASSES):
+        loop.body, loop.index = [], Var(INT) if loop.bounds else None
+        cx.loops[-1].owned = {phi.var for phi in params} | set(variables_in(loop.index))
+        cx.state = head.copy()
+        try:
+            with _nested(cx, loop.body):
+                loop.go_on = body(loop.index)
+        except Unreachable:
+            cx.state, loop.go_on = head.copy(), False
+        join = Join(cx, entry, Side(cx.state, loop.body), site, widening)
+        head = join.run()
+        on_loss(join)
+        if join.outline == outline and not join.made_real:
+            pairs = zip(params, join.phis, strict=True)
+            loop.carries = [Carry(phi.left, param.var, phi.right, phi.var) for param, phi in pairs]
+            cx.state = head
+            cx.builder.nodes.append(loop)
+            return
+        outline, params = join.outline, join.phis
+    cx.unsupported("a loop whose variables never settle on a type", "Give each variable one type before the loop.")
+
+
+def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[], bool], on_loss: Any) -> type | None:
+    """Trace a loop, or leave no trace and say how it would rather be done."""
+    mark, active = cx.mark(), ActiveLoop(can_unroll)
+    cx.loops.append(active)
+    try:
+        _trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
+        return None
+    except (Unroll, _Peel) as signal:
+        if signal.args[0] is not active:
+            raise
+        cx.rollback(mark)
+        return type(signal)
+    finally:
+        cx.loops.pop()
+
+
+def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
+    """Trace iteration after iteration. After a run-time exit, each is guarded by a flag."""
+    go_on: Any = True
+    position = 0
+    while go_on is not False:
+        present = has(position)
+        if present is False:
+            return
+
+        def iteration(position: int = position, present: Any = present) -> Any:
+            return both(cx, present, lambda: body(position))
+
+        go_on = both(cx, go_on, iteration)
+        go_on = go_on if isinstance(go_on, Var) else bool(go_on)
+        position += 1
+
+
+def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True) -> None:
+    """`for i in range(...)`"""
+    site = _site(cx, token)
+    start, stop, step = bounds.parts()
+
+    def can_unroll() -> bool:
+        examples = [cx.peek(part) for part in bounds.parts()]
+        known = not any(example is MISSING for example in examples) and examples[2] != 0
+        return known and len(range(*examples)) <= MAX_UNROLLED and len(cx.builder.definitions) < _UNROLL_BUDGET
+
+    def on_loss(join: Join, active: ActiveLoop) -> None:
+        if (
+            join.lost_type
+            and may_peel
+            and is_constant(step)
+            and runs is not None
+            and cx.peek(runs) not in (MISSING, False)
+        ):
+            raise _Peel(active)
+        if (join.lost_type or join.lost_shape) and is_constant(bounds.parts()) and can_unroll():
+            raise Unroll(active)
+
+    runs = cx.call(operator.lt if step > 0 else operator.gt, start, stop) if is_constant(step) else None
+    if runs is False:
+        return
+    how: type | None = Unroll
+    if site not in cx.unrolled or not can_unroll():
+        how = _run(cx, Loop(bounds=(start, stop, step), location=cx.builder.location), body, site, can_unroll, on_loss)
+    if how is Unroll:
+        cx.unrolled.add(site)
+        indices = cx.specialise(bounds)
+        unrolled(cx, lambda k: k < len(indices), lambda k: body(indices[k]))
+    elif how is _Peel:
+        cx.specialise(runs)
+        rest = Range(cx.call(operator.add, start, step), stop, step)
+        branch(cx, body(start), lambda: counted(cx, rest, body, token, may_peel=False), lambda: None)
+
+
+def repeat(cx: Context, enter: Any, body: Callable[[], Any], token: Any, may_peel: bool = True) -> None:
+    """`while`, given its first test; the body returns the next."""
+
+    def on_loss(join: Join, active: ActiveLoop) -> None:
+        if join.lost_type and may_peel and not isinstance(enter, Var):
+            raise _Peel(active)
+
+    if isinstance(enter, Var) or enter:
+        loop = Loop(enter=enter, location=cx.builder.location)
+        if _run(cx, loop, lambda _: body(), _site(cx, token), lambda: False, on_loss) is _Peel:
+            repeat(cx, body(), body, token, may_peel=False)
+
+
+@contextlib.contextmanager
+def variable(cx: Context, name: str, value: Any = UNSET) -> Iterator[tuple[Any, str]]:
+    """A slot of the interpreter's own, joined like any variable."""
+    slot = (object(), f"<{name}>")
+    cx.state.slots[slot] = value
+    try:
+        yield slot
+    finally:
+        cx.state.slots.pop(slot, None)

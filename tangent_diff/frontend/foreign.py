@@ -1,0 +1,314 @@
+"""Calls that are not inlined: those resolved at run time, and those that have no rule."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import random
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..ir.builder import TO_DEVICE, on_device
+from ..ir.nodes import Var, map_operand, type_of, variables
+from ..ir.types import FLOAT, INT, Dim, Kind, Numeric, Object, fresh_length, is_array_type, type_of_value
+from ..rules import objects
+from ..rules.shapes import as_dim
+from ..runtime import call_method
+from ..runtime.errors import NO_RULE_REMEDY
+from . import heap
+from .context import Context, Unsupported
+from .origins import module_name, package, qualified_name
+from .values import MISSING, is_constant, is_text
+
+_REPORTERS = {
+    print,
+    warnings.warn,
+    time.sleep,
+    logging.debug,
+    logging.info,
+    logging.warning,
+    logging.error,
+    logging.log,
+}
+_REPORTING_METHODS = {"debug", "info", "warning", "error", "critical", "log", "exception", "write", "flush"}
+_CLOCKS = {time.time, time.perf_counter, time.process_time, time.monotonic}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_FOLDABLE = {
+    abs,
+    ord,
+    chr,
+    round,
+    str,
+    repr,
+    format,
+    bin,
+    hex,
+    complex,
+    frozenset,
+    sorted,
+    issubclass,
+    int,
+    float,
+    bool,
+}
+_IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.finfo, np.iinfo, frozenset, type)
+_IMPURE_NUMPY = (
+    "load save savez savez_compressed savetxt loadtxt genfromtxt fromfile memmap seterr set_printoptions errstate "
+    "put place putmask put_along_axis copyto fill_diagonal at shuffle seed set_state tofile dump resize partition "
+    "setflags setfield byteswap view getfield nditer roots eig eigvals real_if_close min_scalar_type"
+).split()
+_ZERO_SLOPE = {
+    "round",
+    "around",
+    "fix",
+    "eye",
+    "identity",
+    "tri",
+    "signbit",
+    "hanning",
+    "hamming",
+    "blackman",
+    "fftfreq",
+}
+_SHAPE_FOLLOWS = {"argmax", "argmin", "argsort", "round", "around", "eye", "identity", "tri", "isclose", "tril", "triu"}
+_STATIC_KEYWORDS = ("axis", "axes", "keepdims", "dtype", "mode", "ord")
+
+
+def _name(callee: Any, args: tuple) -> str:
+    return args[1] if callee is call_method else getattr(callee, "__name__", "")
+
+
+def _receiver(callee: Any, args: tuple) -> Any:
+    """The class that a method belongs to."""
+    if callee is not call_method:
+        return type(getattr(callee, "__self__", None))
+    found = type_of(args[0])
+    return np.ndarray if isinstance(found, Numeric) else getattr(found, "cls", None) or object
+
+
+def describe(callee: Any, args: tuple) -> str:
+    if callee is call_method:
+        return f"{getattr(args[0], 'cls', _receiver(callee, args)).__name__}.{args[1]}"
+    if isinstance(callee, Var):
+        return f"calling a {getattr(callee.type, 'cls', object).__name__}"
+    return qualified_name(callee)
+
+
+def is_numerical(callee: Any, args: tuple, kwargs: dict) -> bool:
+    """Whether this is a function of NumPy or SciPy that only reads its arguments."""
+    if _name(callee, args) in _IMPURE_NUMPY or any(k in ("out", "output", "copy") or "overwrite" in k for k in kwargs):
+        return False
+    if callee is call_method:
+        return issubclass(_receiver(callee, args), (np.ndarray, *_GENERATORS))
+    numerical = package(callee) in ("numpy", "scipy", "math", "cmath") or _receiver(callee, args) is np.ufunc
+    return (numerical or _is_draw(callee, args)) and "scimath" not in module_name(callee)
+
+
+def _is_draw(callee: Any, args: tuple) -> bool:
+    return issubclass(_receiver(callee, args), _GENERATORS) or module_name(callee).startswith("numpy.random")
+
+
+def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
+    """For actual objects at run time: whether the call is known to change none of its arguments."""
+    if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
+        return True
+    if any(callee is known for known in (*_REPORTERS, *_FOLDABLE, getattr)):
+        return True
+    return is_numerical(callee, args, kwargs) and not any(map(callable, args))
+
+
+def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool = True) -> Any:
+    """Leave a call to run time, where it re-enters the compiler if it needs a derivative."""
+    if cx.inputs.shared and all(frame.code.co_filename.startswith(_PROTOCOL) for frame in cx.stack):
+        raise no_rule(callee, args)  # run time is now, and knows no more
+    boxed = heap.box(cx, callee), tuple(heap.box(cx, a) for a in args), {k: heap.box(cx, v) for k, v in kwargs.items()}
+    result = cx.emit(objects.call if writes else objects.query, *boxed)
+    if writes:
+        heap.unknown_code_ran(cx)
+    return result
+
+
+_PROTOCOL = call_method.__code__.co_filename.rpartition("objects.py")[0]
+
+
+def no_rule(callee: Any, args: tuple, reason: str = "") -> Unsupported:
+    return Unsupported(
+        f"no derivative is known for {describe(callee, args)}{reason and f' ({reason})'}", remedy=NO_RULE_REMEDY
+    )
+
+
+def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str = "") -> Any:
+    """Run a call that has no rule. It is refused later, if a derivative turns out to need it."""
+    folded = _fold(cx, callee, args, kwargs)
+    if folded is not MISSING:
+        return folded
+    name, owner = _name(callee, args), _receiver(callee, args)
+    reports = issubclass(owner, (logging.Logger, io.TextIOBase)) and name in _REPORTING_METHODS
+    if is_constant(callee) and (reports or any(callee is known for known in (*_REPORTERS, *_CLOCKS))):
+        result = INT if name == "write" else FLOAT if any(callee is clock for clock in _CLOCKS) else ()
+        return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=result) or None
+    if name == "view" and owner is np.ndarray:
+        cx.unsupported("ndarray.view", "Use reshape, astype or x[...] instead.")
+    numerical = is_constant(callee) and is_numerical(callee, args, kwargs)
+    if numerical:
+        mark = cx.mark()
+        typed = _typed(cx, callee, args, kwargs, no_rule(callee, args, reason)._problem)
+        if typed is not MISSING:
+            return typed
+        cx.rollback(mark)
+    if cx.inputs.shared and all(frame.internal for frame in cx.stack):
+        raise no_rule(callee, args, reason)
+    if all(is_constant(each) and not callable(each) or is_text(each) for each in (*args, *kwargs.values())):
+        return at_runtime(cx, callee, args, kwargs, writes=not (is_constant(callee) and _is_sealed(callee)))
+    return at_runtime(cx, callee, args, kwargs)
+
+
+def _is_sealed(callee: Any) -> bool:
+    """Given nothing but constants and text, can it still not reach the program's memory?"""
+    return callee is call_method or package(callee) in ("numpy", "scipy", "math", "builtins", "_operator", "time", "os")
+
+
+def _literals(cx: Context, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    return tuple(heap.literal(cx, arg) for arg in args), {key: heap.literal(cx, arg) for key, arg in kwargs.items()}
+
+
+def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
+    """Evaluate a pure function of constants now."""
+    if not (is_constant((callee, *args, *kwargs.values()))):
+        return MISSING
+    pure = any(callee is known for known in _FOLDABLE) or package(callee) == "_operator"
+    if callee is call_method:
+        pure = isinstance(args[0], (*_IMMUTABLE, tuple, range)) and not isinstance(args[0], type)
+    if not (pure or (is_numerical(callee, args, kwargs) and not _is_draw(callee, args))):
+        return MISSING
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            value = callee(*args, **kwargs)
+    except Exception:
+        return MISSING
+    if type(value) in (list, tuple) and all(isinstance(item, _IMMUTABLE) for item in value):
+        return heap.new(cx, list, value) if isinstance(value, list) else value
+    return value if isinstance(value, _IMMUTABLE) else MISSING
+
+
+def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) -> Any:
+    """Learn the result's type by calling the function on examples, twice, with different lengths."""
+    kwargs = {k: v if k not in _STATIC_KEYWORDS or (c := cx.specialise(v)) is MISSING else c for k, v in kwargs.items()}
+    args, kwargs = _literals(cx, args, kwargs)
+    operands = variables((args, kwargs))
+    generators = [var for var in operands if issubclass(getattr(var.type, "cls", None) or object, _GENERATORS)]
+    if any(not isinstance(var.type, Numeric) and var not in generators for var in operands):
+        return MISSING
+    if any(callable(each) and not isinstance(each, type) for each in (*args, *kwargs.values())):
+        return MISSING
+    name, draws = _name(callee, args), _is_draw(callee, args)
+    if name == "default_rng" or callee is np.random.RandomState:
+        cls = np.random.Generator if name == "default_rng" else callee
+        return cx.emit(objects.observe, callee, args, kwargs, type_=Object(cls))
+    for distinct, pinned in ((True, False), (False, False), (True, True)):
+        if pinned:
+            args, kwargs = map_operand(lambda v: v if (c := cx.specialise(v)) is MISSING else c, (args, kwargs))
+        trials = [_Trial(callee, args, kwargs, base, distinct) for base in (3, 5)]
+        found = _result_types(trials, distinct and (draws or name in _SHAPE_FOLLOWS))
+        if found is not None:
+            break
+    else:
+        return MISSING
+    device = any(map(on_device, operands)) and not draws
+    found = tuple(
+        replace(each, device=device, kind=Kind.SCALAR if device and not each.ndim else each.kind) for each in found
+    )
+    example = trials[0].result
+    is_single = not isinstance(example, (tuple, list))
+    wanted = found[0] if is_single else found
+    if name in _ZERO_SLOPE and not draws:
+        result = cx.emit(objects.discrete, callee, args, kwargs, type_=wanted)
+    else:
+        result = cx.emit(objects.draw if draws else objects.foreign, callee, args, kwargs, problem, type_=wanted)
+    if cx.builder.device and (draws or not any(is_array_type(var.type) for var in operands)):
+        result = map_operand(lambda var: cx.emit(TO_DEVICE, var) if is_array_type(var.type) else var, result)
+    if is_single:
+        return result
+    return heap.new(cx, list, result) if isinstance(example, list) else tuple.__new__(type(example), result)
+
+
+class _Trial:
+    """One call on made-up values."""
+
+    def __init__(self, callee: Any, args: tuple, kwargs: dict, base: int, distinct: bool) -> None:
+        self.lengths: dict[Dim, int] = {}
+        self._base, self._step = base, int(distinct)
+        self._random = np.random.default_rng(0)
+        self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
+        self.result: Any = MISSING
+        owner = getattr(callee, "__self__", None)
+        if isinstance(owner, _GENERATORS):  # leave the global generators alone
+            callee = getattr(self._generator(type(owner)), callee.__name__)
+        with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            args, kwargs = map_operand(self._example, (args, kwargs))
+            result = callee(*args, **kwargs)
+            if all(np.array_equal(array, before) for array, before in self._arrays):
+                self.result = result
+
+    @staticmethod
+    def _generator(cls: type) -> Any:
+        return np.random.default_rng(0) if issubclass(cls, np.random.Generator) else cls(0)
+
+    def _length(self, dim: Dim) -> int:
+        return (
+            dim if isinstance(dim, int) else self.lengths.setdefault(dim, self._base + self._step * len(self.lengths))
+        )
+
+    def _example(self, var: Var) -> Any:
+        found = var.type
+        if not isinstance(found, Numeric):
+            return self._generator(getattr(found, "cls", object))
+        if found.kind is not Kind.ARRAY and found.dtype.kind in "iu":
+            value = found.dtype.type(self._length(as_dim(var)))
+        elif found.dtype.kind == "b" and not found.ndim:
+            raise ValueError("a flag may decide the type of the result")
+        else:
+            shape = tuple(map(self._length, found.shape))
+            value = np.array(self._random.uniform(0.3, 0.7, shape) if found.inexact else np.ones(shape), found.dtype)
+        if found.kind is Kind.ARRAY:
+            self._arrays.append((value, value.copy()))
+            return value
+        return value.item() if found.kind is Kind.PYTHON else value[()]
+
+
+def _result_types(trials: list[_Trial], trust_lengths: bool) -> tuple[Numeric, ...] | None:
+    first, second = (list(t.result) if isinstance(t.result, (tuple, list)) else [t.result] for t in trials)
+    if len(first) != len(second) or not first or type(trials[0].result) is not type(trials[1].result):
+        return None
+    symbols = {
+        (length, trials[1].lengths[dim]): dim for dim, length in trials[0].lengths.items() if dim in trials[1].lengths
+    }
+    found = []
+    for one, other in zip(map(type_of_value, first), map(type_of_value, second), strict=True):
+        if not (isinstance(one, Numeric) and isinstance(other, Numeric)) or (one.dtype, one.ndim) != (
+            other.dtype,
+            other.ndim,
+        ):
+            return None
+        pairs = zip(one.shape, other.shape, strict=True)
+        dims = [
+            symbols.get((a, b), a if a == b else fresh_length()) if trust_lengths else fresh_length() for a, b in pairs
+        ]  # type: ignore[arg-type]
+        found.append(replace(one, shape=tuple(dims)))
+    return tuple(found)
+
+
+def text(cx: Context, parts: list) -> Any:
+    """An f-string. A part is a string, or (value, conversion, format)."""
+    if is_constant(tuple(parts)):
+        convert: dict[str, Any] = {"": lambda value: value, "r": repr, "s": str, "a": ascii}
+        with contextlib.suppress(ValueError, TypeError):
+            return "".join(p if isinstance(p, str) else format(convert[p[1]](p[0]), p[2]) for p in parts)
+    return cx.emit(objects.text, [p if isinstance(p, str) else (heap.literal(cx, p[0]), *p[1:]) for p in parts])

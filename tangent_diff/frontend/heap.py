@@ -1,0 +1,341 @@
+"""Lists, dicts, cells and instances.
+
+An object lives only in the interpreter until something needs it at run time. From then on stores
+are written through, and what is known of its contents holds until unknown code runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from dataclasses import replace
+from typing import Any
+
+from ..ir.nodes import UNSET, Var, type_of
+from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type, fresh_length, is_fixed, join, maybe_one
+from ..rules import objects
+from ..rules.creation import assembled
+from ..runtime import call_method
+from ..runtime.errors import DifferentiationError
+from .context import Context, Restart
+from .inputs import ANY_LENGTH
+from .values import (
+    CELL,
+    EVERYTHING,
+    MISSING,
+    Bound,
+    Closure,
+    Compound,
+    Contents,
+    Derived,
+    DictView,
+    Lazy,
+    Method,
+    Partial,
+    Range,
+    Ref,
+    is_constant,
+    is_numeric,
+    parts_of,
+    rebuild,
+)
+
+LONG = 64  # an input list with more items than this is known by their type
+_UNTOUCHED = Contents({}, complete=False, exposed=True)
+_LIST_SHAPE = "the length of a list"
+
+
+def new(cx: Context, cls: type, items: Any) -> Ref:
+    ref = Ref(cls)
+    cx.state.heap[ref] = Contents(dict(enumerate(items)) if ref.is_sequence else dict(items))
+    return ref
+
+
+def contents(cx: Context, ref: Ref) -> Contents:
+    return cx.state.heap.get(ref, _UNTOUCHED)
+
+
+def _as_on_entry(cx: Context, ref: Ref, key: Any) -> bool:
+    """Whether an input still holds at `key` what its example does. None stands for the set of keys."""
+    if ref.source is None or not ref.volatile(key):
+        return ref.source is not None
+    changed = cx.state.changed
+    if contents(cx, ref).stale or EVERYTHING in changed:
+        return False
+    kind = _kind(ref)
+    return (kind, _LIST_SHAPE) not in changed and (kind, _shared_key(ref, key)) not in changed
+
+
+def _kind(ref: Ref) -> Any:
+    return "scope" if ref.rebindable is not None and ref.cls is dict else ref.cls
+
+
+def _shared_key(ref: Ref, key: Any) -> Any:
+    return ref.label if ref.cls is types.CellType else key
+
+
+def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
+    """All the keys, or None if only run time knows them."""
+    held = contents(cx, ref)
+    if held.complete:
+        return list(held.items)
+    if not _as_on_entry(cx, ref, None):
+        return None
+    assert ref.source is not None
+    if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
+        cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
+        return None
+    return list(dict.fromkeys([*cx.inputs.keys(ref), *held.items]))
+
+
+def items(cx: Context, value: Any, limit: int | None = LONG) -> list | None:
+    """The items of a tuple or list, or None if it is not one or only run time knows how many."""
+    if isinstance(value, tuple):
+        return list(value)
+    found = keys(cx, value, limit) if isinstance(value, Ref) and value.is_sequence else None
+    return None if found is None else [read(cx, value, key) for key in found]
+
+
+def opened(cx: Context, value: Any) -> Any:
+    """An input tuple as a tuple of its items. Inner tuples stay shut until they are used."""
+    if isinstance(value, Ref) and issubclass(value.cls, tuple) and (found := items(cx, value)) is not None:
+        result = tuple.__new__(value.cls, found)
+        if found:
+            cx.opened[id(result)] = result, value
+        return result
+    return value
+
+
+def read(cx: Context, ref: Ref, key: Any) -> Any:
+    """What `ref` holds at a constant key, or MISSING. The key of a list must be in range."""
+    held = contents(cx, ref)
+    if key in held.items or held.complete:
+        return held.items.get(key, MISSING)
+    return cx.inputs.entry(ref, key) if _as_on_entry(cx, ref, key) else load(cx, ref, key)
+
+
+def is_known(cx: Context, ref: Ref, key: Any) -> bool:
+    held = contents(cx, ref)
+    return key in held.items or held.complete or _as_on_entry(cx, ref, key)
+
+
+def load(cx: Context, ref: Ref, key: Any) -> Any:
+    found = element_type(cx, ref) if ref.is_sequence else UNKNOWN
+    if found is None:
+        cx.throw(IndexError, "list index out of range")
+    return cx.emit(objects.load, real(cx, ref), box(cx, key), ref.has_attributes, type_=instantiate(found))
+
+
+def generalise(found: Type) -> Type:
+    """Forget the lengths that differ from one iteration of a loop to the next."""
+    if not isinstance(found, Numeric):
+        return found
+    dims = tuple(dim if is_fixed(dim) else ANY_LENGTH[maybe_one(dim)] for dim in found.shape)
+    return replace(found, shape=dims, length=None)
+
+
+def instantiate(found: Type) -> Type:
+    if not isinstance(found, Numeric):
+        return found
+    return replace(
+        found, shape=tuple(fresh_length(maybe_one(d)) if d in ANY_LENGTH.values() else d for d in found.shape)
+    )
+
+
+def join_elements(first: Type | None, second: Type | None) -> Type | None:
+    if first is None or second is None:
+        return first or second
+    return generalise(join(first, second))
+
+
+def _stored_type(value: Any) -> Type:
+    found = type_of(value)
+    if not isinstance(found, Numeric):
+        return UNKNOWN
+    return generalise(replace(found, kind=Kind.ARRAY) if found.device else found)
+
+
+def element_type(cx: Context, ref: Ref) -> Type | None:
+    held = contents(cx, ref)
+    known = items(cx, ref)
+    if known is not None:
+        return functools.reduce(join_elements, map(_stored_type, known), None)
+    if _as_on_entry(cx, ref, None) and not any(kind is list for kind, *_ in cx.state.changed):
+        return cx.inputs.element_type(ref)
+    return UNKNOWN if ref.source is not None else held.element
+
+
+def _about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
+    if ref.merged_at is not None:
+        raise Restart(ref.merged_at)
+    if ref.source is None:
+        return
+    # Another input may be this same object.
+    marks = {(_kind(ref), _shared_key(ref, key)) for key in changed}
+    cx.state.changed |= marks
+    for other, held in cx.state.heap.items():
+        if other is not ref and other.source is not None and _kind(other) == _kind(ref):
+            if changed[0] in (_LIST_SHAPE, None) or any(
+                (_kind(other), _shared_key(other, k)) in marks for k in held.items
+            ):
+                cx.state.heap[other] = replace(held, items={}, complete=False, stale=True)
+
+
+def write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
+    """Store at a constant key. The key of a list must be in range."""
+    known = keys(cx, ref) if ref.source is not None and ref.rebindable is None else None
+    if known is not None and (ref.is_sequence or key not in known):
+        # Its other entries are fetched now, before the change hides them.
+        cx.state.heap[ref] = replace(contents(cx, ref), items={k: read(cx, ref, k) for k in known}, complete=True)
+        _about_to_change(cx, ref, *(() if ref.is_sequence else (None,)), key)
+    else:
+        _about_to_change(cx, ref, key)
+    if exists(cx, ref):
+        cx.emit(objects.store, real(cx, ref), key, ref.has_attributes, box(cx, value))
+    held = contents(cx, ref)
+    cx.state.heap[ref] = replace(held, items={**held.items, key: value})
+
+
+def forget(cx: Context, ref: Ref, *added: Any) -> Var:
+    """Make `ref` real and stop tracking its entries, ahead of a change that only run time can place."""
+    element = element_type(cx, ref) if ref.is_sequence else None
+    var = real(cx, ref)
+    _about_to_change(cx, ref, _LIST_SHAPE)
+    element = functools.reduce(join_elements, map(_stored_type, added), element)
+    cx.state.heap[ref] = replace(contents(cx, ref), items={}, complete=False, stale=True, element=element)
+    return var
+
+
+def append(cx: Context, ref: Ref, value: Any) -> None:
+    held = contents(cx, ref)
+    if ref.source is not None or not held.complete:
+        boxed = box(cx, value)
+        cx.emit(objects.append, forget(cx, ref, value), boxed)
+        return
+    _about_to_change(cx, ref)
+    if held.real is not None:
+        cx.emit(objects.append, held.real, box(cx, value))
+    cx.state.heap[ref] = replace(contents(cx, ref), items={**held.items, len(held.items): value})
+
+
+def replace_all(cx: Context, ref: Ref, entries: Any) -> None:
+    """Give a list or dict whose keys are known new contents."""
+    old = keys(cx, ref, None) or []
+    entries = dict(enumerate(entries)) if ref.is_sequence else dict(entries)
+    _about_to_change(cx, ref, _LIST_SHAPE)
+    if exists(cx, ref):
+        var = real(cx, ref)
+        for key in reversed(old):
+            cx.emit(objects.remove, var, key)
+        for key, value in entries.items():
+            boxed = box(cx, value)
+            cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(objects.store, var, key, False, boxed)
+    cx.state.heap[ref] = replace(contents(cx, ref), items=entries, complete=True)
+
+
+def exists(cx: Context, ref: Ref) -> bool:
+    return ref.source is not None or contents(cx, ref).real is not None
+
+
+def _reaches(cx: Context, value: Any, target: Ref, seen: set[Ref]) -> bool:
+    if not isinstance(value, Ref):
+        return any(_reaches(cx, part, target, seen) for part in parts_of(value) or ())
+    if value is target or value in seen or exists(cx, value):
+        return value is target
+    seen.add(value)
+    return any(_reaches(cx, item, target, seen) for item in contents(cx, value).items.values())
+
+
+def real(cx: Context, ref: Ref) -> Var:
+    """The object at run time, built now if it does not exist yet."""
+    held = contents(cx, ref)
+    if ref.source is not None or held.real is not None:
+        return ref.source.var if ref.source is not None else held.real  # type: ignore[return-value]
+    entries = {key: value for key, value in held.items.items() if value is not UNSET}
+    circular = _reaches(cx, tuple(entries.values()), ref, set())
+    var = cx.emit(objects.new, ref.cls, {} if circular else {key: box(cx, value) for key, value in entries.items()})
+    var.name, var.named = ref.label, ref.label is not None and ref.cls is list
+    cx.state.heap[ref] = replace(held, real=var)
+    for key, value in entries.items() if circular else ():
+        boxed = box(cx, value)
+        cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(
+            objects.store, var, key, ref.has_attributes, boxed
+        )
+    return var
+
+
+def box(cx: Context, value: Any) -> Any:
+    """An operand that is the value itself, for code that the interpreter cannot follow."""
+    if isinstance(value, Var):
+        # A device scalar is a 0-d array at run time, and is typed as one when it comes back.
+        is_device_scalar = is_numeric(value) and value.type.device and value.type.kind is not Kind.ARRAY  # type: ignore[union-attr]
+        return cx.emit(assembled, value, None) if is_device_scalar else value
+    if isinstance(value, Ref):
+        var = real(cx, value)
+        if not contents(cx, value).exposed:
+            cx.state.heap[value] = replace(contents(cx, value), exposed=True)
+        return var
+    if id(value) in cx.opened:
+        return real(cx, cx.opened[id(value)][1])
+    if isinstance(value, tuple) and not (type(value) is tuple and is_constant(value)):
+        return cx.emit(objects.new, type(value), {k: box(cx, part) for k, part in enumerate(value)})
+    if isinstance(value, (slice, Range)) and not is_constant(value):
+        cls = slice if isinstance(value, slice) else range
+        return cx.emit(objects.discrete, cls, parts_of(value), {}, type_=Object(cls))
+    return _box_compound(cx, value) if isinstance(value, Compound) else value
+
+
+def _box_compound(cx: Context, value: Compound) -> Any:
+    def build(maker: Any, *args: Any, **kwargs: Any) -> Any:
+        return cx.emit(
+            objects.query, maker, tuple(box(cx, a) for a in args), {k: box(cx, v) for k, v in kwargs.items()}
+        )
+
+    if isinstance(value, Closure):
+        if value.source is not None:
+            return value.source.var
+        scope = value.scope if isinstance(value.scope, dict) else value.scope.source.example
+        cells = tuple(box(cx, cell) for cell in value.cells)
+        keywords = box(cx, new(cx, dict, value.keyword_defaults)) if value.keyword_defaults else None
+        defaults = box(cx, value.defaults) if value.defaults else None
+        return cx.emit(objects.make_function, value.code, cx.inputs.root(scope, "scope").var, cells, defaults, keywords)
+    if isinstance(value, Bound):
+        return build(types.MethodType, value.function, value.receiver)
+    if isinstance(value, Derived):
+        return build(value.cls, value.primal, value.options)
+    if isinstance(value, Partial):
+        return build(functools.partial, value.function, *value.args, **dict(value.keywords))
+    if isinstance(value, Method):
+        return build(getattr, value.receiver, value.name)
+    if isinstance(value, DictView) and keys(cx, value.mapping) is None:
+        return build(call_method, value.mapping, value.kind)
+    if isinstance(value, DictView):
+        return box(cx, cx.call(list, value))
+    if isinstance(value, Lazy):
+        if not isinstance(value.kind, type) or value.kind is map:
+            cx.unsupported("a generator that is stored or passed to unknown code", "Make it a list first.")
+        return build(iter, cx.call(list, value))
+    raise DifferentiationError("super() cannot be stored or passed on", cx.chain(), remedy="Call its method directly.")
+
+
+def literal(cx: Context, value: Any, limit: int | None = LONG) -> Any:
+    """An operand that has the value's contents, for code that only reads it."""
+    if isinstance(value, Ref) and value.cls in (list, tuple, dict) and value.rebindable is None:
+        found = keys(cx, value, limit)
+        if found is not None and not _reaches(cx, tuple(contents(cx, value).items.values()), value, set()):
+            parts = [literal(cx, read(cx, value, key), limit) for key in found]
+            return dict(zip(found, parts, strict=True)) if value.cls is dict else value.cls(parts)
+    if type(value) in (tuple, slice):
+        return rebuild(value, [literal(cx, part, limit) for part in parts_of(value) or ()])
+    if isinstance(value, Range) and is_constant(value.parts()):
+        return range(*value.parts())
+    return value if isinstance(value, Var) else box(cx, value)
+
+
+def unknown_code_ran(cx: Context) -> None:
+    cx.state.changed |= {EVERYTHING}
+    for ref, held in cx.state.heap.items():
+        if held.exposed and (ref.volatile(CELL) or ref.cls is dict):
+            if ref.merged_at is not None:
+                raise Restart(ref.merged_at)
+            cx.state.heap[ref] = replace(held, items={}, complete=False, stale=True, element=UNKNOWN)

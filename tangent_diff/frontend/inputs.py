@@ -1,0 +1,318 @@
+"""What a compilation reads from outside, and the guard under which the result stays valid.
+
+The signature is whatever the interpreter looked at: each look adds a step to the guard.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import math
+import types
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..ir.builder import Builder
+from ..ir.guard import Guard
+from ..ir.nodes import Var
+from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
+from ..rules import objects
+from ..runtime.objects import attributes, entries
+from . import source as source_text
+from .origins import is_library, is_plain_class, module_name
+from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
+
+CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict)
+ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
+_BY_IDENTITY = (type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
+
+
+class NeedsDevice(Exception):
+    """A CuPy array turned up among the inputs: compile again for the device."""
+
+
+def is_container(cls: type) -> bool:
+    return cls in CONTAINERS or (issubclass(cls, tuple) and hasattr(cls, "_fields")) or is_plain_class(cls)
+
+
+class Inputs:
+    def __init__(self, prologue: Builder, shared: bool) -> None:
+        self.guard = Guard()
+        self.prologue = prologue
+        self.shared = shared  # scalars held by inputs may have derivatives
+        self.known: dict[Var | Dim, tuple[str, Any]] = {}  # (expression in the guard, value in the example)
+        self._values: dict[Source, Any] = {}
+        self._roots: dict[int, Any] = {}
+
+    # Sources
+
+    def parameter(self, expression: str, example: Any, name: str) -> Source:
+        return Source(self.guard.bind(expression), example, name, lambda type_: Var(type_, name, True))
+
+    def capture(self, expression: str, example: Any, name: str, what: str) -> Source:
+        local = self.guard.bind(expression)
+
+        def fetch(type_: Type) -> Var:
+            var = Var(type_, name, True)
+            self.guard.captures[var] = local, what
+            return var
+
+        return Source(local, example, name, fetch)
+
+    def root(self, value: Any, name: str) -> Source:
+        """An object that is known by identity."""
+        if id(value) not in self._roots:
+            self._roots[id(value)] = self.capture(self.guard.constant(value), value, name, "object")
+        return self._roots[id(value)]
+
+    def part(self, parent: Source, suffix: str, example: Any, name: str, what: str = "capture") -> Source:
+        """Something that emitted code is handed, rather than fetches from `parent` itself."""
+        if suffix not in parent.children:
+            parent.children[suffix] = self.capture(parent.expression + suffix, example, name, what)
+        return parent.children[suffix]
+
+    def entry(self, ref: Ref, key: Any) -> Any:
+        """The value that an input container holds on entry, or MISSING."""
+        parent = ref.source
+        assert parent is not None
+        if (type(key), key) not in parent.children:
+            parent.children[type(key), key] = self._entry(ref, parent, key)
+        found = parent.children[type(key), key]
+        return found if found is MISSING else self.value(found)
+
+    def _entry(self, ref: Ref, parent: Source, key: Any) -> Any:
+        example, guard = parent.example, self.guard
+        if ref.cls is types.CellType:
+            try:
+                held = example.cell_contents
+            except ValueError:
+                guard.require(f"not {guard.constant(entries)}({parent.expression})")
+                return MISSING
+        elif ref.is_sequence:
+            held = example[key]
+        else:
+            held = (attributes(example) if ref.has_attributes else example).get(key, MISSING)
+            if held is MISSING:
+                holder = parent.expression
+                if ref.has_attributes:
+                    holder = (
+                        f"{holder}.__dict__"
+                        if hasattr(example, "__dict__")
+                        else f"{guard.constant(attributes)}({holder})"
+                    )
+                guard.require(f"{guard.literal(key)} not in {holder}")
+                return MISSING
+            if ref.cls is collections.defaultdict:
+                guard.require(f"{guard.literal(key)} in {parent.expression}")
+        expression = guard.access(parent.expression, key, ref.has_attributes)
+        name = parent.label if ref.cls is types.CellType else key if isinstance(key, str) else f"{parent.label}_{key}"
+        may_be_active = self.shared and isinstance(held, (float, np.floating, str))
+        if ref.rebindable is not None and not (may_be_active and (ref.cls is types.CellType or ref.volatile(key))):
+            return self.capture(expression, held, name, "capture" if ref.cls is types.CellType else "global")
+
+        def fetch(type_: Type) -> Var:
+            primitive = objects.load if may_be_active else objects.field
+            var = self.prologue.emit(primitive, parent.var, key, ref.has_attributes, type_=type_)
+            var.name = name
+            return var
+
+        return Source(guard.bind(expression), held, name, fetch)
+
+    def keys(self, ref: Ref) -> list:
+        assert ref.source is not None
+        example, name = ref.source.example, ref.source.expression
+        if ref.is_sequence:
+            self.guard.require(f"len({name}) == {len(example)}")
+            return list(range(len(example)))
+        if ref.has_attributes:
+            example, name = attributes(example), f"{self.guard.constant(attributes)}({name})"
+        self.guard.require(f"[*{name}] == {self.guard.constant(list(example))}")
+        return list(example)
+
+    def element_type(self, ref: Ref) -> Type:
+        """The one type of the items of a long list."""
+        assert ref.source is not None
+        found = {_outline(type_of_value(item)) for item in ref.source.example}
+        only = found.pop() if len(found) == 1 else None
+        if not isinstance(only, Numeric):
+            return Object()
+        test = " and ".join(self._tests("item", ref.source.example[0], only))
+        self.guard.require(f"all([{test} for item in {ref.source.expression}])")
+        return only
+
+    # Values
+
+    def value(self, source: Source) -> Any:
+        if source not in self._values:
+            self._values[source] = self._interpret(source)
+        return self._values[source]
+
+    def _interpret(self, source: Source) -> Any:
+        example, name, guard = source.example, source.expression, self.guard
+        cls = type(example)
+        source.type = type_of_value(example)
+        if isinstance(source.type, Numeric):
+            return self._number(source, source.type)
+        if isinstance(example, np.dtype):
+            guard.require(f"isinstance({name}, {guard.constant(np.dtype)}) and {name} == {guard.constant(example)}")
+            return example
+        if isinstance(example, _BY_IDENTITY) or _is_library_function(example):
+            guard.require(f"{name} is {guard.literal(example)}")
+            return example
+        guard.require(f"type({name}) is {guard.constant(cls)}")
+
+        def part(attribute: str, label: str = source.label) -> Any:
+            return self.value(self.part(source, f".{attribute}", getattr(example, attribute), label))
+
+        if cls is types.FunctionType and not is_library(example):
+            return self._closure(source)
+        if cls is types.MethodType and not is_library(example.__func__):
+            return Bound(part("__func__"), part("__self__", "self"))
+        if cls in (types.MethodType, types.BuiltinMethodType) and hasattr(type(example.__self__), example.__name__):
+            if self.shared and isinstance(example.__self__, (float, np.floating)):
+                return source.var  # no slot holds the scalar's cotangent, so the call stays opaque
+            guard.require(f"{name}.__name__ == {example.__name__!r}")
+            return Method(part("__self__", "self"), example.__name__)
+        if isinstance(example, Transformed):
+            guard.require(f"{name}._options == {guard.constant(example._options)}")
+            return Derived(cls, part("primal"), example._options)
+        if cls is functools.partial:
+            args, keywords = part("args", "args"), part("keywords", "keywords")
+            pairs = tuple((key, self.entry(keywords, key)) for key in self.keys(keywords))
+            return Partial(part("func"), tuple(self.entry(args, key) for key in self.keys(args)), pairs)
+        if cls in (range, slice):
+            return (Range if cls is range else slice)(*(part(each, each) for each in ("start", "stop", "step")))
+        if is_container(cls):
+            return Ref(cls, source, source.label)
+        if cls is str:
+            self.known[source.var] = name, example
+        return source.var
+
+    def _tests(self, name: str, example: Any, found: Numeric) -> list[str]:
+        if found.device and not self.prologue.device:
+            raise NeedsDevice
+        tests = [f"type({name}) is {self.guard.constant(type(example))}"]
+        if found.kind is Kind.ARRAY:
+            tests += [f"{name}.dtype == {self.guard.constant(found.dtype)}", f"{name}.ndim == {found.ndim}"]
+            if 1 in found.shape:
+                tests += [f"{name}.shape[{k}] {'==' if dim == 1 else '!='} 1" for k, dim in enumerate(found.shape)]
+            elif found.shape:
+                tests.append(f"len({name}) != 1" if found.ndim == 1 else f"1 not in {name}.shape")
+        return tests
+
+    def _number(self, source: Source, found: Numeric) -> Var:
+        name = source.expression
+        self.guard.require(*self._tests(name, source.example, found))
+        dims = [1 if length == 1 else Length((name, axis), False, True) for axis, length in enumerate(found.shape)]
+        source.type = replace(found, shape=tuple(dims))
+        for axis, dim in enumerate(dims):
+            if dim != 1:
+                self.known[dim] = f"{name}.shape[{axis}]", found.shape[axis]
+        if found.kind is not Kind.ARRAY:
+            self.known[source.var] = name, source.example
+        return source.var
+
+    def _closure(self, source: Source) -> Closure:
+        function, name = source.example, source.expression
+        code, scope = function.__code__, function.__globals__
+        self.guard.require(f"{name}.__code__ is {self.guard.constant(code)}")
+        self.guard.require(f"{name}.__globals__ is {self.guard.constant(scope)}")
+        rebound = _rebound_names(code, scope)
+        cells = tuple(
+            new_cell(free, rebound, self._typed(self.part(source, f".__closure__[{k}]", function.__closure__[k], free)))
+            for k, free in enumerate(code.co_freevars)
+        )
+        return Closure(code, self.scope(scope, rebound), cells, source=source)
+
+    def _typed(self, source: Source) -> Source:
+        source.type = Object(type(source.example))
+        return source
+
+    def scope(self, scope: dict, rebound: Collection[str] = ()) -> Ref:
+        source = self._typed(self.root(scope, "scope"))
+        ref = self._values.setdefault(source, Ref(dict, source, "scope", set()))
+        ref.rebindable.update(rebound)
+        return ref
+
+    def module(self, module: types.ModuleType) -> Ref:
+        functions = [each for each in vars(module).values() if getattr(each, "__globals__", None) is vars(module)]
+        is_function = functions and isinstance(functions[0], types.FunctionType)
+        return self.scope(vars(module), _rebound_names(functions[0].__code__, vars(module)) if is_function else ())
+
+    def default(self, function: Source, name: str, position: int | None) -> Any:
+        """The default of a parameter, counted from the last positional one; keyword-only if None."""
+        attribute = "__defaults__" if position is not None else "__kwdefaults__"
+        held = getattr(function.example, attribute) or ({} if position is None else ())
+        key = name if position is None else len(held) + position
+        if key not in (held if position is None else range(len(held))):
+            self.guard.require(
+                f"{function.expression}.{attribute} is {self.guard.literal(getattr(function.example, attribute))}"
+            )
+            return MISSING
+        if self.shared:
+            holder = self.value(self.part(function, f".{attribute}", held, "defaults"))
+            self.keys(holder)
+            return self.entry(holder, key)
+        source = self.part(
+            function, f".{attribute}[{name if position is None else position!r}]", held[key], name, "default"
+        )
+        if type(source.example) in (bool, int, float, str) and source.example == source.example:
+            self.pin(source.expression, source.example)  # reads better as a literal
+            return source.example
+        return self.value(source)
+
+    def pin(self, expression: str, value: Any) -> None:
+        """Specialise on a value."""
+        self.guard.require(f"type({expression}) is {self.guard.constant(type(value))}")
+        self.guard.require(f"{expression} == {self.guard.literal(value)}")
+
+    def length(self, dim: Dim) -> tuple[str, Any] | None:
+        """How to compute a length on entry, if that can be done."""
+        if isinstance(dim, int):
+            return str(dim), dim
+        if dim in self.known or not isinstance(dim.key, tuple):
+            return self.known.get(dim)
+        combine: Callable[..., Any] | None = _LENGTHS.get(dim.key[0])
+        parts = [self.length(part) for part in dim.key[1:]] if combine else []
+        known = [part for part in parts if part]
+        if combine is None or len(known) < len(parts):
+            return None
+        return f"{self.guard.constant(combine)}({', '.join(text for text, _ in known)})", combine(
+            *(n for _, n in known)
+        )
+
+
+_LENGTHS: dict[Any, Callable[..., Any]] = {
+    "less": lambda length, lost: max(length - lost, 0),
+    "sum": lambda *lengths: sum(lengths),
+    "product": lambda *lengths: math.prod(lengths),
+}
+
+
+def _outline(found: Type) -> Type:
+    if not isinstance(found, Numeric):
+        return found
+    return replace(found, shape=tuple(1 if length == 1 else ANY_LENGTH[False] for length in found.shape))
+
+
+def _is_library_function(value: Any) -> bool:
+    if isinstance(value, types.BuiltinFunctionType):
+        return isinstance(value.__self__, (types.ModuleType, type, type(None))) or module_name(value).startswith(
+            "numpy.random"
+        )
+    if isinstance(value, types.FunctionType):
+        return is_library(value) and "<locals>" not in value.__qualname__
+    if isinstance(value, (types.MethodType, functools.partial, Transformed)):
+        return False
+    return callable(value) and module_name(value).startswith(("numpy", "cupy")) and hasattr(value, "__name__")
+
+
+def _rebound_names(code: types.CodeType, scope: dict) -> Collection[str]:
+    try:
+        return source_text.find(code, scope).unit.rebound
+    except source_text.NoSource:
+        return code.co_freevars

@@ -1,0 +1,143 @@
+"""Dispatches calls. Every other module of the front end reaches it through `Context.call`."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import runtime
+from ..ir.builder import TO_HOST, Builder
+from ..ir.nodes import Var
+from ..ir.primitive import Primitive
+from ..ir.types import Object
+from ..rules.table import AT_COMPILE_TIME, RULES
+from . import classes, emitted, foreign, functions, heap, intrinsics, methods, numerics
+from .context import Context
+from .inputs import Inputs
+from .operators import INTRINSICS
+from .origins import is_internal, module_name, package
+from .values import MISSING, Bound, Closure, Derived, Method, Partial, Ref, is_numeric, is_unknown
+
+__all__ = ["Interpreter", "expand_rule", "intrinsics"]
+
+Differentiate = Callable[[Context, Derived, tuple, dict], Any]
+
+
+class Interpreter(Context):
+    def __init__(self, builder: Builder, inputs: Inputs, lost_bets: set, differentiate: Differentiate | None) -> None:
+        super().__init__(builder, inputs, lost_bets)
+        self._differentiate = differentiate
+
+    def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.apply(callee, args, kwargs)
+
+    def apply(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if isinstance(callee, Primitive):
+            return numerics.emit(self, callee, args)
+        if isinstance(callee, Closure):
+            return functions.inline(self, callee, args, kwargs)
+        if isinstance(callee, Bound):
+            return self.apply(callee.function, (callee.receiver, *args), kwargs)
+        if isinstance(callee, Method):
+            return methods.call_builtin_method(self, callee.receiver, callee.name, args, kwargs)
+        if isinstance(callee, Partial):
+            return self.apply(callee.function, (*callee.args, *args), dict(callee.keywords) | kwargs)
+        if isinstance(callee, Derived) and self._differentiate is not None:
+            return self._differentiate(self, callee, args, kwargs)
+        if (
+            isinstance(callee, (Ref, tuple))
+            and (method := classes.special_method(self, callee, "__call__")) is not MISSING
+        ):
+            return self.apply(method, args, kwargs)
+        if isinstance(callee, Var) and callee.type == Object(runtime.Shadows):
+            return emitted.call_shadows(self, callee, *args)
+        if is_unknown(callee):
+            return foreign.at_runtime(self, callee, args, kwargs)
+        if isinstance(callee, (Var, Ref, tuple)) or not callable(callee):
+            return foreign.as_written(self, callee, args, kwargs)
+        return self._apply_constant(callee, args, kwargs)
+
+    def _apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if package(callee) == "cupy":
+            if callee.__name__ == "get_array_module":
+                return np  # what it creates follows the arguments to the device anyway
+            if callee.__name__ == "asnumpy" and is_numeric(args[0]):
+                return self.emit(TO_HOST, args[0]) if getattr(args[0].type, "device", False) else args[0]
+            callee = _numpy_twin(callee)
+        if (
+            isinstance(callee, (types.MethodDescriptorType, types.WrapperDescriptorType))
+            and callee not in INTRINSICS
+            and args
+        ):
+            return self.apply(Method(args[0], callee.__name__), args[1:], kwargs)
+        hashable = type(callee).__hash__ is not None
+        if hashable and callee in INTRINSICS:
+            handler = INTRINSICS[callee]
+            if not kwargs and len(args) in _ARITIES.get(handler, ()) or _accepts(handler, args, kwargs):
+                return handler(self, *args, **kwargs)
+            return foreign.as_written(self, callee, args, kwargs)
+        if hashable and callee in AT_COMPILE_TIME:
+            return numerics.call_helper(self, callee, args, kwargs)
+        is_ours = isinstance(callee, types.FunctionType) and is_internal(callee)
+        if hashable and callee in RULES and getattr(RULES[callee], "body", None) is not callee:
+            return numerics.call_rule(self, callee, args, kwargs)
+        if is_ours and _may_inline(self, callee):
+            return functions.inline(self, functions.own_closure(self, callee), args, kwargs)
+        if callee is runtime.forward or callee is runtime.backward:
+            return foreign.at_runtime(self, callee, args, kwargs)
+        if isinstance(callee, type) and (made := classes.instantiate(self, callee, args, kwargs)) is not MISSING:
+            return made
+        if numerics.holds_unknown(self, (*args, *kwargs.values())) and foreign.is_numerical(callee, args, kwargs):
+            return foreign.at_runtime(self, callee, args, kwargs)
+        return foreign.as_written(self, callee, args, kwargs)
+
+
+_ARITIES: dict[Any, set[int]] = {}
+
+
+def _accepts(handler: Any, args: tuple, kwargs: dict) -> bool:
+    try:
+        inspect.signature(handler).bind(None, *args, **kwargs)
+    except TypeError:
+        return False
+    if not kwargs:
+        _ARITIES.setdefault(handler, set()).add(len(args))
+    return True
+
+
+def _may_inline(cx: Context, function: types.FunctionType) -> bool:
+    """The runtime's helpers run as written, except those through which run time re-enters the compiler."""
+    if not module_name(function).startswith("tangent_diff.runtime"):
+        return True
+    return function is runtime.apply and cx.inputs.shared and not cx.stack
+
+
+def _numpy_twin(function: Any) -> Any:
+    cupy, name = sys.modules["cupy"], getattr(function, "__name__", "").removeprefix("cupy_")
+    owner = getattr(function, "__self__", None)
+    if name == "at" and owner is cupy.add:
+        return np.add.at
+    for theirs, ours in ((cupy, np), (cupy.linalg, np.linalg)):
+        for key in (name, *(key for key, value in vars(theirs).items() if value is function)):
+            if getattr(theirs, key, None) is function and hasattr(ours, key):
+                return getattr(ours, key)
+    return function
+
+
+def expand_rule(builder: Builder, rule: Callable, args: tuple, python_scalars: bool = False) -> Any:
+    """Inline a rule's body on IR operands."""
+    cx = Interpreter(builder, Inputs(builder, shared=False), set(), None)
+    cx.python_scalars = python_scalars
+
+    def value(operand: Any) -> Any:
+        return heap.new(cx, list, map(value, operand)) if isinstance(operand, list) else operand
+
+    def result(found: Any) -> Any:
+        return [result(item) for item in heap.items(cx, found) or ()] if isinstance(found, Ref) else found
+
+    return result(functions.inline(cx, functions.own_closure(cx, rule), tuple(map(value, args)), {}))  # type: ignore[arg-type]

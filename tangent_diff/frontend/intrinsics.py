@@ -1,0 +1,280 @@
+"""Builtins that the interpreter carries out itself."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import Var, numeric_type, type_of
+from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object, is_array_type
+from ..rules import indexing, objects, python
+from ..rules.arithmetic import constant_copy
+from ..runtime import call_method
+from . import classes, control, foreign, heap, iteration, numerics, operators
+from .classes import class_of, special_method
+from .context import Context, Declined, NeedsRuntime
+from .operators import INTRINSICS, intrinsic, settled
+from .values import (
+    CELL,
+    MISSING,
+    Compound,
+    DictView,
+    Lazy,
+    Method,
+    Partial,
+    Range,
+    Ref,
+    Super,
+    is_constant,
+    is_numeric,
+    is_unknown,
+    rebuild,
+)
+
+INTRINSICS.update({getattr: classes.get_attribute, setattr: classes.set_attribute})
+INTRINSICS[object.__setattr__] = functools.partial(classes.set_attribute, plain=True)
+INTRINSICS[object.__init__] = lambda cx, instance: None
+INTRINSICS[operator.not_] = lambda cx, value: control.negate(cx, control.truth(cx, value))
+INTRINSICS[operator.truth] = INTRINSICS[bool] = lambda cx, value=False: control.truth(cx, value)
+INTRINSICS[functools.partial] = lambda cx, function, /, *args, **named: Partial(function, args, tuple(named.items()))
+INTRINSICS[slice] = lambda cx, *parts: slice(*parts)
+
+
+def _ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
+    """A question about objects that only run time can answer, and whose answer has no derivative."""
+    return cx.emit(objects.observe, function, tuple(heap.box(cx, arg) for arg in args), {}, type_=result)
+
+
+@intrinsic(len)
+def length(cx: Context, value: Any, /) -> Any:
+    value = value.mapping if isinstance(value, DictView) else settled(cx, value)
+    if isinstance(value, Var) and isinstance(value.type, Numeric) and value.type.ndim:
+        return cx.length(value, 0)
+    if isinstance(value, Range):
+        return iteration.range_length(cx, value)
+    if (method := special_method(cx, value, "__len__")) is not MISSING:
+        return cx.call(method)
+    if isinstance(value, Ref) and not value.has_attributes:
+        keys = heap.keys(cx, value)
+        return cx.emit(objects.length, heap.real(cx, value)) if keys is None else len(keys)
+    return len(value) if isinstance(value, (tuple, str, frozenset, range)) else _ask(cx, len, (value,), INT)
+
+
+def _as_index(cx: Context, value: Any) -> Any:
+    found = type_of(value)
+    if isinstance(found, Numeric) and found.dtype.kind in "iu" and not found.ndim:
+        return cx.call(int, value) if found.device or is_array_type(found) or is_constant(value) else value
+    return _ask(cx, operator.index, (value,), INT)
+
+
+@intrinsic(range)
+def make_range(cx: Context, first: Any, stop: Any = MISSING, step: Any = 1, /) -> Any:
+    bounds = (0, first, 1) if stop is MISSING else (first, stop, step)
+    if bounds[2] == 0:
+        cx.throw(ValueError, "range() arg 3 must not be zero")
+    return Range(*(_as_index(cx, bound) for bound in bounds))
+
+
+INTRINSICS[zip] = lambda cx, *iterables, strict=False: iteration.lazy(cx, zip, strict, *iterables)
+INTRINSICS[enumerate] = lambda cx, iterable, start=0: iteration.lazy(cx, enumerate, start, iterable)
+INTRINSICS[map] = lambda cx, function, *iterables: iteration.lazy(cx, map, function, *iterables)
+INTRINSICS[reversed] = lambda cx, sequence: iteration.lazy(cx, reversed, sequence)
+
+
+@intrinsic(tuple)
+def make_tuple(cx: Context, iterable: Any = (), /) -> Any:
+    if type(iterable) is tuple:
+        return iterable
+    items = iteration.known_items(cx, iterable)
+    if items is not None:
+        return tuple(items)
+    return foreign.at_runtime(
+        cx, tuple, (iterable if isinstance(iterable, (Var, Ref)) else cx.call(list, iterable),), {}
+    )
+
+
+@intrinsic(dict)
+def make_dict(cx: Context, source: Any = (), /, **named: Any) -> Any:
+    if is_unknown(source):
+        return foreign.at_runtime(cx, dict, (source,), named)
+    result = heap.new(cx, dict, {})
+    cx.apply(python.update, (result, source), named)
+    return result
+
+
+@intrinsic(type)
+def type_of_object(cx: Context, value: Any, /) -> Any:
+    return class_of(value) or _ask(cx, type, (value,), UNKNOWN)
+
+
+@intrinsic(isinstance)
+def is_instance(cx: Context, value: Any, classinfo: Any, /) -> Any:
+    cls, wanted = class_of(value), numerics.operand(cx, classinfo) if isinstance(classinfo, (tuple, Ref)) else classinfo
+    if cls is None or not is_constant(wanted):
+        return _ask(cx, isinstance, (value, classinfo), BOOL)
+    found = type_of(value)
+    if isinstance(found, Numeric) and found.device and is_array_type(found):
+        # The same function serves both sides, so a device array passes for a NumPy one.
+        return issubclass(cls, wanted) or any(each.__name__ == "ndarray" for each in np.atleast_1d(wanted))
+    return issubclass(cls, wanted)
+
+
+@intrinsic(hasattr)
+def has_attribute(cx: Context, value: Any, name: Any, /) -> Any:
+    cls, known = class_of(value), cx.specialise(name)
+    if cls is not None and known is not MISSING:
+        if is_numeric(value) or (hasattr(cls, known) and not isinstance(value, Ref)):
+            return hasattr(cls, known)
+        if is_constant(value) or (isinstance(value, Ref) and heap.is_known(cx, value, known)):
+            return classes.find_attribute(cx, value, known) is not MISSING
+    return _ask(cx, hasattr, (value, name), BOOL)
+
+
+@intrinsic(callable)
+def is_callable(cx: Context, value: Any, /) -> Any:
+    if isinstance(value, Compound):
+        return not isinstance(value, (Range, DictView, Lazy))
+    cls = class_of(value)
+    return _ask(cx, callable, (value,), BOOL) if cls is None else any("__call__" in vars(base) for base in cls.__mro__)
+
+
+@intrinsic(np.isscalar)
+def is_scalar(cx: Context, value: Any, /) -> Any:
+    cls = class_of(value)
+    return (
+        _ask(cx, np.isscalar, (value,), BOOL)
+        if cls is None
+        else issubclass(cls, (int, float, complex, str, np.generic))
+    )
+
+
+@intrinsic(super)
+def make_super(cx: Context, *args: Any) -> Any:
+    frame = cx.frame
+    cls, receiver = args or (heap.read(cx, frame.cells["__class__"], CELL), frame.first_argument)
+    if not isinstance(cls, type) or class_of(receiver) is None:
+        cx.unsupported("super() on an object of unknown class", "Call the base class's method by name.")
+    return Super(cls, receiver)
+
+
+def _formatter(function: Any) -> None:
+    @intrinsic(function)
+    def format_value(cx: Context, *args: Any) -> Any:
+        if is_constant(args):
+            return foreign.as_written(cx, function, args, {})
+        return cx.emit(objects.format_call, function, tuple(heap.literal(cx, arg) for arg in args), {})
+
+
+for _function in (str, repr, format):
+    _formatter(_function)
+
+
+@intrinsic(round)
+def round_number(cx: Context, number: Any, ndigits: Any = None) -> Any:
+    if is_constant((number, ndigits)) or not is_numeric(number) or not (ndigits is None or is_numeric(ndigits)):
+        return (foreign.at_runtime if is_unknown(number) else foreign.as_written)(cx, round, (number, ndigits), {})
+    operands = (number,) if ndigits is None else (number, ndigits)
+    return cx.emit(
+        objects.discrete,
+        round,
+        operands,
+        {},
+        type_=INT if ndigits is None else dataclasses.replace(numeric_type(number), length=None),
+    )
+
+
+def _introspects(function: Any) -> None:
+    @intrinsic(function)
+    def refuse(cx: Context, *args: Any, **kwargs: Any) -> Any:
+        cx.unsupported(f"{function.__name__}()", "Write the expression, or name the variables, in the function itself.")
+
+
+for _function in (eval, exec, locals, globals, vars):
+    _introspects(_function)
+
+
+@intrinsic(call_method)
+def call_by_name(cx: Context, receiver: Any, name: Any, /, *args: Any, **kwargs: Any) -> Any:
+    known = cx.specialise(name)
+    method = Method(receiver, known) if is_unknown(receiver) else classes.get_attribute(cx, receiver, known)
+    return cx.apply(method, args, kwargs)
+
+
+@intrinsic(np.add.at)
+def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
+    try:
+        operands = numerics.as_number(cx, target), operators.array_index(cx, index), numerics.as_number(cx, value)
+        return cx.emit(indexing.accumulate, *operands)
+    except NeedsRuntime:
+        return foreign.at_runtime(cx, np.add.at, (target, index, value), {})
+    except Declined as reason:
+        return foreign.as_written(cx, np.add.at, (target, index, value), {}, str(reason))
+
+
+def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref]) -> Any:
+    """A copy of a tree's containers, with `leaf` applied to the rest. MISSING if run time must tell."""
+    value = heap.opened(cx, value)
+    if isinstance(value, Ref) and value in memo:
+        return memo[value]
+    if isinstance(value, tuple):
+        parts = [map_tree(cx, leaf, part, memo) for part in value]
+        return MISSING if any(part is MISSING for part in parts) else rebuild(value, parts)
+    if not isinstance(value, Ref):
+        return MISSING if is_unknown(value) else leaf(value)
+    keys = heap.keys(cx, value, None)
+    if keys is None or value.cls.__name__ == "defaultdict":
+        return MISSING
+    result = memo[value] = heap.new(cx, value.cls, {})
+    entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo) for key in keys}
+    heap.replace_all(cx, result, entries.values() if value.is_sequence else entries)
+    return MISSING if any(entry is MISSING for entry in entries.values()) else result
+
+
+def hold_constant(cx: Context, tree: Any) -> Any:
+    """`stop_gradient`. MISSING if the tree's structure is not known yet."""
+
+    def leaf(value: Any) -> Any:
+        return cx.emit(constant_copy, value) if isinstance(value, Var) and is_numeric(value) else value
+
+    return map_tree(cx, leaf, tree, {})
+
+
+@intrinsic(copy.deepcopy)
+def deep_copy(cx: Context, tree: Any, /) -> Any:
+    copies: dict[Var, Any] = {}
+
+    def leaf(value: Any) -> Any:
+        if isinstance(value, Var) and is_array_type(value.type):
+            return copies.setdefault(value, cx.call(np.copy, value))
+        return MISSING if isinstance(value, Var) and not is_numeric(value) and value.type != Object(str) else value
+
+    memo: dict[Ref, Ref] = {}
+    result = map_tree(cx, leaf, tree, memo)
+    if result is MISSING or any(hasattr(ref.cls, "__deepcopy__") for ref in memo):
+        return (foreign.at_runtime if is_unknown(tree) else foreign.as_written)(cx, copy.deepcopy, (tree,), {})
+    return result
+
+
+@intrinsic(copy.copy)
+def shallow_copy(cx: Context, value: Any, /) -> Any:
+    if is_numeric(value) or isinstance(value, tuple):
+        return cx.call(np.copy, value) if is_array_type(type_of(value)) else value
+    if isinstance(value, Ref) and value.cls in (list, dict):
+        return cx.call(value.cls, value)
+    keys = heap.keys(cx, value) if isinstance(value, Ref) and value.has_attributes else None
+    if keys is None or hasattr(value.cls, "__copy__"):
+        return foreign.at_runtime(cx, copy.copy, (value,), {})
+    return heap.new(cx, value.cls, {key: heap.read(cx, value, key) for key in keys})
+
+
+@intrinsic(dataclasses.replace)
+def replace_fields(cx: Context, instance: Any, /, **changes: Any) -> Any:
+    if not (isinstance(instance, Ref) and dataclasses.is_dataclass(instance.cls)):
+        return foreign.at_runtime(cx, dataclasses.replace, (instance,), changes)
+    kept = [each.name for each in dataclasses.fields(instance.cls) if each.init and each.name not in changes]
+    return cx.apply(instance.cls, (), {name: cx.call(getattr, instance, name) for name in kept} | changes)

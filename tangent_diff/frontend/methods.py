@@ -1,0 +1,123 @@
+"""Methods of arrays, lists, dicts and other built-in types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.builder import TO_HOST
+from ..ir.nodes import type_of
+from ..ir.types import Object
+from ..rules import objects, python
+from ..rules.table import METHODS
+from ..runtime import Shadows, call_method
+from . import foreign, heap, numerics
+from .context import Context
+from .operators import position, settled
+from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
+
+_IN_PYTHON = {
+    list: {
+        "extend": python.extend,
+        "index": python.index,
+        "reverse": python.reverse,
+        "sort": python.sort,
+        "copy": list,
+    },
+    dict: {"get": python.get, "setdefault": python.setdefault, "update": python.update},
+    tuple: {"index": python.index},
+}
+
+
+def _of_list(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
+    if name == "append" and len(args) == 1:
+        return heap.append(cx, ref, args[0])
+    items = heap.items(cx, ref) if name in ("pop", "insert", "clear") else None
+    if name == "clear" and items is not None:
+        return heap.replace_all(cx, ref, [])
+    if name == "insert" and len(args) == 2:
+        if items is None or (place := cx.wish_constant(args[0])) is MISSING:
+            return cx.call(python.insert, ref, *args)
+        items.insert(place, args[1])
+        return heap.replace_all(cx, ref, items)
+    if name != "pop" or len(args) > 1:
+        return MISSING
+    key = args[0] if args else -1
+    if items is not None and not heap.exists(cx, ref) and (place := position(cx, len(items), key)) is not MISSING:
+        item = items.pop(place)
+        heap.replace_all(cx, ref, items)
+        return item
+    if not is_constant(key) or key != -1:
+        return cx.call(python.pop_at, ref, key)
+    item = heap.load(cx, ref, -1)
+    cx.emit(objects.remove, heap.forget(cx, ref), -1)
+    return item
+
+
+def _of_dict(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
+    if name in ("keys", "values", "items") and not args:
+        return DictView(ref, name)
+    if name == "copy" and ref.cls is dict:
+        return cx.call(dict, ref)
+    keys = heap.keys(cx, ref) if name in ("pop", "clear") else None
+    if keys is not None and name == "clear":
+        return heap.replace_all(cx, ref, {})
+    if name != "pop" or len(args) not in (1, 2):
+        return MISSING
+    if keys is None or (key := cx.wish_constant(args[0])) is MISSING:
+        if len(args) == 2:
+            return cx.call(python.pop_or, ref, *args)
+        item = heap.load(cx, ref, args[0])
+        cx.emit(objects.remove, heap.forget(cx, ref), heap.box(cx, args[0]))
+        return item
+    entries = {each: heap.read(cx, ref, each) for each in keys}
+    if key not in entries:
+        return args[1] if len(args) == 2 else cx.throw(KeyError, key)
+    item = entries.pop(key)
+    heap.replace_all(cx, ref, entries)
+    return item
+
+
+def _of_record(cx: Context, record: Any, name: str, kwargs: dict) -> Any:
+    fields = dict(zip(record._fields, record, strict=True))
+    if name == "_asdict":
+        return heap.new(cx, dict, fields)
+    if name == "_replace" and kwargs.keys() <= fields.keys():
+        return tuple.__new__(type(record), (fields | kwargs).values())
+    return MISSING
+
+
+def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwargs: dict) -> Any:
+    written = (receiver, name, *args)
+    if is_unknown(receiver):
+        return foreign.at_runtime(cx, call_method, written, kwargs)
+    if is_numeric(receiver) and name in METHODS:
+        return numerics.call_rule(cx, METHODS[name], (receiver, *args), kwargs, (call_method, written))
+    if is_numeric(receiver) and name == "get" and receiver.type.device:
+        return cx.emit(TO_HOST, receiver)
+    if type_of(receiver) == Object(Shadows):
+        operands = [heap.literal(cx, arg) for arg in args]
+        return (
+            cx.emit(objects.refuse, receiver, *operands)
+            if name == "refuse"
+            else cx.emit(objects.check_gradients, receiver, operands)
+        )
+    receiver, result = settled(cx, receiver), MISSING
+    cls = receiver.cls if isinstance(receiver, Ref) else type(receiver)
+    for base, table in _IN_PYTHON.items():
+        if issubclass(cls, base) and name in table:
+            return cx.apply(table[name], (receiver, *args), kwargs)
+    if isinstance(receiver, Ref) and not kwargs:
+        result = (
+            _of_list(cx, receiver, name, args)
+            if cls is list
+            else _of_dict(cx, receiver, name, args)
+            if issubclass(cls, dict)
+            else MISSING
+        )
+    elif hasattr(cls, "_fields") and not args:
+        result = _of_record(cx, receiver, name, kwargs)
+    elif is_text(receiver) and name in ("format", "join") and not is_constant((receiver, *args, *kwargs.values())):
+        args = tuple(cx.call(list, arg) for arg in args) if name == "join" else args
+        literals = tuple(heap.literal(cx, arg) for arg in args), {k: heap.literal(cx, v) for k, v in kwargs.items()}
+        result = cx.emit(objects.format_call, call_method, (receiver, name, *literals[0]), literals[1])
+    return foreign.as_written(cx, call_method, (receiver, name, *args), kwargs) if result is MISSING else result

@@ -1,0 +1,71 @@
+"""Reading, binding and forgetting variables."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Collection
+from typing import Any
+
+from ..ir.nodes import UNSET, Var
+from . import heap
+from .context import Context, Frame
+from .values import CELL, MISSING, Contents, Ref, new_cell
+
+
+def open_cells(cx: Context, frame: Frame) -> None:
+    """Give a new frame the cells for its variables that closures capture."""
+    for name in sorted(frame.names.captured):
+        cell = frame.cells[name] = new_cell(name, frame.definition.unit.rebound)
+        cx.state.heap[cell] = Contents({CELL: UNSET})
+
+
+def _owner(frame: Frame, name: str) -> Frame:
+    while frame.parent is not None and name not in frame.names.locals:
+        frame = frame.parent
+    return frame
+
+
+def cell_of(cx: Context, name: str) -> Ref:
+    return _owner(cx.frame, name).cells[name]
+
+
+def lookup(cx: Context, name: str) -> Any:
+    frame = _owner(cx.frame, name)
+    if name in frame.cells:
+        value = heap.read(cx, frame.cells[name], CELL)
+    elif name in frame.names.locals:
+        value = cx.state.slots.get((frame, name), MISSING)
+    else:
+        value = frame.scope.get(name, MISSING) if frame.internal else heap.read(cx, frame.scope, name)
+        if value is MISSING and not hasattr(builtins, name):
+            cx.throw(NameError, f"name {name!r} is not defined")
+        return getattr(builtins, name) if value is MISSING else value
+    if value is MISSING or value is UNSET:
+        cx.throw(UnboundLocalError, f"cannot access local variable {name!r} where it is not associated with a value")
+    return value
+
+
+def label(value: Any, name: str, shown: bool) -> None:
+    """Let the emitted code use the name that a value is first given."""
+    if isinstance(value, Var) and not value.named and (shown or value.name is None):
+        value.name, value.named = name, shown
+    elif isinstance(value, Ref) and value.label is None and shown:
+        value.label = name
+
+
+def bind(cx: Context, name: str, value: Any, frame: Frame | None = None) -> None:
+    frame = _owner(frame or cx.frame, name)
+    if name in frame.cells:
+        heap.write(cx, frame.cells[name], CELL, value)
+    elif name in frame.names.locals:
+        cx.state.slots[frame, name] = value
+    else:
+        heap.write(cx, frame.scope, name, value)
+
+
+def keep_only(cx: Context, frame: Frame, live: Collection[str] | None) -> None:
+    """Drop variables that are never read again, so that their types need not be joined."""
+    if live is not None:
+        for name in frame.names.locals:
+            if name not in live:
+                cx.state.slots.pop((frame, name), None)

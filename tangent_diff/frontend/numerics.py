@@ -1,0 +1,163 @@
+"""Calls to functions that have a rule."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import Var, numeric_type
+from ..ir.primitive import Primitive
+from ..ir.types import UNKNOWN, Kind, Object
+from ..rules.arithmetic import cast
+from ..rules.table import AT_COMPILE_TIME, MATH_TWINS, OPERATORS, RULES, Composite
+from . import foreign, heap
+from .context import Context, Declined, NeedsRuntime
+from .values import MISSING, Compound, Contents, Range, Ref, is_numeric, is_unknown, parts_of
+
+
+def holds_unknown(cx: Context, value: Any, depth: int = 0) -> bool:
+    if isinstance(value, Ref) and value.is_sequence and depth < 8:
+        known = heap.items(cx, value)
+        return heap.element_type(cx, value) == UNKNOWN if known is None else holds_unknown(cx, tuple(known), depth + 1)
+    if isinstance(value, (tuple, slice)):
+        return any(holds_unknown(cx, part, depth) for part in parts_of(value) or ())
+    return is_unknown(value)
+
+
+def operand(cx: Context, value: Any) -> Any:
+    """A value in the form that primitives take: lists and tuples are spelled out."""
+    if isinstance(value, Ref) and value.is_sequence:
+        known = heap.items(cx, value, None)
+        if known is None:
+            raise NeedsRuntime
+        return (
+            [operand(cx, item) for item in known] if value.cls is list else tuple(operand(cx, item) for item in known)
+        )
+    if isinstance(value, (tuple, slice)):
+        parts = [operand(cx, part) for part in parts_of(value) or ()]
+        return slice(*parts) if isinstance(value, slice) else tuple(parts)
+    if isinstance(value, Range) and (bounds := cx.specialise(value)) is not MISSING:
+        return list(bounds)
+    if isinstance(value, (Ref, Compound)):
+        raise Declined("an argument is not numeric")
+    if is_unknown(value):
+        raise NeedsRuntime
+    return value
+
+
+def is_array_like(value: Any) -> bool:
+    return isinstance(value, (tuple, Range, range)) or (isinstance(value, Ref) and value.is_sequence)
+
+
+def as_number(cx: Context, value: Any) -> Any:
+    value = cx.call(np.array, value) if is_array_like(value) else value
+    if is_unknown(value):
+        raise NeedsRuntime
+    if not is_numeric(value):
+        raise Declined("an argument is not numeric")
+    return value
+
+
+def constant(cx: Context, value: Any) -> Any:
+    found = cx.wish_constant(operand(cx, value) if isinstance(value, (Ref, tuple)) else value)
+    if found is MISSING:
+        raise NeedsRuntime
+    return found
+
+
+def emit(cx: Context, primitive: Primitive, args: tuple) -> Any:
+    operands = [
+        constant(cx, arg)
+        if k in primitive.static
+        else as_number(cx, arg)
+        if k in primitive.numeric and arg is not None
+        else operand(cx, arg)
+        for k, arg in enumerate(args)
+    ]
+    if cx.python_scalars and primitive in MATH_TWINS and primitive not in OPERATORS:
+        primitive = MATH_TWINS[primitive]
+    return cx.emit(primitive, *operands)
+
+
+def _ufunc(cx: Context, callee: Any, primitive: Primitive, args: tuple, kwargs: dict) -> Any:
+    kwargs = dict(kwargs)
+    count = len(primitive.numeric)
+    is_ufunc = isinstance(callee, np.ufunc)
+    out = args[count] if is_ufunc and len(args) == count + 1 else kwargs.pop("out", None) if is_ufunc else None
+    where = kwargs.pop("where", True) if out is not None else True
+    if kwargs:
+        raise Declined(f"its rule does not know the keyword {next(iter(kwargs))!r}")
+    if len(args) not in (count, count + is_ufunc):
+        raise Declined(f"its rule takes {count} arguments")
+    numbers = [as_number(cx, arg) for arg in args[:count]]
+    if is_ufunc and primitive in OPERATORS and all(numeric_type(n).kind is Kind.PYTHON for n in numbers):
+        numbers[0] = cx.emit(cast, numbers[0], numeric_type(numbers[0]).dtype)
+    result = emit(cx, primitive, tuple(numbers))
+    if out is None:
+        return result
+    out = out[0] if isinstance(out, tuple) else out
+    if not np.can_cast(numeric_type(result).dtype, numeric_type(as_number(cx, out)).dtype, "same_kind"):
+        raise Declined("the result does not fit `out`")
+    cx.call(operator.setitem, out, ..., result if where is True else cx.call(np.where, where, result, out))
+    return out
+
+
+def _composite(cx: Context, rule: Composite, args: tuple, kwargs: dict) -> Any:
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out", None) if rule.arrays >= 0 else None
+    code = rule.body.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    unknown = [key for key in kwargs if key not in names[code.co_posonlyargcount :]]
+    if unknown and not code.co_flags & inspect.CO_VARKEYWORDS:
+        raise Declined(f"its rule does not know the keyword {unknown[0]!r}")
+    args = tuple(as_number(cx, arg) if k < rule.arrays else arg for k, arg in enumerate(args))
+    kwargs = {key: as_number(cx, arg) if key in names[: max(rule.arrays, 0)] else arg for key, arg in kwargs.items()}
+    result = cx.apply(rule.body, args, kwargs)
+    if out is None:
+        return result
+    cx.call(np.copyto, out, result)
+    return out
+
+
+def call_rule(cx: Context, callee: Any, args: tuple, kwargs: dict, spelled: tuple | None = None) -> Any:
+    """Apply the rule for `callee`. `spelled` is the (callee, args) that the user wrote, if different."""
+    rule = RULES[callee]
+    written, written_args = spelled or (callee, args)
+    takes_objects = isinstance(rule, Composite) and rule.arrays < 0
+    if not takes_objects and holds_unknown(cx, (*args, *kwargs.values())) and not _spell_out_inputs(cx, args):
+        return foreign.at_runtime(cx, written, written_args, kwargs)
+    mark = cx.mark()
+    try:
+        if isinstance(rule, Composite):
+            return _composite(cx, rule, args, kwargs)
+        return _ufunc(cx, callee, rule, args, kwargs)
+    except NeedsRuntime:
+        cx.rollback(mark)
+        return foreign.at_runtime(cx, written, written_args, kwargs)
+    except Declined as reason:
+        cx.rollback(mark)
+        return foreign.as_written(cx, written, written_args, kwargs, str(reason))
+
+
+def _spell_out_inputs(cx: Context, args: tuple) -> bool:
+    """Take long input lists of mixed types item by item, since run time would know no more."""
+    for arg in args:
+        if isinstance(arg, Ref) and arg.source is not None and arg.is_sequence and (known := heap.items(cx, arg, None)):
+            cx.state.heap[arg] = Contents(dict(enumerate(known)), exposed=True)
+    return not holds_unknown(cx, args)
+
+
+def call_helper(cx: Context, function: Any, args: tuple, kwargs: dict) -> Any:
+    """Run one of the rules' compile-time helpers."""
+    if AT_COMPILE_TIME[function]:
+        args = tuple(constant(cx, arg) for arg in args)
+    else:
+        is_long = [isinstance(arg, Ref) and arg.is_sequence and heap.keys(cx, arg) is None for arg in args]
+        args = tuple(Var(Object(list)) if long else arg for arg, long in zip(args, is_long, strict=True))
+    try:
+        return function(*args, **kwargs)
+    except (TypeError, ValueError, IndexError, NotImplementedError) as error:
+        raise Declined(str(error)) from error

@@ -1,0 +1,374 @@
+"""Operators and subscripts, resolved by the types of their operands."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import Var, numeric_type, type_of
+from ..ir.types import BOOL, FLOAT64, INT, Kind, Numeric, Object, is_array_type
+from ..rules import indexing, logic, objects, python
+from ..rules.arithmetic import negative
+from ..runtime.shadows import Slots
+from . import foreign, heap, iteration, numerics
+from .classes import class_of, special_method
+from .context import Context, Declined, NeedsRuntime
+from .control import negate, truth
+from .values import MISSING, Compound, DictView, Range, Ref, is_constant, is_numeric, is_text, is_unknown
+
+Intrinsic = Callable[..., Any]
+INTRINSICS: dict[Any, Intrinsic] = {}
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift".split()
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def intrinsic(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
+    """Register how the interpreter itself carries out a call."""
+
+    def register(handler: Intrinsic) -> Intrinsic:
+        INTRINSICS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def settled(cx: Context, value: Any) -> Any:
+    """Text that came in as an option, as the constant that it is."""
+    value = heap.opened(cx, value)
+    known = cx.specialise(value) if is_text(value) else MISSING
+    return value if known is MISSING else known
+
+
+def _overloaded(cx: Context, name: str, left: Any, right: Any) -> Any:
+    reflected = f"__{_MIRRORED[name]}__" if name in _MIRRORED else f"__r{name}__"
+    attempts = [(left, f"__{name}__", right), (right, reflected, left)]
+    first, second = class_of(left) or object, class_of(right) or object
+    if (
+        first is not second
+        and issubclass(second, first)
+        and getattr(second, reflected, None) is not getattr(first, reflected, None)
+    ):
+        attempts.reverse()
+    for receiver, method_name, other in attempts:
+        if is_array_type(type_of(other)) and other is left and getattr(second, "__array_ufunc__", 0) is not None:
+            return MISSING  # NumPy goes first, and applies the method element by element
+        method = special_method(cx, receiver, method_name)
+        if method is not MISSING and (result := cx.call(method, other)) is not NotImplemented:
+            return result
+    return MISSING
+
+
+def _of_sequences(cx: Context, name: str, left: Any, right: Any) -> Any:
+    if name == "mul" and is_numeric(left):
+        left, right = right, left
+    cls = list if isinstance(left, Ref) and left.cls is list else tuple if isinstance(left, tuple) else None
+    same_kind = cls is not None and issubclass(class_of(right) or object, cls)
+    items = heap.items(cx, left)
+    if name == "add" and same_kind:
+        more = heap.items(cx, right)
+        if items is not None and more is not None:
+            return heap.new(cx, list, items + more) if cls is list else tuple(items + more)
+        result = cx.call(list, left)
+        cx.call(python.extend, result, right)
+        return result if cls is list else cx.call(tuple, result)
+    if name == "mul" and items is not None and is_numeric(right) and numeric_type(right).kind is not Kind.ARRAY:
+        if cls is tuple and (count := cx.wish_constant(right)) is not MISSING:
+            return tuple(items) * count
+        if cls is list:
+            return heap.new(cx, list, items * right) if is_constant(right) else cx.call(python.repeat_list, left, right)
+    if name in ("eq", "ne") and same_kind:
+        equal = cx.call(python.equal_sequences, left, right)
+        return equal if name == "eq" else negate(cx, equal)
+    return MISSING
+
+
+def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
+    if is_numeric(left) and is_numeric(right):
+        return numerics.call_rule(cx, function, (left, right), {})
+    if is_unknown(left) or is_unknown(right):
+        return foreign.at_runtime(cx, function, (left, right), {})
+    name = function.__name__.rstrip("_")
+    if name in _MIRRORED:
+        left, right = settled(cx, left), settled(cx, right)
+    left, right = heap.opened(cx, left), heap.opened(cx, right)
+    result = _overloaded(cx, name, left, right)
+    if result is MISSING and not is_constant((left, right)):
+        result = _of_sequences(cx, name, left, right)
+    if result is not MISSING:
+        return result
+    is_numpy = [isinstance(found := type_of(each), Numeric) and found.kind is not Kind.PYTHON for each in (left, right)]
+    if any(is_numpy) and any(map(numerics.is_array_like, (left, right))):
+        return numerics.call_rule(cx, function, (left, right), {})
+    if name in ("eq", "ne") and _never_equal(left, right):
+        return name == "ne"
+    if name == "or" and all(isinstance(each, Ref) and each.cls is dict for each in (left, right)):
+        return cx.call(python.merge_dicts, left, right)
+    if name in ("mod", "add") and is_text(left) and not is_constant((left, right)):
+        return cx.emit(objects.format_call, function, (left, heap.literal(cx, right)), {})
+    return foreign.as_written(cx, function, (left, right), {})
+
+
+def _never_equal(left: Any, right: Any) -> bool:
+    def is_word(value: Any) -> bool:
+        return value is None or isinstance(value, str)
+
+    def is_other(value: Any) -> bool:
+        return isinstance(value, (tuple, Compound)) or (is_numeric(value) and not is_array_type(type_of(value)))
+
+    return (is_word(left) and is_other(right)) or (is_word(right) and is_other(left))
+
+
+def unary(function: Any, cx: Context, value: Any, /) -> Any:
+    method = special_method(cx, value, f"__{function.__name__}__")
+    if method is not MISSING:
+        return cx.call(method)
+    if is_numeric(value) or is_unknown(value):
+        return numerics.call_rule(cx, function, (value,), {})
+    return foreign.as_written(cx, function, (value,), {})
+
+
+def in_place(function: Any, plain: Any, cx: Context, target: Any, value: Any, /) -> Any:
+    """`target += value`: arrays are written, lists extended, and all else rebound."""
+    if is_unknown(target) or (is_array_type(type_of(target)) and numerics.holds_unknown(cx, value)):
+        return foreign.at_runtime(cx, function, (target, value), {})
+    if is_array_type(type_of(target)):
+        if not (is_numeric(value) or numerics.is_array_like(value)):
+            return foreign.as_written(cx, function, (target, value), {})
+        value = numerics.as_number(cx, value)
+        if not add_in_place(cx, plain, target, indexing.WHOLE, value):
+            result = cx.call(plain, target, value)
+            fits = is_numeric(result) and result.type.ndim == target.type.ndim
+            if not (fits and np.can_cast(result.type.dtype, target.type.dtype, "same_kind")):
+                return foreign.as_written(cx, function, (target, value), {})  # NumPy raises
+            cx.emit(indexing.assign, target, indexing.WHOLE, result)
+        return target
+    if isinstance(target, Ref) and not target.has_attributes and not issubclass(target.cls, tuple):
+        if plain in (operator.add, operator.or_):
+            cx.call(cx.call(getattr, target, "extend" if plain is operator.add else "update"), value)
+            return target
+        return foreign.as_written(cx, function, (target, value), {})
+    method = special_method(cx, target, f"__{function.__name__}__")
+    if method is not MISSING:
+        return cx.call(method, value)
+    is_foreign = isinstance(target, Var) and not (is_numeric(target) or is_text(target))
+    return foreign.as_written(cx, function, (target, value), {}) if is_foreign else cx.call(plain, target, value)
+
+
+def add_in_place(cx: Context, function: Any, target: Any, index: tuple, value: Any) -> bool:
+    """Emit `target[index] += value` as one accumulation, if it is one."""
+    found = type_of(value)
+    if function not in (operator.add, operator.sub) or not isinstance(found, Numeric) or found.dtype.kind != "f":
+        return False
+    if (
+        target.type.dtype.kind != "f"
+        or not indexing.is_basic(index)
+        or found.ndim > indexing.infer_index(target, index).ndim
+    ):
+        return False
+    cx.emit(indexing.accumulate, target, index, value if function is operator.add else cx.emit(negative, value))
+    return True
+
+
+for _name in (*_ARITHMETIC, *_MIRRORED):
+    INTRINSICS[getattr(operator, _name)] = functools.partial(binary, getattr(operator, _name))
+for _name in _ARITHMETIC:
+    _function = getattr(operator, f"i{_name.rstrip('_')}")
+    INTRINSICS[_function] = functools.partial(in_place, _function, getattr(operator, _name))
+for _function in (operator.neg, operator.pos, operator.invert, operator.abs, abs):
+    INTRINSICS[_function] = functools.partial(unary, _function)
+
+
+@intrinsic(operator.is_)
+def is_same(cx: Context, left: Any, right: Any, /) -> Any:
+    if left is right:
+        return True
+    for one, other in ((left, right), (right, left)):
+        if isinstance(other, bool) and logic.is_boolean(one):
+            return type_of(one) == BOOL and cx.call(operator.eq, truth(cx, one), other)
+    classes = class_of(left), class_of(right)
+    if None not in classes:
+        if classes[0] is not classes[1] or is_constant(left) or is_constant(right):
+            return (
+                is_constant((left, right))
+                and isinstance(left, (int, str))
+                and classes[0] is classes[1]
+                and left == right
+            )
+        if any(isinstance(each, Ref) and each.source is None for each in (left, right)) or cx.frame.internal:
+            return False
+    return cx.emit(logic.same_object, heap.box(cx, left), heap.box(cx, right))
+
+
+@intrinsic(operator.contains)
+def contains(cx: Context, container: Any, item: Any, /) -> Any:
+    container, item = settled(cx, container), settled(cx, item)
+    if isinstance(container, DictView) and container.kind == "keys":
+        container = container.mapping
+    if isinstance(container, Ref) and issubclass(container.cls, dict):
+        key = cx.wish_constant(item)
+        if key is not MISSING and heap.is_known(cx, container, key):
+            return heap.read(cx, container, key) is not MISSING
+        return cx.emit(objects.has_key, heap.box(cx, item), heap.real(cx, container))
+    if (method := special_method(cx, container, "__contains__")) is not MISSING:
+        return truth(cx, cx.call(method, item))
+    if is_constant((container, item)):
+        return foreign.as_written(cx, operator.contains, (container, item), {})
+    if isinstance(container, (tuple, frozenset, Compound)) or (isinstance(container, Ref) and container.is_sequence):
+        return cx.call(python.contains, container, item)
+    return cx.emit(objects.observe, operator.contains, (heap.box(cx, container), heap.box(cx, item)), {}, type_=BOOL)
+
+
+# Subscripts
+
+
+def array_index(cx: Context, key: Any) -> tuple:
+    def part(value: Any) -> Any:
+        if numerics.is_array_like(value):
+            is_empty = heap.items(cx, value) == []
+            return cx.call(np.zeros, 0, int) if is_empty else numerics.as_number(cx, value)
+        return numerics.operand(cx, value)
+
+    key = heap.opened(cx, key)
+    return tuple(map(part, key)) if isinstance(key, tuple) else (part(key),)
+
+
+def _on_array(cx: Context, function: Any, args: tuple, action: Callable[[tuple], Any]) -> Any:
+    mark = cx.mark()
+    try:
+        return action(array_index(cx, args[1]))
+    except NeedsRuntime:
+        cx.rollback(mark)
+        return foreign.at_runtime(cx, function, args, {})
+    except (Declined, TypeError, ValueError, IndexError) as reason:
+        cx.rollback(mark)
+        return foreign.as_written(cx, function, args, {}, str(reason))
+
+
+def position(cx: Context, count: int, key: Any) -> Any:
+    """A constant index or slice of a sequence of `count` items, or MISSING."""
+    key = cx.wish_constant(key)
+    if key is MISSING or isinstance(key, slice):
+        return key
+    if not isinstance(key, (int, np.integer)):
+        cx.throw(TypeError, f"indices must be integers or slices, not {type(key).__name__}")
+    if not -count <= key < count:
+        cx.throw(IndexError, "index out of range")
+    return int(key) % count
+
+
+def _is_integer(value: Any) -> bool:
+    found = type_of(value)
+    return isinstance(found, Numeric) and found.dtype.kind in "iub" and not found.ndim
+
+
+def _item_of_sequence(cx: Context, sequence: Any, key: Any) -> Any:
+    keys = list(range(len(sequence))) if isinstance(sequence, tuple) else heap.keys(cx, sequence)
+    place = MISSING if keys is None else position(cx, len(keys), key)
+    if place is not MISSING and keys is not None:
+        if isinstance(sequence, tuple):
+            return tuple(sequence)[place]
+        found = [heap.read(cx, sequence, k) for k in keys[place]] if isinstance(place, slice) else None
+        return heap.read(cx, sequence, place) if found is None else heap.new(cx, list, found)
+    if isinstance(key, slice):
+        part = cx.call(python.slice_of_list, sequence, key)
+        return part if class_of(sequence) is list else cx.call(tuple, part)
+    if not _is_integer(key):
+        return foreign.at_runtime(cx, operator.getitem, (sequence, key), {})
+    key = key if not getattr(type_of(key), "device", False) else cx.call(int, key)
+    return heap.load(cx, heap.new(cx, list, sequence) if isinstance(sequence, tuple) else sequence, key)
+
+
+@intrinsic(operator.getitem)
+def get_item(cx: Context, container: Any, key: Any, /) -> Any:
+    container = settled(cx, container)
+    if is_numeric(container):
+        return _on_array(
+            cx,
+            operator.getitem,
+            (container, key),
+            lambda index: cx.emit(indexing.read(index, container), container, index),
+        )
+    if (method := special_method(cx, container, "__getitem__")) is not MISSING:
+        return cx.call(method, key)
+    if isinstance(container, tuple) or (isinstance(container, Ref) and container.is_sequence):
+        return _item_of_sequence(cx, container, key)
+    if isinstance(container, Ref) and issubclass(container.cls, dict):
+        known = cx.wish_constant(heap.opened(cx, key))
+        if container.cls is collections.defaultdict and not (
+            known is not MISSING and truth(cx, contains(cx, container, known)) is True
+        ):
+            return foreign.as_written(cx, operator.getitem, (container, key), {})
+        found = heap.load(cx, container, key) if known is MISSING else heap.read(cx, container, known)
+        return cx.throw(KeyError, known) if found is MISSING else found
+    if type_of(container) == Object(Slots):
+        return cx.emit(objects.load, container, heap.box(cx, key), False, type_=FLOAT64)
+    if isinstance(container, Range) and _is_integer(key):
+        if is_constant((*container.parts(), key)):
+            container = range(*container.parts())
+        else:
+            return cx.emit(objects.discrete, operator.getitem, (heap.box(cx, container), key), {}, type_=INT)
+    if is_unknown(container):
+        return foreign.at_runtime(cx, operator.getitem, (container, key), {})
+    return foreign.as_written(cx, operator.getitem, (container, key), {})
+
+
+@intrinsic(operator.setitem)
+def set_item(cx: Context, container: Any, key: Any, value: Any, /) -> None:
+    args = container, key, value
+    if is_numeric(container):
+        _on_array(
+            cx,
+            operator.setitem,
+            args,
+            lambda index: cx.emit(indexing.assign, container, index, numerics.as_number(cx, value)),
+        )
+    elif (method := special_method(cx, container, "__setitem__")) is not MISSING:
+        cx.call(method, key, value)
+    elif type_of(container) == Object(Slots):
+        cx.emit(objects.store, container, heap.box(cx, key), False, heap.box(cx, value))
+    elif isinstance(container, Ref) and issubclass(container.cls, (list, dict)):
+        _store(cx, container, key, value)
+    else:
+        (foreign.at_runtime if is_unknown(container) else foreign.as_written)(cx, operator.setitem, args, {})
+
+
+def _store(cx: Context, container: Ref, key: Any, value: Any) -> None:
+    keys = heap.keys(cx, container) if container.is_sequence else None
+    place = (
+        cx.wish_constant(heap.opened(cx, key))
+        if not container.is_sequence
+        else MISSING
+        if keys is None
+        else position(cx, len(keys), key)
+    )
+    if isinstance(place, slice) and (new := iteration.known_items(cx, value)) is not None:
+        items = heap.items(cx, container) or []
+        items[place] = new
+        heap.replace_all(cx, container, items)
+    elif place is not MISSING and not isinstance(place, slice):
+        heap.write(cx, container, place, value)
+    elif container.is_sequence and not _is_integer(key):
+        (foreign.at_runtime if is_unknown(key) else foreign.as_written)(
+            cx, operator.setitem, (container, key, value), {}
+        )
+    else:
+        boxed = heap.box(cx, key), False, heap.box(cx, value)
+        cx.emit(objects.store, heap.forget(cx, container, value), *boxed)
+
+
+@intrinsic(operator.delitem)
+def delete_item(cx: Context, container: Any, key: Any, /) -> None:
+    if isinstance(container, Ref) and issubclass(container.cls, (list, dict)) and not isinstance(key, slice):
+        cx.call(cx.call(getattr, container, "pop"), key)
+    elif isinstance(container, Ref) and container.cls is list and key.step is None:
+        set_item(cx, container, key, ())
+    else:
+        (foreign.at_runtime if is_unknown(container) else foreign.as_written)(
+            cx, operator.delitem, (container, key), {}
+        )

@@ -1,0 +1,137 @@
+"""Which names a function binds, which of them closures capture, and where each is still needed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import gast
+
+FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
+COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+EXITS = (gast.Return, gast.Break, gast.Continue)
+_CONSUMERS = {"sum", "max", "min", "any", "all", "list", "tuple", "sorted", "dict"}
+
+
+def own_nodes(roots: Iterable[Any]) -> Iterator[Any]:
+    """The nodes under `roots`, without the bodies of inner functions."""
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, FUNCTIONS):
+            pending.extend(gast.iter_child_nodes(node))
+
+
+def names_in(*roots: Any) -> set[str]:
+    return {node.id for root in roots if root for node in gast.walk(root) if isinstance(node, gast.Name)}
+
+
+def parameters(arguments: Any) -> list[str]:
+    found = (*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg)
+    return [name.id for name in found if name]
+
+
+def always_exits(statements: list) -> bool:
+    last = statements[-1] if statements else None
+    return isinstance(last, EXITS) or (
+        isinstance(last, gast.If) and always_exits(last.body) and always_exits(last.orelse)
+    )
+
+
+def _may_finish(statements: list) -> bool:
+    """Whether control may reach the end of a function's body."""
+    last = statements[-1] if statements else None
+    if isinstance(last, gast.If):
+        return _may_finish(last.body) or _may_finish(last.orelse)
+    if isinstance(last, (gast.For, gast.While)):
+        endless = isinstance(getattr(last, "test", None), gast.Constant) and last.test.value
+        breaks = any(isinstance(node, gast.Break) for node in own_nodes(last.body))
+        return breaks or (not endless and _may_finish(last.orelse))
+    return not isinstance(last, (gast.Return, gast.Raise))
+
+
+class Scope:
+    """The names of a function or a comprehension."""
+
+    def __init__(self, node: Any) -> None:
+        self.is_function = isinstance(node, FUNCTIONS)
+        roots = (node.body if isinstance(node.body, list) else [node.body]) if self.is_function else None
+        nodes = list(own_nodes(gast.iter_child_nodes(node) if roots is None else roots))
+        self.is_generator = self.is_function and any(isinstance(n, (gast.Yield, gast.YieldFrom)) for n in nodes)
+        self.globals = {name for n in nodes if isinstance(n, gast.Global) for name in n.names}
+        if self.is_function:
+            outer = self.globals | {name for n in nodes if isinstance(n, gast.Nonlocal) for name in n.names}
+            self.locals = (set(parameters(node.args)) | _bound(nodes)) - outer
+        else:
+            self.locals = names_in(*(generator.target for generator in node.generators))
+        # A generator expression that is consumed on the spot cannot outlive its variables.
+        calls = [n for n in nodes if isinstance(n, gast.Call) and getattr(n.func, "id", None) in _CONSUMERS]
+        consumed = {call.args[0] for call in calls if call.args}
+        inner = [n for n in nodes if isinstance(n, (*FUNCTIONS, gast.GeneratorExp)) and n not in consumed]
+        self.captured = self.locals & {name for n in inner for name in _free(n)}
+        self.may_fall_off = False
+        self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
+        self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
+        if self.is_function and isinstance(node.body, list):
+            self._live(node.body, set(), frozenset())
+            self.may_fall_off = _may_finish(node.body)
+
+    def _live(self, statements: list, live: set[str], at_exit: frozenset[str]) -> set[str]:
+        live = set(live)
+        for node in reversed(statements):
+            if hasattr(node, "body") or hasattr(node, "cases"):
+                self.live_after[node] = frozenset(live)
+            if isinstance(node, gast.If):
+                live = (
+                    self._live(node.body, live, at_exit) | self._live(node.orelse, live, at_exit) | names_in(node.test)
+                )
+            elif isinstance(node, (gast.For, gast.While)):
+                test, target = getattr(node, "test", None), getattr(node, "target", None)
+                head = live | self._live(node.orelse, live, at_exit) | names_in(test)
+                head |= (self._live(node.body, head, frozenset(head)) - _killed(target)) | (
+                    names_in(target) - _killed(target)
+                )
+                self._live(node.body, head, frozenset(head))
+                self.live_in_loop[node] = frozenset(head)
+                live = head | names_in(getattr(node, "iter", None))
+            elif isinstance(node, gast.Assign):
+                killed = {name for target in node.targets for name in _killed(target)}
+                reads = (n for target in node.targets for n in gast.walk(target) if isinstance(n, gast.Name))
+                live -= killed
+                live |= names_in(node.value) | {n.id for n in reads if isinstance(n.ctx, gast.Load)}
+            elif isinstance(node, EXITS):
+                live = names_in(node) if isinstance(node, gast.Return) else set(at_exit)
+            else:
+                live |= names_in(node)
+                for block in (getattr(node, "body", None), *(case.body for case in getattr(node, "cases", ()))):
+                    if isinstance(block, list) and not isinstance(node, FUNCTIONS):
+                        self._live(block, live, at_exit)
+                        live |= at_exit
+        return live
+
+
+@functools.lru_cache(maxsize=1024)
+def scope_of(comprehension: Any) -> Scope:
+    return Scope(comprehension)
+
+
+def _free(node: Any) -> set[str]:
+    declared = {name for n in gast.walk(node) if isinstance(n, gast.Nonlocal) for name in n.names}
+    return (names_in(node) | declared) - (Scope(node).locals if isinstance(node, FUNCTIONS) else set())
+
+
+def _bound(nodes: list) -> set[str]:
+    hidden = {name for n in nodes if isinstance(n, gast.comprehension) for name in gast.walk(n.target)}
+    found = {n.id for n in nodes if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Load) and n not in hidden}
+    found |= {(n.asname or n.name).partition(".")[0] for n in nodes if isinstance(n, gast.alias)}
+    named = (gast.FunctionDef, gast.ClassDef, gast.MatchAs, gast.MatchStar)
+    found |= {n.name for n in nodes if isinstance(n, named) and n.name}
+    return found | {n.rest for n in nodes if isinstance(n, gast.MatchMapping) and n.rest}
+
+
+def _killed(target: Any) -> set[str]:
+    if isinstance(target, (gast.Tuple, gast.List)):
+        return {name for part in target.elts for name in _killed(part)}
+    return {target.id} if isinstance(target, gast.Name) else set()

@@ -1,0 +1,298 @@
+"""Executes statements. `return`, `break` and `continue` set flags that guard what follows."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import operator
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+import gast
+
+from ..ir.nodes import UNSET, Var, type_of
+from ..ir.types import is_array_type
+from ..rules import indexing, objects
+from . import heap, iteration, names, operators
+from .context import Context, Declined, Unreachable
+from .control import both, branch, negate, repeat
+from .expressions import BINARY, assign, attribute_name, condition, evaluate, make_closure
+from .scopes import always_exits
+from .values import is_numeric
+
+SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<result>"
+Live = Collection[str] | None
+_HANDLERS: dict[type, Callable[[Context, Any], Any]] = {}
+_REMEDIES = {
+    "Try": "Test for the condition with `if`, or catch the exception outside the differentiated function.",
+    "With": "Put the `with` around the call of the derivative instead.",
+    "Match": "Use `if` and `elif`.",
+    "ClassDef": "Define the class outside the function.",
+}
+
+
+def _handles(*kinds: type) -> Callable[[Callable], Callable]:
+    def register(handler: Callable) -> Callable:
+        _HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+def flag(cx: Context, name: str) -> Any:
+    return cx.state.slots[cx.frame, name]
+
+
+def set_flags(cx: Context, skip: Any, broke: Any, returned: Any) -> None:
+    frame = cx.frame
+    cx.state.slots.update({(frame, SKIP): skip, (frame, BROKE): broke, (frame, RETURNED): returned})
+
+
+def _prune(cx: Context, live: Live) -> None:
+    frame = cx.frame
+    if flag(cx, RETURNED) is True:
+        live = ()
+    elif live is not None and flag(cx, SKIP) is not False and frame.loops:
+        live = {*live, *frame.names.live_in_loop[frame.loops[-1]]}
+    names.keep_only(cx, frame, live)
+
+
+def _announce(cx: Context, node: Any) -> None:
+    if not cx.frame.internal:
+        cx.frame.statement = cx.frame.definition.quote(node)
+        cx.locate(node)
+
+
+def run_block(cx: Context, statements: list, live: Live) -> None:
+    """`live` holds the variables that may be read after the block."""
+    for k, node in enumerate(statements):
+        if flag(cx, SKIP) is True:
+            break
+        if flag(cx, SKIP) is not False:
+
+            def proceed(rest: list = statements[k:]) -> None:
+                set_flags(cx, False, False, False)
+                run_block(cx, rest, live)
+
+            branch(cx, flag(cx, SKIP), lambda: run_block(cx, [], live), proceed)
+            break
+        _announce(cx, node)
+        if isinstance(node, gast.If):
+            if _if(cx, node, statements[k + 1 :], live):
+                break
+        elif type(node) in _HANDLERS:
+            _HANDLERS[type(node)](cx, node)
+        else:
+            kind = type(node).__name__
+            remedy = _REMEDIES.get(kind, "Move it out of the differentiated function.")
+            cx.unsupported(f"a `{kind.lower().removesuffix('def')}` statement", remedy)
+    _prune(cx, live)
+
+
+def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
+    """Returns whether the rest of the block became part of the side that does not leave it."""
+    test = condition(cx, node.test)
+    sides = [node.body, node.orelse]
+    exits = [always_exits(side) for side in sides]
+    absorbs = isinstance(test, Var) and exits[0] != exits[1]
+    if absorbs:
+        sides[exits.index(False)] = sides[exits.index(False)] + rest
+    after = live if absorbs else cx.frame.names.live_after[node]
+    cx.locate(node)
+    branch(cx, test, lambda: run_block(cx, sides[0], after), lambda: run_block(cx, sides[1], after))
+    return absorbs
+
+
+def _loop(cx: Context, node: Any, run: Callable[[Callable[[], Any]], None]) -> None:
+    frame = cx.frame
+    live = frame.names.live_in_loop[node]
+
+    def iterate() -> Any:
+        set_flags(cx, False, False, False)
+        frame.loops.append(node)
+        try:
+            run_block(cx, node.body, live)
+        finally:
+            frame.loops.pop()
+        cx.state.slots[frame, SKIP] = False
+        _announce(cx, node)
+        return negate(cx, flag(cx, BROKE))
+
+    _prune(cx, live)
+    cx.locate(node)
+    run(iterate)
+    broke, returned = flag(cx, BROKE), flag(cx, RETURNED)
+    set_flags(cx, returned, returned, returned)
+    if node.orelse:
+        after = frame.names.live_after[node]
+
+        def finish() -> None:
+            set_flags(cx, False, False, False)
+            run_block(cx, node.orelse, after)
+
+        branch(cx, broke, lambda: run_block(cx, [], after), finish)
+
+
+@_handles(gast.For)
+def _for(cx: Context, node: Any) -> None:
+    iterable, frame = evaluate(cx, node.iter), cx.frame
+
+    def run(iterate: Callable[[], Any]) -> None:
+        def body(item: Any) -> Any:
+            with cx.entered(frame):  # a generator calls this from its own frame
+                assign(cx, node.target, item)
+                return iterate()
+
+        iteration.for_each(cx, iterable, body, node)
+
+    _loop(cx, node, run)
+
+
+@_handles(gast.While)
+def _while(cx: Context, node: Any) -> None:
+    enter = condition(cx, node.test)
+    _loop(
+        cx, node, lambda iterate: repeat(cx, enter, lambda: both(cx, iterate(), lambda: condition(cx, node.test)), node)
+    )
+
+
+@_handles(gast.Return)
+def _return(cx: Context, node: Any) -> None:
+    value = evaluate(cx, node.value)
+    cx.state.slots[cx.frame, RESULT] = value
+    set_flags(cx, True, True, True)
+
+
+_HANDLERS[gast.Break] = lambda cx, node: set_flags(cx, True, True, False)
+_HANDLERS[gast.Continue] = lambda cx, node: set_flags(cx, True, False, False)
+_HANDLERS.update(dict.fromkeys((gast.Pass, gast.Global, gast.Nonlocal), lambda cx, node: None))
+
+
+@_handles(gast.Expr)
+def _expression(cx: Context, node: Any) -> None:
+    if not isinstance(node.value, (gast.Yield, gast.YieldFrom)):
+        evaluate(cx, node.value)
+        return
+    consume, frame, value = cx.frame.on_yield, cx.frame, evaluate(cx, node.value.value)
+    assert consume is not None
+
+    def hand_over(item: Any) -> Any:
+        go_on = consume(item)
+        with cx.entered(frame):
+            stop = negate(cx, go_on)  # the consumer has left its loop
+            set_flags(cx, stop, stop, stop)
+        return go_on
+
+    if isinstance(node.value, gast.Yield):
+        hand_over(value)
+    else:
+        iteration.for_each(cx, value, hand_over, node)
+
+
+@_handles(gast.Assign, gast.AnnAssign)
+def _assign(cx: Context, node: Any) -> None:
+    if node.value is not None:
+        value = evaluate(cx, node.value)
+        for target in getattr(node, "targets", None) or [node.target]:
+            assign(cx, target, value)
+
+
+@_handles(gast.AugAssign)
+def _update(cx: Context, node: Any) -> None:
+    target, name = node.target, BINARY[type(node.op)]
+    function = getattr(operator, f"i{name}")
+    if isinstance(target, gast.Name):
+        operands = evaluate(cx, target), evaluate(cx, node.value)
+        cx.locate(node)
+        return assign(cx, target, cx.call(function, *operands))
+    owner = evaluate(cx, target.value)
+    is_item = isinstance(target, gast.Subscript)
+    key = evaluate(cx, target.slice) if is_item else attribute_name(cx, target.attr)
+    old = cx.call(operator.getitem if is_item else getattr, owner, key)
+    effects, value = cx.effects, evaluate(cx, node.value)
+    cx.locate(node)
+    in_array = is_item and is_array_type(type_of(owner)) and is_numeric(old)
+    read = cx.builder.definitions[old] if in_array else None
+    if read is not None and read.args[0] is owner and effects == cx.effects:
+        if operators.add_in_place(cx, getattr(operator, f"__{name}__"), owner, read.args[1], value):
+            return None
+    new = cx.call(function, old, value)
+    if not (read is not None and read.primitive is indexing.view and new is old):
+        cx.call(operator.setitem if is_item else setattr, owner, key, new)
+
+
+@_handles(gast.Delete)
+def _delete(cx: Context, node: Any) -> None:
+    for target in node.targets:
+        if isinstance(target, gast.Subscript):
+            cx.call(operator.delitem, evaluate(cx, target.value), evaluate(cx, target.slice))
+        elif isinstance(target, gast.Name) and target.id in cx.frame.names.locals:
+            names.bind(cx, target.id, UNSET)
+        else:
+            cx.unsupported("this `del`", "Assign None instead.")
+
+
+def _raise_built(cx: Context, node: Any, cause: Any = None) -> None:
+    """Raise an exception that is built as written: nothing flows from it to a result."""
+    if isinstance(node, gast.Call) and not any(isinstance(a, gast.Starred) for a in node.args) and not node.keywords:
+        cls, args = evaluate(cx, node.func), tuple(evaluate(cx, arg) for arg in node.args)
+        if cls is NotImplementedError and cx.frame.internal:
+            raise Declined(args[0] if isinstance(args[0], str) else "these arguments are not supported")
+        if isinstance(cls, type) and cause is None:
+            cx.throw(cls, *(heap.literal(cx, arg) for arg in args))
+        error = cx.apply(cls, args, {})
+    else:
+        error = evaluate(cx, node)
+    cx.emit(objects.throw, heap.box(cx, error), heap.box(cx, evaluate(cx, cause)))
+    raise Unreachable
+
+
+@_handles(gast.Raise)
+def _raise(cx: Context, node: Any) -> None:
+    if node.exc is None:
+        cx.unsupported("a bare `raise`", "Name the exception.")
+    _raise_built(cx, node.exc, node.cause)
+
+
+@_handles(gast.Assert)
+def _assert(cx: Context, node: Any) -> None:
+    def fail() -> None:
+        cx.throw(AssertionError, *([heap.literal(cx, evaluate(cx, node.msg))] if node.msg else []))
+
+    if not sys.flags.optimize:
+        branch(cx, negate(cx, condition(cx, node.test)), fail, lambda: None)
+
+
+@_handles(gast.FunctionDef)
+def _define(cx: Context, node: Any) -> None:
+    decorators = [evaluate(cx, decorator) for decorator in node.decorator_list]
+    function = make_closure(cx, node)
+    for decorator in reversed(decorators):
+        function = cx.call(decorator, function)
+    names.bind(cx, node.name, function)
+
+
+def _imported(cx: Context, name: str, optional: bool = False) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        return None if optional else cx.throw(type(error), str(error))
+
+
+@_handles(gast.Import)
+def _import(cx: Context, node: Any) -> None:
+    for alias in node.names:
+        module, top = _imported(cx, alias.name), alias.name.partition(".")[0]
+        names.bind(cx, alias.asname or top, module if alias.asname else sys.modules[top])
+
+
+@_handles(gast.ImportFrom)
+def _import_from(cx: Context, node: Any) -> None:
+    scope = cx.frame.scope if cx.frame.internal else cx.frame.scope.source.example
+    name = importlib.util.resolve_name("." * (node.level or 0) + (node.module or ""), scope.get("__package__"))
+    module = _imported(cx, name)
+    for alias in node.names:
+        if not hasattr(module, alias.name):
+            _imported(cx, f"{name}.{alias.name}", optional=True)
+        names.bind(cx, alias.asname or alias.name, cx.call(getattr, module, alias.name))

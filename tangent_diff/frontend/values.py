@@ -1,0 +1,205 @@
+"""What the interpreter knows about a Python value.
+
+A value is a `Var` (known only at run time), a `Ref` (a mutable object), a `Compound`, a tuple or
+slice of values, or any other Python object standing for itself.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, fields
+from types import CellType, CodeType
+from typing import Any
+
+from ..ir.nodes import Var, type_of
+from ..ir.types import UNKNOWN, Numeric, Object, Type
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "missing"
+
+
+MISSING: Any = _Missing()
+CELL = "cell_contents"
+
+
+class Transformed:
+    """Base of the callables that `grad` and its siblings return."""
+
+    primal: Any
+    _options: Any
+
+
+@dataclass(eq=False)
+class Source:
+    """A way to reach an object from the call: through an argument, a global, a cell or a field."""
+
+    expression: str  # names it in the guard
+    example: Any
+    label: str
+    fetch: Callable[[Type], Var]
+    type: Type = UNKNOWN
+    children: dict[Any, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def var(self) -> Var:
+        return self.fetch(self.type)
+
+
+@dataclass(eq=False)
+class Ref:
+    """The identity of a list, dict, cell or instance. Its contents are part of the `State`."""
+
+    cls: type
+    source: Source | None = None
+    label: str | None = None
+    rebindable: Collection[str] | None = None  # for globals and cells: all that unknown code can change
+    merged_at: Any = None  # where it was merged with another object on the bet that neither changes
+
+    @property
+    def is_sequence(self) -> bool:
+        return issubclass(self.cls, (list, tuple))
+
+    @property
+    def has_attributes(self) -> bool:
+        return not issubclass(self.cls, (list, tuple, dict))
+
+    def volatile(self, key: Any) -> bool:
+        return not issubclass(self.cls, tuple) and (self.rebindable is None or key in self.rebindable)
+
+
+def new_cell(name: str, rebound: Collection[str], source: Source | None = None) -> Ref:
+    return Ref(CellType, source, name, (CELL,) if name in rebound else ())
+
+
+@dataclass(frozen=True)
+class Contents:
+    items: dict[Any, Any]  # the entries that are known
+    complete: bool = True  # there are no others
+    real: Var | None = None  # the object at run time, once it exists; stores are written through
+    exposed: bool = False  # unknown code can reach it
+    stale: bool = False  # the example no longer tells what an input holds
+    element: Type | None = None  # for an incomplete list: the type of its items, if it has any
+
+
+EVERYTHING = "everything"
+
+
+@dataclass
+class State:
+    slots: dict[tuple[Any, str], Any] = field(default_factory=dict)
+    heap: dict[Ref, Contents] = field(default_factory=dict)
+    changed: frozenset = frozenset()  # what may have been written in inputs through another path
+
+    def copy(self) -> State:
+        return State(dict(self.slots), dict(self.heap), self.changed)
+
+
+@dataclass(frozen=True, eq=False)
+class Compound:
+    """An immutable value made of others."""
+
+    def parts(self) -> tuple:
+        return tuple(getattr(self, each.name) for each in fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Compound):
+    code: CodeType
+    scope: Any  # a Ref to the globals; the dict itself for this package's own code
+    cells: tuple
+    defaults: tuple = ()
+    keyword_defaults: tuple = ()  # (name, value) pairs
+    source: Source | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bound(Compound):
+    function: Any
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Compound):
+    """A method that is not written in Python."""
+
+    receiver: Any
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Partial(Compound):
+    function: Any
+    args: tuple
+    keywords: tuple
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Compound):
+    cls: type
+    primal: Any
+    options: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Super(Compound):
+    cls: type
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Compound):
+    start: Any
+    stop: Any
+    step: Any
+
+
+@dataclass(frozen=True, eq=False)
+class DictView(Compound):
+    mapping: Ref
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy(Compound):
+    """An iterator: `zip`, `enumerate`, `map`, `reversed` or a generator. `used` is a cell."""
+
+    kind: Any
+    operands: tuple
+    used: Ref
+
+
+def parts_of(value: Any) -> tuple | None:
+    if isinstance(value, tuple):
+        return tuple(value)
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    return value.parts() if isinstance(value, Compound) else None
+
+
+def rebuild(like: Any, parts: Any) -> Any:
+    return tuple.__new__(type(like), parts) if isinstance(like, tuple) else type(like)(*parts)
+
+
+def is_constant(value: Any) -> bool:
+    if isinstance(value, (tuple, slice)):
+        return all(map(is_constant, parts_of(value) or ()))
+    return not isinstance(value, (Var, Ref, Compound))
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(type_of(value), Numeric)
+
+
+def is_unknown(value: Any) -> bool:
+    return isinstance(value, Var) and value.type == UNKNOWN
+
+
+def is_text(value: Any) -> bool:
+    return type_of(value) == Object(str)
+
+
+def variables_in(value: Any) -> list[Var]:
+    return [value] if isinstance(value, Var) else [var for part in parts_of(value) or () for var in variables_in(part)]

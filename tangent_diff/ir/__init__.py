@@ -1,0 +1,1 @@
+"""The typed, structured SSA form that every pass reads and writes."""

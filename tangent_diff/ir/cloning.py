@@ -1,0 +1,50 @@
+"""Copies functions, for passes that must leave the original as it is."""
+
+from __future__ import annotations
+
+import copy
+
+from .nodes import (
+    Carry,
+    Function,
+    Loop,
+    Merge,
+    Node,
+    Op,
+    Read,
+    Record,
+    Var,
+    block_params,
+    map_operand,
+    results,
+    rewrite_entry,
+    rewrite_exit,
+    walk,
+)
+
+
+def clone(function: Function) -> Function:
+    """A copy with new nodes and variables, but for its inputs."""
+    renamed = {var: copy.copy(var) for node in walk(function.body) for var in (*results(node), *block_params(node))}
+
+    def rename(var: Var) -> Var:
+        return renamed.get(var, var)
+
+    def duplicate(original: Node) -> Node:
+        node = copy.copy(original)
+        if isinstance(node, Op):
+            node.results = map_operand(rename, node.results)
+        elif isinstance(node, Loop):
+            node.body, node.index = list(map(duplicate, node.body)), map_operand(rename, node.index)
+            node.carries = [Carry(c.initial, rename(c.param), c.next, rename(c.result)) for c in node.carries]
+            node.records = [Record(r.value, rename(r.tape)) for r in node.records]
+            node.reads = [Read(r.tape, rename(r.param)) for r in node.reads]
+        else:
+            node.then, node.otherwise = list(map(duplicate, node.then)), list(map(duplicate, node.otherwise))
+            node.merges = [Merge(m.then, m.otherwise, rename(m.result)) for m in node.merges]
+        rewrite_entry(node, rename)
+        rewrite_exit(node, rename)
+        return node
+
+    body = list(map(duplicate, function.body))
+    return Function(body, map_operand(rename, function.result), list(function.params), function.name, function.shared)

@@ -1,0 +1,266 @@
+"""Operations, branches and loops.
+
+An operand is a `Var`, a Python constant, or a tuple, list, dict or slice of operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..runtime.errors import Location
+from .primitive import Primitive
+from .types import Numeric, Type, type_of_value
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    type: Type
+    name: str | None = None
+    named: bool = False  # the name means something to the user, so it keeps its own statement
+    optional: bool = False  # some paths leave it unset
+
+    def __repr__(self) -> str:
+        return f"%{self.name or ''}.{id(self) % 9973}"
+
+
+class _Unset:
+    def __repr__(self) -> str:
+        return "unset"
+
+
+UNSET: Any = _Unset()
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    primitive: Primitive
+    args: tuple
+    results: list[Var]
+    location: Location | None = None
+    derived: int = 0  # the order of the backward pass that it is part of; the optimiser may reassociate those
+
+    @property
+    def result(self) -> Var:
+        return self.results[0]
+
+
+@dataclass(eq=False, slots=True)
+class Merge:
+    then: Any
+    otherwise: Any
+    result: Var
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Any
+    then: list[Node]
+    otherwise: list[Node]
+    merges: list[Merge]
+    location: Location | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Carry:
+    initial: Any
+    param: Var
+    next: Any
+    result: Var
+
+
+@dataclass(eq=False, slots=True)
+class Record:
+    """Each iteration appends `value` to `tape`."""
+
+    value: Any
+    tape: Var
+
+
+@dataclass(eq=False, slots=True)
+class Read:
+    """Each iteration gets one entry of `tape`, from the last to the first."""
+
+    tape: Any
+    param: Any  # a variable; a tuple of them once tapes are packed for printing
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Runs if `enter`, and again while `go_on`, until its range or its tapes are used up."""
+
+    body: list[Node] = field(default_factory=list)
+    bounds: tuple[Any, Any, Any] | None = None
+    index: Var | None = None
+    backward: bool = False
+    enter: Any = True
+    go_on: Any = True
+    carries: list[Carry] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    location: Location | None = None
+
+
+Node = Op | If | Loop
+
+
+@dataclass(eq=False)
+class Function:
+    """A block of code. Variables that it uses and does not define are its inputs."""
+
+    body: list[Node]
+    result: Any
+    params: list[Var] = field(default_factory=list)
+    name: str = ""
+    shared: bool = False  # called from other emitted code, so any memory in or out has escaped
+
+
+def type_of(operand: Any) -> Type:
+    return operand.type if isinstance(operand, Var) else type_of_value(operand)
+
+
+def numeric_type(operand: Any) -> Numeric:
+    found = type_of(operand)
+    if not isinstance(found, Numeric):
+        raise TypeError(f"expected a number or an array, got {getattr(found, 'cls', None) or 'an object'}")
+    return found
+
+
+def variables(operand: Any) -> list[Var]:
+    if type(operand) is Var:
+        return [operand]
+    if type(operand) is dict:
+        operand = tuple(operand.values())
+    elif type(operand) is slice:
+        operand = (operand.start, operand.stop, operand.step)
+    elif type(operand) not in (tuple, list):
+        return []
+    found = []
+    for part in operand:
+        if type(part) is Var:
+            found.append(part)
+        elif type(part) in (tuple, list, dict, slice):
+            found += variables(part)
+    return found
+
+
+def map_operand(function: Callable[[Var], Any], operand: Any) -> Any:
+    kind = type(operand)
+    if kind is Var:
+        return function(operand)
+    if kind is tuple or kind is list:
+        return kind([map_operand(function, part) for part in operand])
+    if kind is dict:
+        return {key: map_operand(function, part) for key, part in operand.items()}
+    if kind is slice:
+        return slice(*map_operand(function, (operand.start, operand.stop, operand.step)))
+    return operand
+
+
+def blocks(node: Node) -> tuple[list[Node], ...]:
+    if isinstance(node, Op):
+        return ()
+    return (node.then, node.otherwise) if isinstance(node, If) else (node.body,)
+
+
+def walk(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for block in blocks(node):
+            yield from walk(block)
+
+
+def operations(nodes: list[Node]) -> list[Op]:
+    return [node for node in walk(nodes) if isinstance(node, Op)]
+
+
+def entry_operands(node: Node) -> Any:
+    """What a node reads before any block of its own runs."""
+    if isinstance(node, Op):
+        return node.args
+    if isinstance(node, If):
+        return node.condition
+    return node.bounds, node.enter, [c.initial for c in node.carries], [r.tape for r in node.reads]
+
+
+def exit_operands(node: Node) -> tuple[Any, ...]:
+    """What each of a node's blocks yields."""
+    if isinstance(node, Op):
+        return ()
+    if isinstance(node, If):
+        return [m.then for m in node.merges], [m.otherwise for m in node.merges]
+    return ((node.go_on, [c.next for c in node.carries], [r.value for r in node.records]),)
+
+
+def block_params(node: Node) -> list[Var]:
+    if not isinstance(node, Loop):
+        return []
+    return [*variables(node.index), *(c.param for c in node.carries), *variables([r.param for r in node.reads])]
+
+
+def results(node: Node) -> list[Var]:
+    if isinstance(node, Op):
+        return node.results
+    if isinstance(node, If):
+        return [m.result for m in node.merges]
+    return [*(c.result for c in node.carries), *(r.tape for r in node.records)]
+
+
+def transfers(node: Node) -> list[tuple[Any, Var]]:
+    """(source, target) for each value that a branch or loop hands from one variable to another."""
+    if isinstance(node, Op):
+        return []
+    if isinstance(node, If):
+        return [(source, m.result) for m in node.merges for source in (m.then, m.otherwise)]
+    found = [(source, target) for c in node.carries for source in (c.initial, c.next) for target in (c.param, c.result)]
+    return found + [(r.value, r.tape) for r in node.records] + [(r.tape, r.param) for r in node.reads]
+
+
+def uses(nodes: list[Node]) -> list[Var]:
+    return [var for node in walk(nodes) for var in variables((entry_operands(node), exit_operands(node)))]
+
+
+def free_variables(nodes: list[Node], yields: Any = (), params: Iterable[Var] = ()) -> list[Var]:
+    """What a block, and the operands that it yields, use from outside."""
+    defined = {var for node in walk(nodes) for var in (*results(node), *block_params(node))}.union(params)
+    return [var for var in dict.fromkeys([*uses(nodes), *variables(yields)]) if var not in defined]
+
+
+def rewrite_entry(node: Node, function: Callable[[Var], Any]) -> None:
+    if isinstance(node, Op):
+        node.args = map_operand(function, node.args)
+    elif isinstance(node, If):
+        node.condition = map_operand(function, node.condition)
+    else:
+        node.bounds, node.enter = map_operand(function, (node.bounds, node.enter))
+        for carry in node.carries:
+            carry.initial = map_operand(function, carry.initial)
+        for read in node.reads:
+            read.tape = map_operand(function, read.tape)
+
+
+def rewrite_exit(node: Node, function: Callable[[Var], Any]) -> None:
+    if isinstance(node, If):
+        for merge in node.merges:
+            merge.then, merge.otherwise = map_operand(function, (merge.then, merge.otherwise))
+    elif isinstance(node, Loop):
+        node.go_on = map_operand(function, node.go_on)
+        for carry in node.carries:
+            carry.next = map_operand(function, carry.next)
+        for record in node.records:
+            record.value = map_operand(function, record.value)
+
+
+def substitute(function: Function, replacements: dict[Var, Any]) -> None:
+    def final(var: Var) -> Any:
+        found: Any = var
+        while type(found) is Var and found in replacements:
+            found = replacements[found]
+        return found
+
+    if replacements:
+        for node in walk(function.body):
+            rewrite_entry(node, final)
+            rewrite_exit(node, final)
+        function.result = map_operand(final, function.result)

@@ -1,0 +1,221 @@
+"""Arithmetic, powers, rounding and conversions."""
+
+import math
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import numeric_type
+from ..ir.primitive import Aliasing, Primitive
+from ..ir.types import FLOAT, INT, Kind, Numeric
+from .table import (
+    POSITIVE,
+    REAL,
+    case,
+    composite,
+    elementwise,
+    is_array,
+    is_constant,
+    pointwise,
+    same_type,
+    static,
+    unit_slope,
+)
+
+
+@elementwise(np.add, REAL, REAL, operator=operator.add)
+def add(out: Any, x: Any, y: Any) -> Any:
+    return 1.0, 1.0
+
+
+@elementwise(np.subtract, REAL, REAL, operator=operator.sub)
+def subtract(out: Any, x: Any, y: Any) -> Any:
+    return 1.0, -1.0
+
+
+@elementwise(np.multiply, REAL, REAL, operator=operator.mul)
+def multiply(out: Any, x: Any, y: Any) -> Any:
+    return y, x
+
+
+@elementwise(np.divide, REAL, POSITIVE, operator=operator.truediv, singular=True)
+def divide(out: Any, x: Any, y: Any) -> Any:
+    return 1.0 / y, -(out / y)
+
+
+@elementwise(np.negative, operator=operator.neg)
+def negative(out: Any, x: Any) -> Any:
+    return -1.0
+
+
+@elementwise(np.positive, operator=operator.pos)
+def positive(out: Any, x: Any) -> Any:
+    return 1.0
+
+
+@elementwise(np.remainder, REAL, POSITIVE, operator=operator.mod)
+def remainder(out: Any, x: Any, y: Any) -> Any:
+    return 1.0, -(x // y)
+
+
+@elementwise(np.fmod, REAL, POSITIVE, scalar=math.fmod)
+def fmod(out: Any, x: Any, y: Any) -> Any:
+    return 1.0, -np.rint((x - out) / y)
+
+
+def _power_slopes(out: Any, x: Any, y: Any) -> Any:
+    # Each guard acts only where the formula is 0 * inf, so mixed second derivatives stay right.
+    if not is_constant(y):
+        by_base = y * np.power(x, np.where((x == 0) & (y == 0), 1.0, y - 1))
+    elif y == 0:
+        by_base = None
+    elif y == 1:
+        by_base = 1.0
+    elif y == 2:
+        by_base = 2.0 * x
+    else:
+        by_base = y * x ** (y - 1)
+    if is_constant(x):
+        return by_base, out * (math.log(x) if x > 0 else 0.0 if x == 0 else math.nan)
+    return by_base, out * np.log(np.where(x == 0, 1.0, x))
+
+
+power = pointwise(
+    np.power, _power_slopes, domains=(POSITIVE, REAL), operator=operator.pow, scalar=math.pow, singular=True
+)
+_infer_power = power.infer
+
+
+def _infer_power_of_integers(x: Any, y: Any) -> Any:
+    found = _infer_power(x, y)
+    return FLOAT if found == INT and isinstance(y, int) and y < 0 else found
+
+
+power.infer = _infer_power_of_integers
+
+
+@elementwise(np.square)
+def square(out: Any, x: Any) -> Any:
+    return 2.0 * x
+
+
+@elementwise(np.sqrt, POSITIVE, scalar=math.sqrt, singular=True, hint="root")
+def sqrt(out: Any, x: Any) -> Any:
+    return 0.5 / out
+
+
+@elementwise(np.cbrt, POSITIVE, scalar=math.cbrt, singular=True, hint="root")
+def cbrt(out: Any, x: Any) -> Any:
+    return 1.0 / (3.0 * out * out)
+
+
+@elementwise(np.reciprocal, POSITIVE, singular=True)
+def reciprocal(out: Any, x: Any) -> Any:
+    return -(out * out)
+
+
+@elementwise(np.hypot, REAL, REAL, scalar=math.hypot)
+def hypot(out: Any, x: Any, y: Any) -> Any:
+    length = np.where(out == 0, 1.0, out)
+    return x / length, y / length
+
+
+def _spell_abs(py: Any, x: Any) -> Any:
+    return py.np.abs(x) if py.type(x).ndim else py.builtin("abs")(x)
+
+
+@elementwise(np.absolute, operator=operator.abs, also=[abs], scalar=math.fabs, spell=_spell_abs)
+def absolute(out: Any, x: Any) -> Any:
+    return np.sign(x)
+
+
+@elementwise(np.fabs)
+def fabs(out: Any, x: Any) -> Any:
+    return np.sign(x)
+
+
+@elementwise(np.copysign, REAL, REAL, scalar=math.copysign)
+def copysign(out: Any, x: Any, y: Any) -> Any:
+    return np.sign(x) * np.sign(out), None
+
+
+pointwise(np.floor_divide, domains=(REAL, POSITIVE), operator=operator.floordiv)
+pointwise(np.sign, hint="sign")
+pointwise(np.rint)
+for _step in (np.floor, np.ceil, np.trunc, math.floor, math.ceil, math.trunc):
+    pointwise(_step)
+
+
+def _infer_cast(x: Any, dtype: Any) -> Numeric:
+    found = same_type(x)
+    return replace(found, dtype=np.dtype(dtype), kind=Kind.ARRAY if found.kind is Kind.ARRAY else Kind.SCALAR)
+
+
+def _spell_cast(py: Any, x: Any, dtype: Any) -> Any:
+    found = py.type(x)
+    if found.kind is Kind.ARRAY:
+        return x.astype(dtype)
+    return py.cupy.array(x, dtype) if found.device else py.value(np.dtype(dtype).type)(x)
+
+
+def _infer_python(result: Numeric) -> Any:
+    def infer(x: Any) -> Numeric:
+        if numeric_type(x).ndim or numeric_type(x).dtype.kind == "c":
+            raise TypeError("only a real scalar converts to a Python number")
+        return result
+
+    return infer
+
+
+cast = unit_slope("cast", _infer_cast, _spell_cast, static=(1,), evaluate=lambda x, dtype: np.dtype(dtype).type(x))
+to_float = unit_slope("float", _infer_python(FLOAT), lambda py, x: py.builtin("float")(x), evaluate=float)
+to_int = Primitive("int", _infer_python(INT), lambda py, x: py.builtin("int")(x), evaluate=int, hint="n")
+
+
+def _spell_copy(py: Any, x: Any, order: str = "C") -> Any:
+    if py.type(x).kind is not Kind.ARRAY:
+        return x
+    return x.copy() if order == "C" or py.type(x).ndim < 2 else x.copy(order=order)
+
+
+copy = unit_slope("copy", same_type, _spell_copy, static=(1,), evaluate=lambda x, order: x)
+# A copy that only guards against later writes, so the optimiser may drop it.
+snapshot = unit_slope("snapshot", same_type, _spell_copy, evaluate=lambda x: x)
+constant_copy = Primitive("stop_gradient", same_type, lambda py, x: _spell_copy(py, x, "K"), evaluate=lambda x: x)
+identity = unit_slope("identity", lambda x: numeric_type(x), lambda py, x: x, aliasing=Aliasing.VIEW)
+
+
+@static
+def as_dtype(dtype: Any) -> np.dtype:
+    found = np.dtype(dtype)
+    if found.kind not in "biufc":
+        raise NotImplementedError(f"dtype {found} is not numeric")
+    return found
+
+
+@composite(method="astype", samples=[case(lambda x: x.astype(np.float64), (2, 3))])
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    wanted = as_dtype(dtype)
+    return x if wanted == x.dtype and not (copy and is_array(x)) else cast(x, wanted)
+
+
+@composite(np.copy, samples=[case(np.copy, (2, 3))])
+def copy_function(a: Any, order: str = "K") -> Any:
+    return copy(np.asarray(a), order)
+
+
+@composite(method="copy", samples=[case(lambda x: x.copy(), (2, 3))])
+def copy_method(a: Any, order: str = "C") -> Any:
+    return copy(a, order)
+
+
+def _scalar_constructor(scalar_type: Any) -> None:
+    @composite(scalar_type, samples=[case(scalar_type, ())] if scalar_type is np.float64 else ())
+    def construct(x: Any) -> Any:
+        return astype(x, scalar_type, copy=False) if x.ndim else cast(x[()] if is_array(x) else x, scalar_type)
+
+
+for _type in (np.float16, np.float32, np.float64, np.int8, np.int16, np.int32, np.int64, np.uint8, np.bool_):
+    _scalar_constructor(_type)

@@ -1,0 +1,195 @@
+"""New arrays."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import numeric_type, variables
+from ..ir.primitive import Primitive
+from ..ir.types import Dim, Kind, Numeric, fresh_length, maybe_one, sample
+from .arithmetic import as_dtype, astype
+from .arithmetic import copy as _copy
+from .shapes import as_dim, as_shape, infer_stretched
+from .table import case, composite, constant, general, is_array, is_long_list, is_numeric, linear
+
+
+def _dtype_argument(dtype: Any) -> tuple:
+    return () if dtype == np.float64 else (dtype,)
+
+
+def _filled(name: str) -> Primitive:
+    def spell(py: Any, shape: tuple, dtype: Any) -> Any:
+        return getattr(py.np, name)(py.lengths(shape), *_dtype_argument(dtype))
+
+    def spell_like(py: Any, x: Any, dtype: Any) -> Any:
+        return getattr(py.np, f"{name}_like")(x, *(() if dtype == py.type(x).dtype else (dtype,)))
+
+    primitive = Primitive(
+        name, lambda shape, dtype: Numeric(dtype, tuple(map(as_dim, shape))), spell, creates=True, hint="buffer"
+    )
+    like = Primitive(f"{name}_like", lambda x, dtype: replace(x.type, dtype=dtype), spell_like, hint="buffer")
+
+    @composite(getattr(np, name), arrays=0)
+    def create(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+        if constant(order) == "F":
+            return primitive(as_shape(shape)[::-1], as_dtype(dtype)).T
+        return primitive(as_shape(shape), as_dtype(dtype))
+
+    @composite(getattr(np, f"{name}_like"))
+    def create_like(a: Any, dtype: Any = None) -> Any:
+        wanted = a.dtype if dtype is None else as_dtype(dtype)
+        return like(a, wanted) if a.ndim > 1 else primitive(a.shape, wanted)  # only a matrix has a layout to copy
+
+    return primitive
+
+
+zeros, ones, empty = _filled("zeros"), _filled("ones"), _filled("empty")
+
+
+def _spell_full(py: Any, value: Any, shape: tuple, dtype: Any) -> Any:
+    certain = py.type(value).dtype == dtype and (dtype == np.float64 or py.type(value).ndim)
+    return py.np.full(py.lengths(shape), value, *(() if certain else (dtype,)))
+
+
+@linear(lambda x, shape, dtype: replace(infer_stretched(x, shape), dtype=dtype), _spell_full, core=0, creates=True)
+def filled(d: Any, value: Any, shape: Any, dtype: Any) -> Any:
+    return d
+
+
+@composite(
+    np.full, arrays=0, samples=[case(lambda x: np.full((2, 3), x), ()), case(lambda x: np.full((2, 3), x), (3,))]
+)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    value = fill_value if is_numeric(fill_value) else np.array(fill_value)
+    return filled(value, as_shape(shape), value.dtype if dtype is None else as_dtype(dtype))
+
+
+@composite(np.full_like, arrays=2, samples=[case(np.full_like, (2, 3), ())])
+def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    result = np.empty_like(a, dtype)
+    result[...] = fill_value
+    return result
+
+
+def _infer_range(*bounds: Any) -> Numeric:
+    dtype = np.arange(*(sample(numeric_type(bound), ()) for bound in bounds)).dtype
+    if not variables(bounds):
+        return Numeric(dtype, (len(np.arange(*bounds)),))
+    known = numeric_type(bounds[0]).length if len(bounds) == 1 else None
+    return Numeric(dtype, (fresh_length() if known is None else known,))
+
+
+@general(_infer_range, lambda py, *bounds: py.np.arange(*bounds), creates=True, hint="indices")
+def counting(d: Any, out: Any, *bounds: Any) -> Any:
+    return (None,) if len(bounds) == 1 else (d.sum(), None, d @ counting(len(d)))[: len(bounds)]
+
+
+@composite(np.arange, arrays=0, samples=[case(lambda x, y: np.arange(x, 30.0, 10 + y)[:2], (), ())])
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if step is None:
+        values = counting(start) if stop is None else counting(start, stop)
+    else:
+        values = counting(0, start, step) if stop is None else counting(start, stop, step)
+    return values if dtype is None else astype(values, dtype, copy=False)
+
+
+def _leaves(nested: Any) -> list:
+    return [leaf for part in nested for leaf in _leaves(part)] if isinstance(nested, (list, tuple)) else [nested]
+
+
+def _nested_shape(nested: Any) -> tuple[Dim, ...]:
+    if not isinstance(nested, (list, tuple)):
+        return numeric_type(nested).shape
+    shapes = [_nested_shape(part) for part in nested]
+    # The lengths must be equal, so the best known one stands for all.
+    return len(nested), *(min(dims, key=maybe_one) for dims in zip(*shapes, strict=True))
+
+
+def _infer_assembled(nested: Any, dtype: Any) -> Numeric:
+    types = [numeric_type(leaf) for leaf in _leaves(nested)]
+    found = np.result_type(*{each.dtype for each in types}) if types else np.dtype(float)
+    return Numeric(found if dtype is None else dtype, _nested_shape(nested), Kind.ARRAY, any(t.device for t in types))
+
+
+def _spell_assembled(py: Any, nested: Any, dtype: Any) -> Any:
+    wanted = py.result.dtype
+    types = [py.type(leaf) for leaf in _leaves(nested)]
+    if any(each.device for each in types) and isinstance(nested, (list, tuple)):
+
+        def stack(part: Any) -> Any:
+            if isinstance(part, (list, tuple)):
+                return py.np.stack([stack(each) for each in part])
+            return part if py.type(part).ndim and py.type(part).dtype == wanted else py.np.asarray(part, wanted)
+
+        return stack(nested)
+    # A scalar that is typed float32 or float64 may be a Python int or float when the code runs.
+    certain = dtype is None and (wanted == np.float64 or wanted.kind != "f" or any(each.ndim for each in types))
+    return py.np.array(nested, *(() if certain else (wanted,)))
+
+
+@linear(_infer_assembled, _spell_assembled, creates=True)
+def assembled(d: Any, nested: Any, dtype: Any) -> Any:
+    if not isinstance(nested, (list, tuple)):
+        return d
+    return [_pieces(d, (k,), part) for k, part in enumerate(nested)]
+
+
+def _pieces(d: Any, index: tuple, nested: Any) -> Any:
+    if not isinstance(nested, (list, tuple)):
+        return d[index]
+    return [_pieces(d, (*index, k), part) for k, part in enumerate(nested)]
+
+
+def stack_items(items: Any) -> Any:
+    first = np.asarray(items[0])
+    result = np.empty((len(items), *first.shape), first.dtype)
+    for k in range(len(items)):
+        result[k] = items[k]
+    return result
+
+
+@composite(
+    np.array,
+    arrays=0,
+    samples=[case(lambda x, y: np.array([[x, 1.0], y * x]), (), (2,)), case(np.array, (2, 3)), case(np.array, ())],
+)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Any:
+    wanted = None if dtype is None else as_dtype(dtype)
+    if is_array(object):
+        result = astype(object, object.dtype if wanted is None else wanted, copy=False)
+        result = _copy(result, "K") if result is object and copy else result
+    elif isinstance(object, range):
+        result = np.arange(object.start, object.stop, object.step, wanted)
+    elif is_long_list(object):
+        result = array(stack_items(object), wanted, copy=False)
+    else:
+        result = assembled(object, wanted)
+    return result[(None,) * (constant(ndmin) - result.ndim)] if constant(ndmin) > result.ndim else result
+
+
+@composite(np.asarray, np.asanyarray, arrays=0, samples=[case(np.asarray, (2, 3)), case(np.asarray, ())])
+def asarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=False)
+
+
+@composite(np.linspace, arrays=2, samples=[case(lambda x, y: np.linspace(x, y, 4), (), ())])
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Any:
+    if start.ndim or stop.ndim:
+        raise NotImplementedError("only scalar limits are supported")
+    values = _spaced(start, stop, num, bool(constant(endpoint)))
+    return values if dtype is None else astype(values, dtype, copy=False)
+
+
+def _infer_spaced(start: Any, stop: Any, num: Any, endpoint: bool) -> Numeric:
+    return Numeric(np.linspace(*(sample(numeric_type(x), ()) for x in (start, stop)), 2).dtype, (as_dim(num),))
+
+
+def _spell_spaced(py: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
+    return py.np.linspace(start, stop, num, **({} if endpoint else {"endpoint": False}))
+
+
+@general(_infer_spaced, _spell_spaced, creates=True, hint="grid")
+def _spaced(d: Any, out: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
+    d_stop = d @ _spaced(0.0, 1.0, num, endpoint)
+    return d.sum() - d_stop, d_stop

@@ -1,0 +1,134 @@
+"""Operations on Python objects that exist at run time, and calls that the compiler does not inline."""
+
+import collections
+import operator
+import types
+from typing import Any
+
+from ..ir.nodes import numeric_type
+from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
+from ..ir.types import BOOL, FLOAT64, INT, UNKNOWN, Object
+from ..runtime import Shadows, call_method
+from .table import same_type, unit_slope
+
+
+def _heap(name: str, infer: Any, spell: Any, effect: Effect, **options: Any) -> Primitive:
+    return Primitive(name, infer, spell, Derivative.MEMORY, None, effect, Aliasing.ESCAPE, **options)
+
+
+def _nothing(*operands: Any) -> None:
+    return None
+
+
+def _spell_new(py: Any, cls: Any, items: dict) -> Any:
+    actual = py.result.cls
+    if actual in (list, tuple):
+        return actual(items.values())
+    if actual is types.CellType:
+        return py.module(types).CellType(*items.values())
+    if issubclass(actual, tuple):
+        return py.value(cls)._make(tuple(items.values()))
+    if issubclass(actual, dict):
+        factory = (None,) if issubclass(actual, collections.defaultdict) else ()
+        return items if actual is dict else py.value(cls)(*factory, items)
+    return py.runtime.instance(cls, items)
+
+
+def _place(py: Any, container: Any, key: Any, is_attribute: bool) -> Any:
+    return py.attribute(container, key) if is_attribute else py.value(container)[(key,) if type(key) is tuple else key]
+
+
+def _spell_store(py: Any, container: Any, key: Any, is_attribute: bool, value: Any) -> Any:
+    cls = py.type(container).cls
+    if is_attribute and cls is not None and cls.__setattr__ is not object.__setattr__ and cls is not types.CellType:
+        return py.builtin("object").member("__setattr__")(container, key, value)
+    return py.assign(_place(py, container, key, is_attribute), value)
+
+
+new = _heap("new", lambda cls, items: Object(cls), _spell_new, Effect.PURE, hint="items")
+load = _heap("load", lambda *operands: UNKNOWN, _place, Effect.LOAD, hint="item")
+store = _heap("store", _nothing, _spell_store, Effect.STORE)
+append = _heap("append", _nothing, lambda py, items, value: items.append(value), Effect.STORE)
+remove = _heap("remove", _nothing, lambda py, container, key: container.pop(key), Effect.STORE)
+field = Primitive("field", _nothing, _place, effect=Effect.LOAD, aliasing=Aliasing.INPUT, hint="item")
+length = Primitive("len", lambda items: INT, lambda py, items: py.builtin("len")(items), effect=Effect.LOAD, hint="n")
+has_key = Primitive(
+    "in", lambda key, items: BOOL, lambda py, key, items: py.operator(operator.contains, items, key), effect=Effect.LOAD
+)
+make_function = _heap(
+    "make_function",
+    lambda *parts: Object(types.FunctionType),
+    lambda py, *parts: py.runtime.make_function(*parts),
+    Effect.PURE,
+    hint="function",
+)
+
+
+def _spell_call(py: Any, callee: Any, args: tuple, kwargs: dict) -> Any:
+    if callee is call_method and isinstance(args[1], str):
+        return py.attribute(args[0], args[1])(*args[2:], **kwargs)
+    if not kwargs and py.is_operator(callee):
+        return py.operator(callee, *args)
+    return py.value(callee)(*args, **kwargs)
+
+
+def _spell_opaque(py: Any, callee: Any, args: tuple, kwargs: dict, problem: str) -> Any:
+    return _spell_call(py, callee, args, kwargs)
+
+
+# Re-enters the compiler if it needs a derivative. `query` is the same for a call that writes nothing.
+call = _heap("call", lambda *operands: UNKNOWN, _spell_call, Effect.CALL, hint="result")
+query = _heap("query", lambda *operands: UNKNOWN, _spell_call, Effect.OBSERVE, hint="result")
+
+# Calls with typed operands and results, that keep no reference and write nothing.
+foreign = Primitive("foreign", _nothing, _spell_opaque, Derivative.REFUSED, aliasing=Aliasing.MAYBE_VIEW, hint="result")
+discrete = Primitive("discrete", _nothing, _spell_call, hint="result")
+draw = Primitive("draw", _nothing, _spell_opaque, Derivative.REFUSED, effect=Effect.OBSERVE, hint="result")
+observe = Primitive("observe", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
+text = Primitive(
+    "text",
+    lambda parts: Object(str),
+    lambda py, parts: py.fstring(parts),
+    Derivative.MEMORY,
+    None,
+    Effect.LOAD,
+    hint="text",
+)
+format_call = Primitive(
+    "format", lambda *operands: Object(str), _spell_call, Derivative.MEMORY, effect=Effect.LOAD, hint="text"
+)
+throw = Primitive("raise", _nothing, lambda py, error, cause: py.throw(error, cause), effect=Effect.OBSERVE)
+
+new_shadows = Primitive(
+    "shadows", lambda: Object(Shadows), lambda py: py.runtime.Shadows(), effect=Effect.LOAD, hint="shadow"
+)
+shadow_of = _heap("shadow", _nothing, lambda py, shadow, value: shadow(value), Effect.LOAD, hint="d")
+slot_key = Primitive(
+    "slot_key",
+    lambda *operands: INT,
+    lambda py, *operands: py.runtime.slot_key(*operands),
+    effect=Effect.LOAD,
+    hint="k",
+)
+shares_memory = Primitive(
+    "shares_memory", lambda *pair: BOOL, lambda py, *pair: py.runtime.shares_memory(*pair), hint="is_view"
+)
+refuse = Primitive(
+    "refuse",
+    lambda *operands: FLOAT64,
+    lambda py, shadow, cotangent, problem: shadow.refuse(cotangent, problem),
+    Derivative.REFUSED,
+    effect=Effect.OBSERVE,
+    hint="refused",
+)
+check_gradients = Primitive("check", _nothing, lambda py, shadow, pairs: shadow.check(*pairs), effect=Effect.OBSERVE)
+unset = Primitive("unset", _nothing, lambda py: None, effect=Effect.LOAD)
+zeros_if_bound = Primitive("zeros_if_bound", numeric_type, lambda py, x: py.runtime.zeros_if_bound(x))
+detach = unit_slope("detach", same_type, lambda py, x: py.runtime.detach(x))
+write_back = Primitive(
+    "write_back",
+    _nothing,
+    lambda py, original, index, copy, *rest: py.runtime.write_back(original, copy, *rest),
+    Derivative.MEMORY,
+    effect=Effect.WRITE,
+)

@@ -1,0 +1,244 @@
+"""Builtins and standard-library functions, written as the loops that they are."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..runtime import ranking
+from ..runtime.errors import NotAScalar
+from .arithmetic import to_float, to_int
+from .table import case, composite, is_complex, is_numeric
+
+_NOTHING: Any = ...
+
+
+@composite(sum, arrays=-1, samples=[case(sum, (3, 2))])
+def add_up(items: Any, /, start: Any = 0) -> Any:
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+@composite(math.fsum, arrays=-1, samples=[case(math.fsum, (3,))])
+def add_up_exactly(items: Any, /) -> Any:
+    total = error = 0.0
+    for item in items:
+        value = float(item)
+        rounded = total + value
+        if math.isfinite(rounded):
+            error = error + ((total - rounded) + value if abs(total) >= abs(value) else (value - rounded) + total)
+        total = rounded
+    return total + error
+
+
+@composite(math.prod, arrays=-1, samples=[case(math.prod, (3,))])
+def multiply_up(items: Any, /, *, start: Any = 1) -> Any:
+    product = start
+    for item in items:
+        product = product * item
+    return product
+
+
+def _best(better: Any, candidates: tuple, key: Any, default: Any) -> Any:
+    items = candidates if len(candidates) > 1 else candidates[0]
+    if not isinstance(items, (list, tuple, np.ndarray)):
+        items = list(items)
+    if len(items) == 0:
+        if default is _NOTHING:
+            raise ValueError("max() or min() of an empty sequence")
+        return default
+    best = items[0]
+    best_key = best if key is None else key(best)
+    for item in items[1:]:
+        item_key = item if key is None else key(item)
+        if better(item_key, best_key):
+            best, best_key = item, item_key
+    return best
+
+
+@composite(max, arrays=-1, samples=[case(max, (), ()), case(max, (4,))])
+def greatest(*candidates: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _best(operator.gt, candidates, key, default)
+
+
+@composite(min, arrays=-1, samples=[case(min, (), ()), case(lambda x: min(x, key=abs), (4,))])
+def least(*candidates: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _best(operator.lt, candidates, key, default)
+
+
+@composite(any, arrays=-1)
+def any_item(items: Any, /) -> Any:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@composite(all, arrays=-1)
+def all_items(items: Any, /) -> Any:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@composite(list, arrays=-1)
+def as_list(items: Any = (), /) -> Any:
+    return [item for item in items]  # noqa: C416
+
+
+@composite(functools.reduce, arrays=-1, samples=[case(lambda x: functools.reduce(operator.mul, x), (3,))])
+def reduce(function: Any, items: Any, initial: Any = _NOTHING, /) -> Any:
+    if initial is _NOTHING:
+        items = items if isinstance(items, np.ndarray) else list(items)
+        initial, items = items[0], items[1:]
+    for item in items:
+        initial = function(initial, item)
+    return initial
+
+
+@composite(float, arrays=0, samples=[case(float, ())])
+def as_float(x: Any = 0.0, /) -> Any:
+    if not is_numeric(x):
+        raise NotImplementedError("text has no derivative")
+    return to_float(x)
+
+
+@composite(int, arrays=0)
+def as_int(x: Any = 0, /) -> Any:
+    return to_int(x)
+
+
+@composite(pow, arrays=0, samples=[case(lambda x: pow(x, 3), (3,))])
+def raise_to(base: Any, exp: Any) -> Any:
+    return base**exp
+
+
+@composite(divmod, arrays=0, samples=[case(lambda x: divmod(x, 0.7)[1], (3,))])
+def quotient_and_remainder(x: Any, y: Any, /) -> Any:
+    return x // y, x % y
+
+
+def extend(target: Any, items: Any) -> None:
+    for item in list(items) if items is target else items:
+        target.append(item)
+
+
+def slice_of_list(items: Any, part: slice) -> Any:
+    start, stop, step = slice_bounds(len(items), part)
+    return [items[k] for k in range(start, stop, step)]
+
+
+def slice_bounds(length: Any, part: slice) -> Any:
+    step = 1 if part.step is None else part.step
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+    first, last = (low, high) if step > 0 else (high, low)
+    start = first if part.start is None else max(part.start + length, low) if part.start < 0 else min(part.start, high)
+    stop = last if part.stop is None else max(part.stop + length, low) if part.stop < 0 else min(part.stop, high)
+    return start, stop, step
+
+
+def contains(items: Any, wanted: Any) -> Any:
+    for item in items:  # noqa: SIM110
+        if item is wanted or item == wanted:
+            return True
+    return False
+
+
+def equal_sequences(first: Any, second: Any) -> Any:
+    if len(first) != len(second):
+        return False
+    for left, right in zip(first, second):  # noqa: B905, SIM110
+        if left is not right and not left == right:  # noqa: SIM201
+            return False
+    return True
+
+
+def real_scalar(value: Any) -> Any:
+    """The result of a function whose gradient is wanted, when only run time knows its type."""
+    if not is_numeric(value) or is_complex(value) or np.size(value) != 1:
+        raise NotAScalar(NOT_A_SCALAR)
+    return float(np.reshape(value, ())[()] if np.ndim(value) else value)
+
+
+NOT_A_SCALAR = (
+    "grad needs a function whose result is one real number. Reduce the result with np.sum or np.mean, "
+    "which for an elementwise function gives the elementwise_grad; for a jacobian, take the gradient of each "
+    "element. Return anything else as a second result, with has_aux=True."
+)
+
+
+def repeat_list(items: Any, count: Any) -> Any:
+    return [item for _ in range(count) for item in items]
+
+
+def merge_dicts(first: Any, second: Any) -> Any:
+    merged = dict(first)
+    merged.update(second)
+    return merged
+
+
+def update(target: Any, source: Any = (), /, **named: Any) -> None:
+    for key, value in source.items() if isinstance(source, dict) else source:
+        target[key] = value
+    for key, value in named.items():
+        target[key] = value
+
+
+def get(mapping: Any, key: Any, default: Any = None, /) -> Any:
+    return mapping[key] if key in mapping else default
+
+
+def setdefault(mapping: Any, key: Any, default: Any = None, /) -> Any:
+    if key not in mapping:
+        mapping[key] = default
+    return mapping[key]
+
+
+def index(items: Any, wanted: Any, /) -> Any:
+    for k, item in enumerate(items):
+        if item is wanted or item == wanted:
+            return k
+    raise ValueError("the item is not in the sequence")
+
+
+def reverse(items: Any, /) -> None:
+    last = len(items) - 1
+    for k in range(len(items) // 2):
+        items[k], items[last - k] = items[last - k], items[k]
+
+
+def insert(items: Any, place: Any, item: Any, /) -> None:
+    place = max(place + len(items), 0) if place < 0 else min(place, len(items))
+    items.append(item)
+    for k in range(len(items) - 1, place, -1):
+        items[k] = items[k - 1]
+    items[place] = item
+
+
+def pop_at(items: Any, place: Any, /) -> Any:
+    item = items[place]
+    for k in range(place % len(items), len(items) - 1):
+        items[k] = items[k + 1]
+    items.pop()
+    return item
+
+
+@composite(sorted, arrays=-1, samples=[case(lambda x: np.array(sorted(x, key=abs, reverse=True)), (4,))])
+def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    values = list(items)
+    order = ranking(values if key is None else [key(value) for value in values], reverse)
+    return [values[order[k]] for k in range(len(values))]
+
+
+def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
+    for k, item in enumerate(sorted(items, key=key, reverse=reverse)):
+        items[k] = item
+
+
+def pop_or(mapping: Any, key: Any, default: Any, /) -> Any:
+    return mapping.pop(key) if key in mapping else default

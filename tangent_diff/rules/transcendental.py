@@ -1,0 +1,164 @@
+"""Exponentials, logarithms, trigonometry and special functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..ir.primitive import Derivative, Primitive
+from .table import ABOVE_ONE, POSITIVE, REAL, RULES, UNIT, Input, case, composite, elementwise, infer_elementwise
+
+
+@elementwise(np.exp, scalar=math.exp, singular=True, hint="exp")
+def exp(out: Any, x: Any) -> Any:
+    return out
+
+
+@elementwise(np.exp2, scalar=math.exp2, singular=True)
+def exp2(out: Any, x: Any) -> Any:
+    return math.log(2) * out
+
+
+@elementwise(np.expm1, scalar=math.expm1, singular=True)
+def expm1(out: Any, x: Any) -> Any:
+    return np.exp(x)  # out + 1 would cancel far below zero
+
+
+@elementwise(np.log, POSITIVE, scalar=math.log, singular=True, hint="log")
+def log(out: Any, x: Any) -> Any:
+    return 1.0 / x
+
+
+_math_log = RULES[math.log]
+
+
+@composite(math.log, samples=[case(math.log, Input((), *POSITIVE)), case(math.log, *[Input((), *ABOVE_ONE)] * 2)])
+def log_to_base(x: Any, base: Any = None, /) -> Any:
+    return _math_log(x) if base is None else _math_log(x) / _math_log(base)  # type: ignore[operator]
+
+
+@elementwise(np.log2, POSITIVE, scalar=math.log2, singular=True)
+def log2(out: Any, x: Any) -> Any:
+    return 1 / math.log(2) / x
+
+
+@elementwise(np.log10, POSITIVE, scalar=math.log10, singular=True)
+def log10(out: Any, x: Any) -> Any:
+    return 1 / math.log(10) / x
+
+
+@elementwise(np.log1p, POSITIVE, scalar=math.log1p, singular=True)
+def log1p(out: Any, x: Any) -> Any:
+    return 1.0 / (1.0 + x)
+
+
+def _slope_of_logistic(out: Any, x: Any) -> Any:
+    return out * (1.0 - out)
+
+
+# `1 / (1 + exp(-x))` becomes this, whose partial is finite where the exponential overflows.
+logistic = Primitive(
+    "logistic",
+    infer_elementwise(np.exp),
+    lambda py, x: 1 / (1 + py.np.exp(-x)),
+    Derivative.ELEMENTWISE,
+    _slope_of_logistic,
+    hint="sigmoid",
+)
+
+
+def _share(x: Any, out: Any) -> Any:
+    """exp(x - out), taking two terms that are both -inf as equal."""
+    empty = out == -np.inf
+    return np.exp(np.where(empty, -math.log(2), x) - np.where(empty, 0.0, out))
+
+
+@elementwise(np.logaddexp, REAL, REAL)
+def logaddexp(out: Any, x: Any, y: Any) -> Any:
+    return _share(x, out), _share(y, out)
+
+
+@elementwise(np.sin, scalar=math.sin, hint="sin")
+def sin(out: Any, x: Any) -> Any:
+    return np.cos(x)
+
+
+@elementwise(np.cos, scalar=math.cos, hint="cos")
+def cos(out: Any, x: Any) -> Any:
+    return -np.sin(x)
+
+
+@elementwise(np.tan, UNIT, scalar=math.tan, hint="tan")
+def tan(out: Any, x: Any) -> Any:
+    return 1.0 + out * out
+
+
+@elementwise(np.arcsin, UNIT, scalar=math.asin, singular=True)
+def arcsin(out: Any, x: Any) -> Any:
+    return 1.0 / np.sqrt(1.0 - x * x)
+
+
+@elementwise(np.arccos, UNIT, scalar=math.acos, singular=True)
+def arccos(out: Any, x: Any) -> Any:
+    return -1.0 / np.sqrt(1.0 - x * x)
+
+
+@elementwise(np.arctan, scalar=math.atan)
+def arctan(out: Any, x: Any) -> Any:
+    return 1.0 / (1.0 + x * x)
+
+
+@elementwise(np.arctan2, REAL, POSITIVE, scalar=math.atan2, singular=True)
+def arctan2(out: Any, y: Any, x: Any) -> Any:
+    squared = x * x + y * y
+    return x / squared, -(y / squared)
+
+
+@elementwise(np.sinh, scalar=math.sinh, singular=True)
+def sinh(out: Any, x: Any) -> Any:
+    return np.cosh(x)
+
+
+@elementwise(np.cosh, scalar=math.cosh, singular=True)
+def cosh(out: Any, x: Any) -> Any:
+    return np.sinh(x)
+
+
+@elementwise(np.tanh, scalar=math.tanh, hint="tanh")
+def tanh(out: Any, x: Any) -> Any:
+    return 1.0 - out * out
+
+
+@elementwise(np.arcsinh, scalar=math.asinh)
+def arcsinh(out: Any, x: Any) -> Any:
+    return 1.0 / np.sqrt(x * x + 1.0)
+
+
+@elementwise(np.arccosh, ABOVE_ONE, scalar=math.acosh, singular=True)
+def arccosh(out: Any, x: Any) -> Any:
+    return 1.0 / np.sqrt(x * x - 1.0)
+
+
+@elementwise(np.arctanh, UNIT, scalar=math.atanh, singular=True)
+def arctanh(out: Any, x: Any) -> Any:
+    return 1.0 / (1.0 - x * x)
+
+
+@elementwise(np.deg2rad, also=[np.radians], scalar=math.radians)
+def deg2rad(out: Any, x: Any) -> Any:
+    return math.pi / 180
+
+
+@elementwise(np.rad2deg, also=[np.degrees], scalar=math.degrees)
+def rad2deg(out: Any, x: Any) -> Any:
+    return 180 / math.pi
+
+
+@elementwise(math.erf)
+def erf(out: Any, x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * math.exp(-x * x)
+
+
+@elementwise(math.erfc)
+def erfc(out: Any, x: Any) -> Any:
+    return -2 / math.sqrt(math.pi) * math.exp(-x * x)

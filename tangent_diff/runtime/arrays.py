@@ -1,0 +1,141 @@
+"""Array helpers for what no single NumPy expression is known to do right."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .errors import DifferentiationError, running_chain
+
+
+def on_device(value: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or on_device(value)
+
+
+def namespace(value: Any) -> Any:
+    return sys.modules["cupy"] if on_device(value) else np
+
+
+def unbroadcast(value: Any, shape: tuple[int, ...]) -> Any:
+    """Sum `value` over the axes along which an array of `shape` was stretched to meet it."""
+    if value.shape == shape:
+        return value
+    extra = value.ndim - len(shape)
+    stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
+    return value.sum(axis=(*range(extra), *stretched)).reshape(shape)
+
+
+def stretch(value: Any, shape: tuple[int, ...]) -> Any:
+    """`np.broadcast_to`, but quick when there is nothing to do."""
+    return value if value.shape == shape else namespace(value).broadcast_to(value, shape)
+
+
+def zeros_if_bound(value: Any) -> Any:
+    """A zero cotangent for a variable that the path taken may have left unset."""
+    return 0.0 if np.ndim(value) == 0 else namespace(value).zeros(value.shape, value.dtype)
+
+
+def last_writes(shape: tuple[int, ...], index: Any) -> Any:
+    """Which of the positions in `x[index] = ...` keep their value: of repeats, only the last."""
+    parts = index if isinstance(index, tuple) else (index,)
+    devices = [part for part in parts if on_device(part)]
+    parts = tuple(part.get() if on_device(part) else part for part in parts)
+    writer = np.empty(shape, np.intp)
+    target = writer[parts]
+    order = np.arange(target.size).reshape(target.shape)
+    writer[parts] = order
+    survives = writer[parts] == order
+    return namespace(devices[0]).asarray(survives) if devices else survives
+
+
+def assign_in_order(target: Any, index: Any, value: Any) -> None:
+    """`target[index] = value` where the last repeat wins, which CuPy does not promise."""
+    xp = namespace(target)
+    positions = xp.arange(target.size).reshape(target.shape)[index]
+    survives = xp.asarray(last_writes(target.shape, index))
+    values = xp.broadcast_to(xp.asarray(value), positions.shape)
+    target[xp.unravel_index(positions[survives], target.shape)] = values[survives]
+
+
+def add_into(target: Any, index: Any, value: Any) -> None:
+    """`np.add.at(target, index, value)`, right even where elements of `target` share an address."""
+    xp = namespace(target)
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(is_array(part) for part in parts):
+        xp.add.at(target, index, value)
+    elif _overlaps_itself(target):
+        positions = xp.arange(target.size).reshape(target.shape)[index]
+        xp.add.at(target, xp.unravel_index(positions, target.shape), value)
+    else:
+        target[index] += value
+
+
+def _overlaps_itself(array: Any) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * max(length - 1, 0)
+    return False
+
+
+def shares_memory(first: Any, second: Any) -> bool:
+    if not (is_array(first) and is_array(second)) or on_device(first) != on_device(second):
+        return False
+    xp = namespace(first)
+    return bool(xp.may_share_memory(first, second) and xp.shares_memory(first, second))
+
+
+def require_separate(written: Any, *others: Any) -> None:
+    """Refuse inputs that share memory with one that the function writes into."""
+    if any(shares_memory(written, other) for other in others):
+        raise DifferentiationError(
+            "the function writes into an array that shares memory with another of its inputs",
+            running_chain(),
+            "The write changes both inputs, so they have no separate derivatives.",
+            "Pass a .copy() of one of them.",
+        )
+
+
+def address(array: Any) -> int:
+    return int(array.data.ptr if on_device(array) else array.__array_interface__["data"][0])
+
+
+def byte_range(array: Any) -> tuple[int, int]:
+    """The offsets, from the first element, of the lowest byte and of one past the highest."""
+    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + array.itemsize
+
+
+def window(buffer: Any, offset: int, like: Any) -> Any:
+    """The array with `like`'s shape and strides that starts `offset` bytes into `buffer`."""
+    if on_device(buffer):
+        return namespace(buffer).ndarray(like.shape, like.dtype, buffer.data + offset, like.strides)
+    return np.ndarray(like.shape, like.dtype, buffer, offset, like.strides)
+
+
+def detach(array: Any) -> Any:
+    """A copy with the same layout, so that `ravel` and `reshape` give views exactly when they did."""
+    if array.flags.c_contiguous or array.flags.f_contiguous or _overlaps_itself(array):
+        return array.copy(order="K")
+    low, high = byte_range(array)
+    copy = window(namespace(array).empty(high - low, np.uint8), -low, array)
+    copy[...] = array
+    return copy
+
+
+def write_back(original: Any, copy: Any, before: Any, *others: Any) -> None:
+    """Leave `original` as the function, which was given `copy` in its place, would have left it."""
+    equal = namespace(original).array_equal
+    if not equal(original, before, equal_nan=True):
+        require_separate(original, original)
+    if not equal(copy, before, equal_nan=True):
+        require_separate(original, *others)
+        original[...] = copy

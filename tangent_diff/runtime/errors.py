@@ -1,0 +1,95 @@
+"""Places in the user's code, and the error that points to them."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from dataclasses import dataclass
+from types import FrameType
+
+LOCATIONS = "__locations__"  # global of an emitted module: {emitted line: the user's Location}
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """An expression of the user's, the statement that holds it, and the call that led there."""
+
+    file: str
+    line: int
+    function: str
+    text: str = ""
+    columns: tuple[int, int] | None = None  # UTF-8 offsets into `text`
+    statement: str = ""
+    caller: Location | None = None
+
+    @staticmethod
+    def of_line(file: str, line: int, function: str) -> Location:
+        return Location(file, line, function, linecache.getline(file, line).rstrip())
+
+    def chain(self) -> list[Location]:
+        """The calls that lead here, outermost first."""
+        found: list[Location] = []
+        location: Location | None = self
+        while location is not None:
+            found.append(location)
+            location = location.caller
+        return found[::-1]
+
+    def render(self) -> str:
+        lines = [f'  File "{self.file}", line {self.line}, in {self.function}']
+        if self.text.strip():
+            lines.append(f"    {self.text.strip()}")
+            if self.columns:
+                start, end = (len(self.text.encode()[:k].decode(errors="ignore")) for k in self.columns)
+                indent = len(self.text) - len(self.text.lstrip())
+                lines.append(" " * (4 + start - indent) + "^" * max(end - start, 1))
+        return "\n".join(lines)
+
+
+class DifferentiationError(Exception):
+    """The derivative cannot be computed. The message says where, why, and what to do."""
+
+    __module__ = "tangent_diff"
+
+    def __init__(self, problem: str, chain: list[Location] | None = None, why: str = "", remedy: str = "") -> None:
+        super().__init__(problem)
+        self._problem, self._chain, self._why, self._remedy = problem, chain or [], why, remedy
+
+    def __str__(self) -> str:
+        notes = [f"  {note}" for note in (self._why, self._remedy) if note]
+        return "\n".join([self._problem, *(location.render() for location in self._chain), *notes])
+
+
+class NotAScalar(DifferentiationError, TypeError):
+    """The function's result is not what `grad` can take."""
+
+
+class BadArgument(DifferentiationError, TypeError, ValueError):
+    """The argument to differentiate is missing, or is not made of real numbers."""
+
+
+def running_chain() -> list[Location]:
+    """The user's lines that the emitted code now on the stack came from, outermost first."""
+    chain: list[Location] = []
+    frame: FrameType | None = sys._getframe(1)
+    nearest = None
+    while frame is not None:
+        location = frame.f_globals.get(LOCATIONS, {}).get(frame.f_lineno)
+        if location is not None:
+            chain[:0] = location.chain()
+        elif nearest is None and not str(frame.f_globals.get("__name__")).startswith("tangent_diff."):
+            nearest = frame
+        frame = frame.f_back
+    if chain or nearest is None:
+        return chain
+    return [Location.of_line(nearest.f_code.co_filename, nearest.f_lineno, nearest.f_code.co_name)]
+
+
+def needed_because(argument: str) -> str:
+    return f"Its input depends on the argument `{argument}`, and its output reaches the result."
+
+
+NO_RULE_REMEDY = (
+    "Write it with functions that have a derivative, or pass its inputs through "
+    "tangent_diff.stop_gradient to hold it constant."
+)

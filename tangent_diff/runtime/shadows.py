@@ -1,0 +1,85 @@
+"""Cotangents of memory: zeroed twins of arrays, found by address, and of objects, found by identity."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .arrays import address, byte_range, is_array, namespace, on_device, window
+from .errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
+
+
+class Slots(dict):
+    """The cotangents of the scalars that one container holds, by index, key or attribute name."""
+
+    def __missing__(self, key: Any) -> float:
+        return 0.0
+
+
+def slot_key(container: Any, key: Any) -> Any:
+    """The name of a slot that stays right when a list later grows or shrinks."""
+    return key % len(container) if isinstance(container, (list, tuple)) and len(container) else key
+
+
+def _owner(array: Any) -> tuple[Any, Any, int, int]:
+    """(key, what keeps it alive, first address, size) of the whole allocation that `array` views."""
+    if on_device(array):
+        memory = array.data.mem
+        return ("device", memory.ptr), array, memory.ptr, memory.size
+    owner = link = array
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            owner = link
+        exporter, link = link, link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+    if exporter is not owner:
+        try:  # several arrays may view one bytes object, mmap or shared memory block
+            owner = np.frombuffer(exporter, np.uint8)
+        except (TypeError, ValueError, BufferError):
+            exporter = owner
+    low, high = byte_range(owner)
+    return id(exporter), owner, address(owner) + low, high - low
+
+
+class Shadows:
+    """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
+
+    def __init__(self) -> None:
+        self._twins: dict[Any, tuple[Any, Any]] = {}
+        self._known: dict[int, tuple[Any, Any]] = {}
+        self._refusals: list[DifferentiationError] = []
+
+    def __call__(self, value: Any) -> Any:
+        known = self._known.get(id(value))
+        if known is None:
+            known = self._known[id(value)] = value, self._window(value) if is_array(value) else Slots()
+        return known[1]
+
+    def _window(self, array: Any) -> Any:
+        xp = namespace(array)
+        if array.size == 0:
+            return xp.zeros(array.shape, array.dtype)
+        key, owner, start, size = _owner(array)
+        if key not in self._twins:
+            self._twins[key] = owner, xp.zeros(size, np.uint8)
+        return window(self._twins[key][1], address(array) - start, array)
+
+    def poison(self, error: DifferentiationError) -> float:
+        """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""
+        self._refusals.append(error)
+        return math.nan
+
+    def refuse(self, cotangent: Any, problem: str) -> float:
+        """The cotangent of the inputs of an operation that has no rule."""
+        if not namespace(cotangent).any(cotangent != 0):
+            return 0.0
+        return self.poison(DifferentiationError(problem, running_chain(), remedy=NO_RULE_REMEDY))
+
+    def check(self, *gradients: tuple[str, Any]) -> None:
+        """Raise the pending refusal if it has reached the gradient of one of these arguments."""
+        for argument, gradient in gradients if self._refusals else ():
+            if namespace(gradient).isnan(gradient).any():
+                error = self._refusals[0]
+                error._why = needed_because(argument)
+                raise error

@@ -1,0 +1,1 @@
+"""Passes from IR to IR: the derivative, and the optimisations that only remove work."""

@@ -1,0 +1,153 @@
+"""Decides what needs a cotangent, and where that cotangent lives.
+
+A *value* has SSA cotangents. *Memory* has a shadow: its own buffer, on which its views are
+replayed, or, where those views are not known, a window found by address at run time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from typing import Any
+
+from ..ir.nodes import Function, Op, Var, transfers, type_of, variables, walk
+from ..ir.primitive import Aliasing, Derivative, Effect
+from ..ir.types import UNKNOWN, Numeric, Object, is_array_type
+from ..rules import arithmetic, indexing, shapes
+from .aliases import Aliases, closure, holds_array, item_type
+
+HEAP = "containers, and all that has escaped into them"
+
+
+def is_inexact(var: Var) -> bool:
+    found = item_type(var.type)
+    return isinstance(found, Numeric) and found.inexact
+
+
+def may_be_scalar(var: Var) -> bool:
+    """Whether the variable's cotangent is a number. Text counts, since `float` can read it back."""
+    return var.type in (UNKNOWN, Object(str)) or (
+        isinstance(var.type, Numeric) and var.type.inexact and not is_array_type(var.type)
+    )
+
+
+def is_singular(op: Op) -> bool:
+    """Whether finite operands can give a partial that is not finite."""
+    if op.primitive in (arithmetic.divide, arithmetic.power) and not isinstance(op.args[1], Var):
+        return bool(op.primitive is arithmetic.power and op.args[1] < 1)
+    return op.primitive.singular
+
+
+class Activity:
+    def __init__(self, function: Function, aliases: Aliases, seeds: Collection[Var]) -> None:
+        self._aliases = aliases
+        self.region: dict[Var, Hashable] = {}  # for memory: the root of its views, or HEAP
+        self.by_address: set[Hashable] = {HEAP}
+        self.overlapping: set[Hashable] = {HEAP}  # may have several elements at one address
+        targets = {op.args[0] for op in aliases.writes if op.primitive.effect is Effect.WRITE}
+        self.written = closure(targets, aliases.parents)
+        writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
+        self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
+        self._place_memory(targets, function.shared)
+        self._active = self._find_active(function, seeds)
+        self.fragile = self._find_fragile(function)
+
+    def _place_memory(self, targets: set[Var], shared: bool) -> None:
+        aliases = self._aliases
+        escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
+        escaped |= aliases.inputs.keys() if self.inputs_escape else set()
+        stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
+        members = closure(filter(is_inexact, [*targets, *escaped, *stale]), aliases.parents)
+        links = {
+            v: [o for o in (*aliases.parents.get(v, ()), *aliases.children.get(v, ())) if o in members] for v in members
+        }
+        for first in sorted(members, key=aliases.born.__getitem__):
+            if first in self.region:
+                continue
+            family = closure([first], links)
+            key = first if family.isdisjoint(escaped) else HEAP
+            self.region.update(dict.fromkeys(family, key))
+            if any(var is not first and not self.is_exact_view(var) for var in family):
+                self.by_address.add(key)
+            if any(
+                var in aliases.definition and aliases.definition[var].primitive is shapes.broadcast for var in family
+            ):
+                self.overlapping.add(key)
+
+    def is_exact_view(self, var: Var) -> bool:
+        op = self._aliases.definition.get(var)
+        return op is not None and op.primitive.aliasing is Aliasing.VIEW and var in self._aliases.parents
+
+    def _node(self, var: Var) -> Hashable:
+        if isinstance(item_type(var.type), Object):
+            return HEAP
+        return self.region.get(var, var) if is_inexact(var) else None
+
+    def _find_active(self, function: Function, seeds: Collection[Var]) -> set:
+        forward: dict[Hashable, set] = defaultdict(set)
+        backward: dict[Hashable, set] = defaultdict(set)
+
+        def flow(sources: list, targets: list) -> None:
+            for source in filter(None, sources):
+                for target in filter(None, targets):
+                    forward[source].add(target)
+                    backward[target].add(source)
+
+        def nodes(operand: Any) -> list:
+            return [self._node(var) for var in variables(operand)]
+
+        for node in walk(function.body):
+            for source, target in transfers(node):
+                flow(nodes(source), nodes(target))
+            if not isinstance(node, Op) or node.primitive.derivative is Derivative.ZERO:
+                continue
+            if node.primitive.effect is Effect.WRITE:
+                flow(nodes(node.args[2]), nodes(node.args[0]))
+            elif node.primitive.aliasing is Aliasing.ESCAPE:
+                flow(nodes(node.args), [HEAP])
+                flow([HEAP], nodes(node.results))
+            elif not any(result in seeds for result in node.results):
+                flow(nodes(node.args), nodes(node.results))
+        ends = [HEAP] if function.shared else []
+        self._forward = forward
+        self._seeds = seeds
+        return (
+            closure([*nodes(list(seeds)), *ends], forward) & closure([*nodes(function.result), *ends], backward)
+        ) - {None}
+
+    def is_active(self, operand: Any) -> bool:
+        """Whether it depends on a differentiated argument and reaches the result."""
+        return isinstance(operand, Var) and self._node(operand) in self._active
+
+    @property
+    def heap_is_active(self) -> bool:
+        return HEAP in self._active
+
+    def seed_behind(self, operand: Any) -> Var | None:
+        """A differentiated argument that an operand depends on."""
+        wanted = {self._node(var) for var in variables(operand)} - {None}
+        return next((s for s in self._seeds if not wanted.isdisjoint(closure([self._node(s)], self._forward))), None)
+
+    def _find_fragile(self, function: Function) -> set[Var]:
+        """Variables whose unused elements must get no cotangent at all, since 0 * inf is NaN."""
+        found: set[Var] = set()
+
+        def spreads(sources: Any, target: Var) -> bool:
+            rank = getattr(target.type, "ndim", 0)
+            return any(var in found and getattr(var.type, "ndim", 0) >= rank for var in variables(sources))
+
+        for node in walk(function.body):
+            if not isinstance(node, Op):
+                continue
+            primitive = node.primitive
+            if primitive in (indexing.gather, indexing.assign) and any(map(indexing.is_mask, node.args[1])):
+                found.update(closure([node.args[0]], self._aliases.parents))  # masks often hide missing data
+            if primitive.effect is Effect.WRITE:
+                if node.args[2] in found and holds_array(node.args[2]) if isinstance(node.args[2], Var) else False:
+                    found.update(closure([node.args[0]], self._aliases.parents))
+            elif node.results and self.is_active(node.result):
+                passes = primitive.derivative is Derivative.ELEMENTWISE or primitive.moves or primitive is indexing.view
+                keeps = isinstance(type_of(node.result), Numeric) and passes and spreads(node.args, node.result)
+                if keeps or is_singular(node):
+                    found.add(node.result)
+        return found

@@ -1,0 +1,300 @@
+"""The adjoint of one operation: by its rule, or, for memory and calls, by the engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import runtime
+from ..frontend.interpreter import expand_rule
+from ..ir.builder import TO_DEVICE, TO_HOST, Builder
+from ..ir.nodes import If, Op, Var, numeric_type, type_of, variables
+from ..ir.primitive import Derivative, Effect, Primitive
+from ..ir.types import Kind, Numeric, Object, is_array_type
+from ..rules import arithmetic, indexing, objects, shapes
+from ..rules.table import Only
+from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because
+from .activity import Activity, may_be_scalar
+from .aliases import Aliases
+from .cotangents import Cotangents
+from .saving import Saver
+from .terms import Algebra, Term, dtype_of, rank, term_of
+
+# Where their partials divide by zero, the forward pass has raised already.
+_RAISES_AT_POLES = {"divide", "math.log", "math.log2", "math.log10", "math.log1p", "math.atanh"}
+_WHOLE_AXES = (slice(None), slice(None, None, -1))
+
+
+class RuleBuilder(Builder):
+    """Python's floats raise at a pole where NumPy's give inf, as a derivative should."""
+
+    guard_poles = False
+
+    def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
+        if self.guard_poles and primitive in (arithmetic.divide, arithmetic.power):
+            k = int(primitive is arithmetic.divide)
+            has_pole = k or isinstance(args[1], Var) or args[1] < 0
+            if has_pole and isinstance(args[k], Var) and all(numeric_type(a).kind is Kind.PYTHON for a in args):
+                args = (*args[:k], super().emit(arithmetic.cast, args[k], np.dtype(float)), *args[k + 1 :])
+        return super().emit(primitive, *args, type_=type_)
+
+
+class Adjoints:
+    def __init__(self, builder: RuleBuilder, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var) -> None:
+        self.builder, self.emit, self.saver, self.aliases, self.activity = (
+            builder,
+            builder.emit,
+            saver,
+            aliases,
+            activity,
+        )
+        self.algebra = Algebra(builder, saver.fetch)
+        self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
+        self.may_refuse = False  # a gradient may hold the NaN that stands for a refusal
+        self._on_heap: dict[Primitive, Callable[[Op], None]] = {
+            objects.new: self._new,
+            objects.load: self._load,
+            objects.store: self._store,
+            objects.append: self._append,
+            objects.call: self._call,
+            objects.query: self._call,
+            objects.text: self._no_rule,
+            objects.format_call: self._no_rule,
+        }
+
+    def reverse(self, op: Op) -> None:
+        primitive, is_active = op.primitive, self.activity.is_active
+        if primitive in self._on_heap:
+            if self.activity.heap_is_active:
+                self._on_heap[primitive](op)
+        elif primitive.effect is Effect.WRITE:
+            if is_active(op.args[0]):
+                self._require_real(op)
+                self._write(op)
+        elif primitive.derivative is Derivative.ZERO or not any(map(is_active, op.results)):
+            return
+        elif not any(map(is_active, variables(op.args))) or primitive in (objects.shadow_of, objects.make_function):
+            return
+        elif primitive.derivative is Derivative.REFUSED:
+            self._no_rule(op)
+        elif op.result in self.activity.region and op.result in self.aliases.parents:
+            self._possible_view(op)
+        elif (term := self.cotangents.take(op.result)) is not None:
+            self._require_real(op)
+            self._pull_back(op, term)
+
+    def _pull_back(self, op: Op, term: Term) -> None:
+        if op.primitive.derivative is Derivative.ELEMENTWISE:
+            self._elementwise(op, term)
+        elif op.primitive.derivative is not Derivative.MEMORY:
+            self._by_rule(op, term)
+        elif op.primitive in (TO_DEVICE, TO_HOST):
+            value = self.algebra.full(term, op.result)
+            moves = numeric_type(value).device != numeric_type(op.args[0]).device and rank(value)
+            back = TO_HOST if op.primitive is TO_DEVICE else TO_DEVICE
+            self.cotangents.add(op.args[0], term_of(self.emit(back, value) if moves else value))
+        else:
+            self._read(op, term)
+
+    def _possible_view(self, op: Op) -> None:
+        """A view shares its parent's shadow, so only a copy has an adjoint."""
+        if self.activity.is_exact_view(op.result) or op.primitive is shapes.broadcast:
+            return
+        node = If(self.cotangents.unless_shared(op), [], [], [], op.location)
+        term = Term(self.cotangents.buffer(op.result))
+        self.cotangents.buffer(op.args[0])
+        with self.saver.reversing([], node.then):
+            self._pull_back(op, term)
+        self.builder.nodes.append(node)
+
+    # Rules
+
+    def _expand(self, op: Op, args: tuple) -> Any:
+        primitive = op.primitive
+        assert primitive.rule is not None
+        self.builder.guard_poles = primitive.singular and primitive.name not in _RAISES_AT_POLES
+        try:
+            return expand_rule(self.builder, primitive.rule, args, primitive.name.startswith("math."))
+        finally:
+            self.builder.guard_poles = False
+
+    def _add_broadcast(self, operand: Any, term: Term | None, source: Var) -> None:
+        if term is not None and self.activity.is_active(operand):
+            keep_mask = operand in self.activity.fragile
+            self.cotangents.add(operand, self.algebra.unbroadcast(term, source, operand, keep_mask))
+
+    def _elementwise(self, op: Op, term: Term) -> None:
+        out, algebra = op.result, self.algebra
+
+        def widened(operand: Any) -> Any:
+            found = type_of(operand)
+            is_weak = not isinstance(found, Numeric) or found.kind is Kind.PYTHON or found.dtype.kind == "b"
+            return operand if is_weak else algebra.cast(operand, dtype_of(out))
+
+        partials = self._expand(op, (self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))))
+        partials = partials if type(partials) is tuple else (partials,)
+        wanted = [
+            (x, p) for x, p in zip(op.args, partials, strict=False) if p is not None and self.activity.is_active(x)
+        ]
+        if sum(rank(x) > 0 for x, _ in wanted) > 1 and term.value is not None and op.primitive.name != "where":
+            term = algebra.collapsed(term) if abs(term.number) != 1 or term.scale is not None else term
+        for operand, partial in wanted:
+            part = algebra.masked(term, partial.mask) if isinstance(partial, Only) else term
+            if part is not None:
+                factor = partial.value if isinstance(partial, Only) else partial
+                self._add_broadcast(operand, algebra.times(part, factor, rank(out)), out)
+
+    def _by_rule(self, op: Op, term: Term) -> None:
+        primitive, out, algebra = op.primitive, op.result, self.algebra
+        if primitive.core == 0:
+            return self._add_broadcast(op.args[0], term, out)
+        if primitive.derivative is Derivative.GENERAL:
+            d = self.cotangents.label(algebra.full(term, out), out)
+            found = self._expand(op, (d, self.saver.value(out, op), *self.saver.value(op.args, op)))
+            for operand, value in zip(op.args, found if type(found) is tuple else (found,), strict=False):
+                self._add_exact(op, operand, value)
+            return None
+        args = self.saver.fetch(op.args)  # a transpose looks only at shapes
+        if primitive.spreads:
+            moved = algebra.mapped(term, lambda part: self._expand(op, (algebra.padded(part, rank(out)), *args)))
+            return self.cotangents.add(op.args[0], moved)
+        mask = None
+        if primitive.moves and term.mask and rank(out):
+            mask = self._expand(op, (algebra.stretched(algebra.condition(term.mask), out), *args))
+        d = algebra.full(replace(term, mask=()) if mask is not None else term, out)
+        return self._add_exact(
+            op, op.args[0], self._expand(op, (self.cotangents.label(d, out), *args)), mask, term.clean
+        )
+
+    def _add_exact(self, op: Op, operand: Any, value: Any, mask: Any = None, clean: bool = False) -> None:
+        """Add what a rule gave for an operand, or for a list of them."""
+        algebra = self.algebra
+        if isinstance(operand, (list, tuple)) and isinstance(value, list):
+            for k, part in enumerate(operand):
+                self._add_exact(op, part, value[k], mask and mask[k], clean)
+        elif value is None or not self.activity.is_active(operand):
+            return
+        elif isinstance(value, Only):
+            self.cotangents.add(operand, algebra.masked(term_of(value.value), value.mask))
+        else:
+            want = numeric_type(operand).shape
+            core = min(len(want), math.inf if op.primitive.core is None else op.primitive.core)
+            shape = numeric_type(value).shape[: rank(value) - int(core)] + want[len(want) - int(core) :]
+            value = algebra.retyped(value, shape)
+            term = (
+                term_of(value)
+                if mask is None
+                else Term(value, mask=((algebra.retyped(mask, shape), True),), clean=clean)
+            )
+            self._add_broadcast(
+                operand, term, Var(replace(numeric_type(value), shape=shape)) if not rank(value) else value
+            )
+
+    # Arrays
+
+    def _read(self, op: Op, term: Term) -> None:
+        source, index = op.args
+        if not rank(source):
+            return self._add_broadcast(source, term, op.result)
+        if variables(index) or not all(
+            p is None or p is Ellipsis or (type(p) is slice and p in _WHOLE_AXES) for p in index
+        ):
+            return self.cotangents.add_at(source, self.saver.value(index, op), term)
+        # Every element is read once, so the cotangent is a view too.
+        back = tuple(0 if part is None else part for part in index)
+        moved = self.algebra.mapped(
+            term, lambda v: self.emit(indexing.view, self.algebra.padded(v, rank(op.result)), back)
+        )
+        return self.cotangents.add(source, moved)
+
+    def _write(self, op: Op) -> None:
+        target, index, value = op.args[0], self.saver.value(op.args[1], op), op.args[2]
+        overwrites = op.primitive is not indexing.accumulate
+        taken = self.cotangents.take_at(target, index) if self.activity.is_active(value) else None
+        if overwrites:
+            self.cotangents.clear_at(target, index)
+        if taken is not None:
+            term: Term | None = taken[0]
+            if overwrites and indexing.may_repeat(index):
+                term = self.algebra.masked(
+                    taken[0], self.emit(indexing.last_writes, self.algebra.lengths(target), index)
+                )
+            self._add_broadcast(value, term, taken[1])
+
+    # Containers and calls
+
+    def _key(self, op: Op) -> Any:
+        container, key, is_attribute = op.args[:3]
+        is_mapping = issubclass(getattr(type_of(container), "cls", None) or object, dict)
+        if not (is_attribute or is_mapping or isinstance(key, str) or (isinstance(key, int) and key >= 0)):
+            key = self.saver.beside(op, objects.slot_key, container, key, result=Var(type_of(key)))
+        return self.saver.fetch(key)
+
+    def _new(self, op: Op) -> None:
+        for key, value in op.args[1].items():
+            if isinstance(value, Var) and may_be_scalar(value) and self.activity.is_active(value):
+                self.cotangents.take_slot(op.result, key, value, clear=False)
+
+    def _load(self, op: Op) -> None:
+        if may_be_scalar(op.result) and (term := self.cotangents.take(op.result)) is not None:
+            self.cotangents.add_to_slot(op.args[0], self._key(op), term)
+
+    def _store(self, op: Op) -> None:
+        self.cotangents.take_slot(op.args[0], self._key(op), op.args[3])
+
+    def _append(self, op: Op) -> None:
+        if not is_array_type(type_of(op.args[1])):
+            key = self.saver.fetch(self.saver.beside(op, objects.length, op.args[0]))
+            self.cotangents.take_slot(op.args[0], key, op.args[1])
+
+    def _call(self, op: Op) -> None:
+        callee, args, kwargs = op.args
+        result, pair = op.result, self.saver.adopt(Var(Object(tuple), "pair"))
+        term = self.cotangents.take(result)
+        op.args, op.results = (runtime.forward, (callee, *args), kwargs), [pair]
+        self.saver.beside(op, objects.load, pair, 0, False, after=True, result=result)
+        saved = self.saver.beside(op, objects.load, pair, 1, False, after=True, result=Var(Object(tuple), "saved"))
+        d_out = 0.0 if term is None else self.algebra.dense(term, np.dtype(float))
+        inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
+        found = self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
+        found.name, self.may_refuse = "d_args", True
+        for k, operand in enumerate((callee, *args, *kwargs.values())):
+            if isinstance(operand, Var) and may_be_scalar(operand) and self.activity.is_active(operand):
+                self.cotangents.add(operand, Term(self.cotangents.slot(found, k)))
+
+    # Refusals
+
+    def _refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
+        seed = self.activity.seed_behind(op.args)
+        why = needed_because(seed.name) if seed is not None and seed.name else ""
+        return DifferentiationError(problem, op.location.chain() if op.location else [], why, remedy)
+
+    def _require_real(self, op: Op) -> None:
+        if any(self.activity.is_active(var) and dtype_of(var).kind == "c" for var in variables((op.args, op.results))):
+            raise self._refusal(
+                op, "complex numbers cannot be differentiated", "Keep the real and imaginary parts in real arrays."
+            )
+
+    def _no_rule(self, op: Op) -> None:
+        is_text = op.primitive.derivative is not Derivative.REFUSED
+        problem = "text that is made from a number has no derivative" if is_text else op.args[-1]
+        if not any(map(self.activity.is_active, variables(op.args))):
+            return
+        terms = [(var, self.cotangents.take(var)) for var in op.results if self.activity.is_active(var)]
+        scope, is_certain = self.saver.scope, not self.activity.heap_is_active
+        while scope.parent is not None:
+            scope, is_certain = scope.parent, is_certain and scope.mirror is not None
+        for var, term in terms:
+            if term is None:
+                continue
+            if is_certain:
+                raise self._refusal(op, problem, NO_RULE_REMEDY)
+            # Only run time can tell whether this matters.
+            self.may_refuse = True
+            poison = self.emit(objects.refuse, self.cotangents.shadow, self.algebra.dense(term, dtype_of(var)), problem)
+            for operand in variables(op.args):
+                self.cotangents.add(operand, Term(poison))

@@ -1,0 +1,204 @@
+"""Which arrays may share memory, and when that memory may be written.
+
+Time is a node's position in the text. A use inside a loop lasts until the end of the loop.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
+
+from ..ir.nodes import (
+    Function,
+    Loop,
+    Node,
+    Op,
+    Var,
+    block_params,
+    blocks,
+    entry_operands,
+    exit_operands,
+    results,
+    transfers,
+    variables,
+)
+from ..ir.primitive import Aliasing, Effect
+from ..ir.types import Tape, Type, is_array_type
+
+_INPUT = "any input"
+_LOADED = "anything that came out of a container or a call"
+_ESCAPED = "anything that unknown code can reach"
+END = 1 << 60
+
+
+def item_type(found: Type) -> Type:
+    return item_type(found.item) if isinstance(found, Tape) else found
+
+
+def holds_array(var: Var) -> bool:
+    return is_array_type(item_type(var.type))
+
+
+def closure(start: Iterable[Any], edges: Any) -> set:
+    """All that can be reached from `start`."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for other in edges.get(pending.pop(), ()):
+            if other not in found:
+                found.add(other)
+                pending.append(other)
+    return found
+
+
+class Aliases:
+    def __init__(self, function: Function, separate: Collection[Var] = ()) -> None:
+        """Variables in `separate` are taken to own their memory, whatever defines them."""
+        self._separate = separate
+        self.definition: dict[Var, Op] = {}
+        self.parents: dict[Var, list[Var]] = defaultdict(list)
+        self.children: dict[Var, list[Var]] = defaultdict(list)
+        self.position: dict[Node, int] = {}
+        self.born: dict[Var, int] = {}
+        self.last_use: dict[Var, int] = {}
+        self.inputs: dict[Var, None] = {}
+        self.loaded: set[Var] = set()
+        self.escaping: set[Var] = set()
+        self.writes: list[Op] = []
+        self.has_calls = self.has_loads = False
+        self._earliest: dict[Node, int] = {}  # the start of the outermost loop around a node
+        self._loops: list[tuple[int, set[Var]]] = []
+        self._clock = 0
+        self._block(function.body)
+        self._clock += 1
+        self._use(function.result)
+        self.returned = {var for var in variables(function.result) if holds_array(var)}
+        if function.shared:
+            self.escaping |= self.returned
+        self._roots = self._find_roots()
+        self._exposed = {_INPUT, _LOADED}.union(*map(self.roots, self.escaping | self.returned))
+        self._times: dict[Hashable, list[int]] = defaultdict(list)
+        for op in self.writes:
+            for key in self.hit_by(op):
+                self._times[key].append(self.position[op])
+
+    def _use(self, operand: Any) -> None:
+        for var in variables(operand):
+            if var not in self.born:
+                self.born[var] = -1
+                if holds_array(var):
+                    self.inputs[var] = None
+            self.last_use[var] = self._clock
+            for start, outer_uses in self._loops:
+                if self.born[var] < start:
+                    outer_uses.add(var)
+                    break
+
+    def _link(self, parent: Var, child: Var) -> None:
+        self.parents[child].append(parent)
+        self.children[parent].append(child)
+
+    def _block(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._clock += 1
+            start = self.position[node] = self._clock
+            self._earliest[node] = self._loops[0][0] if self._loops else start
+            self._use(entry_operands(node))
+            if isinstance(node, Op):
+                self._operation(node)
+            else:
+                self._region(node, start)
+            # A tape holds its first entry from the start of its loop.
+            self.born.update((v, start if isinstance(v.type, Tape) else self._clock) for v in results(node))
+
+    def _region(self, node: Node, start: int) -> None:
+        if isinstance(node, Loop):
+            self._loops.append((start, set()))
+            self.born.update(dict.fromkeys(block_params(node), start))
+            self._use([read.tape for read in node.reads])
+        for block, yields in zip(blocks(node), exit_operands(node), strict=True):
+            self._block(block)
+            self._clock += 1
+            self._use(yields)
+        if isinstance(node, Loop):
+            self.last_use.update(dict.fromkeys(self._loops.pop()[1], self._clock))
+        for sources, targets in transfers(node):
+            for source in filter(holds_array, variables(sources)):
+                for target in variables(targets):
+                    if holds_array(target):
+                        self._link(source, target)
+                    else:
+                        self.escaping.add(source)
+
+    def _operation(self, op: Op) -> None:
+        aliasing, effect = op.primitive.aliasing, op.primitive.effect
+        if effect in (Effect.WRITE, Effect.CALL):
+            self.writes.append(op)
+        if aliasing is Aliasing.ESCAPE:
+            self.escaping.update(filter(holds_array, variables(op.args)))
+            self.has_calls |= effect in (Effect.CALL, Effect.OBSERVE)
+            self.has_loads |= effect is Effect.LOAD
+        for result in op.results:
+            self.definition[result] = op
+            if not holds_array(result) or result in self._separate:
+                continue
+            if aliasing is Aliasing.ESCAPE:
+                self.loaded.add(result)
+            elif aliasing is Aliasing.INPUT:
+                self.inputs[result] = None
+            elif aliasing is not Aliasing.FRESH:
+                for parent in variables(op.args[0] if aliasing is Aliasing.VIEW else op.args):
+                    if holds_array(parent) and parent.type.dtype == result.type.dtype:  # type: ignore[union-attr]
+                        self._link(parent, result)
+
+    def _find_roots(self) -> dict[Var, set]:
+        found: dict[Var, set] = defaultdict(set)
+        for var in [var for var in self.children if var not in self.parents]:
+            for member in closure([var], self.children):
+                found[member].add(self._root_key(var))
+        return found
+
+    def _root_key(self, var: Var) -> Hashable:
+        return _INPUT if var in self.inputs else _LOADED if var in self.loaded else var
+
+    def roots(self, var: Var) -> set:
+        """The allocations that a variable may view."""
+        return self._roots.get(var) or {self._root_key(var)}
+
+    def is_exposed(self, var: Var) -> bool:
+        """Whether the caller or unknown code can reach its memory."""
+        return not self._exposed.isdisjoint(self.roots(var))
+
+    def storage(self, var: Var) -> set:
+        """Keys that meet those of `hit_by(op)` if `op` may change what `var` holds."""
+        if not holds_array(var):
+            return set()
+        return self.roots(var) | {_ESCAPED} if self.is_exposed(var) else self.roots(var)
+
+    def hit_by(self, op: Op) -> set:
+        if op.primitive.effect is Effect.CALL or _LOADED in self.roots(op.args[0]):
+            return {_ESCAPED}.union(self.roots(op.args[0]) if op.primitive.effect is Effect.WRITE else ())
+        return self.roots(op.args[0]) | {_LOADED} if self.is_exposed(op.args[0]) else self.roots(op.args[0])
+
+    def written_between(self, var: Var, after: int, before: int) -> bool:
+        for key in self.storage(var):
+            times = self._times.get(key)
+            if times and (k := bisect.bisect_right(times, after)) < len(times) and times[k] < before:
+                return True
+        return False
+
+    def is_mutable(self, var: Var) -> bool:
+        return bool(self.writes) and self.written_between(var, -1, END)
+
+    def written_after(self, var: Var, op: Op) -> bool:
+        """Whether what `op` saw in `var` may be gone by the end."""
+        return bool(self.writes) and self.written_between(var, self._earliest[op] - 1, END)
+
+    def written_while_live(self, var: Var) -> bool:
+        return self.written_between(var, self.born[var], self.last_use.get(var, -1))
+
+    def has_identity(self, var: Var) -> bool:
+        """Whether it matters that this array is not another one with the same elements."""
+        return holds_array(var) and (self.is_exposed(var) or self.is_mutable(var))

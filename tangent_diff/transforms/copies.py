@@ -1,0 +1,112 @@
+"""Drops snapshots that guard against nothing, and zeroed buffers whose first write fills them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, substitute, type_of, uses
+from ..ir.primitive import Aliasing
+from ..ir.types import Numeric, is_array_type, maybe_one
+from ..rules import arithmetic, creation, indexing, shapes
+from .aliases import Aliases, closure
+
+_KEEPS_ELEMENTS = (shapes.reshaped, shapes.raveled, shapes.transposed, shapes.unbroadcast)
+
+
+class _Elider:
+    def __init__(self, function: Function) -> None:
+        self._aliases = Aliases(function)
+        self.replaced: dict[Var, Any] = {}
+        self._touched: set[Var] = set()  # what the analysis says of these no longer holds
+
+    def _family(self, var: Var) -> set[Var]:
+        return closure([var], self._aliases.children)
+
+    def _is_spent(self, value: Any, op: Op, block: set[Node]) -> bool:
+        """Whether an array is the whole of a new allocation that nothing looks at after `op`."""
+        aliases = self._aliases
+        while (made := aliases.definition.get(value)) in block and made.primitive in _KEEPS_ELEMENTS:
+            value = made.args[0]
+        if (
+            made is None
+            or made not in block
+            or made.primitive.aliasing is not Aliasing.FRESH
+            or not is_array_type(value.type)
+        ):
+            return False
+        family = self._family(value)
+        if aliases.is_exposed(value) or not family.isdisjoint(self._touched):
+            return False
+        if any(aliases.last_use.get(var, -1) > aliases.position[op] for var in family):
+            return False
+        self._touched |= family
+        return True
+
+    def _is_needless(self, op: Op) -> bool:
+        aliases, source, family = self._aliases, op.args[0], self._family(op.result)
+        if aliases.has_identity(op.result):
+            return False
+        if source in self._touched or not family.isdisjoint(self._touched):
+            return False
+        start = min(aliases.born[var] for var in family)  # a tape, or a carried value, reaches back
+        if aliases.written_between(source, start, max(aliases.last_use.get(var, -1) for var in family)):
+            return False
+        self._touched |= closure([source], aliases.parents) | family
+        return True
+
+    def _fills(self, op: Op, block: set[Node], used: set[Var]) -> bool:
+        target, index, value = op.args[:3]
+        made = self._aliases.definition.get(target)
+        if (
+            index != indexing.WHOLE
+            or made not in block
+            or made is None
+            or made.primitive is not creation.zeros
+            or target in used
+        ):
+            return False
+        have, want = type_of(value), numeric_type(target)
+        if not (
+            isinstance(have, Numeric) and (have.dtype, have.ndim, have.device) == (want.dtype, want.ndim, want.device)
+        ):
+            return False
+        fits = all(h == w or (h != 1 and not maybe_one(h)) for h, w in zip(have.shape, want.shape, strict=True))
+        is_own = value not in self._aliases.parents  # the buffer's layout may matter
+        return bool(op.derived) and fits and is_own and target not in self._touched and self._is_spent(value, op, block)
+
+    def block(self, nodes: list[Node]) -> None:
+        members, used, kept = set(nodes), set[Var](), list[Node]()
+        for node in nodes:
+            for inner in blocks(node):
+                self.block(inner)
+            if isinstance(node, Op) and node.primitive is arithmetic.snapshot:
+                source = node.args[0]
+                if (
+                    not is_array_type(type_of(source))
+                    or self._is_needless(node)
+                    or self._is_spent(source, node, members)
+                ):
+                    self._stand_in(node.result, source)
+                    continue
+            elif isinstance(node, Op) and node.primitive is indexing.accumulate and self._fills(node, members, used):
+                self._stand_in(node.args[0], node.args[2])
+                kept.remove(self._aliases.definition[node.args[0]])
+                continue
+            used.update(uses([node]))
+            kept.append(node)
+        nodes[:] = kept
+
+    def _stand_in(self, var: Var, value: Any) -> None:
+        self.replaced[var] = value
+        self._touched.add(var)
+        if isinstance(value, Var) and not value.named and var.named:
+            value.name, value.named = var.name, True
+
+
+def elide_copies(function: Function) -> None:
+    for _ in range(3):
+        elider = _Elider(function)
+        elider.block(function.body)
+        substitute(function, elider.replaced)
+        if not elider.replaced:
+            break

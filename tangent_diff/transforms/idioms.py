@@ -1,0 +1,68 @@
+"""Rewrites common expressions into forms whose derivatives stay finite. Each result keeps its variable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, variables
+from ..ir.primitive import Primitive
+from ..ir.types import Kind
+from ..rules import arithmetic, reductions, transcendental
+from ..rules.arithmetic import add, divide, multiply, negative
+from .aliases import Aliases
+
+
+def _is(operand: Any, number: float) -> bool:
+    return type(operand) in (int, float) and operand == number
+
+
+class _Stabiliser:
+    def __init__(self, function: Function) -> None:
+        self._aliases = Aliases(function)
+
+    def _args(self, operand: Any, *primitives: Primitive) -> tuple | None:
+        """The operands of the operation that gave a value, if they still hold what they held."""
+        op = self._aliases.definition.get(operand) if isinstance(operand, Var) else None
+        if op is None or op.primitive not in primitives:
+            return None
+        return None if any(map(self._aliases.is_mutable, variables((operand, op.args)))) else op.args
+
+    def _exponent(self, denominator: Any) -> Any:
+        """`z`, if the denominator is `1 + exp(z)`."""
+        parts = self._args(denominator, add) or ()
+        for one, power in (parts, parts[::-1]) if parts else ():
+            if _is(one, 1) and (found := self._args(power, transcendental.exp)):
+                return found[0] if numeric_type(found[0]).inexact else None
+        return None
+
+    def _rewrite(self, op: Op) -> list[Node]:
+        def step(primitive: Primitive, *args: Any) -> Var:
+            added.append(Op(primitive, args, [result := Var(primitive.infer(*args))], op.location, op.derived))
+            return result
+
+        added: list[Node] = []
+        if op.primitive is divide and (z := self._exponent(op.args[1])) is not None:
+            x = (self._args(z, negative) or (None,))[0] or step(negative, z)
+            if _is(op.args[0], 1):
+                op.primitive, op.args = transcendental.logistic, (x,)
+            else:
+                op.primitive, op.args = multiply, (op.args[0], step(transcendental.logistic, x))
+        squares = (op.primitive is arithmetic.power and _is(op.args[1], 2)) or op.primitive is arithmetic.square
+        if squares or (op.primitive is multiply and op.args[0] is op.args[1]):
+            if found := self._args(op.args[0], reductions.root_of_squares):
+                is_array = numeric_type(op.result).kind is Kind.ARRAY
+                op.primitive, op.args = (arithmetic.copy, (found[0], "K")) if is_array else (arithmetic.identity, found)
+        return added
+
+    def block(self, nodes: list[Node]) -> None:
+        rewritten: list[Node] = []
+        for node in nodes:
+            for block in blocks(node):
+                self.block(block)
+            rewritten += [*(self._rewrite(node) if isinstance(node, Op) else ()), node]
+        nodes[:] = rewritten
+
+
+def stabilise(function: Function) -> None:
+    """`a / (1 + exp(z))` becomes a logistic function, and `norm(x) ** 2` a sum of squares."""
+    _Stabiliser(function).block(function.body)

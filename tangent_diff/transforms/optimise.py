@@ -1,0 +1,45 @@
+"""The order of the optimisations. Each only removes work, so any can be left out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ir.nodes import Function, Op, free_variables
+from ..ir.verifier import verify
+from .copies import elide_copies
+from .dead_code import remove_dead_code
+from .lengths import resolve_lengths
+from .simplify import simplify
+
+PASSES: dict[str, Callable[[Function], Any]] = {
+    "dead_code": remove_dead_code,
+    "simplify": simplify,
+    "lengths": resolve_lengths,
+    "copies": elide_copies,
+}
+_SCHEDULE = "dead_code simplify lengths dead_code simplify dead_code copies simplify dead_code".split()
+
+
+@dataclass
+class Settings:
+    """Switches for tests."""
+
+    disabled: set[str] = field(default_factory=set)
+    verify: bool = False
+
+
+settings = Settings()
+
+
+def run_passes(function: Function, names: list[str] = _SCHEDULE) -> list[Op]:
+    """Returns the unconditional operations that were dropped as unused."""
+    inputs = {*function.params, *free_variables(function.body, function.result)} if settings.verify else set()
+    removed: list[Op] = []
+    for name in ["", *names]:
+        if name and name not in settings.disabled:
+            removed += PASSES[name](function) or []
+        if settings.verify:
+            verify(function, inputs)
+    return removed

@@ -1,0 +1,206 @@
+"""Constant folding, algebraic identities, common subexpressions, and branches that are already decided."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable
+from typing import Any
+
+from ..ir.builder import NOT_FOLDED, fold
+from ..ir.nodes import (
+    UNSET,
+    Function,
+    If,
+    Loop,
+    Node,
+    Op,
+    Var,
+    map_operand,
+    operations,
+    results,
+    rewrite_entry,
+    rewrite_exit,
+    type_of,
+    variables,
+)
+from ..ir.primitive import Aliasing, Effect, Primitive
+from ..ir.types import Kind, Numeric
+from ..rules import arithmetic, logic, objects, shapes
+from .aliases import Aliases
+from .identities import IDENTITIES
+
+_CHANGES_ARRAYS = (Effect.WRITE, Effect.CALL)
+
+
+def key_of(operand: Any) -> Hashable:
+    """Equal only for operands that are interchangeable, unlike 1 and 1.0, or 0.0 and -0.0."""
+    kind = type(operand)
+    if kind is Var:
+        return operand
+    if kind in (tuple, list):
+        return kind, *map(key_of, operand)
+    if kind in (slice, dict):
+        return kind, key_of(list(operand.items()) if kind is dict else [operand.start, operand.stop, operand.step])
+    is_plain = isinstance(type_of(operand), Numeric) or isinstance(operand, str) or kind.__module__ == "numpy.dtypes"
+    return kind, repr(operand) if is_plain else id(operand)
+
+
+def _can_stand_for(operand: Any, var: Var) -> bool:
+    have, want = type_of(operand), var.type
+    if not (isinstance(have, Numeric) and isinstance(want, Numeric)):
+        return False
+    is_scalar = have.kind is Kind.PYTHON and want.kind is Kind.SCALAR and want.dtype.kind == "b"
+    same_side = have.device == want.device or want.kind is not Kind.ARRAY
+    return (have.dtype, have.ndim) == (want.dtype, want.ndim) and (have.kind is want.kind or is_scalar) and same_side
+
+
+class _Simplifier:
+    def __init__(self, function: Function) -> None:
+        self._aliases = Aliases(function)
+        self._replaced: dict[Var, Any] = {}
+        self._definitions: dict[Var, Op] = {}
+        self._known: ChainMap[Hashable, Any] = ChainMap()
+        self._epoch = 0  # changes whenever an array may
+        self._nodes: list[Node] = []
+        self._current: Op
+
+    def final(self, var: Var) -> Any:
+        found: Any = var
+        while type(found) is Var and found in self._replaced:
+            found = self._replaced[found]
+        return found
+
+    def _replace(self, var: Var, operand: Any) -> None:
+        self._replaced[var] = operand
+        if isinstance(operand, Var) and not operand.named and operand in self._definitions:
+            if var.named or operand.name is None:
+                operand.name, operand.named = var.name, var.named
+
+    def _forward(self, var: Var, operand: Any) -> None:
+        """Replace a variable that was only ever handed `operand`."""
+        if operand is UNSET:
+            self._nodes.append(Op(objects.unset, (), [unset := Var(var.type, var.name, optional=True)]))
+            operand = unset
+        self._replace(var, operand)
+
+    def made_by(self, operand: Any, *primitives: Primitive) -> tuple | None:
+        op = self._definitions.get(operand) if isinstance(operand, Var) else None
+        if op is None or op.primitive not in primitives:
+            return None
+        return None if any(map(self._aliases.is_mutable, variables((operand, op.args)))) else op.args
+
+    def emit(self, primitive: Primitive, *args: Any) -> Any:
+        op = Op(primitive, args, [Var(primitive.infer(*args))], self._current.location, self._current.derived)
+        self._operation(op)
+        return self.final(op.result)
+
+    def block(self, nodes: list[Node], facts: dict) -> list[Node]:
+        outer, self._nodes, self._known = self._nodes, [], self._known.new_child(facts)
+        self._visit(nodes)
+        done, self._nodes, self._known = self._nodes, outer, self._known.parents
+        return done
+
+    def _visit(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            rewrite_entry(node, self.final)
+            if isinstance(node, Op):
+                self._operation(node)
+            elif isinstance(node, If):
+                self._branch(node)
+            else:
+                self._loop(node)
+
+    def _operation(self, op: Op) -> None:
+        primitive, aliases = op.primitive, self._aliases
+        self._epoch += primitive.effect in _CHANGES_ARRAYS
+        if primitive.effect is not Effect.PURE or primitive.aliasing is Aliasing.ESCAPE or len(op.results) != 1:
+            self._definitions.update(dict.fromkeys(op.results, op))
+            return self._nodes.append(op)
+        constant = fold(primitive, op.args)
+        if constant is not NOT_FOLDED or primitive is arithmetic.identity:
+            return self._replace(op.result, op.args[0] if constant is NOT_FOLDED else constant)
+        is_view = primitive.aliasing is Aliasing.VIEW
+        if is_view or not aliases.has_identity(op.result):
+            self._current = op
+            found = IDENTITIES[primitive](self, op) if primitive in IDENTITIES else None
+            if found is not None and _can_stand_for(found, op.result) and self._is_steady(found, op):
+                return self._replace(op.result, found)
+            timeless = is_view or primitive in (shapes.dimension, shapes.size)
+            epoch = self._epoch if not timeless and any(map(aliases.is_mutable, variables(op.args))) else None
+            operands = (
+                frozenset(map(key_of, op.args))
+                if primitive in (arithmetic.add, arithmetic.multiply)
+                else key_of(op.args)
+            )
+            earlier = self._known.setdefault((primitive, operands, epoch), op.result)
+            if earlier is not op.result:
+                return self._replace(op.result, earlier)
+        self._definitions[op.result] = op
+        return self._nodes.append(op)
+
+    def _is_steady(self, found: Any, op: Op) -> bool:
+        """Whether `found` goes on holding what the operation would have given."""
+        if not isinstance(found, Var):
+            return True
+        if op.primitive.aliasing is Aliasing.VIEW:
+            return not self._aliases.has_identity(op.result)
+        return not self._aliases.is_mutable(found)
+
+    def _branch(self, node: If) -> None:
+        while inner := self.made_by(node.condition, logic.negation):
+            node.condition, node.then, node.otherwise = inner[0], node.otherwise, node.then
+            for merge in node.merges:
+                merge.then, merge.otherwise = merge.otherwise, merge.then
+        decided = self._known.get(node.condition) if isinstance(node.condition, Var) else bool(node.condition)
+        if decided is not None:
+            self._visit(node.then if decided else node.otherwise)
+            for merge in node.merges:
+                self._forward(merge.result, merge.then if decided else merge.otherwise)
+            return
+        node.then, node.otherwise = (
+            self.block(node.then, {node.condition: True}),
+            self.block(node.otherwise, {node.condition: False}),
+        )
+        rewrite_exit(node, self.final)
+        self._nodes.append(node)
+        kept: dict[Hashable, Any] = {}
+        inside = {var for each in (*node.then, *node.otherwise) for var in results(each)}
+        for merge in node.merges:
+            then, otherwise = merge.then, merge.otherwise
+            present = [side for side in (then, otherwise) if side is not UNSET]
+            if len(set(map(key_of, present))) == 1 and inside.isdisjoint(variables(present)):
+                self._replace(merge.result, present[0])
+            elif (then is True or then is node.condition) and (otherwise is False or otherwise is node.condition):
+                self._replace(merge.result, node.condition)
+            elif then is False and otherwise is True:
+                self._current = Op(logic.negation, (), [], node.location)
+                self._replace(merge.result, self.emit(logic.negation, node.condition))
+            elif (first := kept.setdefault((key_of((then, otherwise)), merge.result.type), merge)) is not merge:
+                self._replace(merge.result, first.result)
+        node.merges = list(kept.values())
+
+    def _loop(self, node: Loop) -> None:
+        for carry in node.carries:
+            if carry.next is carry.param or key_of(map_operand(self.final, carry.next)) == key_of(carry.initial):
+                self._forward(carry.param, carry.initial)
+                self._forward(carry.result, carry.param)
+        node.carries = [carry for carry in node.carries if carry.param not in self._replaced]
+        node.reads = self._distinct(node.reads, "tape", "param")
+        self._epoch += any(op.primitive.effect in _CHANGES_ARRAYS for op in operations(node.body))
+        node.body = self.block(node.body, {})
+        rewrite_exit(node, self.final)
+        node.records = self._distinct(node.records, "value", "tape")
+        self._nodes.append(node)
+
+    def _distinct(self, entries: list, source: str, target: str) -> list:
+        kept: dict[Hashable, Any] = {}
+        for entry in entries:
+            if (first := kept.setdefault(key_of(getattr(entry, source)), entry)) is not entry:
+                self._replaced[getattr(entry, target)] = getattr(first, target)
+        return list(kept.values())
+
+
+def simplify(function: Function) -> None:
+    simplifier = _Simplifier(function)
+    function.body = simplifier.block(function.body, {})
+    function.result = map_operand(simplifier.final, function.result)

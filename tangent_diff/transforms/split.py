@@ -1,0 +1,104 @@
+"""Turns a function into a forward and a backward function, joined by a tuple of plain data."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.builder import Builder
+from ..ir.cloning import clone
+from ..ir.nodes import (
+    Carry,
+    Function,
+    Loop,
+    Node,
+    Op,
+    Var,
+    block_params,
+    blocks,
+    free_variables,
+    results,
+    substitute,
+    walk,
+)
+from ..ir.primitive import Effect, Primitive
+from ..ir.types import FLOAT64, INT, Numeric, Object, Tape
+from ..rules import arithmetic, objects
+from ..runtime import Shadows
+from .activity import may_be_scalar
+from .optimise import run_passes
+from .reverse import reverse
+
+# The caller runs between the two halves, and may change whatever has escaped.
+_RETURN = Primitive(
+    "return", lambda result: None, lambda py, result: None, effect=Effect.CALL, aliasing=objects.call.aliasing
+)
+
+
+@dataclass
+class Halves:
+    forward: Function  # returns (result, saved), where saved[0] is the operand at `link`
+    backward: Function  # takes (shadow, saved, d_out), and returns the cotangents of the scalars
+    link: dict  # set link[0] to the compiled backward function
+
+
+def _spill(nodes: list[Node]) -> None:
+    """Turn tapes into lists, which can pass between functions and be differentiated there."""
+    builder = Builder()
+    for node in nodes:
+        builder.location = node.location
+        for block in blocks(node):
+            _spill(block)
+        if isinstance(node, Loop):
+            head, tail = Builder(), Builder(node.body)
+            head.location = tail.location = node.location
+            for record in node.records:
+                builder.nodes.append(Op(objects.new, (list, {}), [record.tape], node.location))
+                tail.emit(objects.append, record.tape, record.value)
+            if node.reads:
+                count, left = builder.emit(objects.length, node.reads[0].tape), Var(INT, "k")
+                position = head.emit(arithmetic.subtract, left, 1)
+                node.carries.append(Carry(count, left, position, Var(INT, "k")))
+                head.nodes += [
+                    Op(objects.load, (r.tape, position, False), [r.param], node.location) for r in node.reads
+                ]
+                if node.bounds is None:
+                    node.bounds, node.index = (0, count, 1), Var(INT)
+            node.body, node.records, node.reads = head.nodes + tail.nodes, [], []
+        builder.nodes.append(node)
+    nodes[:] = builder.nodes
+
+
+def split(original: Function, count: int, padding: int, device: bool) -> Halves:
+    """The backward half gives `padding` zeros, then the cotangents of the first `count` parameters."""
+    function = clone(original)
+    function.body.append(boundary := Op(_RETURN, (function.result,), []))
+    shadow, d_out = (
+        Var(Object(Shadows), "shadow", True),
+        Var(Numeric(FLOAT64.dtype, (), FLOAT64.kind, device), "d_out", True),
+    )
+    seeds = [var for var in function.params[:count] if may_be_scalar(var)]
+    found = reverse(function, seeds, d_out, device, shadow)
+    gradients = dict(zip(seeds, found.gradients, strict=True))
+    function.body += found.nodes
+    function.result = [0.0] * padding + [gradients.get(var, 0.0) for var in function.params[:count]]
+    run_passes(function)
+    tapes = [
+        v for node in walk(function.body) for v in (*results(node), *block_params(node)) if isinstance(v.type, Tape)
+    ]
+    _spill(function.body)
+    for var in tapes:
+        var.type = Object(list)
+    cut = function.body.index(boundary)
+    first, second = Builder(function.body[:cut]), Builder()
+    needed = free_variables(function.body[cut + 1 :], function.result, [shadow, d_out])
+    link: dict[int, Any] = dict(enumerate([None, *needed]))
+    pair = first.emit(objects.new, tuple, {0: boundary.args[0], 1: first.emit(objects.new, tuple, link)})
+    saved, restored = Var(Object(tuple), "saved", True), {var: copy.copy(var) for var in needed}
+    second.nodes += [Op(objects.load, (saved, k, False), [restored[var]]) for k, var in enumerate(needed, 1)]
+    second.nodes += function.body[cut + 1 :]
+    cotangents = second.emit(objects.new, tuple, dict(enumerate(function.result)))
+    backward = Function(second.nodes, cotangents, [shadow, saved, d_out], f"{original.name}_backward", True)
+    substitute(backward, restored)
+    return Halves(Function(first.nodes, pair, function.params, f"{original.name}_forward", True), backward, link)
