@@ -56,7 +56,7 @@ def _width(node: ast.AST) -> int:
 class _Lowering:
     def __init__(self, function: Function, namespace: Namespace, free: set[Var]) -> None:
         self._aliases = Aliases(function)
-        pack_tapes(function.body)
+        self.twins = pack_tapes(function.body)
         self._py = Syntax(namespace, self._aliases.is_mutable, free)
         self._counts = Counter(uses(function.body) + variables(function.result))
         self._needs_placeholder = self._passed_on(function)
@@ -141,14 +141,15 @@ class _Lowering:
                 break
             self._flush([longest])
             node = self._spell(op)
-        origin = Origin(op.location, op.location if op.derived else None)
+        origin = Origin(op.location, op.location if op.derived else None, op.derived)
         reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD
         if op.primitive.effect not in _QUIET:
             self._before_effects()
         if isinstance(node, ast.stmt) or not any(self._counts[var] for var in op.results):
             return self._out.append(Line(node if isinstance(node, ast.stmt) else ast.Expr(node), origin))
         for var in op.results:
-            var.name = var.name or op.primitive.hint
+            is_vague = op.derived and op.primitive.hint == "z"
+            var.name = var.name or ("d_z" if is_vague else op.primitive.hint)
         if len(op.results) > 1:
             return self._out.append(Unpack(op.results, node, origin))
         var = op.result
@@ -249,8 +250,10 @@ class _Lowering:
         self._out.append(Line(ast.Return(self._take(result, origin)), origin))
 
 
-def lower(function: Function, namespace: Namespace) -> list[Statement]:
-    """Consumes `function`. Its inputs that are not parameters are global names in the result."""
+def lower(function: Function, namespace: Namespace) -> tuple[list[Statement], list[tuple[Var, Var]]]:
+    """Also gives the pairs of variables that had best share a name.
+
+    Consumes `function`. Its inputs that are not parameters are global names in the result."""
     free = set(free_variables(function.body, function.result, function.params))
     lowering = _Lowering(function, namespace, free)
-    return lowering.block(function.body, function.result, lambda: lowering.finish(function.result))
+    return lowering.block(function.body, function.result, lambda: lowering.finish(function.result)), lowering.twins

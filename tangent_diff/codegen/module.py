@@ -81,8 +81,10 @@ def emit(original: Function, kinds: dict[Var, str], finishing: bool = True) -> M
     captures = free_variables(function.body, function.result, function.params)
     inputs = {var: namespace.reserve(var.name or "value") for var in (*function.params, *captures)}
     name = namespace.reserve(function.name)
-    statements = lower(function, namespace)
-    body = Printer(choose_names(statements, inputs, set(captures), namespace.taken)).block(statements, outermost=True)
+    statements, twins = lower(function, namespace)
+    body = Printer(choose_names(statements, twins, inputs, set(captures), namespace.taken)).block(
+        statements, outermost=True
+    )
     imports = namespace.import_lines()
     top = [*_header(name, inputs, function, kinds, namespace.constants), *imports, "", *[""] * bool(imports)]
     rows = [*map(Row, top), Row(f"def {name}({', '.join(inputs[var] for var in function.params)}):")]

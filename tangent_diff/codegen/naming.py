@@ -88,7 +88,7 @@ class _Liveness:
 
 
 def choose_names(
-    statements: list[Statement], inputs: dict[Var, str], free: set[Var], taken: set[str]
+    statements: list[Statement], twins: list[tuple[Var, Var]], inputs: dict[Var, str], free: set[Var], taken: set[str]
 ) -> dict[Var, str]:
     """`inputs` have their names already. Those in `free` are globals, so nothing else can share them."""
     liveness = _Liveness()
@@ -103,7 +103,7 @@ def choose_names(
         for var, bit in liveness.bits.items()
     }
     members = {group: [var] for var, group in groups.items()}
-    for pair in liveness.moves:
+    for pair in [*liveness.moves, *(pair for pair in twins if all(var in groups for var in pair))]:
         first, second = sorted((groups[var] for var in pair), key=lambda group: -group.rank)
         differ = second.rank and first.base != second.base
         if first is not second and not differ and not first.clashes(second) and free.isdisjoint(pair):

@@ -30,7 +30,7 @@ def comment(text: str) -> str:
 class Printer:
     def __init__(self, names: dict[Var, str]) -> None:
         self._names = names
-        self._in_backward = False
+        self._order = 0
 
     def _text(self, node: ast.AST) -> str:
         for each in ast.walk(node):
@@ -128,7 +128,7 @@ class Printer:
         rows: list[Row] = []
         quoted: Any = None
         for statement in statements:
-            was_backward = self._in_backward
+            order = self._order
             if isinstance(statement, Leave):
                 is_certain = not variables_of(statement.test)
                 new = (
@@ -143,13 +143,13 @@ class Printer:
                 )
             else:
                 new = [Row(text, statement.origin.location) for text in self._simple(statement)]
-                place = statement.origin.adjoint_of
+                place, self._order = statement.origin.adjoint_of, max(order, statement.origin.order * bool(new))
                 if new and place is not None and place.statement and (place.statement, place.caller) != quoted:
-                    quoted, self._in_backward = (place.statement, place.caller), True
+                    quoted = place.statement, place.caller
                     new.insert(
                         0, Row(comment(f"{place.function}: {place.statement}" if place.caller else place.statement))
                     )
-            if outermost and rows and self._in_backward and not was_backward:
+            if outermost and rows and self._order > order:
                 rows.append(Row(""))
             rows += new
         return rows

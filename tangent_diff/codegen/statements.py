@@ -13,6 +13,7 @@ from ..runtime.errors import Location
 class Origin:
     location: Location | None = None
     adjoint_of: Location | None = None  # in a backward pass: the statement to quote
+    order: int = 0  # of that backward pass
 
 
 @dataclass

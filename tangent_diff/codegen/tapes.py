@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.nodes import UNSET, If, Loop, Merge, Node, Read, Record, Var
+from ..ir.nodes import UNSET, If, Loop, Merge, Node, Read, Record, Var, variables
 from ..ir.types import Object, Tape
 
 
@@ -14,12 +14,14 @@ class _Layout:
     """For each field of a packed tape's entries: its own layout, if it is a packed tape too."""
 
     fields: list[_Layout | None] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
 
 
 class _Packer:
     def __init__(self) -> None:
         self._places: dict[Var, tuple[Var, tuple[int, ...]]] = {}  # {tape: (packed tape, path to its field)}
         self._layouts: dict[Var, _Layout] = {}
+        self.twins: list[tuple[Var, Var]] = []
 
     def _holder(self, layout: _Layout, name: str | None, optional: bool = False) -> Var:
         var = Var(Object(list), name, optional=optional)
@@ -62,12 +64,14 @@ class _Packer:
                 self._places[read.param] = fields[k], tuple(rest)
             else:
                 fields[k] = read.param
+                self.twins += [(value, read.param) for value in variables(layout.values[k])]
         node.reads = [Read(holder, tuple(fields)) for holder, fields in entries.items()]
 
     def _records(self, node: Loop) -> None:
         if not node.records:
             return
-        layout, values = _Layout(), list[Any]()
+        layout = _Layout()
+        values = layout.values
         packed = self._holder(layout, node.records[0].tape.name)
         for record in reversed(node.records):  # saved as the backward pass met them, so last first
             is_tape = isinstance(getattr(record.value, "type", None), Tape)
@@ -79,5 +83,8 @@ class _Packer:
         node.records = [Record(tuple(values), packed)]
 
 
-def pack_tapes(nodes: list[Node]) -> None:
-    _Packer().block(nodes)
+def pack_tapes(nodes: list[Node]) -> list[tuple[Var, Var]]:
+    """Returns the pairs of a recorded variable and one that reads it back."""
+    packer = _Packer()
+    packer.block(nodes)
+    return packer.twins

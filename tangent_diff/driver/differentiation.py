@@ -10,38 +10,37 @@ from ..frontend import foreign, heap, iteration
 from ..frontend.classes import class_of
 from ..frontend.context import Context
 from ..frontend.control import branch, truth
+from ..frontend.operators import intrinsic
 from ..frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
 from ..ir.builder import Builder
 from ..ir.nodes import Function, Op, Var, numeric_type
 from ..ir.types import describe, is_array_type, maybe_one
-from ..rules import arithmetic, indexing, objects, python, shapes
+from ..rules import arithmetic, indexing, objects, shapes
 from ..runtime.errors import Location, NotAScalar, running_chain
 from ..transforms.activity import is_inexact
 from ..transforms.reverse import Backward, reverse
 from .arguments import StandIns, locate, parameter_names, refuse
 
 
-def _bad_result(cx: Context, derived: Derived, what: str, remedy: str) -> NoReturn:
-    chain, primal = cx.chain() or running_chain(), derived.primal
+def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
+    chain = cx.chain() or running_chain()
     if isinstance(primal, Closure):
         chain = [*chain, Location.of_line(primal.code.co_filename, primal.code.co_firstlineno, primal.code.co_name)]
     raise NotAScalar(f"the function returns {what}", chain, remedy=remedy)
 
 
-def _as_scalar(cx: Context, derived: Derived, value: Any) -> Any:
+@intrinsic(runtime.real_scalar)
+def _as_scalar(cx: Context, value: Any, primal: Any = None) -> Any:
     if is_unknown(value):
-        return cx.emit(objects.query, python.real_scalar, (value,), {})
+        return cx.emit(objects.query, runtime.real_scalar, (value,), {})
     if not is_numeric(value):
-        what = "None" if value is None else f"a {(class_of(value) or object).__name__}"
-        _bad_result(cx, derived, what, python.NOT_A_SCALAR)
+        _bad_result(cx, primal, "None" if value is None else f"a {(class_of(value) or object).__name__}")
     found = numeric_type(value)
     if found.dtype.kind == "c" or not all(dim == 1 or maybe_one(dim) for dim in found.shape):
-        _bad_result(
-            cx, derived, f"{'an array' if found.ndim else 'a number'} of type {describe(found)}", python.NOT_A_SCALAR
-        )
+        _bad_result(cx, primal, f"{'an array' if found.ndim else 'a number'} of type {describe(found)}")
     if found.ndim:
         is_larger = truth(cx, cx.call(operator.ne, cx.length(value, None), 1))
-        branch(cx, is_larger, lambda: cx.throw(NotAScalar, python.NOT_A_SCALAR), lambda: None)
+        branch(cx, is_larger, lambda: cx.throw(NotAScalar, "the function returns an array"), lambda: None)
         value = cx.emit(shapes.reshaped, value, ())
     return cx.emit(indexing.gather, value, ()) if is_array_type(numeric_type(value)) else value
 
@@ -49,7 +48,7 @@ def _as_scalar(cx: Context, derived: Derived, value: Any) -> Any:
 def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
     items = heap.items(cx, result)
     if not is_unknown(result) and (items is None or len(items) != 2):
-        _bad_result(cx, derived, "something other than a pair", "With has_aux=True, return (value, aux).")
+        _bad_result(cx, derived.primal, "something other than a pair", "With has_aux=True, return (value, aux).")
     return iteration.unpack(cx, result, 2, None)
 
 
@@ -71,7 +70,7 @@ def _protect_inputs(cx: Context, seeds: dict[Var, Op], found: Backward) -> list:
                 cx.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
         elif is_written and not activity.inputs_escape:
             # A write that carries no derivative matters only to the differentiated arrays.
-            rivals = rivals if var in seeds or activity.is_active(var) else list(arrays.values())
+            rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
             if rivals:
                 first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
     return first.nodes
@@ -100,7 +99,7 @@ def differentiate(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> A
     nodes += seeding
     result = cx.apply(derived.primal, tuple(given[k] for k in range(len(args))), {key: given[key] for key in kwargs})
     value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
-    scalar = _as_scalar(cx, derived, value)
+    scalar = _as_scalar(cx, value, derived.primal)
     forward = Function(nodes[start:], scalar)
     found = reverse(forward, list(stand_ins.seeds), 1.0, cx.builder.device)
     nodes[start:] = forward.body + found.nodes

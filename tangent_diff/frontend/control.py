@@ -82,6 +82,7 @@ def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Call
     left, right = sides
     if left is not None and right is not None:
         join = Join(cx, left, right, _site(cx, None))
+        join.before = before
         cx.state = join.run()
         node.merges = [Merge(*phi) for phi in join.phis]
         cx.builder.nodes.append(node)

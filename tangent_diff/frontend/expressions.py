@@ -334,7 +334,8 @@ def _generator_expression(cx: Context, node: Any) -> Any:
 
 def assign(cx: Context, target: Any, value: Any) -> None:
     if isinstance(target, gast.Name):
-        names.label(value, target.id, shown=not cx.frame.internal and target.id != "_")
+        if not (cx.frame.internal and "rules" in cx.frame.scope["__name__"]):
+            names.label(value, target.id, shown=not cx.frame.internal and target.id != "_")
         names.bind(cx, target.id, value)
     elif isinstance(target, gast.Attribute):
         owner = evaluate(cx, target.value)

@@ -23,7 +23,7 @@ from ..runtime.errors import NO_RULE_REMEDY
 from . import heap
 from .context import Context, Unsupported
 from .origins import module_name, package, qualified_name
-from .values import MISSING, is_constant, is_text
+from .values import MISSING, is_constant, is_text, parts_of
 
 _REPORTERS = {
     print,
@@ -192,9 +192,14 @@ def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
             value = callee(*args, **kwargs)
     except Exception:
         return MISSING
-    if type(value) in (list, tuple) and all(isinstance(item, _IMMUTABLE) for item in value):
-        return heap.new(cx, list, value) if isinstance(value, list) else value
-    return value if isinstance(value, _IMMUTABLE) else MISSING
+    if type(value) is list and all(map(_is_immutable, value)):
+        return heap.new(cx, list, value)
+    return value if _is_immutable(value) else MISSING
+
+
+def _is_immutable(value: Any) -> bool:
+    parts = parts_of(value) if type(value) in (tuple, slice) else None
+    return value is Ellipsis or isinstance(value, _IMMUTABLE) if parts is None else all(map(_is_immutable, parts))
 
 
 def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) -> Any:

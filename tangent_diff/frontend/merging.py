@@ -56,6 +56,7 @@ class Join:
 
     def __init__(self, cx: Context, left: Side, right: Side, site: Any, widening: Widening | None = None) -> None:
         self.cx, self.left, self.right, self.site, self.widening = cx, left, right, site, widening
+        self.before = left.state  # the state ahead of the branch or loop
         self.lost_type = False  # a value is now of unknown type
         self.lost_shape = False  # a container's keys are now unknown
         self.made_real = False
@@ -78,6 +79,13 @@ class Join:
             self.outline.append(self.state.changed)
         for slot in {**left.slots, **right.slots}:
             first, second = left.slots.get(slot, UNSET), right.slots.get(slot, UNSET)
+            if any(value is UNSET for value in (first, second)):
+                # One side has dropped a variable that it is done with, and the other has left it alone.
+                kept = self.before.slots.get(slot, UNSET)
+                if kept is (second if first is UNSET else first) and (
+                    slot not in left.slots or slot not in right.slots
+                ):
+                    first = second = kept
             self.state.slots[slot] = self._value(first, second, (slot,), slot[1])
         for ref in {**left.heap, **right.heap}:
             if ref.source is not None or (ref in left.heap and ref in right.heap):

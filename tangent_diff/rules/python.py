@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..runtime import ranking
-from ..runtime.errors import NotAScalar
 from .arithmetic import to_float, to_int
-from .table import case, composite, is_complex, is_numeric
+from .table import case, composite, is_numeric
 
 _NOTHING: Any = ...
 
@@ -156,20 +155,6 @@ def equal_sequences(first: Any, second: Any) -> Any:
         if left is not right and not left == right:  # noqa: SIM201
             return False
     return True
-
-
-def real_scalar(value: Any) -> Any:
-    """The result of a function whose gradient is wanted, when only run time knows its type."""
-    if not is_numeric(value) or is_complex(value) or np.size(value) != 1:
-        raise NotAScalar(NOT_A_SCALAR)
-    return float(np.reshape(value, ())[()] if np.ndim(value) else value)
-
-
-NOT_A_SCALAR = (
-    "grad needs a function whose result is one real number. Reduce the result with np.sum or np.mean, "
-    "which for an elementwise function gives the elementwise_grad; for a jacobian, take the gradient of each "
-    "element. Return anything else as a second result, with has_aux=True."
-)
 
 
 def repeat_list(items: Any, count: Any) -> Any:

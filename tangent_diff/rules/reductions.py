@@ -112,7 +112,7 @@ def _samples(function: Any) -> list:
 
 
 def _in_dtype(a: Any, dtype: Any) -> Any:
-    if dtype is not None and as_dtype(dtype).kind != "f" and as_dtype(dtype) != int:
+    if dtype is not None and as_dtype(dtype).kind != "f" and as_dtype(dtype) != np.int_:
         raise NotImplementedError("dtype must be floating-point or the default integer")
     return a if dtype is None else astype(a, dtype, copy=False)
 

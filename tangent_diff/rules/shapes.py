@@ -233,7 +233,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return rolled(a, tuple(shift) if isinstance(shift, list) else shift, axis)
 
 
-def infer_stretched(x: Any, shape: tuple) -> Numeric:
+def infer_stretched(x: Any, shape: tuple, *options: Any) -> Numeric:
     if numeric_type(x).ndim > len(shape):
         raise ValueError("the input has more axes than the shape")
     return numeric_type(x).array(map(as_dim, shape))

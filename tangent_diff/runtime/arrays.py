@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DifferentiationError, running_chain
+from .errors import DifferentiationError, NotAScalar, running_chain
 
 
 def on_device(value: Any) -> bool:
@@ -139,3 +139,11 @@ def write_back(original: Any, copy: Any, before: Any, *others: Any) -> None:
     if not equal(copy, before, equal_nan=True):
         require_separate(original, *others)
         original[...] = copy
+
+
+def real_scalar(value: Any) -> float:
+    """The result of a function whose gradient is wanted, when only run time knows its type."""
+    is_number = is_array(value) or isinstance(value, (int, float, np.number, np.bool_))
+    if not is_number or np.iscomplexobj(value) or np.size(value) != 1:
+        raise NotAScalar(f"the function returns a {type(value).__name__}", running_chain())
+    return float(value.reshape(()) if is_array(value) else value)

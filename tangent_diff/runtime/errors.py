@@ -63,6 +63,16 @@ class DifferentiationError(Exception):
 class NotAScalar(DifferentiationError, TypeError):
     """The function's result is not what `grad` can take."""
 
+    def __init__(self, problem: str, chain: list[Location] | None = None, why: str = "", remedy: str = "") -> None:
+        super().__init__(problem, chain or running_chain(), why, remedy or _SCALAR_REMEDY)
+
+
+_SCALAR_REMEDY = (
+    "A gradient needs a result that is one real number. Reduce it with np.sum, which for an elementwise function "
+    "gives the elementwise_grad; for a jacobian, take the gradient of each element. Return anything else as a "
+    "second result, with has_aux=True."
+)
+
 
 class BadArgument(DifferentiationError, TypeError, ValueError):
     """The argument to differentiate is missing, or is not made of real numbers."""

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable
 from typing import Any
 
-from ..ir.nodes import Function, Op, Var, transfers, type_of, variables, walk
+from ..ir.nodes import Function, Loop, Op, Var, transfers, variables, walk
 from ..ir.primitive import Aliasing, Derivative, Effect
 from ..ir.types import UNKNOWN, Numeric, Object, is_array_type
 from ..rules import arithmetic, indexing, shapes
@@ -48,16 +48,18 @@ class Activity:
         self.written = closure(targets, aliases.parents)
         writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
         self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
-        self._place_memory(targets, function.shared)
+        self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
         self.fragile = self._find_fragile(function)
 
-    def _place_memory(self, targets: set[Var], shared: bool) -> None:
-        aliases = self._aliases
+    def _place_memory(self, function: Function, targets: set[Var]) -> None:
+        aliases, shared = self._aliases, function.shared
         escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
         escaped |= aliases.inputs.keys() if self.inputs_escape else set()
         stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
         members = closure(filter(is_inexact, [*targets, *escaped, *stale]), aliases.parents)
+        loops = [node for node in walk(function.body) if isinstance(node, Loop)]
+        members.update(carry.result for loop in loops for carry in loop.carries if carry.param in members)
         links = {
             v: [o for o in (*aliases.parents.get(v, ()), *aliases.children.get(v, ())) if o in members] for v in members
         }
@@ -111,9 +113,12 @@ class Activity:
         ends = [HEAP] if function.shared else []
         self._forward = forward
         self._seeds = seeds
-        return (
-            closure([*nodes(list(seeds)), *ends], forward) & closure([*nodes(function.result), *ends], backward)
-        ) - {None}
+        self._varied = closure([*nodes(list(seeds)), *ends], forward) - {None}
+        return self._varied & closure([*nodes(function.result), *ends], backward)
+
+    def is_varied(self, var: Var) -> bool:
+        """Whether it depends on a differentiated argument."""
+        return self._node(var) in self._varied
 
     def is_active(self, operand: Any) -> bool:
         """Whether it depends on a differentiated argument and reaches the result."""
@@ -143,11 +148,13 @@ class Activity:
             if primitive in (indexing.gather, indexing.assign) and any(map(indexing.is_mask, node.args[1])):
                 found.update(closure([node.args[0]], self._aliases.parents))  # masks often hide missing data
             if primitive.effect is Effect.WRITE:
-                if node.args[2] in found and holds_array(node.args[2]) if isinstance(node.args[2], Var) else False:
+                if any(var in found and holds_array(var) for var in variables(node.args[2])):
                     found.update(closure([node.args[0]], self._aliases.parents))
             elif node.results and self.is_active(node.result):
-                passes = primitive.derivative is Derivative.ELEMENTWISE or primitive.moves or primitive is indexing.view
-                keeps = isinstance(type_of(node.result), Numeric) and passes and spreads(node.args, node.result)
-                if keeps or is_singular(node):
+                is_moved = (primitive.moves or primitive is indexing.view) and not found.isdisjoint(
+                    variables(node.args)
+                )
+                is_mapped = primitive.derivative is Derivative.ELEMENTWISE and spreads(node.args, node.result)
+                if is_moved or is_mapped or is_singular(node):
                     found.add(node.result)
         return found

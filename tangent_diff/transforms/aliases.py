@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.nodes import (
     Function,
@@ -31,6 +31,12 @@ _INPUT = "any input"
 _LOADED = "anything that came out of a container or a call"
 _ESCAPED = "anything that unknown code can reach"
 END = 1 << 60
+
+
+class Earlier(NamedTuple):
+    """What a variable that is defined in a loop allocated in iterations that are over."""
+
+    root: Var
 
 
 def item_type(found: Type) -> Type:
@@ -68,7 +74,8 @@ class Aliases:
         self.escaping: set[Var] = set()
         self.writes: list[Op] = []
         self.has_calls = self.has_loads = False
-        self._earliest: dict[Node, int] = {}  # the start of the outermost loop around a node
+        self._around: dict[Node, list[int]] = {}  # the starts of the loops around a node, outermost first
+        self._leaves: dict[tuple[Var, Var], int] = {}  # links out of an iteration: the start of its loop
         self._loops: list[tuple[int, set[Var]]] = []
         self._clock = 0
         self._block(function.body)
@@ -79,6 +86,7 @@ class Aliases:
             self.escaping |= self.returned
         self._roots = self._find_roots()
         self._exposed = {_INPUT, _LOADED}.union(*map(self.roots, self.escaping | self.returned))
+        self._exposed |= {Earlier(key) if isinstance(key, Var) else getattr(key, "root", key) for key in self._exposed}
         self._times: dict[Hashable, list[int]] = defaultdict(list)
         for op in self.writes:
             for key in self.hit_by(op):
@@ -104,7 +112,7 @@ class Aliases:
         for node in nodes:
             self._clock += 1
             start = self.position[node] = self._clock
-            self._earliest[node] = self._loops[0][0] if self._loops else start
+            self._around[node] = [first for first, _ in self._loops]
             self._use(entry_operands(node))
             if isinstance(node, Op):
                 self._operation(node)
@@ -129,6 +137,8 @@ class Aliases:
                 for target in variables(targets):
                     if holds_array(target):
                         self._link(source, target)
+                        if isinstance(node, Loop) and self.born[source] >= start:
+                            self._leaves[source, target] = start
                     else:
                         self.escaping.add(source)
 
@@ -155,9 +165,14 @@ class Aliases:
 
     def _find_roots(self) -> dict[Var, set]:
         found: dict[Var, set] = defaultdict(set)
-        for var in [var for var in self.children if var not in self.parents]:
-            for member in closure([var], self.children):
-                found[member].add(self._root_key(var))
+        pending = [(var, self._root_key(var)) for var in self.children if var not in self.parents]
+        while pending:
+            var, key = pending.pop()
+            if key not in found[var]:
+                found[var].add(key)
+                for child in self.children.get(var, ()):
+                    is_over = isinstance(key, Var) and self.born[key] > self._leaves.get((var, child), END)
+                    pending.append((child, Earlier(key) if is_over else key))  # type: ignore[arg-type]
         return found
 
     def _root_key(self, var: Var) -> Hashable:
@@ -175,26 +190,32 @@ class Aliases:
         """Keys that meet those of `hit_by(op)` if `op` may change what `var` holds."""
         if not holds_array(var):
             return set()
-        return self.roots(var) | {_ESCAPED} if self.is_exposed(var) else self.roots(var)
+        keys = self.roots(var) | {Earlier(key) for key in self.roots(var) if isinstance(key, Var)}
+        return keys | {_ESCAPED} if self.is_exposed(var) else keys
 
     def hit_by(self, op: Op) -> set:
         if op.primitive.effect is Effect.CALL or _LOADED in self.roots(op.args[0]):
             return {_ESCAPED}.union(self.roots(op.args[0]) if op.primitive.effect is Effect.WRITE else ())
         return self.roots(op.args[0]) | {_LOADED} if self.is_exposed(op.args[0]) else self.roots(op.args[0])
 
+    def _hits(self, key: Hashable, after: int, before: int) -> bool:
+        times = self._times.get(key, ())
+        return (k := bisect.bisect_right(times, after)) < len(times) and times[k] < before
+
     def written_between(self, var: Var, after: int, before: int) -> bool:
-        for key in self.storage(var):
-            times = self._times.get(key)
-            if times and (k := bisect.bisect_right(times, after)) < len(times) and times[k] < before:
-                return True
-        return False
+        return any(self._hits(key, after, before) for key in self.storage(var))
 
     def is_mutable(self, var: Var) -> bool:
         return bool(self.writes) and self.written_between(var, -1, END)
 
     def written_after(self, var: Var, op: Op) -> bool:
         """Whether what `op` saw in `var` may be gone by the end."""
-        return bool(self.writes) and self.written_between(var, self._earliest[op] - 1, END)
+        for key in self.storage(var) if self.writes else ():
+            # A write that stands before `op` in a loop comes after it too, if the array outlives an iteration.
+            born = self.born[key] if isinstance(key, Var) else -1
+            if self._hits(key, next((start for start in self._around[op] if start > born), self.position[op] - 1), END):
+                return True
+        return False
 
     def written_while_live(self, var: Var) -> bool:
         return self.written_between(var, self.born[var], self.last_use.get(var, -1))

@@ -25,6 +25,7 @@ class Cotangents:
         self._builder, self._emit = algebra.builder, algebra.emit
         self.shadow = shadow
         self.scalar_type = replace(FLOAT64, device=self._builder.device)
+        self._last_added: dict[Var, Any] = {}
         self._buffers: dict[Var, Var] = {}
         self._reached: dict[Var, Var | None] = {}  # boolean twins of buffers: which elements have a cotangent
 
@@ -126,18 +127,29 @@ class Cotangents:
             if term.scale is not None and numeric_type(term.scale).dtype != dtype_of(var):
                 term = replace(term, scale=self._algebra.cast(term.scale, dtype_of(var)))
             self._saver.scope.terms[var].append(term)
+            self._last_added[var] = self._builder.location
+
+    def total(self, var: Var, terms: list[Term] | None) -> Term | None:
+        """The sum counts as part of the adjoint that gave the last term."""
+        if not terms:
+            return None
+        here, self._builder.location = self._builder.location, self._last_added.get(var)
+        term = self._algebra.total(terms, dtype_of(var))
+        if var.named and term.value is not None:
+            term = self._algebra.collapsed(term)
+        self._builder.location = here
+        return term
 
     def take(self, var: Var) -> Term | None:
         """The whole cotangent of a variable, at the point where the forward pass defined it."""
         terms = self._saver.scope.terms.pop(var, None)
-        term = self._algebra.total(terms, dtype_of(var)) if terms else None
-        if not self._activity.is_exact_view(var) and (var in self._buffers or self.is_by_address(var)):
+        term = self.total(var, terms)
+        is_view = self._activity.is_exact_view(var) or (var in self._activity.region and var in self._aliases.parents)
+        if not is_view and (var in self._buffers or self.is_by_address(var)):
             if term is not None:
                 self.add_at(var, WHOLE, term)
             flags = self._reached.get(var)
             return Term(self.buffer(var), mask=((flags, True),) if flags else (), clean=True)
-        if term is not None and var.named and term.value is not None:
-            term = self._algebra.collapsed(term)
         if term is not None and term.number == 1 and term.scale is None:
             self.label(term.value, var)
         return term

@@ -40,7 +40,7 @@ def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
             needs[result].append(op)
         if op.primitive.effect is Effect.WRITE and not aliases.is_exposed(op.args[0]):
             for root in aliases.roots(op.args[0]):
-                needs[root].append(op)
+                needs[getattr(root, "root", root)].append(op)
         elif op.primitive.effect not in (Effect.PURE, Effect.LOAD):
             roots.append(op)
 

@@ -24,15 +24,14 @@ from ..ir.nodes import (
     numeric_type,
     operations,
 )
-from ..ir.types import BOOL, Kind, Numeric, Object, Tape, Type, is_array_type
+from ..ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
 from ..rules import objects
-from ..runtime import Shadows
 from .activity import Activity, may_be_scalar
 from .adjoints import Adjoints, RuleBuilder
 from .aliases import Aliases, item_type
 from .idioms import stabilise
 from .saving import Saver, Scope
-from .terms import Term, dtype_of, rank, term_of
+from .terms import Term, rank, term_of
 
 
 @dataclass
@@ -56,12 +55,13 @@ def reverse(
     order = 1 + max((op.derived for op in operations(function.body)), default=0)
     builder = RuleBuilder(device=device, derived=order)
     if shadow is None:
-        shadow = builder.emit(objects.new_shadows, type_=Object(Shadows))
+        shadow = builder.emit(objects.new_shadows)
     adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow)
     with adjoints.saver.reversing(function.body, builder.nodes):
         if isinstance(function.result, Var) and may_be_scalar(function.result):
             adjoints.cotangents.add(function.result, term_of(d_result))
         _Regions(adjoints, separate).block(function.body)
+        builder.location = None
         gradients = [adjoints.cotangents.label(adjoints.algebra.full(adjoints.cotangents.take(s), s), s) for s in seeds]
     return Backward(builder.nodes, gradients, shadow, adjoints.may_refuse, aliases, activity)
 
@@ -132,8 +132,7 @@ class _Regions:
         return [var for var in used if may_be_scalar(var) and self._is_value(var)]
 
     def _running_total(self, scope: Scope, var: Var) -> Term | None:
-        terms = scope.terms.pop(var, None)
-        return self._algebra.total(terms, dtype_of(var)) if terms else None
+        return self._cotangents.total(var, scope.terms.pop(var, None))
 
     def _branch(self, node: If) -> None:
         algebra, outer = self._algebra, self._saver.scope

@@ -123,8 +123,11 @@ class _Simplifier:
         if is_view or not aliases.has_identity(op.result):
             self._current = op
             found = IDENTITIES[primitive](self, op) if primitive in IDENTITIES else None
-            if found is not None and _can_stand_for(found, op.result) and self._is_steady(found, op):
-                return self._replace(op.result, found)
+            if found is not None and _can_stand_for(found, op.result):
+                if self._is_steady(found, op):
+                    return self._replace(op.result, found)
+                if not is_view and op.derived:
+                    return self._replace(op.result, self.emit(arithmetic.snapshot, found))
             timeless = is_view or primitive in (shapes.dimension, shapes.size)
             epoch = self._epoch if not timeless and any(map(aliases.is_mutable, variables(op.args))) else None
             operands = (
