@@ -16,7 +16,7 @@ from ..frontend.control import branch
 from ..frontend.intrinsics import map_tree
 from ..frontend.values import MISSING, Bound, Closure, Derived, Partial, Ref, is_numeric, parts_of, rebuild
 from ..ir.nodes import Op, Var, numeric_type, type_of
-from ..ir.types import BOOL, is_array_type
+from ..ir.types import BOOL, describe, is_array_type
 from ..rules import arithmetic, creation, objects
 from ..runtime.errors import BadArgument, running_chain
 
@@ -89,7 +89,7 @@ class StandIns:
         kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
         for leaf in leaves:
             if not is_numeric(leaf) and _may_hold_floats(leaf):
-                what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {getattr(leaf.type.cls, '__name__', '')}"
+                what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {describe(leaf.type)}"
                 refuse(cx, f"{what}, which cannot be differentiated", "Convert it with np.asarray, list or dict.")
         if "c" in kinds:
             refuse(cx, f"the argument `{name}` is complex", "Pass its real and imaginary parts as real arrays.")

@@ -70,7 +70,8 @@ class Derivative(Transformed):
             if isinstance(self.primal, Derivative)
             else getattr(self.primal, "__name__", repr(self.primal))
         )
-        return f"{'value_and_grad' if options.with_value else 'grad'}({name}, {chooser}={chosen!r}{', has_aux=True' * options.has_aux})"
+        maker = "value_and_grad" if options.with_value else "grad"
+        return f"{maker}({name}, {chooser}={chosen!r}{', has_aux=True' * options.has_aux})"
 
     def __reduce__(self) -> Any:
         # As a decorator's result, it has taken the name under which pickle would look for the function.

@@ -284,7 +284,11 @@ class Adjoints:
         problem = "text that is made from a number has no derivative" if is_text else op.args[-1]
         if not any(map(self.activity.is_active, variables(op.args))):
             return
-        terms = [(var, self.cotangents.take(var)) for var in op.results if self.activity.is_active(var)]
+        terms = [
+            (var, Term(self.cotangents.buffer(var)) if var in self.activity.region else self.cotangents.take(var))
+            for var in op.results
+            if self.activity.is_active(var)
+        ]
         scope, is_certain = self.saver.scope, not self.activity.heap_is_active
         while scope.parent is not None:
             scope, is_certain = scope.parent, is_certain and scope.mirror is not None
