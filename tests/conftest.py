@@ -1,0 +1,31 @@
+"""Settings and fixtures for the whole suite."""
+
+import importlib.util
+import itertools
+import sys
+import textwrap
+
+import pytest
+
+from tangent_diff.transforms.optimise import settings
+
+settings.verify = True
+pytest.register_assert_rewrite("differences")
+
+_MODULE_NUMBERS = itertools.count()
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    """`write_module(text)` writes the text to a file and imports it, so that its functions have source."""
+
+    def write(text):
+        path = tmp_path / f"model_{next(_MODULE_NUMBERS)}.py"
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, path.stem, module)
+        spec.loader.exec_module(module)
+        return module
+
+    return write
