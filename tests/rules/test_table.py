@@ -1,0 +1,200 @@
+"""Walks the rule table, and checks every rule on its samples."""
+
+import math
+import zlib
+
+import numpy as np
+import pytest
+from differences import assert_gradient
+from numpy.testing import assert_allclose
+from observed import observe
+
+from tangent_diff import grad, value_and_grad
+from tangent_diff.driver.cache import variants
+from tangent_diff.ir.nodes import variables
+from tangent_diff.ir.primitive import Aliasing, Derivative, Effect, Primitive
+from tangent_diff.ir.types import Kind, Length
+from tangent_diff.rules.table import RULES, SAMPLES
+
+# Composites whose results do not depend on the values of their arguments, or only in steps.
+CONSTANT = {
+    *(np.shape, np.ndim, np.size),
+    *(np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like),
+    *(any, all, np.any, np.all),
+    *(int, np.int8, np.int16, np.int32, np.int64, np.uint8, np.bool_),
+}
+# Their rounding is coarser than any step of differences, so they have a test of their own.
+NARROWING = (np.float16, np.float32)
+
+
+def label(function):
+    module = (getattr(function, "__module__", None) or "numpy").lstrip("_").removeprefix("tangent_diff.")
+    return f"{module}.{function.__name__}"
+
+
+def takes_only_integers(function):
+    rule = RULES[function]
+    ufunc = getattr(np, rule.name, None) if isinstance(rule, Primitive) else None
+    return isinstance(ufunc, np.ufunc) and not any(loop.startswith("d") for loop in ufunc.types)
+
+
+def samples(*, integers):
+    return [
+        pytest.param(sample, id=f"{label(function)}-{k}")
+        for function in RULES
+        if takes_only_integers(function) == integers
+        for k, sample in enumerate(SAMPLES.get(function, ()))
+    ]
+
+
+each_sample = pytest.mark.parametrize("sample", samples(integers=False))
+
+
+@pytest.fixture(autouse=True)
+def compile_afresh():
+    """The losses below share their code, so one sample could otherwise run what was compiled for another."""
+    variants.cache_clear()
+
+
+def draw(sample, dtype=np.float64):
+    """The sample's arguments. They are exact in float32, so that both precisions see one point."""
+    rng = np.random.default_rng(zlib.crc32(repr(sample.inputs).encode()))
+    arrays = [rng.uniform(each.low, each.high, each.shape).astype(np.float32).astype(dtype) for each in sample.inputs]
+    return tuple(x if x.ndim else float(x) if dtype == np.float64 else x[()] for x in arrays)
+
+
+def pieces(result):
+    return result if isinstance(result, (tuple, list)) else (result,)
+
+
+def score(result):
+    """One number that tells the elements of a result apart, and whose slope depends on their values."""
+    total = 0.0
+    for k, piece in enumerate(pieces(result)):
+        values = np.asarray(piece) * 1.0
+        phases = np.arange(values.size).reshape(values.shape) + k
+        if values.dtype.kind == "c":
+            values = np.real(values * (1.0 + 0.5j))
+        total = total + np.sum(np.sin(0.5 * values + phases))
+    return total
+
+
+def loss_of(call):
+    def loss(*args):
+        return score(call(*args))
+
+    return loss
+
+
+def every(args):
+    return tuple(range(len(args)))
+
+
+def test_every_differentiable_rule_has_samples():
+    missing = [
+        label(function)
+        for function, rule in RULES.items()
+        if not SAMPLES.get(function)
+        and function not in {*CONSTANT, *NARROWING}
+        and getattr(rule, "derivative", None) not in (Derivative.ZERO, Derivative.REFUSED)
+    ]
+    assert missing == []
+
+
+@each_sample
+def test_first_and_second_order(sample):
+    args = draw(sample)
+    assert_gradient(loss_of(sample.call), *args, argnums=every(args))
+
+
+@each_sample
+def test_float32(sample):
+    narrow, wide = draw(sample, np.float32), draw(sample)
+    derivative = grad(loss_of(sample.call), every(wide))
+    for got, wanted in zip(derivative(*narrow), derivative(*wide), strict=True):
+        assert np.asarray(got).dtype == np.float32
+        assert_allclose(got, wanted, rtol=0, atol=2e-4 * max(1.0, np.abs(wanted).max()))
+
+
+@pytest.mark.parametrize("cast", NARROWING)
+def test_a_narrowing_cast_has_slope_one(cast):
+    value, gradient = value_and_grad(lambda x: np.sum(cast(x) * 3))(np.array([0.1, 0.7]))
+    assert value.dtype == cast
+    assert (gradient.dtype, gradient.tolist()) == (np.float64, [3.0, 3.0])
+
+
+def assert_types_hold(values):
+    lengths = {}
+    for var, value in values.items():
+        claimed = var.type
+        assert np.ndim(value) == claimed.ndim, claimed
+        if claimed.kind is Kind.ARRAY:
+            assert isinstance(value, np.ndarray), claimed
+        if claimed.kind is Kind.PYTHON:
+            assert not isinstance(value, (np.ndarray, np.generic)), claimed
+        if isinstance(value, (np.ndarray, np.generic)):
+            assert value.dtype == claimed.dtype, claimed
+        else:  # a Python scalar may stand in for any NumPy scalar that it does not promote
+            assert np.result_type(value, claimed.dtype) == claimed.dtype, claimed
+        pairs = list(zip(claimed.shape, np.shape(value), strict=True))
+        for dim, length in pairs if claimed.length is None else [*pairs, (claimed.length, value)]:
+            if isinstance(dim, Length):
+                assert lengths.setdefault(dim, length) == length, f"{dim} stands for two lengths"
+                assert dim.maybe_one or length != 1, claimed
+            else:
+                assert dim == length, claimed
+
+
+def assert_fresh_results_are_fresh(operations, values):
+    for op in operations:
+        if op.primitive.aliasing is Aliasing.FRESH and op.primitive.effect is Effect.PURE:
+            operands = [values[var] for var in variables(op.args) if var in values]
+            for made in (values[var] for var in op.results if var in values):
+                assert not any(np.shares_memory(made, operand) for operand in operands), f"{op.primitive} gave a view"
+
+
+def assert_claims_hold(call, args):
+    """What the compiler infers of `call` is true of the code that it emits, and of `call` itself."""
+    wanted = call(*(np.copy(x) if np.ndim(x) else x for x in args))
+    operations, values, result = observe(lambda *given: call(*given), *args)
+    assert_types_hold(values)
+    assert_fresh_results_are_fresh(operations, values)
+    if isinstance(wanted, (list, tuple)):
+        return
+    assert result in values, f"the result's type is left to run time: {result.type}"
+    assert (result.type.dtype, result.type.ndim) == (np.asarray(wanted).dtype, np.ndim(wanted))
+    rounding = 64 * np.finfo(np.result_type(*args, np.float32)).eps
+    assert_allclose(values[result], wanted, rtol=rounding, atol=rounding)
+
+
+@each_sample
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_inferred_types_and_aliasing(sample, dtype):
+    args = draw(sample, dtype)
+    if sample.call is math.trunc:  # NumPy's float32 has no __trunc__
+        args = draw(sample)
+    assert_claims_hold(sample.call, args)
+    operations, values, _ = observe(lambda *given: grad(loss_of(sample.call), every(args))(*given), *args)
+    assert_types_hold(values)
+    assert_fresh_results_are_fresh(operations, values)
+
+
+@pytest.mark.parametrize("sample", samples(integers=True))
+def test_inferred_types_and_aliasing_of_integer_rules(sample):
+    assert_claims_hold(sample.call, tuple(np.abs(2 * x).astype(int) + 1 for x in draw(sample)))
+
+
+@each_sample
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_a_later_write_to_an_argument_reaches_the_result_only_if_it_is_a_view(sample, layout):
+    call = sample.call
+
+    def loss(*args):
+        result = call(*args)
+        for x in args:
+            if np.ndim(x):
+                x *= x
+        return score(result)
+
+    args = tuple(np.array(x, order=layout) if np.ndim(x) else x for x in draw(sample))
+    assert_gradient(loss, *args, argnums=every(args), order=1)
