@@ -1,0 +1,42 @@
+"""The conformance cases, crossed with the modes."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+import tangent_diff
+
+HERE = Path(__file__).parent
+# In the other files a case may be refused, but must not crash or give a wrong number.
+FULLY_SUPPORTED = {"basics", "mutation", "python"}
+ON_DEVICE = {"basics"}
+
+_spec = importlib.util.spec_from_file_location("conformance_run", HERE / "run.py")
+run = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(run)
+
+
+def modes(path, case):
+    if case.expect is not None or case.refuse:
+        return ["grad"]
+    return ["grad", "second", *["cupy"] * (path.stem in ON_DEVICE)]
+
+
+@pytest.mark.parametrize(
+    ("case", "mode", "verdicts"),
+    [
+        pytest.param(
+            case,
+            mode,
+            {"ok"} if path.stem in FULLY_SUPPORTED else {"ok", "refused"},
+            id=f"{run.label(path, case)}-{mode}",
+        )
+        for path in sorted((HERE / "cases").glob("*.py"))
+        for case in run.load(path)
+        for mode in modes(path, case)
+    ],
+)
+def test_case(case, mode, verdicts):
+    verdict, detail = run.judge(tangent_diff, case, run.CHECKS[mode])
+    assert verdict in verdicts, detail
