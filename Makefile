@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: test demo lint bench
+.PHONY: test demo lint bench fuzz
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -18,6 +18,10 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# For example: make fuzz ARGS="--count 20000 --seed 1". Failing programs go to build/fuzz.
+fuzz: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,93 @@
+"""Runs many programs, and keeps going after a fault."""
+
+import collections
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import hypothesis
+from hypothesis import strategies as st
+
+from tangent_diff.transforms.optimise import PASSES
+
+from .generator import programs
+from .grammar import DEFAULT_FAMILIES
+from .oracles import Fault, Plan, Undecided, check
+from .programs import complete
+from .shrinker import shrink
+
+_BATCH = 200  # Hypothesis remembers every choice of a run
+
+
+def plans(order: int) -> st.SearchStrategy[Plan]:
+    """The plain path lacks every pass, or half of the time just one. It doubles the cost, so some plans skip it."""
+    disabled = st.sampled_from([tuple(PASSES)] * len(PASSES) + [(name,) for name in PASSES])
+    return st.builds(Plan, st.just(order), st.booleans(), disabled, st.sampled_from([0, 1, 1, order]))
+
+
+def draw_cases(count: int, seed: str, cases: st.SearchStrategy) -> list:
+    drawn = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(cases)
+    def collect(case: object) -> None:
+        drawn.append(case)
+
+    collect()
+    return drawn
+
+
+def report(functions: str, plan: Plan, fault: Fault) -> str:
+    """A module that `--replay` accepts."""
+    return f"{textwrap.indent(str(fault).strip(), '# ', lambda _: True)}\n{complete(functions)}PLAN = {vars(plan)}\n"
+
+
+@dataclass
+class Campaign:
+    seed: int = 0
+    families: Sequence[str] = DEFAULT_FAMILIES
+    order: int = 2
+    max_statements: int = 5
+    shrink_seconds: float = 15.0
+    reports_per_kind: int = 3
+    on_report: Callable[[str], None] = print
+    tally: collections.Counter[str] = field(default_factory=collections.Counter)
+    faults: collections.Counter[str] = field(default_factory=collections.Counter)
+
+    def run(self, count: int) -> None:
+        """Checks `count` different programs."""
+        cases = st.tuples(plans(self.order), programs(self.families, self.max_statements))
+        seen: set[int] = set()
+        while len(seen) < count:
+            before = len(seen)
+            for plan, functions in draw_cases(min(count + 20, _BATCH), f"{self.seed}.{before}", cases):
+                if hash(functions) not in seen and len(seen) < count:
+                    seen.add(hash(functions))
+                    self.judge(functions, plan)
+            if len(seen) == before:
+                return  # the chosen families have no more programs of this size
+
+    def judge(self, functions: str, plan: Plan) -> None:
+        try:
+            self.tally[f"right to order {check(complete(functions), plan)}"] += 1
+        except Undecided as reason:
+            self.tally[f"undecided ({reason})"] += 1
+        except Fault as fault:
+            self.tally["faulty"] += 1
+            self.faults[fault.kind] += 1
+            # Wrong numbers all look alike, whatever their cause, so each is reported.
+            if self.faults[fault.kind] <= self.reports_per_kind or fault.kind.startswith("wrong"):
+                self.on_report(report(*shrink(functions, plan, fault, self.shrink_seconds)))
+
+    def summary(self) -> str:
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in self.tally.most_common())
+        faults = [f"{count:6}  {kind}" for kind, count in self.faults.most_common()]
+        return "\n".join([f"{self.tally.total()} programs, seed {self.seed}: {outcomes}", *faults])

@@ -1,0 +1,89 @@
+"""A short, seeded run of the fuzzer, and proof that its oracles can fail."""
+
+import pytest
+
+import tangent_diff
+from tangent_diff.transforms import optimise
+
+from .campaign import Campaign
+from .oracles import Fault, Plan, Undecided, check
+from .programs import complete
+from .shrinker import shrink
+
+PROGRAMS_PER_SEED = 25
+SMOOTH = "def f():\n    x[0] = x[1] * x[2]\n    return np.sin(x) @ WEIGHTS"
+# A derivative that differences cannot confirm stands in for a faulty compiler.
+HOLD = "from tangent_diff import stop_gradient as hold\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs(seed):
+    reports = []
+    campaign = Campaign(seed, shrink_seconds=3.0, reports_per_kind=1, on_report=reports.append)
+    campaign.run(PROGRAMS_PER_SEED)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert campaign.tally["right to order 2"] >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
+
+
+def fault_of(functions: str, plan: Plan | None = None) -> Fault:
+    with pytest.raises(Fault) as caught:
+        check(complete(functions), plan or Plan())
+    return caught.value
+
+
+def test_third_order_can_be_checked():
+    assert check(complete(SMOOTH), Plan(order=3, plain_order=3)) == 3
+
+
+# The second is x ** 2 to first order only.
+@pytest.mark.parametrize(("result", "order"), [("x[0] + 1e-4 * hold(x[1])", 1), ("hold(x) @ (2 * x - hold(x))", 2)])
+def test_wrong_slope_is_found_at_its_order(result, order):
+    fault = fault_of(f"{HOLD}def f():\n    return {result}")
+    assert (fault.kind, fault.order) == ("wrong slope", order)
+
+
+def test_side_effect_that_happens_twice_is_found(monkeypatch):
+    real = tangent_diff.value_and_grad
+
+    def calls_again(f, argnums):
+        return lambda *args: (real(f, argnums)(*args), f(*args))[0]
+
+    monkeypatch.setattr(tangent_diff, "value_and_grad", calls_again)
+    assert fault_of("def f():\n    work[0] += 1.0\n    return x[0]").kind == "wrong side effect"
+
+
+def test_difference_between_the_paths_is_found(monkeypatch):
+    real = tangent_diff.value_and_grad
+
+    def drifts_unless_optimised(f, argnums):
+        def derivative(*args):
+            value, (gradient,) = real(f, argnums)(*args)
+            return value, (gradient + 1e-8 * bool(optimise.settings.disabled),)
+
+        return derivative
+
+    monkeypatch.setattr(tangent_diff, "value_and_grad", drifts_unless_optimised)
+    assert fault_of(SMOOTH, Plan(order=1)).kind == "wrong between paths"
+
+
+def test_plain_path_is_compiled_afresh_without_the_passes(monkeypatch):
+    verified = []
+    monkeypatch.setattr(optimise, "verify", lambda *_: verified.append(frozenset(optimise.settings.disabled)))
+    check(complete(SMOOTH), Plan(order=1))
+    assert set(verified) == {frozenset(), frozenset(optimise.PASSES)}
+
+
+def test_refusal_is_a_fault():
+    assert fault_of("def f():\n    return eval('x[0]') * x[1]").kind.startswith("refused")
+
+
+@pytest.mark.parametrize("result", ["x[4]", "np.exp(30 + x[0])", "np.sin(1e5 * x[0])"])
+def test_invalid_or_wild_program_is_not_blamed_on_the_compiler(result):
+    with pytest.raises(Undecided):
+        check(complete(f"def f():\n    return {result}"), Plan())
+
+
+def test_shrinking_keeps_only_the_cause():
+    functions = f"{HOLD}def f():\n    for k in range(2):\n        work[k] = t\n        v = hold(x)\n    return v[0] + t"
+    smaller, _, _ = shrink(functions, Plan(), fault_of(functions), seconds=60.0)
+    assert smaller.endswith("def f():\n    v = hold(x)\n    return v[0]")
