@@ -1,0 +1,69 @@
+"""Imports run one way."""
+
+import ast
+import graphlib
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tangent_diff
+
+PACKAGE = Path(tangent_diff.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
+# Each may import only from those before it.
+LAYERS = ["runtime", "ir", "rules", "frontend", "transforms", "codegen", "driver", "api", "nn"]
+
+
+def imports(module):
+    """Every module that an import statement anywhere in this one names."""
+    path = MODULES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" if f"{base}.{alias.name}" in MODULES else base for alias in node.names)
+
+
+def layer(module):
+    return module.split(".")[1] if "." in module else None
+
+
+def test_every_part_of_the_package_has_a_layer():
+    assert {layer(module) for module in MODULES} - {None} == set(LAYERS)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_imports_only_from_those_below(name):
+    allowed = LAYERS[: LAYERS.index(name) + 1]
+    upward = [
+        (module, imported)
+        for module in MODULES
+        if layer(module) == name
+        for imported in imports(module)
+        if imported in MODULES and layer(imported) not in allowed
+    ]
+    assert upward == []
+
+
+def test_there_is_no_cycle():
+    graph = {module: {name for name in imports(module) if name in MODULES} for module in MODULES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_only_the_front_end_parses_with_gast():
+    assert {layer(module) for module in MODULES if "gast" in imports(module)} == {"frontend"}
+
+
+def test_importing_the_package_loads_nothing_optional():
+    program = "import sys, tangent_diff; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "tangent_diff" in loaded
+    assert {"scipy", "cupy", "sklearn", "IPython", "tangent_diff.nn"}.isdisjoint(loaded)

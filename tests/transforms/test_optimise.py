@@ -1,0 +1,101 @@
+"""Each optimisation only removes work, so any can be switched off."""
+
+import numpy as np
+import pytest
+import showcase
+from differences import assert_gradient
+
+from tangent_diff import grad, source
+from tangent_diff.driver.cache import variants
+from tangent_diff.transforms.optimise import PASSES, settings
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # unoptimised code keeps unused partials
+
+
+@pytest.fixture
+def switch_off(monkeypatch):
+    """Compiled code does not record the settings that made it, so none may cross a switch."""
+
+    def switch(names):
+        monkeypatch.setattr(settings, "disabled", set(names))
+        variants.cache_clear()
+
+    yield switch
+    variants.cache_clear()
+
+
+def edit(x, w, pick):
+    y = np.sin(w * x)
+    part = pick[int(x[0] < 0)](y)
+    part[0] = part[1] * x[2]
+    return y @ x + part.sum()
+
+
+def power(x, n):
+    return 1.0 if n == 0 else x * power(x, n - 1)
+
+
+def showcase_sources():
+    return [source(grad(function, (0, 1)), *showcase.arguments(function)) for function in showcase.FUNCTIONS]
+
+
+each_choice = pytest.mark.parametrize("names", [*([name] for name in PASSES), list(PASSES)], ids="+".join)
+
+
+@each_choice
+@pytest.mark.parametrize("function", showcase.FUNCTIONS)
+def test_the_showcase_is_right_without_it(switch_off, names, function):
+    switch_off(names)
+    assert_gradient(function, *showcase.arguments(function), argnums=(0, 1))
+
+
+@each_choice
+def test_calls_at_run_time_are_right_without_it(switch_off, names):
+    switch_off(names)
+    pick = [lambda y: y[:2], lambda y: 3 * y[:2]]
+    for sign in (1.0, -1.0):
+        assert_gradient(edit, np.array([0.7 * sign, -1.2, 1.9]), 0.8, pick, argnums=(0, 1))
+    assert_gradient(power, 1.3, 4)
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_the_switch_changes_the_emitted_code(switch_off, name):
+    switch_off([])
+    optimised = showcase_sources()
+    switch_off([name])
+    assert showcase_sources() != optimised
+
+
+def statements(function, *args):
+    lines = source(grad(function), *args).partition("\ndef ")[2].splitlines()[1:]
+    return "\n".join(line for line in lines if not line.strip().startswith("#"))
+
+
+def test_what_the_gradient_does_not_need_is_not_computed():
+    text = statements(lambda x, y: np.sum(np.sin(x)) + np.sum(np.exp(y)), np.ones(3), np.ones(3))
+    assert ["np.cos" in text, "np.sin" in text, "np.exp" in text] == [True, False, False]
+
+
+def test_a_common_subexpression_is_computed_once():
+    assert statements(lambda x: np.sum(np.exp(x) * np.sin(np.exp(x))), np.ones(3)).count("np.exp") == 1
+
+
+def test_constants_are_folded():
+    text = statements(lambda x: (2 + 3) * 4 * x * 1.0 + 0.0, 1.5)
+    assert "20.0" in text
+    assert "*" not in text
+
+
+def test_a_known_broadcast_is_a_literal_sum():
+    text = statements(lambda b, x: np.sum(np.sin(x + b)), np.ones((2, 1)), np.ones((2, 3)))
+    assert ".sum(axis=1, keepdims=True)" in text
+    assert "runtime" not in text
+
+
+def test_a_linear_loop_saves_nothing():
+    def decay(x, steps):
+        for _ in range(steps):
+            x = 0.5 * x + 1.0
+        return np.sum(x)
+
+    assert "append" not in statements(decay, np.ones(3), 10)
