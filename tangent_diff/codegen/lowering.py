@@ -7,8 +7,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..ir.nodes import (
     UNSET,
+    Attempt,
     Function,
     If,
     Loop,
@@ -31,7 +34,7 @@ from ..ir.types import BOOL
 from ..rules import indexing, objects
 from ..transforms.aliases import Aliases
 from .namespace import Namespace
-from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Unpack
+from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Try, Unpack, With
 from .syntax import Expr, Syntax, name_of, negated
 from .tapes import pack_tapes
 
@@ -47,6 +50,9 @@ class _Pending:
     origin: Origin
     width: int
     reads_memory: bool
+
+
+_PASSED = Line(ast.Pass())  # stands after the last tried operation of a block
 
 
 def _width(node: ast.AST) -> int:
@@ -111,11 +117,18 @@ class _Lowering:
         direct = set(variables(([entry_operands(node) for node in nodes], yields)))
         awaited = set(variables(record.value)) & {v for node in nodes for v in results(node)} if record else set()
         direct -= awaited
+        last_tried = next((node for node in reversed(nodes) if isinstance(node, Op) and node.tried), None)
+        entered: list[tuple[With, list[Statement]]] = []
         for node in [None, *nodes]:
-            if isinstance(node, Op):
+            if isinstance(node, Op) and node.primitive in (objects.enter, objects.leave):
+                self._with(node, entered)
+            elif isinstance(node, Op):
                 self._operation(node, direct)
             elif node is not None:
                 self._region(node)
+            if node is not None and node is last_tried:
+                self._flush(self._pending)
+                self._out.append(_PASSED)
             awaited.difference_update(results(node) if node else ())
             if record and not awaited:  # as early as it can be, so that its variables can be reused
                 entry = self._expr(record.value[0] if len(record.value) == 1 else record.value)
@@ -125,6 +138,19 @@ class _Lowering:
         self._flush(self._pending)
         done, (self._out, self._pending) = self._out, outer
         return done
+
+    def _with(self, op: Op, entered: list[tuple[With, list[Statement]]]) -> None:
+        if op.primitive is objects.enter:
+            statement = With(self._spell(op), [], Origin(op.location))
+            self._consume(op.args, statement.origin)
+            self._flush(self._pending)
+            entered.append((statement, self._out))
+            self._out = statement.body
+            return
+        self._flush(self._pending)
+        statement, self._out = entered.pop()
+        if statement.body or op.args[0] is not np.errstate:
+            self._out.append(statement)
 
     def _spell(self, op: Op) -> Any:
         self._py.op = op
@@ -184,14 +210,21 @@ class _Lowering:
         origin = Origin(node.location)
         if isinstance(node, Loop):
             return self._loop(node, origin)
-        test = self._take(node.condition)
+        test = None if isinstance(node.condition, Attempt) else self._take(node.condition)
         sides = [
             self.block(
                 nodes, sources, lambda sources=sources: self._move(list(zip(results(node), sources, strict=True)))
             )
             for nodes, sources in zip(blocks(node), exit_operands(node), strict=True)
         ]
-        return self._out.append(Branch(test, sides[0], sides[1], origin))
+        if test is not None:
+            return self._out.append(Branch(test, sides[0], sides[1], origin))
+        cut = next(k for k, statement in enumerate(sides[0]) if statement is _PASSED)
+        is_bound = any(op.primitive is objects.caught for op in operations(node.otherwise))
+        classes, name = self._py.index(node.condition.classes), self._py.node(self._py.caught) if is_bound else None
+        return self._out.append(
+            Try(sides[0][:cut], self._py.node(classes), name, sides[1], sides[0][cut + 1 :], origin)
+        )
 
     def _iterated(self, node: Loop) -> tuple[ast.expr, ast.expr]:
         """The target and the iterable of a `for`."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..ir.nodes import Var
 from .namespace import identifier, numbered
-from .statements import Assign, Branch, Leave, Line, Repeat, Statement, Unpack
+from .statements import Assign, Branch, Leave, Line, Repeat, Statement, Try, Unpack, With
 from .syntax import Name, variables_of
 
 
@@ -74,6 +74,11 @@ class _Liveness:
             elif isinstance(each, Branch):
                 sides = [self.before(side, live, after_loop) for side in (each.then, each.otherwise)]
                 live = sides[0] | sides[1] | self._reads(each.test)
+            elif isinstance(each, Try):
+                sides = [self.before(side, live, after_loop) for side in (each.handler, each.otherwise)]
+                live = self.before(each.body, sides[0] | sides[1], after_loop)
+            elif isinstance(each, With):
+                live = self.before(each.body, live, after_loop) | self._reads(each.manager)
             else:
                 live = self._loop(each, live)
         return live

@@ -9,7 +9,7 @@ from typing import Any
 from ..ir.nodes import Var
 from ..ir.types import Kind, Numeric
 from ..runtime.errors import Location
-from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Unpack
+from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Try, Unpack, With
 from .syntax import Name, negated, variables_of
 
 _INDENT = "    "
@@ -124,6 +124,20 @@ class Printer:
             body.pop()
         return self._suite(f"while {source}:", statement.origin, body)
 
+    def _try(self, statement: Try) -> list[Row]:
+        origin, name = statement.origin, f" as {self._text(statement.name)}" if statement.name else ""
+        rows = self._suite("try:", origin, self.block(statement.body))
+        rows += self._suite(f"except {self._text(statement.classes)}{name}:", origin, self.block(statement.handler))
+        otherwise = self.block(statement.otherwise)
+        return rows + (self._suite("else:", origin, otherwise) if otherwise else [])
+
+    def _compound(self, statement: Branch | Repeat | Try | With, rows: list[Row]) -> list[Row]:
+        if isinstance(statement, With):
+            return self._suite(f"with {self._text(statement.manager)}:", statement.origin, self.block(statement.body))
+        if isinstance(statement, Repeat):
+            return self._loop(statement, rows)
+        return self._branch(statement) if isinstance(statement, Branch) else self._try(statement)
+
     def block(self, statements: list[Statement], outermost: bool = False) -> list[Row]:
         rows: list[Row] = []
         quoted: Any = None
@@ -136,11 +150,8 @@ class Printer:
                     if is_certain
                     else self._suite(f"if {self._text(statement.test)}:", Origin(), [Row("break")])
                 )
-            elif isinstance(statement, (Branch, Repeat)):
-                new, quoted = (
-                    self._branch(statement) if isinstance(statement, Branch) else self._loop(statement, rows),
-                    None,
-                )
+            elif isinstance(statement, (Branch, Repeat, Try, With)):
+                new, quoted = self._compound(statement, rows), None
             else:
                 new = [Row(text, statement.origin.location) for text in self._simple(statement)]
                 place, self._order = statement.origin.adjoint_of, max(order, statement.origin.order * bool(new))

@@ -63,4 +63,21 @@ class Leave:
     test: ast.expr
 
 
-Statement = Line | Assign | Unpack | Branch | Repeat | Leave
+@dataclass
+class Try:
+    body: list[Statement]
+    classes: ast.expr
+    name: ast.expr | None
+    handler: list[Statement]
+    otherwise: list[Statement]
+    origin: Origin
+
+
+@dataclass
+class With:
+    manager: ast.expr
+    body: list[Statement]
+    origin: Origin
+
+
+Statement = Line | Assign | Unpack | Branch | Repeat | Leave | Try | With

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import keyword
 import math
 import operator
@@ -155,6 +156,11 @@ class Syntax:
     def runtime(self) -> Expr:
         return Expr(self, self._namespace.module("tangent_diff.runtime"))
 
+    @functools.cached_property
+    def caught(self) -> Expr:
+        """Python unbinds this name after each `except` clause, so no variable may share it."""
+        return Expr(self, ast.Name(self._namespace.reserve("caught")))
+
     def module(self, module: types.ModuleType) -> Expr:
         return Expr(self, self._namespace.module(module.__name__))
 
@@ -256,7 +262,7 @@ class Syntax:
         )
         if not is_plain:
             return self.value("").join(pieces)
-        values = [
+        values: list[ast.expr] = [
             ast.Constant(p)
             if isinstance(p, str)
             else ast.FormattedValue(

@@ -138,7 +138,7 @@ class StandIns:
             return rebuild(value, [self.gradient(part, gradients, made) for part in value])
         if isinstance(value, Ref):
             if value not in made:
-                made[value] = heap.new(cx, value.cls, {})
+                made[value] = heap.new(cx, value.cls, {}, value.option)
                 entries = {key: self.gradient(item, gradients, made) for key, item in self._initial[value].items()}
                 heap.replace_all(cx, made[value], entries.values() if value.is_sequence else entries)
             return made[value]

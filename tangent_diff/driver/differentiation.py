@@ -9,17 +9,17 @@ from .. import runtime
 from ..frontend import foreign, heap, iteration
 from ..frontend.classes import class_of
 from ..frontend.context import Context
-from ..frontend.control import branch, truth
+from ..frontend.control import branch, contained, resume, truth
 from ..frontend.operators import intrinsic
 from ..frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
 from ..ir.builder import Builder
-from ..ir.nodes import Function, Op, Var, numeric_type
+from ..ir.nodes import UNSET, Function, Op, Var, numeric_type
 from ..ir.types import describe, is_array_type, maybe_one
 from ..rules import arithmetic, indexing, objects, shapes
 from ..runtime.errors import Location, NotAScalar, running_chain
 from ..transforms.activity import is_inexact
 from ..transforms.reverse import Backward, reverse
-from .arguments import StandIns, locate, parameter_names, refuse
+from .arguments import StandIns, locate, parameter_names
 
 
 def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
@@ -83,32 +83,43 @@ def differentiate(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> A
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     for place in places:
         name = place if isinstance(place, str) else names.get(place, f"arg_{place}")
-        given[place] = stand_ins.make(given[place], name)
+        with cx.uncaught():
+            given[place] = stand_ins.make(given[place], name)
         if given[place] is MISSING:
-            if not cx.stack:
-                refuse(cx, f"the argument `{name}` holds a defaultdict", "Convert it with dict().")
             cx.rollback(mark)
             return foreign.at_runtime(cx, derived, args, kwargs)
     nodes, seeding = cx.builder.nodes, list(stand_ins.seeds.values())
-    nodes[mark.count :] = [
+    nodes[mark.length :] = [
         node
-        for node in nodes[mark.count :]
+        for node in nodes[mark.length :]
         if not (isinstance(node, Op) and node.results and node.result in stand_ins.seeds)
     ]
     start = len(nodes)
     nodes += seeding
-    result = cx.apply(derived.primal, tuple(given[k] for k in range(len(args))), {key: given[key] for key in kwargs})
-    value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
-    scalar = _as_scalar(cx, value, derived.primal)
-    forward = Function(nodes[start:], scalar)
-    found = reverse(forward, list(stand_ins.seeds), 1.0, cx.builder.device)
-    nodes[start:] = forward.body + found.nodes
-    gradients = dict(zip(stand_ins.seeds, found.gradients, strict=True))
-    if found.may_refuse:
-        cx.emit(objects.check_gradients, found.shadow, [(seed.name, gradient) for seed, gradient in gradients.items()])
-    trees = tuple(stand_ins.gradient(given[place], gradients, {}) for place in places)
-    nodes[start:start] = _protect_inputs(cx, stand_ins.seeds, found)
-    stand_ins.hand_back()
+
+    def run() -> tuple:
+        result = cx.apply(
+            derived.primal, tuple(given[k] for k in range(len(args))), {key: given[key] for key in kwargs}
+        )
+        value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
+        return value, aux, _as_scalar(cx, value, derived.primal)
+
+    outcome = contained(cx, run)
+    with cx.uncaught():
+        if outcome is not UNSET:
+            value, aux, scalar = outcome
+            forward = Function(nodes[start:], scalar)
+            found = reverse(forward, list(stand_ins.seeds), 1.0, cx.builder.device)
+            nodes[start:] = forward.body + found.nodes
+            gradients = dict(zip(stand_ins.seeds, found.gradients, strict=True))
+            if found.may_refuse:
+                cx.emit(
+                    objects.check_gradients, found.shadow, [(s.name, gradient) for s, gradient in gradients.items()]
+                )
+            trees = tuple(stand_ins.gradient(given[place], gradients, {}) for place in places)
+            nodes[start:start] = _protect_inputs(cx, stand_ins.seeds, found)
+        stand_ins.hand_back()
+    resume(cx)
     gradient = trees[0] if options.is_single else trees
     if options.with_value:
         return ((value, aux) if options.has_aux else value), gradient

@@ -70,7 +70,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
 
 
 def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
-    name = args[1] if callee is runtime.call_method else None
+    name = args[1] if callee is runtime.call_method else key_of(args[1]) if callee is runtime.attempt else None
     known = variants(("call", key_of(callee), name, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import types
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ import numpy as np
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import Kind, Numeric
 from ..rules.table import ATTRIBUTES
+from ..runtime import Generator
 from ..runtime.errors import DifferentiationError
 from . import foreign, heap
-from .context import Context, Declined
+from .context import Context, Declined, Restart
 from .origins import is_library, is_plain_class
 from .values import (
     MISSING,
@@ -24,10 +26,13 @@ from .values import (
     Compound,
     Derived,
     DictView,
+    Lazy,
     Method,
+    Progress,
     Range,
     Ref,
     Super,
+    Thrown,
     Transformed,
     is_constant,
     is_unknown,
@@ -51,7 +56,7 @@ _STABLE = (
 
 def class_of(value: Any) -> type | None:
     """The class of a value, or None if only run time knows it."""
-    if isinstance(value, (Ref, Derived)):
+    if isinstance(value, (Ref, Derived, Thrown)):
         return value.cls
     if isinstance(value, Compound):
         known = {Range: range, Closure: types.FunctionType, Bound: types.MethodType, DictView: type({}.keys())}
@@ -129,7 +134,7 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     if name in getattr(cls, "_fields", ()) and issubclass(cls, tuple):
         return heap.opened(cx, instance)[cls._fields.index(name)]  # type: ignore[attr-defined]
     if name == "__dict__":
-        cx.unsupported("__dict__", "Name the attributes, or keep them in a dict.")
+        return cx.call(vars, instance)
     static = inspect.getattr_static(cls, name, MISSING)
     is_slot = isinstance(static, types.MemberDescriptorType)
     if isinstance(instance, Ref) and instance.has_attributes and (is_slot or not inspect.isdatadescriptor(static)):
@@ -139,7 +144,10 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
                 return held
         elif not (callable(static) or isinstance(static, (classmethod, staticmethod))):
             return foreign.at_runtime(cx, getattr, (instance, name), {}, writes=hasattr(cls, "__getattr__"))
-    if issubclass(cls, (list, dict, tuple)) and (is_library(cls) or name in ("_replace", "_asdict", "index", "count")):
+    if is_library(cls) and name in ("maxlen", "default_factory") and hasattr(cls, name):
+        return instance.option
+    is_builtin = issubclass(cls, (list, dict, tuple, deque, Generator))
+    if is_builtin and (is_library(cls) or name in ("_replace", "_asdict", "index", "count")):
         return Method(instance, name) if hasattr(cls, name) else MISSING
     member, source = class_member(cx, cls, name)
     if member is not MISSING and not is_slot:
@@ -208,6 +216,12 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
         return member if member is MISSING else _bind(cx, member, source, value.receiver, cls or object, name)
     if isinstance(value, (Range, slice, Derived)) and name in ("start", "stop", "step", "primal"):
         return getattr(value, name, MISSING)
+    if isinstance(value, Thrown) and name == "args":
+        return value.args
+    if isinstance(value, Progress):
+        return find_attribute(cx, value.bar, name)
+    if isinstance(value, Lazy):
+        raise Restart(value.bet)
     if isinstance(value, Closure) and name == "__name__" and value.source is None:
         return value.code.co_name
     if is_constant(value):

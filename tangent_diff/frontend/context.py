@@ -10,16 +10,17 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from ..ir.builder import Builder
-from ..ir.nodes import Node, Var, variables
+from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, variables
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import Numeric, Object
 from ..rules import objects
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
 from .inputs import Inputs
+from .raising import Classes, fewest, may_raise, overlap
 from .scopes import Scope
 from .source import Definition
-from .values import MISSING, Range, Ref, State, is_constant, parts_of, rebuild
+from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
 
 MAX_OPERATIONS = 400_000
 
@@ -38,6 +39,10 @@ class NeedsRuntime(Exception):
 
 class Unreachable(Exception):
     """The path being traced has raised."""
+
+
+class Raised(Exception):
+    """The path being traced has raised something that a `try` around it catches. Carries its state."""
 
 
 class Unroll(Exception):
@@ -64,6 +69,8 @@ class Frame:
     first_argument: Any = MISSING
     loops: list[Any] = field(default_factory=list)
     on_yield: Callable[[Any], Any] | None = None
+    pinned: list[frozenset[str]] = field(default_factory=list)  # variables that an exception may bring back into use
+    may_fall_off: bool = False  # a `with` has swallowed an exception, which its syntax does not show
 
 
 @dataclass(eq=False)
@@ -72,10 +79,40 @@ class ActiveLoop:
     owned: set[Var] = field(default_factory=set)
 
 
+@dataclass(eq=False)
+class Region:
+    """The body of a `try`."""
+
+    classes: Classes  # what it and the regions around it catch
+    owners: set[Any]  # of the slots that outlive an exception
+
+    @property
+    def raised(self) -> tuple[Any, str]:
+        return self, "<raised>"
+
+    @property
+    def error(self) -> tuple[Any, str]:
+        return self, "<error>"
+
+
+@dataclass(eq=False)
+class Exit:
+    """A branch with one side that has raised. Tracing goes on in the other, until a join closes it."""
+
+    node: If
+    nodes: list[Node]  # of the side that has raised
+    state: State  # on that side
+    before: State
+    outer: list[Node]
+    site: Any
+    effects: int
+
+
 class Mark(NamedTuple):
     state: State
     nodes: list[Node]
-    count: int
+    length: int
+    exits: int
 
 
 class Context(abc.ABC):
@@ -86,6 +123,9 @@ class Context(abc.ABC):
         self.state = State()
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []
+        self.regions: list[Region] = []
+        self.exits: list[Exit] = []
+        self.handling: list[Any] = []  # the exceptions whose handlers are running
         self.depth = 0
         self.effects = 0
         self.recursive_inlinings = 0
@@ -104,17 +144,26 @@ class Context(abc.ABC):
         return self.stack[-1]
 
     def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
-        self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
         if len(self.builder.definitions) > MAX_OPERATIONS:
             raise DifferentiationError(
                 f"the function expands to more than {MAX_OPERATIONS:,} operations",
                 self.chain(),
                 remedy="Keep long data in arrays, and loop over those instead of over lists.",
             )
+        nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
-            return self.builder.emit(primitive, *args, type_=type_)
+            result = self.builder.emit(primitive, *args, type_=type_)
         except (TypeError, ValueError, IndexError) as error:
             raise Declined(str(error)) from error
+        if self.regions and len(nodes) > count and isinstance(op := nodes[-1], Op):
+            if overlap(may_raise(op), self.regions[-1].classes):
+                self._try(op)
+        self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
+        return result
+
+    def site(self, token: Any = None) -> tuple:
+        """Names a place in the program, alike in every attempt to compile it."""
+        return self.builder.location, tuple(frame.code for frame in self.stack), token
 
     def length(self, array: Any, axis: int | None) -> Any:
         """The length of an axis, or the size."""
@@ -122,11 +171,11 @@ class Context(abc.ABC):
         return result.type.length if isinstance(result.type.length, int) else result
 
     def mark(self) -> Mark:
-        return Mark(self.state.copy(), self.builder.nodes, len(self.builder.nodes))
+        return Mark(self.state.copy(), self.builder.nodes, len(self.builder.nodes), len(self.exits))
 
     def rollback(self, mark: Mark) -> None:
-        self.state = mark.state.copy()
-        del mark.nodes[mark.count :]
+        self.state, self.builder.nodes = mark.state.copy(), mark.nodes
+        del mark.nodes[mark.length :], self.exits[mark.exits :]
 
     @contextlib.contextmanager
     def entered(self, frame: Frame) -> Iterator[Frame]:
@@ -158,8 +207,65 @@ class Context(abc.ABC):
 
     def throw(self, cls: type[Exception], *args: Any) -> NoReturn:
         """Python would raise here, so the emitted code does."""
-        self.emit(objects.throw, self.emit(objects.observe, cls, args, {}, type_=Object(cls)), None)
+        if self.regions and issubclass(cls, self.regions[-1].classes):
+            raise Raised(self.leaving(Thrown(cls, args)))
+        error = self.builder.emit(objects.observe, cls, args, {}, type_=Object(cls))
+        self.emit(objects.throw, error, None)
         raise Unreachable
+
+    # Exceptions that are caught
+
+    @contextlib.contextmanager
+    def catching(self, classes: Classes) -> Iterator[Region]:
+        outer = self.regions[-1].classes if self.regions else ()
+        owners = {*self.stack, *(owner for owner, _ in self.state.slots if not isinstance(owner, Frame))}
+        self.regions.append(region := Region(fewest(classes + outer), owners))
+        self.state.slots.update({region.raised: False, region.error: UNSET})
+        try:
+            yield region
+        finally:
+            self.regions.pop()
+
+    @contextlib.contextmanager
+    def uncaught(self) -> Iterator[None]:
+        """For operations of the compiler's own, which no `try` of the user's is around."""
+        regions, self.regions = self.regions, []
+        try:
+            yield
+        finally:
+            self.regions = regions
+
+    def leaving(self, error: Any) -> State:
+        """The state in which an exception that is raised here reaches the innermost `try`."""
+
+        def survives(owner: Any, name: str) -> bool:
+            if not isinstance(owner, Frame) or not owner.pinned or name.startswith("<"):
+                return owner in region.owners
+            return owner in region.owners and (owner is not top or any(name in names for names in owner.pinned))
+
+        region = self.regions[-1]
+        top = next(frame for frame in reversed(self.stack) if frame in region.owners)
+        slots = {slot: value for slot, value in self.state.slots.items() if survives(*slot)}
+        return State(slots | {region.raised: True, region.error: error}, dict(self.state.heap), self.state.changed)
+
+    def open_exit(self, node: If, raising: list[Node], state: State, before: State) -> None:
+        """Append a branch whose side `raising` ends in `state`, and go on in its other side."""
+        self.builder.nodes.append(node)
+        self.exits.append(Exit(node, raising, state, before, self.builder.nodes, self.site(), self.effects))
+        self.builder.nodes = node.otherwise if raising is node.then else node.then
+
+    def _try(self, op: Op) -> None:
+        op.tried, region, last = True, self.regions[-1], self.exits[-1] if self.exits else None
+        if last is not None and isinstance(last.node.condition, Attempt) and last.node.then is self.builder.nodes:
+            state = self.leaving(last.state.slots.get(region.error))
+            pairs = (state.slots, last.state.slots), (state.heap, last.state.heap)
+            same = all(a.keys() == b.keys() and all(a[key] is b[key] for key in a) for a, b in pairs)
+            if same and last.effects == self.effects and all(isinstance(node, Op) for node in last.node.then):
+                return  # nothing has happened since the last attempt, so one `try` serves both
+        node = If(Attempt(region.classes), [self.builder.nodes.pop()], [], [], self.builder.location)
+        with self.builder.into(node.otherwise):
+            error = self.builder.emit(objects.caught)
+        self.open_exit(node, node.otherwise, self.leaving(error), self.state.copy())
 
     # Values at compile time
 

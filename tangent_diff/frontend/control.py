@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 from ..ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var
 from ..ir.types import BOOL, INT
 from ..rules import logic, objects
-from .context import ActiveLoop, Context, Unreachable, Unroll
+from .context import ActiveLoop, Context, Raised, Unreachable, Unroll
 from .merging import Join, Phi, Side, Widening
-from .values import MISSING, Compound, DictView, Range, Ref, is_constant, is_numeric, is_text, variables_in
+from .values import MISSING, Compound, DictView, Range, Ref, State, is_constant, is_numeric, is_text, variables_in
 
 MAX_UNROLLED = 32
 _UNROLL_BUDGET = 40_000
@@ -59,8 +60,59 @@ def _nested(cx: Context, nodes: list[Node]) -> Iterator[None]:
         cx.builder.location = location
 
 
-def _site(cx: Context, token: Any) -> tuple:
-    return cx.builder.location, tuple(frame.code for frame in cx.stack), token
+def contained(cx: Context, trace: Callable[[], Any], if_raised: Any = UNSET, base: int | None = None) -> Any:
+    """Trace, then join the paths that have raised on the way with the one that has not. `resume` parts them again."""
+    if not cx.regions:
+        return trace()
+    base, slot = len(cx.exits) if base is None else base, (object(), "<value>")
+    home = cx.exits[base].outer if base < len(cx.exits) else cx.builder.nodes
+    try:
+        try:
+            value = trace()
+            cx.state.slots[slot] = value
+        except Raised as raised:
+            cx.state = raised.args[0]
+            cx.state.slots[slot] = if_raised
+        except Unreachable:
+            if len(cx.exits) == base:
+                raise
+            before = cx.exits[-1].before
+            cx.state = State({}, dict(before.heap), before.changed)
+        while len(cx.exits) > base:
+            last = cx.exits.pop()
+            sides = [Side(cx.state, cx.builder.nodes), Side(last.state, last.nodes)]
+            last.state.slots[slot] = if_raised
+            cx.builder.nodes = last.outer
+            _join(cx, last.node, sides[::-1] if last.nodes is last.node.then else sides, last.before, last.site)
+    finally:
+        cx.builder.nodes = home
+        del cx.exits[base:]
+    return cx.state.slots.pop(slot)
+
+
+def resume(cx: Context) -> None:
+    """Go on with the paths that have not raised."""
+    region = cx.regions[-1] if cx.regions else None
+    if region is None or (raised := cx.state.slots[region.raised]) is False:
+        return
+    state = cx.leaving(cx.state.slots[region.error])
+    if raised is True:
+        raise Raised(state)
+    node = If(raised, [], [], [], cx.builder.location)
+    cx.open_exit(node, node.then, state, cx.state.copy())
+    _clear_error(cx)
+
+
+def _clear_error(cx: Context) -> None:
+    if cx.regions:
+        cx.state.slots.update({cx.regions[-1].raised: False, cx.regions[-1].error: UNSET})
+
+
+def _join(cx: Context, node: If, sides: list[Side], before: State, site: Any) -> None:
+    join = Join(cx, sides[0], sides[1], site)
+    join.before = before
+    cx.state = join.run()
+    node.merges = [Merge(*phi) for phi in join.phis]
 
 
 def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -69,33 +121,31 @@ def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Call
         return then() if condition else otherwise()
     before, slot = cx.state, (object(), "<value>")
     node = If(condition, [], [], [], cx.builder.location)
-    sides: list[Side | None] = []
+    sides: list[Side] = []
     for trace, nodes in ((then, node.then), (otherwise, node.otherwise)):
         cx.state = before.copy()
-        try:
-            with _nested(cx, nodes):
-                value = trace()
+        with contextlib.suppress(Unreachable), _nested(cx, nodes):
+            value = contained(cx, trace)
             cx.state.slots[slot] = value
             sides.append(Side(cx.state, nodes))
-        except Unreachable:
-            sides.append(None)
-    left, right = sides
-    if left is not None and right is not None:
-        join = Join(cx, left, right, _site(cx, None))
-        join.before = before
-        cx.state = join.run()
-        node.merges = [Merge(*phi) for phi in join.phis]
+    raising = [side for side in sides if cx.regions and side.state.slots[cx.regions[-1].raised] is True]
+    if len(sides) == 2 and len(raising) == 1:
+        cx.open_exit(node, raising[0].nodes, raising[0].state, before)
+        cx.state = next(side.state for side in sides if side is not raising[0])
+        del raising[0].state.slots[slot]
+    elif len(sides) == 2:
+        _join(cx, node, sides, before, cx.site())
         cx.builder.nodes.append(node)
-        return cx.state.slots.pop(slot)
-    # A side that raises needs no join: the other simply follows the branch.
-    cx.builder.nodes.append(node)
-    survivor = left or right
-    if survivor is None:
-        raise Unreachable
-    cx.builder.nodes.extend(survivor.nodes)
-    survivor.nodes.clear()
-    cx.state = survivor.state
-    return cx.state.slots.pop(slot)
+    else:  # a side that raises needs no join: the other simply follows the branch
+        cx.builder.nodes.append(node)
+        if not sides:
+            raise Unreachable
+        cx.builder.nodes.extend(sides[0].nodes)
+        sides[0].nodes.clear()
+        cx.state = sides[0].state
+    value = cx.state.slots.pop(slot)
+    resume(cx)
+    return value
 
 
 def both(cx: Context, first: Any, second: Callable[[], Any]) -> Any:
@@ -105,14 +155,15 @@ def both(cx: Context, first: Any, second: Callable[[], Any]) -> Any:
 def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callable[[Join], None]) -> None:
     """Trace the body until the types at its head stop changing."""
     entry, widening = Side(cx.state, cx.builder.nodes), Widening()
-    head, outline, params = entry.state, [], list[Phi]()
+    head, outline, params = entry.state, list[Any](), list[Phi]()
     for _ in range(_MAX_PASSES):
         loop.body, loop.index = [], Var(INT) if loop.bounds else None
         cx.loops[-1].owned = {phi.var for phi in params} | set(variables_in(loop.index))
         cx.state = head.copy()
+        _clear_error(cx)
         try:
             with _nested(cx, loop.body):
-                loop.go_on = body(loop.index)
+                loop.go_on = contained(cx, lambda: body(loop.index), if_raised=False)
         except Unreachable:
             cx.state, loop.go_on = head.copy(), False
         join = Join(cx, entry, Side(cx.state, loop.body), site, widening)
@@ -134,7 +185,6 @@ def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[]
     cx.loops.append(active)
     try:
         _trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
-        return None
     except (Unroll, _Peel) as signal:
         if signal.args[0] is not active:
             raise
@@ -142,6 +192,8 @@ def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[]
         return type(signal)
     finally:
         cx.loops.pop()
+    resume(cx)
+    return None
 
 
 def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
@@ -149,21 +201,17 @@ def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
     go_on: Any = True
     position = 0
     while go_on is not False:
-        present = has(position)
+        present = both(cx, go_on, functools.partial(has, position))
         if present is False:
             return
-
-        def iteration(position: int = position, present: Any = present) -> Any:
-            return both(cx, present, lambda: body(position))
-
-        go_on = both(cx, go_on, iteration)
+        go_on = both(cx, present, functools.partial(body, position))
         go_on = go_on if isinstance(go_on, Var) else bool(go_on)
         position += 1
 
 
 def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True) -> None:
     """`for i in range(...)`"""
-    site = _site(cx, token)
+    site = cx.site(token)
     start, stop, step = bounds.parts()
 
     def can_unroll() -> bool:
@@ -208,7 +256,7 @@ def repeat(cx: Context, enter: Any, body: Callable[[], Any], token: Any, may_pee
 
     if isinstance(enter, Var) or enter:
         loop = Loop(enter=enter, location=cx.builder.location)
-        if _run(cx, loop, lambda _: body(), _site(cx, token), lambda: False, on_loss) is _Peel:
+        if _run(cx, loop, lambda _: body(), cx.site(token), lambda: False, on_loss) is _Peel:
             repeat(cx, body(), body, token, may_peel=False)
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from typing import Any
 
 from .. import runtime
 from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object
 from ..rules import indexing, objects, shapes
-from ..runtime.objects import Stream
+from ..runtime.iterators import Stream
 from ..runtime.shadows import Slots
-from . import foreign, heap, numerics
+from . import foreign, heap, iteration, numerics
 from .classes import class_of
-from .context import Context
+from .context import Context, Restart
+from .generators import is_generator
 from .operators import INTRINSICS, array_index, intrinsic
-from .values import Contents, Ref, is_constant, is_numeric, is_unknown
+from .values import Contents, DictView, Lazy, Ref, is_constant, is_numeric, is_unknown
 
 
 def _typed(function: Any) -> Any:
@@ -103,12 +105,21 @@ def _sequence_helper(function: Any) -> None:
     def convert(cx: Context, value: Any) -> Any:
         if is_unknown(value):
             return foreign.at_runtime(cx, function, (value,), {})
-        if is_numeric(value) or issubclass(class_of(value) or object, (list, tuple, range, str)):
+        if is_numeric(value) or issubclass(class_of(value) or object, (list, tuple, deque, range, str)):
             return value
-        is_followed = isinstance(value, Ref) and hasattr(value.cls, "__iter__") and not hasattr(value.cls, "__next__")
-        if is_followed and (value.has_attributes or heap.keys(cx, value) is not None):
+        value = iteration.delegate(cx, value)
+        if isinstance(value, Lazy) and function is runtime.indexable:
+            raise Restart(value.bet)
+        if is_generator(value) and function is runtime.indexable:
+            return value
+        mapping = value.mapping if isinstance(value, DictView) else value
+        if (
+            isinstance(value, Lazy)
+            or is_generator(value)
+            or (isinstance(mapping, Ref) and heap.keys(cx, mapping) is not None)
+        ):
             return cx.call(list, value)
-        return foreign.as_written(cx, function, (value,), {})
+        return (foreign.at_runtime if is_unknown(value) else foreign.as_written)(cx, function, (value,), {})
 
 
 _sequence_helper(runtime.indexable)
@@ -121,4 +132,6 @@ def has_item(cx: Context, sequence: Any, index: Any) -> Any:
         return foreign.at_runtime(cx, runtime.has_item, (sequence, index), {})
     if class_of(sequence) is Stream:
         return foreign.as_written(cx, runtime.has_item, (sequence, index), {})
+    if is_generator(sequence):
+        return cx.call(cx.call(getattr, sequence, "advance"), None)
     return cx.call(operator.lt, index, cx.call(len, sequence))

@@ -11,7 +11,7 @@ import gast
 
 from .. import runtime
 from ..rules import python
-from . import foreign, heap, iteration, names, source
+from . import foreign, generators, heap, iteration, names, resumable, source
 from .context import Context, Frame
 from .control import Body, both, branch, negate, truth, variable
 from .scopes import names_in, scope_of
@@ -272,7 +272,7 @@ def make_closure(cx: Context, node: Any) -> Closure:
 
 
 def _comprehend(cx: Context, node: Any, outer: Frame, first: Any, emit: Callable[[], Any]) -> None:
-    frame = replace(outer, names=scope_of(node), cells={}, parent=outer, loops=[])
+    frame = replace(outer, names=scope_of(node), cells={}, parent=outer, loops=[], pinned=[])
     names.open_cells(cx, frame)
 
     def level(k: int, iterable: Any) -> Any:
@@ -329,7 +329,13 @@ def _run_generator_expression(cx: Context, body: Body, node: Any, frame: Frame, 
 
 @_handles(gast.GeneratorExp)
 def _generator_expression(cx: Context, node: Any) -> Any:
-    return iteration.lazy(cx, _run_generator_expression, node, cx.frame, evaluate(cx, node.generators[0].iter))
+    frame, first = cx.frame, evaluate(cx, node.generators[0].iter)
+    cx.locate(node)
+    fused = iteration.lazy(cx, _run_generator_expression, node, frame, first, token=source.span(node))
+    if fused is not None:
+        return fused
+    cells = {name: cell for name in names_in(node) if (cell := names.as_cell(cx, name)) is not None}
+    return generators.start(cx, frame.definition, node, frame.code, frame.scope, cells, {resumable.FIRST: first})
 
 
 def assign(cx: Context, target: Any, value: Any) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import runtime
 from ..ir.builder import TO_DEVICE, on_device
-from ..ir.nodes import Var, map_operand, type_of, variables
+from ..ir.nodes import If, Var, map_operand, type_of, variables
 from ..ir.types import FLOAT, INT, Dim, Kind, Numeric, Object, fresh_length, is_array_type, type_of_value
-from ..rules import objects
+from ..rules import logic, objects
 from ..rules.shapes import as_dim
 from ..runtime import call_method
 from ..runtime.errors import NO_RULE_REMEDY
@@ -109,12 +110,18 @@ def is_numerical(callee: Any, args: tuple, kwargs: dict) -> bool:
     return (numerical or _is_draw(callee, args)) and "scimath" not in module_name(callee)
 
 
+def is_progress_bar(cls: Any) -> bool:
+    return isinstance(cls, type) and package(cls) == "tqdm" and hasattr(cls, "set_postfix")
+
+
 def _is_draw(callee: Any, args: tuple) -> bool:
     return issubclass(_receiver(callee, args), _GENERATORS) or module_name(callee).startswith("numpy.random")
 
 
 def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
     """For actual objects at run time: whether the call is known to change none of its arguments."""
+    if callee is runtime.attempt:
+        return reads_only(args[1], args[2:], kwargs)
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
         return True
     if any(callee is known for known in (*_REPORTERS, *_FOLDABLE, getattr)):
@@ -127,9 +134,16 @@ def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool
     if cx.inputs.shared and all(frame.code.co_filename.startswith(_PROTOCOL) for frame in cx.stack):
         raise no_rule(callee, args)  # run time is now, and knows no more
     boxed = heap.box(cx, callee), tuple(heap.box(cx, a) for a in args), {k: heap.box(cx, v) for k, v in kwargs.items()}
+    if cx.regions:
+        boxed = runtime.attempt, (cx.regions[-1].classes, boxed[0], *boxed[1]), boxed[2]
     result = cx.emit(objects.call if writes else objects.query, *boxed)
     if writes:
         heap.unknown_code_ran(cx)
+    if not cx.regions:
+        return result
+    error, result = (cx.builder.emit(objects.load, result, k, False) for k in (1, 0))
+    node = If(cx.emit(logic.same_object, error, None), [], [], [], cx.builder.location)
+    cx.open_exit(node, node.otherwise, cx.leaving(error), cx.state.copy())
     return result
 
 
@@ -149,8 +163,15 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
         return folded
     name, owner = _name(callee, args), _receiver(callee, args)
     reports = issubclass(owner, (logging.Logger, io.TextIOBase)) and name in _REPORTING_METHODS
+    reports |= is_progress_bar(owner) and name.startswith(("set_", "update", "close", "refresh", "write", "reset"))
     if is_constant(callee) and (reports or any(callee is known for known in (*_REPORTERS, *_CLOCKS))):
-        result = INT if name == "write" else FLOAT if any(callee is clock for clock in _CLOCKS) else ()
+        result = (
+            INT
+            if name == "write" and not is_progress_bar(owner)
+            else FLOAT
+            if any(callee is clock for clock in _CLOCKS)
+            else ()
+        )
         return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=result) or None
     if name == "view" and owner is np.ndarray:
         cx.unsupported("ndarray.view", "Use reshape, astype or x[...] instead.")

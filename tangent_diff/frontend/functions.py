@@ -10,12 +10,12 @@ import gast
 
 from ..ir.nodes import UNSET
 from ..runtime.errors import Location
-from . import foreign, heap, iteration, names, source
+from . import foreign, generators, heap, iteration, names, source
 from .context import Context, Declined, Frame, Unsupported
 from .control import Body, branch
 from .expressions import evaluate
 from .statements import FLAGS, RESULT, RETURNED, flag, run_block, set_flags
-from .values import CELL, MISSING, Closure, Compound, Contents, Ref, new_cell
+from .values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, new_cell
 
 _MAX_NESTING = 48  # activations of one function
 _MAX_RECURSIVE_INLININGS = 2000
@@ -51,7 +51,7 @@ def bind_arguments(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> 
 
     if len(args) > count and not takes_rest:
         fail(f"takes {count} positional argument{'s' * (count != 1)} but {len(args)} were given")
-    values, others = dict(zip(positional, args, strict=False)), {}
+    values, others = dict(zip(positional, args, strict=False)), dict[str, Any]()
     for key, value in kwargs.items():
         if key in named and key in values:
             fail(f"got multiple values for argument {key!r}")
@@ -109,7 +109,7 @@ def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple,
             cx.state.slots[frame, RESULT] = UNSET
             run_block(cx, node.body, ())
             result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
-            if result is not None and definition.scope.may_fall_off:
+            if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
                 result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
         for name in (*FLAGS, *frame.names.locals):
             cx.state.slots.pop((frame, name), None)
@@ -135,9 +135,25 @@ def _run_generator(cx: Context, body: Body, closure: Closure, arguments: tuple) 
         with cx.entered(consumer):
             return body(item)
 
-    if sum(frame.code is closure.code for frame in cx.stack) > _MAX_NESTING:
-        cx.unsupported("a generator that recurses this deeply", "Build and return a list.")
     _run(cx, closure, dict(arguments), (), hand_over)
+
+
+def run_manager(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Body) -> None:
+    """Run a generator that stands for a context manager: what the body raises is raised at its `yield`."""
+    while isinstance(generator, Bound):
+        generator, args = generator.function, (generator.receiver, *args)
+    closure = generator if isinstance(generator, Closure) else own_closure(cx, generator)
+    _run_generator(cx, body, closure, tuple(bind_arguments(cx, closure, args, kwargs).items()))
+
+
+def _generator(cx: Context, closure: Closure, values: dict[str, Any]) -> Any:
+    definition = _definition(cx, closure)
+    # Fused, the generator's handlers would catch what its consumer raises.
+    fused = (
+        None if definition.scope.catches_at_yield else iteration.lazy(cx, _run_generator, closure, (*values.items(),))
+    )
+    cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
+    return fused or generators.start(cx, definition, definition.node, closure.code, closure.scope, cells, values)
 
 
 def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
@@ -152,7 +168,7 @@ def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
     try:
         values = bind_arguments(cx, closure, args, kwargs)
         if _definition(cx, closure).scope.is_generator:
-            return iteration.lazy(cx, _run_generator, closure, tuple(values.items()))
+            return _generator(cx, closure, values)
         return _run(cx, closure, values, skeleton)
     except Unsupported:
         if mark is None:

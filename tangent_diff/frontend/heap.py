@@ -30,12 +30,16 @@ from .values import (
     Derived,
     DictView,
     Lazy,
+    Manager,
     Method,
     Partial,
+    Progress,
     Range,
     Ref,
+    Thrown,
     is_constant,
     is_numeric,
+    is_text,
     parts_of,
     rebuild,
 )
@@ -45,8 +49,8 @@ _UNTOUCHED = Contents({}, complete=False, exposed=True)
 _LIST_SHAPE = "the length of a list"
 
 
-def new(cx: Context, cls: type, items: Any) -> Ref:
-    ref = Ref(cls)
+def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
+    ref = Ref(cls, option=option)
     cx.state.heap[ref] = Contents(dict(enumerate(items)) if ref.is_sequence else dict(items))
     return ref
 
@@ -226,7 +230,7 @@ def replace_all(cx: Context, ref: Ref, entries: Any) -> None:
     if exists(cx, ref):
         var = real(cx, ref)
         for key in reversed(old):
-            cx.emit(objects.remove, var, key)
+            cx.emit(objects.remove, var, -1 if ref.is_sequence else key)
         for key, value in entries.items():
             boxed = box(cx, value)
             cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(objects.store, var, key, False, boxed)
@@ -253,7 +257,8 @@ def real(cx: Context, ref: Ref) -> Var:
         return ref.source.var if ref.source is not None else held.real  # type: ignore[return-value]
     entries = {key: value for key, value in held.items.items() if value is not UNSET}
     circular = _reaches(cx, tuple(entries.values()), ref, set())
-    var = cx.emit(objects.new, ref.cls, {} if circular else {key: box(cx, value) for key, value in entries.items()})
+    boxed = {} if circular else {key: box(cx, value) for key, value in entries.items()}
+    var = cx.emit(objects.new, ref.cls, boxed, *([] if ref.option is None else [box(cx, ref.option)]))
     var.name, var.named = ref.label, ref.label is not None and ref.cls is list
     cx.state.heap[ref] = replace(held, real=var)
     for key, value in entries.items() if circular else ():
@@ -311,10 +316,14 @@ def _box_compound(cx: Context, value: Compound) -> Any:
         return build(call_method, value.mapping, value.kind)
     if isinstance(value, DictView):
         return box(cx, cx.call(list, value))
-    if isinstance(value, Lazy):
-        if not isinstance(value.kind, type) or value.kind is map:
-            cx.unsupported("a generator that is stored or passed to unknown code", "Make it a list first.")
-        return build(iter, cx.call(list, value))
+    if isinstance(value, (Lazy, Progress)):
+        raise Restart(value.bet)
+    if isinstance(value, Manager):
+        return build(value.maker, *value.args, **dict(value.keywords))
+    if isinstance(value, Thrown):
+        if all(is_constant(arg) or is_text(arg) for arg in value.args):  # a message cannot lead back to a result
+            return cx.emit(objects.format_call, value.cls, value.args, {}, type_=UNKNOWN)
+        return build(value.cls, *value.args)
     raise DifferentiationError("super() cannot be stored or passed on", cx.chain(), remedy="Call its method directly.")
 
 

@@ -6,9 +6,11 @@ The signature is whatever the interpreter looked at: each look adds a step to th
 from __future__ import annotations
 
 import collections
+import contextlib
 import enum
 import functools
 import math
+import operator
 import types
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -20,15 +22,20 @@ from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Var
 from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
-from ..rules import objects
+from ..rules import objects, stdlib
+from ..runtime import manage
 from ..runtime.objects import attributes, entries
 from . import source as source_text
-from .origins import is_library, is_plain_class, module_name
+from .origins import is_internal, is_library, is_plain_class, module_name
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
 
-CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict)
+CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
 ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
 _BY_IDENTITY = (type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
+
+
+_MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type, attr-defined]
+_GETTERS = {operator.itemgetter: stdlib.get_items, operator.attrgetter: stdlib.get_attributes}
 
 
 class NeedsDevice(Exception):
@@ -160,7 +167,12 @@ class Inputs:
         if isinstance(example, np.dtype):
             guard.require(f"isinstance({name}, {guard.constant(np.dtype)}) and {name} == {guard.constant(example)}")
             return example
-        if isinstance(example, _BY_IDENTITY) or _is_library_function(example):
+        is_manager = (
+            getattr(example, "__code__", None) is _MANAGER and not is_library(example.__wrapped__)
+            if cls is types.FunctionType
+            else False
+        )
+        if not is_manager and (isinstance(example, _BY_IDENTITY) or _is_library_function(example)):
             guard.require(f"{name} is {guard.literal(example)}")
             return example
         guard.require(f"type({name}) is {guard.constant(cls)}")
@@ -168,9 +180,17 @@ class Inputs:
         def part(attribute: str, label: str = source.label) -> Any:
             return self.value(self.part(source, f".{attribute}", getattr(example, attribute), label))
 
-        if cls is types.FunctionType and not is_library(example):
+        if is_manager:
+            guard.require(f"{name}.__code__ is {guard.constant(_MANAGER)}")
+            return Partial(manage, (part("__wrapped__"),), ())
+        if cls is types.FunctionType and (not is_library(example) or is_internal(example)):
             return self._closure(source)
-        if cls is types.MethodType and not is_library(example.__func__):
+        if cls in _GETTERS:
+            maker, arguments = self.part(source, ".__reduce__()", reduced := example.__reduce__(), "getter"), reduced[1]
+            if reduced[0] is cls and all(type(each) in (int, str) for each in arguments):
+                guard.require(f"{maker.expression} == {guard.constant(reduced)}")
+                return Partial(_GETTERS[cls], (arguments,), ())
+        if cls is types.MethodType and not is_library(getattr(example.__func__, "__wrapped__", example.__func__)):
             return Bound(part("__func__"), part("__self__", "self"))
         if cls in (types.MethodType, types.BuiltinMethodType) and hasattr(type(example.__self__), example.__name__):
             if self.shared and isinstance(example.__self__, (float, np.floating)):
@@ -187,7 +207,10 @@ class Inputs:
         if cls in (range, slice):
             return (Range if cls is range else slice)(*(part(each, each) for each in ("start", "stop", "step")))
         if is_container(cls):
-            return Ref(cls, source, source.label)
+            option = part("default_factory") if cls is collections.defaultdict else None
+            if cls is collections.deque:
+                self.pin(f"{name}.maxlen", option := example.maxlen)
+            return Ref(cls, source, source.label, option=option)
         if cls is str:
             self.known[source.var] = name, example
         return source.var
@@ -246,7 +269,7 @@ class Inputs:
     def default(self, function: Source, name: str, position: int | None) -> Any:
         """The default of a parameter, counted from the last positional one; keyword-only if None."""
         attribute = "__defaults__" if position is not None else "__kwdefaults__"
-        held = getattr(function.example, attribute) or ({} if position is None else ())
+        held: Any = getattr(function.example, attribute) or ({} if position is None else ())
         key = name if position is None else len(held) + position
         if key not in (held if position is None else range(len(held))):
             self.guard.require(
@@ -276,8 +299,9 @@ class Inputs:
             return str(dim), dim
         if dim in self.known or not isinstance(dim.key, tuple):
             return self.known.get(dim)
-        combine: Callable[..., Any] | None = _LENGTHS.get(dim.key[0])
-        parts = [self.length(part) for part in dim.key[1:]] if combine else []
+        operation, *operands = dim.key
+        combine = _LENGTHS.get(operation)
+        parts = [self.length(part) for part in operands] if combine else []
         known = [part for part in parts if part]
         if combine is None or len(known) < len(parts):
             return None

@@ -16,14 +16,21 @@ from ..ir.nodes import Var
 from ..ir.primitive import Primitive
 from ..ir.types import Object
 from ..rules.table import AT_COMPILE_TIME, RULES
-from . import classes, emitted, foreign, functions, heap, intrinsics, methods, numerics
+from . import classes, emitted, foreign, functions, heap, intrinsics, managers, methods, numerics, patterns, stdlib
 from .context import Context
 from .inputs import Inputs
 from .operators import INTRINSICS
 from .origins import is_internal, module_name, package
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Ref, is_numeric, is_unknown
 
-__all__ = ["Interpreter", "expand_rule", "intrinsics"]
+__all__ = [
+    "Interpreter",
+    "expand_rule",
+    "intrinsics",
+    "managers",
+    "patterns",
+    "stdlib",
+]  # the modules register handlers
 
 Differentiate = Callable[[Context, Derived, tuple, dict], Any]
 
@@ -90,6 +97,8 @@ class Interpreter(Context):
             return functions.inline(self, functions.own_closure(self, callee), args, kwargs)
         if callee is runtime.forward or callee is runtime.backward:
             return foreign.at_runtime(self, callee, args, kwargs)
+        if package(callee) == "tqdm" and (bar := stdlib.progress_bar(self, callee, args, kwargs)) is not MISSING:
+            return bar
         if isinstance(callee, type) and (made := classes.instantiate(self, callee, args, kwargs)) is not MISSING:
             return made
         if numerics.holds_unknown(self, (*args, *kwargs.values())) and foreign.is_numerical(callee, args, kwargs):
@@ -114,7 +123,7 @@ def _may_inline(cx: Context, function: types.FunctionType) -> bool:
     """The runtime's helpers run as written, except those through which run time re-enters the compiler."""
     if not module_name(function).startswith("tangent_diff.runtime"):
         return True
-    return function is runtime.apply and cx.inputs.shared and not cx.stack
+    return function in (runtime.apply, runtime.attempt) and cx.inputs.shared and not cx.stack
 
 
 def _numpy_twin(function: Any) -> Any:

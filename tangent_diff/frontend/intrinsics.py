@@ -14,8 +14,8 @@ from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object, is_array_type
 from ..rules import indexing, objects, python
 from ..rules.arithmetic import constant_copy
-from ..runtime import call_method
-from . import classes, control, foreign, heap, iteration, numerics, operators
+from ..runtime import Generator, call_method
+from . import classes, control, foreign, generators, heap, iteration, numerics, operators
 from .classes import class_of, special_method
 from .context import Context, Declined, NeedsRuntime
 from .operators import INTRINSICS, intrinsic, settled
@@ -27,6 +27,7 @@ from .values import (
     Lazy,
     Method,
     Partial,
+    Progress,
     Range,
     Ref,
     Super,
@@ -52,6 +53,7 @@ def _ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
 
 @intrinsic(len)
 def length(cx: Context, value: Any, /) -> Any:
+    value = value.iterable if isinstance(value, Progress) else value
     value = value.mapping if isinstance(value, DictView) else settled(cx, value)
     if isinstance(value, Var) and isinstance(value.type, Numeric) and value.type.ndim:
         return cx.length(value, 0)
@@ -80,22 +82,51 @@ def make_range(cx: Context, first: Any, stop: Any = MISSING, step: Any = 1, /) -
     return Range(*(_as_index(cx, bound) for bound in bounds))
 
 
-INTRINSICS[zip] = lambda cx, *iterables, strict=False: iteration.lazy(cx, zip, strict, *iterables)
-INTRINSICS[enumerate] = lambda cx, iterable, start=0: iteration.lazy(cx, enumerate, start, iterable)
-INTRINSICS[map] = lambda cx, function, *iterables: iteration.lazy(cx, map, function, *iterables)
-INTRINSICS[reversed] = lambda cx, sequence: iteration.lazy(cx, reversed, sequence)
+def _iterator(cx: Context, kind: type, *operands: Any) -> Any:
+    if kind is reversed and (method := special_method(cx, operands[0], "__reversed__")) is not MISSING:
+        return cx.call(method)
+    return iteration.lazy(cx, kind, *operands) or cx.call(python.ITERATORS[kind], *operands)
+
+
+INTRINSICS[zip] = lambda cx, *iterables, strict=False: _iterator(cx, zip, strict, *iterables)
+INTRINSICS[enumerate] = lambda cx, iterable, start=0: _iterator(cx, enumerate, start, iterable)
+INTRINSICS[map] = lambda cx, function, *iterables: _iterator(cx, map, function, *iterables)
+INTRINSICS[reversed] = lambda cx, sequence: _iterator(cx, reversed, sequence)
+INTRINSICS[Generator] = generators.make
+
+
+@intrinsic(iter)
+def make_iterator(cx: Context, iterable: Any, /) -> Any:
+    if isinstance(iterable, Lazy) or generators.is_generator(iterable):
+        return iterable
+    if (method := special_method(cx, iterable, "__iter__")) is not MISSING:
+        return cx.call(method)
+    if isinstance(iterable, Var) and not is_numeric(iterable):
+        return (foreign.at_runtime if is_unknown(iterable) else foreign.as_written)(cx, iter, (iterable,), {})
+    return cx.call(python.each, iterable)
+
+
+@intrinsic(next)
+def next_item(cx: Context, iterator: Any, /, *default: Any) -> Any:
+    if isinstance(iterator, Lazy):
+        return cx.call(python.first, iterator, *default)
+    if generators.is_generator(iterator):
+        return cx.call(python.send, iterator, None, *default)
+    if (method := special_method(cx, iterator, "__next__")) is not MISSING:
+        return cx.call(python.next_or, method, *default) if default else cx.call(method)
+    return (foreign.at_runtime if is_unknown(iterator) else foreign.as_written)(cx, next, (iterator, *default), {})
 
 
 @intrinsic(tuple)
 def make_tuple(cx: Context, iterable: Any = (), /) -> Any:
     if type(iterable) is tuple:
         return iterable
+    if not isinstance(iterable, (Var, tuple, str, Range, range)) and not getattr(iterable, "is_sequence", False):
+        iterable = cx.call(list, iterable)
     items = iteration.known_items(cx, iterable)
     if items is not None:
         return tuple(items)
-    return foreign.at_runtime(
-        cx, tuple, (iterable if isinstance(iterable, (Var, Ref)) else cx.call(list, iterable),), {}
-    )
+    return foreign.at_runtime(cx, tuple, (iterable,), {})
 
 
 @intrinsic(dict)
@@ -115,8 +146,10 @@ def type_of_object(cx: Context, value: Any, /) -> Any:
 @intrinsic(isinstance)
 def is_instance(cx: Context, value: Any, classinfo: Any, /) -> Any:
     cls, wanted = class_of(value), numerics.operand(cx, classinfo) if isinstance(classinfo, (tuple, Ref)) else classinfo
-    if cls is None or not is_constant(wanted):
+    if not is_constant(wanted):
         return _ask(cx, isinstance, (value, classinfo), BOOL)
+    if cls is None:
+        return cx.emit(objects.is_instance, heap.box(cx, value), wanted if type(wanted) is tuple else (wanted,))
     found = type_of(value)
     if isinstance(found, Numeric) and found.device and is_array_type(found):
         # The same function serves both sides, so a device array passes for a NumPy one.
@@ -194,7 +227,7 @@ def _introspects(function: Any) -> None:
         cx.unsupported(f"{function.__name__}()", "Write the expression, or name the variables, in the function itself.")
 
 
-for _function in (eval, exec, locals, globals, vars):
+for _function in (eval, exec, locals, globals):
     _introspects(_function)
 
 
@@ -227,9 +260,9 @@ def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref]) -> Any:
     if not isinstance(value, Ref):
         return MISSING if is_unknown(value) else leaf(value)
     keys = heap.keys(cx, value, None)
-    if keys is None or value.cls.__name__ == "defaultdict":
+    if keys is None:
         return MISSING
-    result = memo[value] = heap.new(cx, value.cls, {})
+    result = memo[value] = heap.new(cx, value.cls, {}, value.option)
     entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo) for key in keys}
     heap.replace_all(cx, result, entries.values() if value.is_sequence else entries)
     return MISSING if any(entry is MISSING for entry in entries.values()) else result
@@ -264,10 +297,14 @@ def deep_copy(cx: Context, tree: Any, /) -> Any:
 def shallow_copy(cx: Context, value: Any, /) -> Any:
     if is_numeric(value) or isinstance(value, tuple):
         return cx.call(np.copy, value) if is_array_type(type_of(value)) else value
-    if isinstance(value, Ref) and value.cls in (list, dict):
-        return cx.call(value.cls, value)
+    if isinstance(value, Ref) and not value.has_attributes and not issubclass(value.cls, tuple):
+        result = heap.new(cx, value.cls, {}, value.option)
+        cx.call(python.extend if value.is_sequence else python.update, result, value)
+        return result
+    if (method := special_method(cx, value, "__copy__")) is not MISSING:
+        return cx.call(method)
     keys = heap.keys(cx, value) if isinstance(value, Ref) and value.has_attributes else None
-    if keys is None or hasattr(value.cls, "__copy__"):
+    if keys is None:
         return foreign.at_runtime(cx, copy.copy, (value,), {})
     return heap.new(cx, value.cls, {key: heap.read(cx, value, key) for key in keys})
 

@@ -1,4 +1,4 @@
-"""Iterables. Each is fused into the loop that consumes it."""
+"""Iterables. Where it can be, each is fused into the loop that consumes it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,26 @@ from typing import Any
 
 from ..ir.nodes import Var
 from ..ir.types import Numeric
-from ..rules import objects
-from ..runtime import as_sequence, check_length, has_item, indexable
+from ..rules import objects, python
+from ..runtime import Generator, as_sequence, check_length, has_item, indexable
 from . import control, heap
-from .context import Context
+from .context import Context, Restart
 from .control import Body, both, branch
-from .values import CELL, MISSING, Contents, DictView, Lazy, Range, Ref, is_constant, is_numeric, is_text, new_cell
+from .values import (
+    CELL,
+    MISSING,
+    Bet,
+    Contents,
+    DictView,
+    Lazy,
+    Progress,
+    Range,
+    Ref,
+    is_constant,
+    is_numeric,
+    is_text,
+    new_cell,
+)
 
 
 @dataclass
@@ -25,15 +39,19 @@ class Sequence:
     unroll: bool = False  # its items differ in type, so `get` needs a constant
 
 
-def lazy(cx: Context, kind: Any, *operands: Any) -> Lazy:
+def lazy(cx: Context, kind: Any, *operands: Any, token: Any = None) -> Lazy | None:
+    """None if an earlier attempt has found that this iterator cannot be fused."""
+    bet = Bet(cx.site(token or kind))
+    if bet in cx.lost_bets:
+        return None
     used = new_cell("used", ())
     cx.state.heap[used] = Contents({CELL: False})
-    return Lazy(kind, operands, used)
+    return Lazy(kind, operands, used, bet)
 
 
 def _use_up(cx: Context, iterator: Lazy) -> None:
     if heap.read(cx, iterator.used, CELL) is not False:
-        cx.unsupported("an iterator that is consumed in more than one place", "Make it a list first.")
+        raise Restart(iterator.bet)
     heap.write(cx, iterator.used, CELL, True)
 
 
@@ -64,6 +82,19 @@ def _is_pushed(value: Any) -> bool:
     if not isinstance(value, Lazy):
         return False
     return not isinstance(value.kind, type) or any(map(_is_pushed, value.operands))
+
+
+def delegate(cx: Context, value: Any) -> Any:
+    """What an object of the user's hands its iteration to. Anything else stands for itself."""
+    if isinstance(value, Progress):
+        return cx.call(python.ticking, value.bar, value.iterable)
+    if not (isinstance(value, Ref) and value.has_attributes) or value.cls is Generator:
+        return value
+    if not hasattr(value.cls, "__iter__"):
+        return cx.call(python.by_position, value) if hasattr(value.cls, "__getitem__") else value
+    iterator = cx.call(cx.call(getattr, value, "__iter__"))
+    is_users = isinstance(iterator, Ref) and iterator.cls is not Generator
+    return cx.call(python.by_next, iterator) if is_users else iterator
 
 
 def sequence(cx: Context, value: Any) -> Sequence:
@@ -104,9 +135,11 @@ def sequence(cx: Context, value: Any) -> Sequence:
 
         return Sequence(get_entry, None, names.has)
     if isinstance(value, Lazy):
-        return sequence(cx, cx.call(list, value)) if _is_pushed(value) else _of_iterator(cx, value)
-    if isinstance(value, Ref) and hasattr(value.cls, "__iter__"):
-        return sequence(cx, cx.call(cx.call(getattr, value, "__iter__")))
+        if _is_pushed(value):
+            raise Restart(value.bet)
+        return _of_iterator(cx, value)
+    if (inner := delegate(cx, value)) is not value:
+        return sequence(cx, inner)
     stream = cx.call(indexable, value)
     return Sequence(
         lambda k: cx.call(operator.getitem, stream, k), None, lambda k: control.truth(cx, cx.call(has_item, stream, k))
@@ -127,6 +160,8 @@ def _of_iterator(cx: Context, iterator: Lazy) -> Sequence:
         return _combine(cx, iterator, position, [inner.get(position) for inner in inners])
 
     if kind is zip and operands[0]:
+        if any(isinstance(each, Lazy) or getattr(each, "cls", None) is Generator for each in operands[1:]):
+            raise Restart(iterator.bet)
         _require_equal(cx, operands[1:], inners)
     unroll = any(inner.unroll for inner in inners)
     if not unroll and all(inner.length is not None for inner in inners):
@@ -166,6 +201,7 @@ def _combine(cx: Context, iterator: Lazy, position: Any, items: list) -> Any:
 
 def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
     """Trace a loop over `iterable`. The body is given each item, and tells whether to go on."""
+    iterable = delegate(cx, iterable)
     if isinstance(iterable, range):
         iterable = Range(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Lazy) and iterable.kind is reversed and isinstance(bounds := iterable.operands[0], Range):
@@ -207,23 +243,26 @@ def _push(cx: Context, iterator: Lazy, body: Body, token: Any) -> None:
     leader = next(k for k, source in enumerate(sources) if _is_pushed(source))
     others = [sequence(cx, source) for k, source in enumerate(sources) if k != leader]
     if any(other.unroll for other in others) or (iterator.kind is zip and iterator.operands[0]):
-        cx.unsupported("zipping a generator with a list", "Make the generator a list first.")
+        raise Restart(sources[leader].bet)
+
+    def have(some: list[Sequence], position: Any) -> Any:
+        return both(cx, _has(cx, some[0], position), lambda: have(some[1:], position)) if some else True
+
     with control.variable(cx, "k", 0) as counter:
 
         def step(item: Any) -> Any:
             position = cx.state.slots[counter]
-            cx.state.slots[counter] = cx.call(operator.add, position, 1)
-            present: Any = True
-            for other in others:
-                present = both(cx, present, lambda other=other: _has(cx, other, position))  # type: ignore[misc]
+            following = cx.state.slots[counter] = cx.call(operator.add, position, 1)
 
             def run() -> Any:
                 items = [other.get(position) for other in others]
-                return body(_combine(cx, iterator, position, [*items[:leader], item, *items[leader:]]))
+                go_on = body(_combine(cx, iterator, position, [*items[:leader], item, *items[leader:]]))
+                return both(cx, go_on, lambda: have(others[:leader], following))
 
-            return both(cx, present, run)
+            return both(cx, have(others[leader:], position), run)
 
-        for_each(cx, sources[leader], step, token)
+        # Python stops at the first operand that has run out, and asks none after it.
+        branch(cx, have(others[:leader], 0), lambda: for_each(cx, sources[leader], step, token), lambda: None)
 
 
 def known_items(cx: Context, value: Any) -> list | None:

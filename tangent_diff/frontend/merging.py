@@ -97,7 +97,7 @@ class Join:
     def _on(self, side: Side) -> Iterator[None]:
         outer, self.cx.state = self.cx.state, side.state
         try:
-            with self.cx.builder.into(side.nodes):
+            with self.cx.builder.into(side.nodes), self.cx.uncaught():
                 yield
         finally:
             side.state, self.cx.state = self.cx.state, outer
@@ -220,10 +220,12 @@ class Join:
                 found = heap.keys(self.cx, ref) if ref.rebindable is None or ref.source is None else None
                 if found is None or heap.contents(self.cx, ref).real is not None or ref.cls is not first.cls:
                     return MISSING
+                if ref.option is not first.option:
+                    return MISSING
                 entries.append({key: heap.read(self.cx, ref, key) for key in found})
         if list(entries[0]) != list(entries[-1]) or self.site in self.cx.lost_bets:
             return MISSING
-        merged = self._pairs[left, right] = Ref(first.cls, None, first.label, first.rebindable)
+        merged = self._pairs[left, right] = Ref(first.cls, None, first.label, first.rebindable, option=first.option)
         self.outline.append((path, first.cls, list(entries[0])))
         firsts, seconds = (entries[0] if left is not UNSET else {}), (entries[-1] if right is not UNSET else {})
         self.state.heap[merged] = Contents(self._entries(merged, firsts, seconds, path))

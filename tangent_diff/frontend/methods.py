@@ -2,38 +2,46 @@
 
 from __future__ import annotations
 
+import copy
+from collections import deque
 from typing import Any
 
 from ..ir.builder import TO_HOST
 from ..ir.nodes import type_of
 from ..ir.types import Object
-from ..rules import objects, python
+from ..rules import objects, python, stdlib
 from ..rules.table import METHODS
-from ..runtime import Shadows, call_method
+from ..runtime import Generator, Shadows, call_method
 from . import foreign, heap, numerics
 from .context import Context
 from .operators import position, settled
 from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
 
-_IN_PYTHON = {
-    list: {
-        "extend": python.extend,
-        "index": python.index,
-        "reverse": python.reverse,
-        "sort": python.sort,
-        "copy": list,
-    },
-    dict: {"get": python.get, "setdefault": python.setdefault, "update": python.update},
-    tuple: {"index": python.index},
+_OF_SEQUENCES = {"extend": python.extend, "index": python.index, "count": python.count, "remove": python.remove}
+_OF_SEQUENCES |= {"reverse": python.reverse}
+_IN_PYTHON: dict[type, dict[str, Any]] = {
+    list: _OF_SEQUENCES | {"sort": python.sort, "copy": list},
+    deque: _OF_SEQUENCES | stdlib.DEQUE_METHODS,
+    dict: {"get": python.get, "setdefault": python.setdefault, "update": python.update, "popitem": python.pop_item},
+    tuple: {"index": python.index, "count": python.count},
+    Generator: {"send": python.send, "__next__": next, "__iter__": iter},
 }
 
 
 def _of_list(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
     if name == "append" and len(args) == 1:
+        if ref.option is not None and cx.call(stdlib.make_room, ref, 0) is False:
+            return None
         return heap.append(cx, ref, args[0])
+    if name == "popleft":
+        name, args = "pop", (0,)
+    if name == "appendleft" and len(args) == 1:
+        if ref.option is not None and cx.call(stdlib.make_room, ref, -1) is False:
+            return None
+        name, args = "insert", (0, *args)
     items = heap.items(cx, ref) if name in ("pop", "insert", "clear") else None
-    if name == "clear" and items is not None:
-        return heap.replace_all(cx, ref, [])
+    if name == "clear":
+        return cx.call(python.clear, ref) if items is None else heap.replace_all(cx, ref, [])
     if name == "insert" and len(args) == 2:
         if items is None or (place := cx.wish_constant(args[0])) is MISSING:
             return cx.call(python.insert, ref, *args)
@@ -56,8 +64,10 @@ def _of_list(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
 def _of_dict(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
     if name in ("keys", "values", "items") and not args:
         return DictView(ref, name)
-    if name == "copy" and ref.cls is dict:
-        return cx.call(dict, ref)
+    if name == "copy":
+        return cx.call(copy.copy, ref)
+    if name == "move_to_end" and len(args) == 1:
+        return cx.call(python.move_to_end, ref, *args)
     keys = heap.keys(cx, ref) if name in ("pop", "clear") else None
     if keys is not None and name == "clear":
         return heap.replace_all(cx, ref, {})
@@ -109,7 +119,7 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
     if isinstance(receiver, Ref) and not kwargs:
         result = (
             _of_list(cx, receiver, name, args)
-            if cls is list
+            if cls in (list, deque)
             else _of_dict(cx, receiver, name, args)
             if issubclass(cls, dict)
             else MISSING

@@ -29,6 +29,16 @@ def cell_of(cx: Context, name: str) -> Ref:
     return _owner(cx.frame, name).cells[name]
 
 
+def as_cell(cx: Context, name: str) -> Ref | None:
+    """The cell of a variable, or a new one with its value if no closure was thought to need it. None for a global."""
+    frame = _owner(cx.frame, name)
+    if name in frame.cells or name not in frame.names.locals:
+        return frame.cells.get(name)
+    cell = new_cell(name, ())
+    cx.state.heap[cell] = Contents({CELL: cx.state.slots.get((frame, name), UNSET)})
+    return cell
+
+
 def lookup(cx: Context, name: str) -> Any:
     frame = _owner(cx.frame, name)
     if name in frame.cells:
@@ -67,5 +77,5 @@ def keep_only(cx: Context, frame: Frame, live: Collection[str] | None) -> None:
     """Drop variables that are never read again, so that their types need not be joined."""
     if live is not None:
         for name in frame.names.locals:
-            if name not in live:
+            if name not in live and not any(name in pinned for pinned in frame.pinned):
                 cx.state.slots.pop((frame, name), None)

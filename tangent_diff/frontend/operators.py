@@ -14,6 +14,7 @@ from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.types import BOOL, FLOAT64, INT, Kind, Numeric, Object, is_array_type
 from ..rules import indexing, logic, objects, python
 from ..rules.arithmetic import negative
+from ..runtime import Generator
 from ..runtime.shadows import Slots
 from . import foreign, heap, iteration, numerics
 from .classes import class_of, special_method
@@ -85,6 +86,8 @@ def _of_sequences(cx: Context, name: str, left: Any, right: Any) -> Any:
     if name in ("eq", "ne") and same_kind:
         equal = cx.call(python.equal_sequences, left, right)
         return equal if name == "eq" else negate(cx, equal)
+    if name in _MIRRORED and same_kind:
+        return cx.call(python.precedes, left, right, getattr(operator, name))
     return MISSING
 
 
@@ -300,12 +303,12 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
         return _item_of_sequence(cx, container, key)
     if isinstance(container, Ref) and issubclass(container.cls, dict):
         known = cx.wish_constant(heap.opened(cx, key))
-        if container.cls is collections.defaultdict and not (
-            known is not MISSING and truth(cx, contains(cx, container, known)) is True
-        ):
-            return foreign.as_written(cx, operator.getitem, (container, key), {})
+        if container.option is not None and not (cx.stack and cx.frame.code is python.present.__code__):
+            return cx.call(python.get_or_make, container, key if known is MISSING else known, container.option)
         found = heap.load(cx, container, key) if known is MISSING else heap.read(cx, container, known)
         return cx.throw(KeyError, known) if found is MISSING else found
+    if isinstance(container, Ref) and container.cls is Generator:
+        return cx.call(cx.call(getattr, container, "current"))
     if type_of(container) == Object(Slots):
         return cx.emit(objects.load, container, heap.box(cx, key), False, type_=FLOAT64)
     if isinstance(container, Range) and _is_integer(key):
@@ -332,7 +335,7 @@ def set_item(cx: Context, container: Any, key: Any, value: Any, /) -> None:
         cx.call(method, key, value)
     elif type_of(container) == Object(Slots):
         cx.emit(objects.store, container, heap.box(cx, key), False, heap.box(cx, value))
-    elif isinstance(container, Ref) and issubclass(container.cls, (list, dict)):
+    elif isinstance(container, Ref) and issubclass(container.cls, (list, dict, collections.deque)):
         _store(cx, container, key, value)
     else:
         (foreign.at_runtime if is_unknown(container) else foreign.as_written)(cx, operator.setitem, args, {})
@@ -366,6 +369,10 @@ def _store(cx: Context, container: Ref, key: Any, value: Any) -> None:
 def delete_item(cx: Context, container: Any, key: Any, /) -> None:
     if isinstance(container, Ref) and issubclass(container.cls, (list, dict)) and not isinstance(key, slice):
         cx.call(cx.call(getattr, container, "pop"), key)
+    elif isinstance(container, Ref) and container.cls is collections.deque:
+        cx.call(python.pop_at, container, key)
+    elif (method := special_method(cx, container, "__delitem__")) is not MISSING:
+        cx.call(method, key)
     elif isinstance(container, Ref) and container.cls is list and key.step is None:
         set_item(cx, container, key, ())
     else:

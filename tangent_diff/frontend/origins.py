@@ -6,6 +6,8 @@ import sys
 import types
 from typing import Any
 
+from ..runtime import Generator
+
 _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas", "torch", "jax", "tangent_diff"}
 _STANDARD = sys.stdlib_module_names
 _STANDARD_HOME = (types.__file__ or "").rpartition("types.py")[0]
@@ -38,7 +40,7 @@ def is_internal(value: Any) -> bool:
 
 def is_plain_class(cls: type) -> bool:
     """Whether instances are nothing but their attributes."""
-    if cls is types.SimpleNamespace or (cls.__name__ == "Namespace" and cls.__module__ == "argparse"):
+    if cls in (types.SimpleNamespace, Generator) or (cls.__name__ == "Namespace" and cls.__module__ == "argparse"):
         return True
     if (
         cls is object

@@ -11,6 +11,7 @@ import gast
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 EXITS = (gast.Return, gast.Break, gast.Continue)
+YIELDS = (gast.Yield, gast.YieldFrom)
 _CONSUMERS = {"sum", "max", "min", "any", "all", "list", "tuple", "sorted", "dict"}
 
 
@@ -45,6 +46,15 @@ def _may_finish(statements: list) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, gast.If):
         return _may_finish(last.body) or _may_finish(last.orelse)
+    if isinstance(last, gast.With):
+        return _may_finish(last.body)
+    if isinstance(last, gast.Try):
+        blocks = [last.body + last.orelse if _may_finish(last.body) else last.body, *(h.body for h in last.handlers)]
+        return any(map(_may_finish, blocks)) and _may_finish(last.finalbody)
+    if isinstance(last, gast.Match):
+        final = last.cases[-1]
+        catches_all = isinstance(final.pattern, gast.MatchAs) and not (final.pattern.pattern or final.guard)
+        return not catches_all or any(_may_finish(case.body) for case in last.cases)
     if isinstance(last, (gast.For, gast.While)):
         endless = isinstance(getattr(last, "test", None), gast.Constant) and last.test.value
         breaks = any(isinstance(node, gast.Break) for node in own_nodes(last.body))
@@ -59,7 +69,7 @@ class Scope:
         self.is_function = isinstance(node, FUNCTIONS)
         roots = (node.body if isinstance(node.body, list) else [node.body]) if self.is_function else None
         nodes = list(own_nodes(gast.iter_child_nodes(node) if roots is None else roots))
-        self.is_generator = self.is_function and any(isinstance(n, (gast.Yield, gast.YieldFrom)) for n in nodes)
+        self.is_generator = self.is_function and any(isinstance(n, YIELDS) for n in nodes)
         self.globals = {name for n in nodes if isinstance(n, gast.Global) for name in n.names}
         if self.is_function:
             outer = self.globals | {name for n in nodes if isinstance(n, gast.Nonlocal) for name in n.names}
@@ -74,6 +84,10 @@ class Scope:
         self.may_fall_off = False
         self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
         self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
+        self.live_on_error: dict[Any, frozenset[str]] = {}  # wherever a `try` or `with` is left early
+        self.live_in_else: dict[Any, frozenset[str]] = {}  # where the body of a `try` ends
+        guarded = [n.body for n in nodes if isinstance(n, gast.Try) and n.handlers]
+        self.catches_at_yield = any(isinstance(n, YIELDS) for body in guarded for n in own_nodes(body))
         if self.is_function and isinstance(node.body, list):
             self._live(node.body, set(), frozenset())
             self.may_fall_off = _may_finish(node.body)
@@ -103,13 +117,28 @@ class Scope:
                 live |= names_in(node.value) | {n.id for n in reads if isinstance(n.ctx, gast.Load)}
             elif isinstance(node, EXITS):
                 live = names_in(node) if isinstance(node, gast.Return) else set(at_exit)
+            elif isinstance(node, gast.Try):
+                live = self._live_in_try(node, live, at_exit)
+            elif isinstance(node, gast.With):
+                self.live_on_error[node] = frozenset(live)
+                live |= self._live(node.body, live, at_exit) | names_in(*node.items)
+            elif isinstance(node, gast.Match):
+                cases = [self._live(c.body, live, at_exit) | names_in(c.pattern, c.guard) for c in node.cases]
+                live = live.union(names_in(node.subject), *cases)
             else:
                 live |= names_in(node)
-                for block in (getattr(node, "body", None), *(case.body for case in getattr(node, "cases", ()))):
-                    if isinstance(block, list) and not isinstance(node, FUNCTIONS):
-                        self._live(block, live, at_exit)
-                        live |= at_exit
         return live
+
+    def _live_in_try(self, node: Any, after: set[str], at_exit: frozenset[str]) -> set[str]:
+        on_error: set[str] = set()
+        if node.finalbody:
+            after = self._live(node.finalbody, after, at_exit)
+            on_error = self._live(node.finalbody, set(), at_exit)
+        for handler in node.handlers:
+            on_error |= self._live(handler.body, after, at_exit) | names_in(handler.type)
+        self.live_on_error[node] = frozenset(on_error)
+        self.live_in_else[node] = frozenset(self._live(node.orelse, after, at_exit))
+        return self._live(node.body, set(self.live_in_else[node]), at_exit) | on_error
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,11 +4,13 @@ from __future__ import annotations
 import __future__
 
 import ast
+import copy
 import dis
 import functools
 import linecache
 import sys
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType
@@ -19,6 +21,7 @@ import gast
 from .scopes import Scope
 
 EMITTED: deque[str] = deque(maxlen=256)  # texts handed to users, who may `exec` them
+_MADE: weakref.WeakKeyDictionary[CodeType, Unit] = weakref.WeakKeyDictionary()  # code that has no text of its own
 _LONG_CHAIN = 16
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _MEANINGFUL = ("LOAD_", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "CONTAINS_", "IS_OP", "RETURN_CONST")
@@ -57,6 +60,14 @@ class Unit:
             elif isinstance(node, ast.Assert):
                 self.assert_lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
 
+    def extended(self, function: Any, rebound: list[str]) -> Unit:
+        """This unit, with a function that the compiler has made from part of it."""
+        unit = copy.copy(self)
+        made = [node for node in ast.walk(function) if isinstance(node, ast.FunctionDef) and node.name.startswith(".")]
+        unit.functions = self.functions | {_identity(node): [node] for node in made}
+        unit.rebound, unit._definitions = self.rebound | set(rebound), {}
+        return unit
+
     def compiled(self, code: CodeType) -> bool:
         twins = [c for c in self.codes if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)]
         return any(twin == code for twin in twins) or any(self._digest(twin) == self._digest(code) for twin in twins)
@@ -85,11 +96,11 @@ class Unit:
                 if (at := step.positions) and at.end_col_offset and step.opname != "RETURN_VALUE"
             ]
             nodes = [
-                node for node in nodes if all(_span(node.body)[0] <= a and b <= _span(node.body)[1] for a, b in spans)
+                node for node in nodes if all(span(node.body)[0] <= a and b <= span(node.body)[1] for a, b in spans)
             ]
             if not spans and len({ast.dump(node) for node in nodes}) > 1:
                 raise NoSource("several lambdas share its line", "Put each lambda on a line of its own.")
-        return max(nodes, key=_span, default=None)
+        return max(nodes, key=span, default=None)
 
     def definition(self, code: CodeType) -> Definition:
         node = self.node_of(code)
@@ -107,7 +118,7 @@ class Definition:
     def inner_code(self, outer: CodeType, node: Any) -> CodeType:
         """The code object of a function that `outer` defines."""
         for code in descendants(outer):
-            if (code.co_name, code.co_firstlineno) == _identity(node) and _span(self.unit.node_of(code)) == _span(node):
+            if (code.co_name, code.co_firstlineno) == _identity(node) and span(self.unit.node_of(code)) == span(node):
                 return code
         raise NoSource("the code of this function was not found", "Define it with `def`, on a line of its own.")
 
@@ -122,7 +133,7 @@ class Definition:
         return " ".join(b" ".join(lines).decode(errors="replace").split())
 
 
-def _span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+def span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
     return (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
 
 
@@ -140,7 +151,7 @@ def _flatten_chains(function: Any) -> Any:
         if len(links) > _LONG_CHAIN:
             rest: list[Any] = links[:0:-1]
             chain = ast.Compare(first, [link.op for link in rest], [link.right for link in rest])
-            links[0].left = ast.copy_location(chain, node)
+            links[0].left = ast.copy_location(chain, links[0])
             rest[-1].left = first  # the walk has already queued the old chain
     return function
 
@@ -174,6 +185,8 @@ def find(code: CodeType, scope: dict) -> Definition:
     known = _found(code, code.co_filename)
     if known:
         return known[0]
+    if code in _MADE:
+        return _MADE[code].definition(code)
     for text in _texts(code, scope):
         unit = _unit(text, code.co_flags & _FUTURE_FLAGS) if text else None
         if unit is not None and unit.compiled(code):
@@ -188,6 +201,10 @@ def find(code: CodeType, scope: dict) -> Definition:
         f"the source of {code.co_qualname} cannot be found",
         "Define it in a file or a notebook cell, not through exec or standard input.",
     )
+
+
+def register(code: CodeType, unit: Unit) -> None:
+    _MADE.update(dict.fromkeys((code, *descendants(code)), unit))
 
 
 def inherit(code: CodeType, outer: Definition) -> None:

@@ -13,10 +13,10 @@ import gast
 
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import is_array_type
-from ..rules import indexing, objects
-from . import heap, iteration, names, operators
-from .context import Context, Declined, Unreachable
-from .control import both, branch, negate, repeat
+from ..rules import indexing
+from . import iteration, names, operators
+from .context import Context
+from .control import both, branch, contained, negate, repeat, resume
 from .expressions import BINARY, assign, attribute_name, condition, evaluate, make_closure
 from .scopes import always_exits
 from .values import is_numeric
@@ -24,15 +24,11 @@ from .values import is_numeric
 SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<result>"
 Live = Collection[str] | None
 _HANDLERS: dict[type, Callable[[Context, Any], Any]] = {}
-_REMEDIES = {
-    "Try": "Test for the condition with `if`, or catch the exception outside the differentiated function.",
-    "With": "Put the `with` around the call of the derivative instead.",
-    "Match": "Use `if` and `elif`.",
-    "ClassDef": "Define the class outside the function.",
-}
+_REMEDIES = {"ClassDef": "Define the class outside the function.", "TryStar": "Use a plain `except`."}
+_OPEN_EXITS = 4  # each indents the emitted code by one level
 
 
-def _handles(*kinds: type) -> Callable[[Callable], Callable]:
+def handles(*kinds: type) -> Callable[[Callable], Callable]:
     def register(handler: Callable) -> Callable:
         _HANDLERS.update(dict.fromkeys(kinds, handler))
         return handler
@@ -58,7 +54,7 @@ def _prune(cx: Context, live: Live) -> None:
     names.keep_only(cx, frame, live)
 
 
-def _announce(cx: Context, node: Any) -> None:
+def announce(cx: Context, node: Any) -> None:
     if not cx.frame.internal:
         cx.frame.statement = cx.frame.definition.quote(node)
         cx.locate(node)
@@ -66,7 +62,11 @@ def _announce(cx: Context, node: Any) -> None:
 
 def run_block(cx: Context, statements: list, live: Live) -> None:
     """`live` holds the variables that may be read after the block."""
+    base = len(cx.exits)
     for k, node in enumerate(statements):
+        if len(cx.exits) > base + _OPEN_EXITS:
+            contained(cx, lambda: None, base=base)
+            resume(cx)
         if flag(cx, SKIP) is True:
             break
         if flag(cx, SKIP) is not False:
@@ -77,7 +77,7 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
 
             branch(cx, flag(cx, SKIP), lambda: run_block(cx, [], live), proceed)
             break
-        _announce(cx, node)
+        announce(cx, node)
         if isinstance(node, gast.If):
             if _if(cx, node, statements[k + 1 :], live):
                 break
@@ -116,7 +116,7 @@ def _loop(cx: Context, node: Any, run: Callable[[Callable[[], Any]], None]) -> N
         finally:
             frame.loops.pop()
         cx.state.slots[frame, SKIP] = False
-        _announce(cx, node)
+        announce(cx, node)
         return negate(cx, flag(cx, BROKE))
 
     _prune(cx, live)
@@ -134,7 +134,7 @@ def _loop(cx: Context, node: Any, run: Callable[[Callable[[], Any]], None]) -> N
         branch(cx, broke, lambda: run_block(cx, [], after), finish)
 
 
-@_handles(gast.For)
+@handles(gast.For)
 def _for(cx: Context, node: Any) -> None:
     iterable, frame = evaluate(cx, node.iter), cx.frame
 
@@ -149,7 +149,7 @@ def _for(cx: Context, node: Any) -> None:
     _loop(cx, node, run)
 
 
-@_handles(gast.While)
+@handles(gast.While)
 def _while(cx: Context, node: Any) -> None:
     enter = condition(cx, node.test)
     _loop(
@@ -157,7 +157,7 @@ def _while(cx: Context, node: Any) -> None:
     )
 
 
-@_handles(gast.Return)
+@handles(gast.Return)
 def _return(cx: Context, node: Any) -> None:
     value = evaluate(cx, node.value)
     cx.state.slots[cx.frame, RESULT] = value
@@ -169,7 +169,7 @@ _HANDLERS[gast.Continue] = lambda cx, node: set_flags(cx, True, False, False)
 _HANDLERS.update(dict.fromkeys((gast.Pass, gast.Global, gast.Nonlocal), lambda cx, node: None))
 
 
-@_handles(gast.Expr)
+@handles(gast.Expr)
 def _expression(cx: Context, node: Any) -> None:
     if not isinstance(node.value, (gast.Yield, gast.YieldFrom)):
         evaluate(cx, node.value)
@@ -190,7 +190,7 @@ def _expression(cx: Context, node: Any) -> None:
         iteration.for_each(cx, value, hand_over, node)
 
 
-@_handles(gast.Assign, gast.AnnAssign)
+@handles(gast.Assign, gast.AnnAssign)
 def _assign(cx: Context, node: Any) -> None:
     if node.value is not None:
         value = evaluate(cx, node.value)
@@ -198,7 +198,7 @@ def _assign(cx: Context, node: Any) -> None:
             assign(cx, target, value)
 
 
-@_handles(gast.AugAssign)
+@handles(gast.AugAssign)
 def _update(cx: Context, node: Any) -> None:
     target, name = node.target, BINARY[type(node.op)]
     function = getattr(operator, f"i{name}")
@@ -222,49 +222,20 @@ def _update(cx: Context, node: Any) -> None:
         cx.call(operator.setitem if is_item else setattr, owner, key, new)
 
 
-@_handles(gast.Delete)
+@handles(gast.Delete)
 def _delete(cx: Context, node: Any) -> None:
     for target in node.targets:
         if isinstance(target, gast.Subscript):
             cx.call(operator.delitem, evaluate(cx, target.value), evaluate(cx, target.slice))
         elif isinstance(target, gast.Name) and target.id in cx.frame.names.locals:
             names.bind(cx, target.id, UNSET)
+        elif isinstance(target, gast.Attribute):
+            cx.call(delattr, evaluate(cx, target.value), attribute_name(cx, target.attr))
         else:
             cx.unsupported("this `del`", "Assign None instead.")
 
 
-def _raise_built(cx: Context, node: Any, cause: Any = None) -> None:
-    """Raise an exception that is built as written: nothing flows from it to a result."""
-    if isinstance(node, gast.Call) and not any(isinstance(a, gast.Starred) for a in node.args) and not node.keywords:
-        cls, args = evaluate(cx, node.func), tuple(evaluate(cx, arg) for arg in node.args)
-        if cls is NotImplementedError and cx.frame.internal:
-            raise Declined(args[0] if isinstance(args[0], str) else "these arguments are not supported")
-        if isinstance(cls, type) and cause is None:
-            cx.throw(cls, *(heap.literal(cx, arg) for arg in args))
-        error = cx.apply(cls, args, {})
-    else:
-        error = evaluate(cx, node)
-    cx.emit(objects.throw, heap.box(cx, error), heap.box(cx, evaluate(cx, cause)))
-    raise Unreachable
-
-
-@_handles(gast.Raise)
-def _raise(cx: Context, node: Any) -> None:
-    if node.exc is None:
-        cx.unsupported("a bare `raise`", "Name the exception.")
-    _raise_built(cx, node.exc, node.cause)
-
-
-@_handles(gast.Assert)
-def _assert(cx: Context, node: Any) -> None:
-    def fail() -> None:
-        cx.throw(AssertionError, *([heap.literal(cx, evaluate(cx, node.msg))] if node.msg else []))
-
-    if not sys.flags.optimize:
-        branch(cx, negate(cx, condition(cx, node.test)), fail, lambda: None)
-
-
-@_handles(gast.FunctionDef)
+@handles(gast.FunctionDef)
 def _define(cx: Context, node: Any) -> None:
     decorators = [evaluate(cx, decorator) for decorator in node.decorator_list]
     function = make_closure(cx, node)
@@ -280,14 +251,14 @@ def _imported(cx: Context, name: str, optional: bool = False) -> Any:
         return None if optional else cx.throw(type(error), str(error))
 
 
-@_handles(gast.Import)
+@handles(gast.Import)
 def _import(cx: Context, node: Any) -> None:
     for alias in node.names:
         module, top = _imported(cx, alias.name), alias.name.partition(".")[0]
         names.bind(cx, alias.asname or top, module if alias.asname else sys.modules[top])
 
 
-@_handles(gast.ImportFrom)
+@handles(gast.ImportFrom)
 def _import_from(cx: Context, node: Any) -> None:
     scope = cx.frame.scope if cx.frame.internal else cx.frame.scope.source.example
     name = importlib.util.resolve_name("." * (node.level or 0) + (node.module or ""), scope.get("__package__"))

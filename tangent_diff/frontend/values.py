@@ -7,6 +7,7 @@ slice of values, or any other Python object standing for itself.
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from types import CellType, CodeType
@@ -57,14 +58,15 @@ class Ref:
     label: str | None = None
     rebindable: Collection[str] | None = None  # for globals and cells: all that unknown code can change
     merged_at: Any = None  # where it was merged with another object on the bet that neither changes
+    option: Any = None  # a deque's `maxlen`, or a defaultdict's factory
 
     @property
     def is_sequence(self) -> bool:
-        return issubclass(self.cls, (list, tuple))
+        return issubclass(self.cls, (list, tuple, deque))
 
     @property
     def has_attributes(self) -> bool:
-        return not issubclass(self.cls, (list, tuple, dict))
+        return not issubclass(self.cls, (list, tuple, deque, dict))
 
     def volatile(self, key: Any) -> bool:
         return not issubclass(self.cls, tuple) and (self.rebindable is None or key in self.rebindable)
@@ -95,6 +97,13 @@ class State:
 
     def copy(self) -> State:
         return State(dict(self.slots), dict(self.heap), self.changed)
+
+
+@dataclass(frozen=True)
+class Bet:
+    """A place where the interpreter assumes the best, and starts again if it is proved wrong."""
+
+    site: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,11 +173,41 @@ class DictView(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Lazy(Compound):
-    """An iterator: `zip`, `enumerate`, `map`, `reversed` or a generator. `used` is a cell."""
+    """An iterator: `zip`, `enumerate`, `map`, `reversed` or a generator. `used` is a cell.
+
+    It is fused into the loop that consumes it, on the bet that there is only one.
+    """
 
     kind: Any
     operands: tuple
     used: Ref
+    bet: Bet
+
+
+@dataclass(frozen=True, eq=False)
+class Thrown(Compound):
+    """An exception that is nothing but its class and its arguments."""
+
+    cls: type
+    args: tuple
+
+
+@dataclass(frozen=True, eq=False)
+class Manager(Compound):
+    """The call that makes a context manager. It is carried out by the `with` that enters it."""
+
+    maker: Any
+    args: tuple
+    keywords: tuple
+
+
+@dataclass(frozen=True, eq=False)
+class Progress(Compound):
+    """A progress bar over an iterable."""
+
+    bar: Var
+    iterable: Any
+    bet: Bet
 
 
 def parts_of(value: Any) -> tuple | None:

@@ -40,6 +40,7 @@ class Op:
     results: list[Var]
     location: Location | None = None
     derived: int = 0  # the order of the backward pass that it is part of; the optimiser may reassociate those
+    tried: bool = False  # an `Attempt` catches what it raises, so it is never dropped or rewritten
 
     @property
     def result(self) -> Var:
@@ -51,6 +52,16 @@ class Merge:
     then: Any
     otherwise: Any
     result: Var
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A condition that holds unless a tried operation at the head of `then` raises one of `classes`.
+
+    Only the last of those operations has an effect, so either all of them count or none does.
+    """
+
+    classes: tuple[type, ...]
 
 
 @dataclass(eq=False, slots=True)

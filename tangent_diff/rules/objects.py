@@ -20,16 +20,18 @@ def _nothing(*operands: Any) -> None:
     return None
 
 
-def _spell_new(py: Any, cls: Any, items: dict) -> Any:
+def _spell_new(py: Any, cls: Any, items: dict, *option: Any) -> Any:
     actual = py.result.cls
     if actual in (list, tuple):
         return actual(items.values())
+    if actual is collections.deque:
+        return py.value(cls)(list(items.values()), *option)
     if actual is types.CellType:
         return py.module(types).CellType(*items.values())
     if issubclass(actual, tuple):
         return py.value(cls)._make(tuple(items.values()))
     if issubclass(actual, dict):
-        factory = (None,) if issubclass(actual, collections.defaultdict) else ()
+        factory = option or (None,) if issubclass(actual, collections.defaultdict) else ()
         return items if actual is dict else py.value(cls)(*factory, items)
     return py.runtime.instance(cls, items)
 
@@ -45,11 +47,15 @@ def _spell_store(py: Any, container: Any, key: Any, is_attribute: bool, value: A
     return py.assign(_place(py, container, key, is_attribute), value)
 
 
-new = _heap("new", lambda cls, items: Object(cls), _spell_new, Effect.PURE, hint="items")
+def _spell_remove(py: Any, container: Any, key: Any) -> Any:
+    return container.pop(key) if issubclass(py.type(container).cls, dict) else container.pop()
+
+
+new = _heap("new", lambda cls, *contents: Object(cls), _spell_new, Effect.PURE, hint="items")
 load = _heap("load", lambda *operands: UNKNOWN, _place, Effect.LOAD, hint="item")
 store = _heap("store", _nothing, _spell_store, Effect.STORE)
 append = _heap("append", _nothing, lambda py, items, value: items.append(value), Effect.STORE)
-remove = _heap("remove", _nothing, lambda py, container, key: container.pop(key), Effect.STORE)
+remove = _heap("remove", _nothing, _spell_remove, Effect.STORE)
 field = Primitive("field", _nothing, _place, effect=Effect.LOAD, aliasing=Aliasing.INPUT, hint="item")
 length = Primitive("len", lambda items: INT, lambda py, items: py.builtin("len")(items), effect=Effect.LOAD, hint="n")
 has_key = Primitive(
@@ -98,6 +104,24 @@ format_call = Primitive(
     "format", lambda *operands: Object(str), _spell_call, Derivative.MEMORY, effect=Effect.LOAD, hint="text"
 )
 throw = Primitive("raise", _nothing, lambda py, error, cause: py.throw(error, cause), effect=Effect.OBSERVE)
+
+is_instance = Primitive(
+    "isinstance",
+    lambda value, classes: BOOL,
+    lambda py, value, classes: py.builtin("isinstance")(value, py.index(classes)),
+    effect=Effect.LOAD,
+    hint="flag",
+)
+caught = Primitive("caught", lambda: UNKNOWN, lambda py: py.caught, effect=Effect.LOAD, hint="error")
+
+# A `with` statement that swallows no exception. Both ends stand in one block, and take the call that makes the manager.
+enter = Primitive(
+    "with",
+    _nothing,
+    lambda py, maker, args, kwargs: args[0] if maker is None else _spell_call(py, maker, args, kwargs),
+    effect=Effect.OBSERVE,
+)
+leave = Primitive("end_with", _nothing, _nothing, effect=Effect.OBSERVE)
 
 new_shadows = Primitive(
     "shadows", lambda: Object(Shadows), lambda py: py.runtime.Shadows(), effect=Effect.LOAD, hint="shadow"

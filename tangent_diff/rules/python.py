@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import ranking
+from ..runtime import has_item, indexable, ranking
 from .arithmetic import to_float, to_int
 from .table import case, composite, is_numeric
 
@@ -227,3 +227,156 @@ def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
 
 def pop_or(mapping: Any, key: Any, default: Any, /) -> Any:
     return mapping.pop(key) if key in mapping else default
+
+
+def managing(manager: Any) -> Any:
+    value = manager.__enter__()
+    try:
+        yield value
+    except BaseException as error:
+        if not manager.__exit__(type(error), error, None):
+            raise
+    else:
+        manager.__exit__(None, None, None)
+
+
+def suppressing(*classes: Any) -> Any:
+    try:
+        yield
+    except classes:
+        pass
+
+
+def giving(enter_result: Any = None) -> Any:
+    yield enter_result
+
+
+def each(items: Any) -> Any:
+    yield from items
+
+
+def first(iterator: Any, *default: Any) -> Any:
+    for item in iterator:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def send(generator: Any, value: Any, *default: Any) -> Any:
+    if generator.advance(value):
+        return generator.current()
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def next_or(step: Any, default: Any) -> Any:
+    try:
+        return step()
+    except StopIteration:
+        return default
+
+
+def by_next(iterator: Any) -> Any:
+    while True:
+        try:
+            item = next(iterator)
+        except StopIteration:
+            return
+        yield item
+
+
+def by_position(items: Any) -> Any:
+    position = 0
+    while True:
+        try:
+            item = items[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
+
+
+def ticking(bar: Any, items: Any) -> Any:
+    for item in items:
+        yield item
+        bar.update()
+    bar.close()
+
+
+def _zipped(strict: bool, *iterables: Any) -> Any:
+    sources, position = tuple([indexable(each) for each in iterables]), 0
+    while sources:
+        items = []
+        for k, source in enumerate(sources):
+            if not has_item(source, position):
+                if strict and (k > 0 or any(has_item(other, position) for other in sources[1:])):
+                    raise ValueError("zip() arguments differ in length")
+                return
+            items.append(source[position])
+        yield tuple(items)
+        position += 1
+
+
+def _enumerated(position: Any, items: Any) -> Any:
+    for item in items:
+        yield position, item
+        position = position + 1
+
+
+def _mapped(function: Any, *iterables: Any) -> Any:
+    for items in zip(*iterables):  # noqa: B905
+        yield function(*items)
+
+
+def _reversed(items: Any) -> Any:
+    items = list(items) if isinstance(items, dict) else items
+    for position in range(len(items) - 1, -1, -1):
+        yield items[position]
+
+
+ITERATORS: dict[type, Any] = {zip: _zipped, enumerate: _enumerated, map: _mapped, reversed: _reversed}
+
+
+def precedes(first: Any, second: Any, compare: Any) -> Any:
+    """`first < second` and its like, for two lists or tuples."""
+    for left, right in zip(first, second):  # noqa: B905
+        if left is not right and not left == right:  # noqa: SIM201
+            return bool(compare(left, right))
+    return compare(len(first), len(second))
+
+
+def count(items: Any, wanted: Any, /) -> Any:
+    return sum(1 for item in items if item is wanted or item == wanted)
+
+
+def remove(items: Any, wanted: Any, /) -> None:
+    del items[items.index(wanted)]
+
+
+def clear(items: Any, /) -> None:
+    for _ in range(len(items)):
+        items.pop()
+
+
+def pop_item(mapping: Any, /, last: Any = True) -> Any:
+    if not mapping:
+        raise KeyError("popitem(): dictionary is empty")
+    key = list(mapping)[-1 if last else 0]
+    return key, mapping.pop(key)
+
+
+def move_to_end(mapping: Any, key: Any) -> None:
+    mapping[key] = mapping.pop(key)
+
+
+def get_or_make(mapping: Any, key: Any, factory: Any) -> Any:
+    if key not in mapping:
+        mapping[key] = factory()
+    return present(mapping, key)
+
+
+def present(mapping: Any, key: Any) -> Any:
+    """`mapping[key]`, for a key that is known to be there."""
+    return mapping[key]

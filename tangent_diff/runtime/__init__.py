@@ -13,40 +13,51 @@ from .arrays import (
     write_back,
     zeros_if_bound,
 )
+from .determinants import cofactor_slope, cofactors
 from .dynamic import backward, forward
+from .iterators import Generator, as_sequence, has_item, indexable
 from .objects import (
     any_changed,
     apply,
-    as_sequence,
+    attempt,
     call_method,
     check_length,
     copy_back,
-    has_item,
-    indexable,
     instance,
     make_function,
+    manage,
     ranking,
 )
+from .recurrences import fold_back
 from .shadows import Shadows, slot_key
+from .special import bessel_i, polygamma
 
 __all__ = [
+    "Generator",
     "Shadows",
     "add_into",
     "any_changed",
     "apply",
     "as_sequence",
     "assign_in_order",
+    "attempt",
     "backward",
+    "bessel_i",
     "call_method",
     "check_length",
+    "cofactor_slope",
+    "cofactors",
     "copy_back",
     "detach",
+    "fold_back",
     "forward",
     "has_item",
     "indexable",
     "instance",
     "last_writes",
     "make_function",
+    "manage",
+    "polygamma",
     "ranking",
     "real_scalar",
     "require_separate",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections import deque
 from collections.abc import Iterator
@@ -22,6 +23,18 @@ def apply(callee: Any, groups: tuple, mappings: tuple) -> Any:
     return callee(*[item for group in groups for item in group], **keywords)
 
 
+def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    """(result, None), or (None, exception). What the call did before it raised can then be reversed."""
+    try:
+        return callee(*args, **kwargs), None
+    except classes as error:
+        return None, error
+
+
+def manage(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return contextlib.contextmanager(generator)(*args, **kwargs)
+
+
 def make_function(code: Any, scope: dict, cells: tuple, defaults: Any, keyword_defaults: Any) -> Any:
     function = types.FunctionType(code, scope, None, defaults, cells)
     function.__kwdefaults__ = keyword_defaults
@@ -34,39 +47,6 @@ def instance(cls: type, values: dict[str, Any]) -> Any:
     for name, value in values.items():
         object.__setattr__(made, name, value)
     return made
-
-
-class Stream:
-    """An iterator, read one item at a time by a loop that asks `has_item` and then indexes."""
-
-    def __init__(self, iterator: Iterator[Any]) -> None:
-        self.iterator = iterator
-        self.current = None
-
-    def __getitem__(self, index: int) -> Any:
-        return self.current
-
-    def advance(self) -> bool:
-        for self.current in self.iterator:  # noqa: B020
-            return True
-        return False
-
-
-def indexable(iterable: Any) -> Any:
-    """Something that gives the items of `iterable` by position."""
-    return iterable if _is_sequence(iterable) else Stream(iter(iterable))
-
-
-def as_sequence(iterable: Any) -> Any:
-    return iterable if _is_sequence(iterable) else list(iterable)
-
-
-def _is_sequence(value: Any) -> bool:
-    return is_array(value) or isinstance(value, (list, tuple, range, str))
-
-
-def has_item(sequence: Any, index: int) -> bool:
-    return sequence.advance() if isinstance(sequence, Stream) else index < len(sequence)
 
 
 def ranking(keys: list, reverse: bool) -> list[int]:
@@ -134,8 +114,9 @@ def any_changed(*pairs: tuple[Any, Any]) -> bool:
 def copy_back(*pairs: tuple[Any, Any]) -> None:
     """Give each original container the contents of the stand-in that the function was given."""
     for original, contents in list(_changes(pairs)):
-        if isinstance(original, list):
-            original[:] = contents.values()
+        if isinstance(original, (list, deque)):
+            original.clear()
+            original.extend(contents.values())
         elif isinstance(original, dict):
             original.clear()
             original.update(contents)

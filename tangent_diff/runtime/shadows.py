@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Slots(dict):
 
 def slot_key(container: Any, key: Any) -> Any:
     """The name of a slot that stays right when a list later grows or shrinks."""
-    return key % len(container) if isinstance(container, (list, tuple)) and len(container) else key
+    return key % len(container) if isinstance(container, (list, tuple, deque)) and len(container) else key
 
 
 def _owner(array: Any) -> tuple[Any, Any, int, int]:

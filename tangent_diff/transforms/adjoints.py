@@ -68,7 +68,9 @@ class Adjoints:
 
     def reverse(self, op: Op) -> None:
         primitive, is_active = op.primitive, self.activity.is_active
-        if primitive in self._on_heap:
+        if primitive in (objects.enter, objects.leave):
+            self._mirror_errstate(op)
+        elif primitive in self._on_heap:
             if self.activity.heap_is_active:
                 self._on_heap[primitive](op)
         elif primitive.effect is Effect.WRITE:
@@ -86,6 +88,13 @@ class Adjoints:
         elif (term := self.cotangents.take(op.result)) is not None:
             self._require_real(op)
             self._pull_back(op, term)
+
+    def _mirror_errstate(self, op: Op) -> None:
+        """What the user silenced going forward stays silent going backward."""
+        manager, _, settings = op.args
+        ignored = {key: how for key, how in settings.items() if how == "ignore"} if manager is np.errstate else {}
+        if ignored:
+            self.emit(objects.enter if op.primitive is objects.leave else objects.leave, manager, (), ignored)
 
     def _pull_back(self, op: Op, term: Term) -> None:
         if op.primitive.derivative is Derivative.ELEMENTWISE:

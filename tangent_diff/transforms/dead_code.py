@@ -38,7 +38,9 @@ def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
         needs[op] += () if op.primitive in ignored else variables(op.args)
         for result in op.results:
             needs[result].append(op)
-        if op.primitive.effect is Effect.WRITE and not aliases.is_exposed(op.args[0]):
+        if op.tried:
+            roots.append(op)
+        elif op.primitive.effect is Effect.WRITE and not aliases.is_exposed(op.args[0]):
             for root in aliases.roots(op.args[0]):
                 needs[getattr(root, "root", root)].append(op)
         elif op.primitive.effect not in (Effect.PURE, Effect.LOAD):

@@ -59,7 +59,7 @@ class _Stabiliser:
         for node in nodes:
             for block in blocks(node):
                 self.block(block)
-            rewritten += [*(self._rewrite(node) if isinstance(node, Op) else ()), node]
+            rewritten += [*(self._rewrite(node) if isinstance(node, Op) and not node.tried else ()), node]
         nodes[:] = rewritten
 
 

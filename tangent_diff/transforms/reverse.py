@@ -8,6 +8,7 @@ from typing import Any
 
 from ..ir.nodes import (
     UNSET,
+    Attempt,
     Carry,
     Function,
     If,
@@ -141,7 +142,10 @@ class _Regions:
         before = {
             var: term and (algebra.full(term, var), algebra.condition(term.mask)) for var, term in threaded.items()
         }
-        mirror = If(self._saver.fetch(node.condition), [], [], [], node.location)
+        condition = node.condition
+        if isinstance(condition, Attempt):
+            node.merges.append(Merge(True, False, condition := self._saver.adopt(Var(BOOL, "finished"))))
+        mirror = If(self._saver.fetch(condition), [], [], [], node.location)
         ends = []
         for forward, backward in ((node.then, mirror.then), (node.otherwise, mirror.otherwise)):
             with self._saver.reversing(forward, backward, node) as scope:

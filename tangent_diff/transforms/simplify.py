@@ -9,6 +9,7 @@ from typing import Any
 from ..ir.builder import NOT_FOLDED, fold
 from ..ir.nodes import (
     UNSET,
+    Attempt,
     Function,
     If,
     Loop,
@@ -34,7 +35,7 @@ _CHANGES_ARRAYS = (Effect.WRITE, Effect.CALL)
 
 def key_of(operand: Any) -> Hashable:
     """Equal only for operands that are interchangeable, unlike 1 and 1.0, or 0.0 and -0.0."""
-    kind = type(operand)
+    kind: Any = type(operand)
     if kind is Var:
         return operand
     if kind in (tuple, list):
@@ -113,7 +114,8 @@ class _Simplifier:
     def _operation(self, op: Op) -> None:
         primitive, aliases = op.primitive, self._aliases
         self._epoch += primitive.effect in _CHANGES_ARRAYS
-        if primitive.effect is not Effect.PURE or primitive.aliasing is Aliasing.ESCAPE or len(op.results) != 1:
+        is_pure = primitive.effect is Effect.PURE and primitive.aliasing is not Aliasing.ESCAPE
+        if not is_pure or op.tried or len(op.results) != 1:
             self._definitions.update(dict.fromkeys(op.results, op))
             return self._nodes.append(op)
         constant = fold(primitive, op.args)
@@ -154,7 +156,10 @@ class _Simplifier:
             node.condition, node.then, node.otherwise = inner[0], node.otherwise, node.then
             for merge in node.merges:
                 merge.then, merge.otherwise = merge.otherwise, merge.then
-        decided = self._known.get(node.condition) if isinstance(node.condition, Var) else bool(node.condition)
+        is_test = isinstance(node.condition, Var)
+        decided = self._known.get(node.condition) if is_test else bool(node.condition)
+        if isinstance(node.condition, Attempt):
+            decided = None
         if decided is not None:
             self._visit(node.then if decided else node.otherwise)
             for merge in node.merges:
@@ -173,9 +178,13 @@ class _Simplifier:
             present = [side for side in (then, otherwise) if side is not UNSET]
             if len(set(map(key_of, present))) == 1 and inside.isdisjoint(variables(present)):
                 self._replace(merge.result, present[0])
-            elif (then is True or then is node.condition) and (otherwise is False or otherwise is node.condition):
+            elif (
+                is_test
+                and (then is True or then is node.condition)
+                and (otherwise is False or otherwise is node.condition)
+            ):
                 self._replace(merge.result, node.condition)
-            elif then is False and otherwise is True:
+            elif is_test and then is False and otherwise is True:
                 self._current = Op(logic.negation, (), [], node.location)
                 self._replace(merge.result, self.emit(logic.negation, node.condition))
             elif (first := kept.setdefault((key_of((then, otherwise)), merge.result.type), merge)) is not merge:

@@ -1,0 +1,189 @@
+"""`raise`, `assert` and `try`. Inside a `try`, whatever may raise is an exit from its body."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import gast
+
+from ..ir.nodes import UNSET, Var
+from ..rules import objects
+from . import heap, names
+from .context import Context, Declined, Raised, Unreachable
+from .control import branch, contained, negate, truth
+from .expressions import condition, evaluate
+from .raising import Classes
+from .statements import BROKE, RETURNED, SKIP, announce, flag, handles, run_block, set_flags
+from .values import MISSING, Thrown, is_constant
+
+
+def _is_plain(cls: Any) -> bool:
+    """Whether `cls(*args)` is an exception that keeps its arguments and does nothing else."""
+    is_exception = isinstance(cls, type) and issubclass(cls, BaseException)
+    return is_exception and not any(hasattr(getattr(cls, name), "__code__") for name in ("__new__", "__init__"))
+
+
+def throw(cx: Context, error: Any, cause: Any = None) -> NoReturn:
+    def leave() -> NoReturn:
+        raise Raised(cx.leaving(error))
+
+    if _is_plain(error):
+        error = Thrown(error, ())
+    if isinstance(error, Thrown) and cause is None:
+        if cx.regions and issubclass(error.cls, cx.regions[-1].classes):
+            leave()
+        cx.throw(error.cls, *(heap.literal(cx, arg) for arg in error.args))
+    error = heap.box(cx, cx.call(error) if isinstance(error, type) else error)
+    if cx.regions:
+        if cause is not None:
+            cx.builder.emit(objects.observe, setattr, (error, "__cause__", heap.box(cx, cause)), {})
+        if cx.regions[-1].classes == (BaseException,):
+            leave()
+        branch(cx, cx.builder.emit(objects.is_instance, error, cx.regions[-1].classes), leave, lambda: None)
+    cx.emit(objects.throw, error, heap.box(cx, cause))
+    raise Unreachable
+
+
+@handles(gast.Raise)
+def _raise(cx: Context, node: Any) -> None:
+    made = node.exc
+    if made is None:
+        if not cx.handling:
+            cx.unsupported("a bare `raise` outside a handler", "Name the exception.")
+        error = cx.handling[-1]
+    elif isinstance(made, gast.Call) and not made.keywords and not any(isinstance(a, gast.Starred) for a in made.args):
+        cls, args = evaluate(cx, made.func), tuple(evaluate(cx, arg) for arg in made.args)
+        if cls is NotImplementedError and cx.frame.internal:
+            raise Declined(args[0] if isinstance(args[0], str) else "these arguments are not supported")
+        error = Thrown(cls, args) if _is_plain(cls) else cx.apply(cls, args, {})
+    else:
+        error = evaluate(cx, made)
+    throw(cx, error, evaluate(cx, node.cause))
+
+
+@handles(gast.Assert)
+def _assert(cx: Context, node: Any) -> None:
+    def fail() -> None:
+        throw(cx, Thrown(AssertionError, (evaluate(cx, node.msg),) if node.msg else ()))
+
+    if not sys.flags.optimize:
+        branch(cx, negate(cx, condition(cx, node.test)), fail, lambda: None)
+
+
+@dataclass
+class _Outcome:
+    raised: Any
+    error: Any
+    constants: dict[Var, Any]  # what joined variables are where nothing was raised
+
+    def assume_finished(self, cx: Context) -> None:
+        for slot, value in cx.state.slots.items():
+            if isinstance(value, Var):
+                cx.state.slots[slot] = self.constants.get(value, value)
+
+
+def _attempt(cx: Context, classes: Classes, body: Callable[[], None]) -> _Outcome:
+    finished: dict[Any, Any] = {}
+
+    def trace() -> None:
+        body()
+        finished.update({slot: value for slot, value in cx.state.slots.items() if isinstance(value, bool)})
+
+    with cx.catching(classes) as region:
+        contained(cx, trace)
+    slots = cx.state.slots
+    raised, error = slots.pop(region.raised), slots.pop(region.error)
+    return _Outcome(raised, error, {slots[s]: v for s, v in finished.items() if isinstance(slots.get(s), Var)})
+
+
+@contextlib.contextmanager
+def pinned(cx: Context, node: Any) -> Iterator[None]:
+    frame = cx.frame
+    frame.pinned.append(frame.names.live_on_error[node])
+    try:
+        yield
+    finally:
+        frame.pinned.pop()
+
+
+def _classes(cx: Context, handler: Any) -> Classes | None:
+    """What a handler catches, or None if that cannot be told before the body runs."""
+    if handler.type is None:
+        return (BaseException,)
+    mark, found = cx.mark(), MISSING
+    with contextlib.suppress(Raised, Unreachable):
+        found = evaluate(cx, handler.type)
+    cx.rollback(mark)
+    classes = found if isinstance(found, tuple) else (found,)
+    return classes if is_constant(classes) and all(isinstance(each, type) for each in classes) else None
+
+
+def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
+    frame = cx.frame
+    caught = [_classes(cx, handler) for handler in node.handlers]
+    # With no `try` around it, nothing but what its handlers name is caught at all.
+    is_exhaustive = not cx.regions and None not in caught
+
+    def handle(k: int) -> None:
+        if k == len(caught):
+            throw(cx, outcome.error)
+        handler, classes = node.handlers[k], caught[k]
+        announce(cx, handler)
+        if classes == (BaseException,) or (is_exhaustive and k == len(caught) - 1):
+            matches: Any = True
+        else:
+            matches = truth(cx, cx.call(isinstance, outcome.error, classes or evaluate(cx, handler.type)))
+        branch(cx, matches, lambda: run(handler), lambda: handle(k + 1))
+
+    def run(handler: Any) -> None:
+        set_flags(cx, False, False, False)
+        if handler.name:
+            names.bind(cx, handler.name.id, outcome.error)
+        cx.handling.append(outcome.error)
+        try:
+            run_block(cx, handler.body, live)
+        finally:
+            cx.handling.pop()
+        if handler.name:
+            names.bind(cx, handler.name.id, UNSET)
+
+    def finish() -> None:
+        outcome.assume_finished(cx)
+        run_block(cx, node.orelse, live)
+
+    with pinned(cx, node):
+        wanted = tuple(cls for classes in caught for cls in classes or (BaseException,))
+        outcome = _attempt(cx, wanted, lambda: run_block(cx, node.body, frame.names.live_in_else[node]))
+    branch(cx, outcome.raised, lambda: handle(0), finish)
+
+
+@handles(gast.Try)
+def _try(cx: Context, node: Any) -> None:
+    live = cx.frame.names.live_after[node]
+
+    def body() -> None:
+        _try_except(cx, node, live) if node.handlers else run_block(cx, node.body, live)
+
+    if not node.finalbody:
+        return body()
+    with pinned(cx, node):
+        outcome = _attempt(cx, (BaseException,), body)
+    flags = [flag(cx, name) for name in (SKIP, BROKE, RETURNED)]
+
+    def carry_on() -> None:
+        set_flags(cx, *flags)
+        branch(cx, outcome.raised, lambda: throw(cx, outcome.error), lambda: outcome.assume_finished(cx))
+
+    # A `break` or `continue` that is under way still needs the variables of its loop.
+    frame = cx.frame
+    frame.pinned.append(frame.names.live_in_loop[frame.loops[-1]] if frame.loops and flags[0] is not False else live)
+    try:
+        set_flags(cx, False, False, False)
+        run_block(cx, node.finalbody, live)
+    finally:
+        frame.pinned.pop()
+    return branch(cx, flag(cx, SKIP), lambda: None, carry_on)

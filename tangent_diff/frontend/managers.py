@@ -1,0 +1,108 @@
+"""`with`. A manager is a generator whose `yield` runs the body, unless it is known to swallow nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gast
+import numpy as np
+
+from .. import runtime
+from ..ir.nodes import Var
+from ..rules import objects, python
+from . import foreign, functions, heap
+from .classes import class_of
+from .context import Context, Unreachable
+from .control import contained, resume, variable
+from .exceptions import pinned
+from .expressions import assign, evaluate
+from .operators import INTRINSICS
+from .statements import BROKE, RETURNED, SKIP, flag, handles, run_block, set_flags
+from .values import Closure, Manager, Partial, Progress
+
+_SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings)
+_RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate)
+_AS_GENERATORS = {contextlib.suppress: python.suppressing, contextlib.nullcontext: python.giving}
+
+
+def _deferred(maker: Any) -> Callable[..., Any]:
+    def make(cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+        if maker is runtime.manage and not isinstance(getattr(args[0], "function", args[0]), Closure):
+            return foreign.as_written(cx, maker, args, kwargs)
+        return Manager(maker, args, tuple(kwargs.items()))
+
+    return make
+
+
+INTRINSICS.update({maker: _deferred(maker) for maker in (*_SETTINGS, *_AS_GENERATORS, runtime.manage)})
+INTRINSICS[contextlib.contextmanager] = lambda cx, function: Partial(runtime.manage, (function,), ())
+
+
+def _as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], Any]) -> None:
+    def leave() -> None:
+        cx.emit(objects.leave, call[0], (), {k: v for k, v in call[2].items() if isinstance(v, str)})
+
+    cx.emit(objects.enter, *call)
+    try:
+        contained(cx, body)
+    except Unreachable:
+        leave()
+        raise
+    leave()
+    resume(cx)
+
+
+def _through_generator(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Callable[[Any], Any]) -> None:
+    """A `return` or `break` in the body waits until the manager has finished."""
+    frame = cx.frame
+    with variable(cx, "flags", (False,) * 3) as waiting, variable(cx, "finished", False) as finished:
+
+        def hand_over(value: Any) -> bool:
+            body(value)
+            cx.state.slots[waiting] = tuple(flag(cx, name) for name in (SKIP, BROKE, RETURNED))
+            cx.state.slots[finished] = True
+            set_flags(cx, False, False, False)
+            return True
+
+        functions.run_manager(cx, generator, args, kwargs, hand_over)
+        frame.may_fall_off |= cx.state.slots[finished] is not True
+        set_flags(cx, *cx.state.slots[waiting])
+
+
+def _enter(cx: Context, manager: Any, is_named: bool, body: Callable[[Any], Any]) -> None:
+    resource = manager.bar if isinstance(manager, Progress) else manager
+    cls = class_of(resource) or object
+    if isinstance(resource, Var) and (issubclass(cls, _RESOURCES) or foreign.is_progress_bar(cls)):
+        if not is_named or issubclass(cls, io.IOBase) or foreign.is_progress_bar(cls):
+            return _as_written(cx, (None, (resource,), {}), lambda: body(manager))
+    if isinstance(manager, Manager):
+        maker, args, kwargs = manager.maker, manager.args, dict(manager.keywords)
+        if maker is runtime.manage:
+            return _through_generator(cx, args[0], args[1:], kwargs, body)
+        if maker in _AS_GENERATORS:
+            return _through_generator(cx, _AS_GENERATORS[maker], args, kwargs, body)
+        if not is_named:
+            literals = tuple(heap.literal(cx, a) for a in args), {k: heap.literal(cx, v) for k, v in kwargs.items()}
+            return _as_written(cx, (maker, *literals), lambda: body(None))
+        manager = heap.box(cx, manager)
+    return _through_generator(cx, python.managing, (manager,), {}, body)
+
+
+@handles(gast.With)
+def _with(cx: Context, node: Any, k: int = 0) -> None:
+    if k == len(node.items):
+        return run_block(cx, node.body, cx.frame.names.live_after[node])
+    item = node.items[k]
+
+    def body(value: Any) -> None:
+        if item.optional_vars:
+            assign(cx, item.optional_vars, value)
+        _with(cx, node, k + 1)
+
+    with pinned(cx, node):
+        return _enter(cx, evaluate(cx, item.context_expr), bool(item.optional_vars), body)

@@ -1,0 +1,134 @@
+"""The parts of the standard library that make or inspect objects, and progress bars."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import operator
+from typing import Any
+
+from ..ir.types import Object
+from ..rules import objects, python, stdlib
+from . import foreign, heap
+from .classes import class_of
+from .context import Context
+from .operators import INTRINSICS, intrinsic
+from .values import MISSING, Bet, Partial, Progress, Range, Ref, is_numeric, is_unknown, rebuild
+
+INTRINSICS[operator.itemgetter] = lambda cx, *keys: Partial(stdlib.get_items, (keys,), ())
+INTRINSICS[operator.attrgetter] = lambda cx, *paths: Partial(stdlib.get_attributes, (paths,), ())
+INTRINSICS[operator.methodcaller] = lambda cx, name, /, *args, **keywords: Partial(
+    stdlib.call_named, ((name, args, tuple(keywords.items())),), ()
+)
+INTRINSICS[operator.call] = lambda cx, function, /, *args, **keywords: cx.apply(function, args, keywords)
+INTRINSICS[functools.update_wrapper] = lambda cx, wrapper, wrapped: wrapper  # its name and docs stay its own
+INTRINSICS[functools.wraps] = lambda cx, wrapped: Partial(functools.update_wrapper, (), (("wrapped", wrapped),))
+
+
+@intrinsic(collections.deque)
+def make_deque(cx: Context, iterable: Any = (), maxlen: Any = None) -> Any:
+    limit = cx.wish_constant(maxlen)
+    if limit is MISSING:
+        return foreign.at_runtime(cx, collections.deque, (iterable, maxlen), {})
+    queue = heap.new(cx, collections.deque, (), limit)
+    cx.call(python.extend, queue, iterable)
+    return queue
+
+
+def _mapping(cx: Context, cls: type, factory: Any, args: tuple, named: dict) -> Any:
+    if any(map(is_unknown, args)):
+        return foreign.at_runtime(cx, cls, (factory, *args) if cls is collections.defaultdict else args, named)
+    made = heap.new(cx, cls, {}, factory)
+    cx.apply(python.update, (made, *args), named)
+    return made
+
+
+INTRINSICS[collections.defaultdict] = lambda cx, factory=None, /, *args, **named: _mapping(
+    cx, collections.defaultdict, factory, args, named
+)
+INTRINSICS[collections.OrderedDict] = lambda cx, /, *args, **named: _mapping(
+    cx, collections.OrderedDict, None, args, named
+)
+
+
+@intrinsic(vars)
+def attributes_of(cx: Context, instance: Any = MISSING, /) -> Any:
+    """A copy, on the bet that neither it nor the instance changes afterwards."""
+    if is_unknown(instance):
+        cx.unsupported("vars() of an object of unknown class", "Name the attributes, or keep them in a dict.")
+    keys = heap.keys(cx, instance) if isinstance(instance, Ref) and instance.has_attributes else None
+    if keys is None or (bet := Bet(cx.site(vars))) in cx.lost_bets:
+        cx.unsupported("vars() or __dict__ of something that changes", "Name the attributes, or keep them in a dict.")
+    found = heap.new(cx, dict, {key: heap.read(cx, instance, key) for key in keys})
+    found.merged_at = instance.merged_at = bet
+    return found
+
+
+@intrinsic(dataclasses.fields)
+def fields_of(cx: Context, instance: Any, /) -> Any:
+    cls = instance if isinstance(instance, type) else class_of(instance)
+    if cls is None or not dataclasses.is_dataclass(cls):
+        return (foreign.as_written if cls else foreign.at_runtime)(cx, dataclasses.fields, (instance,), {})
+    return dataclasses.fields(cls)
+
+
+def _converter(function: Any) -> None:
+    def convert(cx: Context, value: Any) -> Any:
+        value = heap.opened(cx, value)
+        if isinstance(value, tuple):
+            return rebuild(value, [convert(cx, part) for part in value])
+        if not isinstance(value, Ref) or (value.has_attributes and not dataclasses.is_dataclass(value.cls)):
+            return cx.call(copy.deepcopy, value)
+        keys = [each.name for each in fields_of(cx, value)] if value.has_attributes else heap.keys(cx, value, None)
+        if keys is None:
+            raise _Unknown
+        get = getattr if value.has_attributes else operator.getitem
+        entries = {key: convert(cx, cx.call(get, value, key)) for key in keys}
+        if value.has_attributes:
+            return heap.new(cx, dict, entries) if function is dataclasses.asdict else tuple(entries.values())
+        return heap.new(cx, value.cls, entries.values() if value.is_sequence else entries, value.option)
+
+    @intrinsic(function)
+    def whole(cx: Context, instance: Any, /) -> Any:
+        if isinstance(instance, Ref) and dataclasses.is_dataclass(instance.cls):
+            with contextlib.suppress(_Unknown):
+                return convert(cx, instance)
+        return foreign.at_runtime(cx, function, (instance,), {})
+
+
+class _Unknown(Exception):
+    """Only run time knows what a container holds."""
+
+
+_converter(dataclasses.asdict)
+_converter(dataclasses.astuple)
+
+
+@intrinsic(delattr)
+def delete_attribute(cx: Context, instance: Any, name: Any, /) -> Any:
+    keys = heap.keys(cx, instance) if isinstance(instance, Ref) and not heap.exists(cx, instance) else None
+    if keys is None or name not in keys or instance.cls.__delattr__ is not object.__delattr__:
+        return foreign.at_runtime(cx, delattr, (instance, name), {})
+    return heap.replace_all(cx, instance, {key: heap.read(cx, instance, key) for key in keys if key != name})
+
+
+def progress_bar(cx: Context, maker: Any, args: tuple, kwargs: dict) -> Any:
+    """A bar of tqdm's is ticked beside its iterable, whose items so stay in sight. MISSING for any other call."""
+    if getattr(maker, "__name__", None) == "trange" and foreign.is_progress_bar(cls := maker.__globals__.get("tqdm")):
+        maker, args = cls, (cx.call(range, *args),)
+    if not foreign.is_progress_bar(maker) or (bet := Bet(cx.site(maker))) in cx.lost_bets:
+        return MISSING
+    options = dict(kwargs)
+    iterable = args[0] if args else options.pop("iterable", None)
+    is_sized = isinstance(iterable, (Range, range, tuple)) or (
+        isinstance(iterable, Ref) and hasattr(iterable.cls, "__len__")
+    )
+    if len(args) < 3 and "total" not in options and (is_sized or is_numeric(iterable)):
+        options["total"] = cx.call(len, iterable)
+    literals = tuple(heap.literal(cx, arg) for arg in args[1:]), {k: heap.literal(cx, v) for k, v in options.items()}
+    bar = cx.emit(objects.observe, maker, (None, *literals[0]) if args[1:] else (), literals[1], type_=Object(maker))
+    bar.name = "bar"
+    return bar if iterable is None else Progress(bar, iterable, bet)
