@@ -1,0 +1,39 @@
+"""Large programs are differentiated right. Their speed is for the benchmarks to measure."""
+
+import numpy as np
+import pytest
+import scaling
+from numpy.testing import assert_allclose
+
+from tangent_diff import grad
+from tangent_diff.transforms.optimise import settings
+
+
+@pytest.mark.parametrize("name", scaling.PROGRAMS)
+def test_the_largest_size_of_each_benchmark(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "verify", False)  # as users run it
+    f, x = scaling.load(name, scaling.PROGRAMS[name].size, tmp_path)
+    assert_allclose(*scaling.slopes(f, x, grad(f)(x)), rtol=1e-6)
+
+
+def test_a_loop_of_writes_saves_no_copy_of_the_array(tmp_path):
+    f, x = scaling.load("writes", 5000, tmp_path)
+    derivative = grad(f)
+    derivative(x)
+    copies = scaling.peak_memory(derivative, x) * 1e6 / x.nbytes
+    assert copies < 30  # a few boxed numbers for each write; a copy for each would make it 5000
+
+
+def test_deep_recursion_at_second_order():
+    def power(x, n):
+        return 1.0 if n == 0 else x * power(x, n - 1)
+
+    assert_allclose(grad(grad(power))(1.001, 700), 700 * 699 * 1.001**698)
+
+
+def test_endless_recursion_raises_as_the_function_does():
+    def endless(x):
+        return np.sin(endless(x))
+
+    with pytest.raises(RecursionError):
+        grad(endless)(1.0)
