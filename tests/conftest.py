@@ -1,5 +1,6 @@
 """Settings and fixtures for the whole suite."""
 
+import gc
 import importlib.util
 import itertools
 import sys
@@ -13,6 +14,12 @@ settings.verify = True
 pytest.register_assert_rewrite("differences")
 
 _MODULE_NUMBERS = itertools.count()
+
+
+def pytest_collection_finish():
+    """Compiling makes many objects. Spare the collector from scanning thousands of tests along with them."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ ON_DEVICE = {"basics"}
 _spec = importlib.util.spec_from_file_location("conformance_run", HERE / "run.py")
 run = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(run)
+run.SECONDS_PER_CHECK = 300  # catches a hang, but not a slow or busy machine
 
 
 def modes(path, case):
