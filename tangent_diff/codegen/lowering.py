@@ -66,6 +66,8 @@ class _Lowering:
         self._py = Syntax(namespace, self._aliases.is_mutable, free)
         self._counts = Counter(uses(function.body) + variables(function.result))
         self._needs_placeholder = self._passed_on(function)
+        carries = [carry for node in walk(function.body) if isinstance(node, Loop) for carry in node.carries]
+        self._needs_placeholder.update(carry.result for carry in carries if self._counts[carry.param])
         self._out: list[Statement] = []
         self._pending: dict[Var, _Pending] = {}
 
@@ -76,6 +78,7 @@ class _Lowering:
         for node in walk(function.body):
             is_blind = not isinstance(node, Op) or node.primitive in (
                 objects.zeros_if_bound,
+                objects.shadow_of,
                 objects.new,
                 objects.append,
             )
@@ -155,7 +158,8 @@ class _Lowering:
     def _spell(self, op: Op) -> Any:
         self._py.op = op
         spelled = op.primitive.spell(self._py, *self._expr(op.args))
-        return spelled if isinstance(spelled, ast.stmt) else self._py.node(spelled)
+        node, self._py.op = spelled if isinstance(spelled, ast.stmt) else self._py.node(spelled), None
+        return node
 
     def _operation(self, op: Op, direct: set[Var]) -> None:
         node = self._spell(op)
@@ -176,13 +180,14 @@ class _Lowering:
         for var in op.results:
             is_vague = op.derived and op.primitive.hint == "z"
             var.name = var.name or ("d_z" if is_vague else op.primitive.hint)
-        if len(op.results) > 1:
+        if len(op.results) > 1 or op.unpacks:
             return self._out.append(Unpack(op.results, node, origin))
         var = op.result
         if op.primitive is indexing.view:
             self._py.views.add(var)
         if (
             op.primitive.effect in _QUIET
+            and op.primitive is not objects.caught
             and self._counts[var] == 1
             and var in direct
             and not var.named
@@ -274,7 +279,7 @@ class _Lowering:
 
         yields = node.go_on, [carry.next for carry in node.carries]
         body = self.block(node.body, yields, finish, node.records[0] if node.records else None)
-        start = Assign([(carry.param, name_of(carry.result)) for carry in node.carries], is_move=True)
+        start = Assign([(c.param, name_of(c.result)) for c in node.carries if self._counts[c.param]], is_move=True)
         loop = Repeat(target, source, [start, *body], origin)
         self._out.append(Branch(name_of(flag), [loop], [], origin) if flag and is_counted else loop)
 

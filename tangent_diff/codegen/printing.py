@@ -90,7 +90,8 @@ class Printer:
         if isinstance(statement, Assign):
             return self._assignments(statement)
         if isinstance(statement, Unpack):
-            return [f"{', '.join(self._names[var] for var in statement.targets)} = {self._text(statement.value)}"]
+            names = [self._names[var] for var in statement.targets]
+            return [f"{', '.join(names) if names[1:] else f'({names[0]},)'} = {self._text(statement.value)}"]
         node = statement.node
         return [
             f"return {self._target(node.value)}" if isinstance(node, ast.Return) and node.value else self._text(node)

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import UNSET, Op, Var, type_of, variables
+from ..ir.nodes import UNSET, Var, type_of, variables
+from ..ir.primitive import Aliasing
 from ..ir.types import Type
 from .namespace import Namespace, identifier
 
@@ -47,6 +48,9 @@ _UNARY: dict[Any, ast.unaryop] = {
     operator.invert: ast.Invert(),
     operator.not_: ast.Not(),
 }
+
+
+_OF_OBJECTS = ("observe", "text", "format", "is")
 
 
 class Name(ast.Name):
@@ -122,9 +126,14 @@ class Syntax:
     def __init__(self, namespace: Namespace, is_mutable: Callable[[Var], bool], free: set[Var]) -> None:
         self._namespace, self._is_mutable, self._free = namespace, is_mutable, free
         self.views: set[Var] = set()
-        self.op: Op
+        self.op: Any = None  # the operation being spelled
 
     # What is being spelled
+
+    @property
+    def _keeps_objects(self) -> bool:
+        """Whether an operand is handed on as the object that it is. NumPy's functions take a class for a dtype."""
+        return self.op is None or self.op.primitive.aliasing is Aliasing.ESCAPE or self.op.primitive.name in _OF_OBJECTS
 
     @property
     def operands(self) -> tuple:
@@ -189,7 +198,8 @@ class Syntax:
         if kind is complex:
             return self.builtin("complex")(value.real, value.imag)._node
         if isinstance(value, np.dtype) and value.isbuiltin == 1 and value.kind in "biufc":
-            return self._namespace.reference(bool if value.kind == "b" else value.type)
+            scalar = self._namespace.reference(bool if value.kind == "b" else value.type)
+            return self.module(np).dtype(Expr(self, scalar))._node if self._keeps_objects else scalar
         if isinstance(value, np.generic) and value.dtype.kind in "biufc" and type(value.item()) is not kind:
             return self.value(kind)(value.item())._node
         return self._namespace.reference(value)

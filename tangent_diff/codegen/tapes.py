@@ -38,6 +38,17 @@ class _Packer:
                 self._reads(node)
                 self.block(node.body)
                 self._records(node)
+            elif node.results and isinstance(node.result.type, Tape):
+                node.results = [self._never_made(node.result)]
+
+    def _never_made(self, tape: Var) -> Var:
+        """Stands for the tape of a loop in a branch that was folded away."""
+        layout, found, path = None, tape.type, tuple[int, ...]()
+        while isinstance(found, Tape):
+            layout, found, path = _Layout([layout], [None]), found.item, (*path, 0)
+        assert layout is not None
+        self._places[tape] = self._holder(layout, tape.name, optional=True), path
+        return self._places[tape][0]
 
     def _merges(self, node: If) -> None:
         packed: dict[tuple[Var, bool], Merge] = {}

@@ -30,15 +30,14 @@ class Derivative(Transformed):
         self.__doc__ = f"The {'value and gradient' if options.with_value else 'gradient'} of {name}."
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        for program in self._programs.all:
-            result = program.entry(self.primal, args, kwargs)
-            if result is not MISS:
-                return result
         try:
-            program = self._program(args, kwargs)
+            for program in self._programs.all:
+                result = program.entry(self.primal, args, kwargs)
+                if result is not MISS:
+                    return result
+            result = self._program(args, kwargs).entry(self.primal, args, kwargs)
         except DifferentiationError as error:
             raise error.with_traceback(None) from None  # the compiler's own frames tell the user nothing
-        result = program.entry(self.primal, args, kwargs)
         if result is MISS:
             raise DifferentiationError(
                 "the function's inputs changed while it was being compiled", running_chain(), remedy="Call it again."
@@ -56,6 +55,11 @@ class Derivative(Transformed):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # A bound method pickles as the attribute that has its function's name.
+        if not hasattr(owner, self.__name__):
+            setattr(owner, self.__name__, self)
 
     @property
     def __signature__(self) -> inspect.Signature:

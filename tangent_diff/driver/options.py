@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from typing import Any, NamedTuple
 
@@ -16,8 +17,9 @@ class Options(NamedTuple):
 
 
 def _position(given: Any) -> int:
-    if isinstance(given, bool) or not hasattr(type(given), "__index__"):
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
         hint = " To choose an argument by name, use argnames." if isinstance(given, str) else ""
+        hint = hint or " To evaluate the gradient, write grad(f)(x)."
         raise BadArgument(f"argnums must be an integer or a tuple of integers, not {given!r}.{hint}")
     return operator.index(given)
 

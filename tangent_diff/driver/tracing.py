@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from ..frontend.interpreter import Interpreter
 from ..frontend.values import Derived, Source
 from ..ir.builder import Builder
 from ..ir.nodes import Function, Var
+from ..runtime.dynamic import stack_room
 from ..runtime.errors import DifferentiationError
 from .arguments import parameter_names
 from .differentiation import differentiate
@@ -27,13 +27,8 @@ _STACK_FRAMES = 20_000
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """One compilation at a time, with room for the interpreter's recursion."""
-    with _LOCK:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _STACK_FRAMES))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
+    with _LOCK, stack_room(_STACK_FRAMES):
+        yield
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import operator
 import types
 from collections import deque
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import Kind, Numeric
+from ..rules import stdlib
 from ..rules.table import ATTRIBUTES
 from ..runtime import Generator
 from ..runtime.errors import DifferentiationError
@@ -26,8 +28,10 @@ from .values import (
     Compound,
     Derived,
     DictView,
+    Flat,
     Lazy,
     Method,
+    Partial,
     Progress,
     Range,
     Ref,
@@ -38,6 +42,7 @@ from .values import (
     is_unknown,
 )
 
+_COMPARISONS = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
 _STABLE = (
     int,
     float,
@@ -126,6 +131,9 @@ def special_method(cx: Context, value: Any, name: str) -> Any:
     if cls is None or is_library(cls) or not isinstance(value, (Ref, tuple)):
         return MISSING
     member, source = class_member(cx, cls, name)
+    if name in _COMPARISONS and _is_generated(cls, member):
+        compared = tuple(each.name for each in dataclasses.fields(cls) if each.compare)
+        return Partial(stdlib.compare_fields, (getattr(operator, name), compared, value), ())
     return MISSING if source is None or member is None else _bind(cx, member, source, value, cls, name)
 
 
@@ -136,7 +144,7 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     if name == "__dict__":
         return cx.call(vars, instance)
     static = inspect.getattr_static(cls, name, MISSING)
-    is_slot = isinstance(static, types.MemberDescriptorType)
+    is_slot = isinstance(static, types.MemberDescriptorType) or static is vars(BaseException)["args"]
     if isinstance(instance, Ref) and instance.has_attributes and (is_slot or not inspect.isdatadescriptor(static)):
         if heap.is_known(cx, instance, name):
             held = heap.read(cx, instance, name)
@@ -171,7 +179,9 @@ def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
         return cx.call(ATTRIBUTES[name], value)
     if callable(getattr(np.ndarray, name, None) or getattr(class_of(value), name)):
         return Method(value, name)
-    if name in ("flat", "data", "ctypes", "base"):
+    if name == "flat":
+        return Flat(value)
+    if name in ("data", "ctypes", "base"):
         cx.unsupported(f"ndarray.{name}", "Index the array itself, or use ravel().")
     return foreign.as_written(cx, getattr, (value, name), {})
 
@@ -295,8 +305,8 @@ def _initialise_dataclass(cx: Context, instance: Ref, cls: type, args: tuple, kw
         cx.call(finish, *given.values())
 
 
-def is_generated_init(cls: type) -> bool:
-    code = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
+def _is_generated(cls: type, method: Any) -> bool:
+    code = getattr(method, "__code__", None)
     return dataclasses.is_dataclass(cls) and code is not None and code.co_filename == "<string>"
 
 
@@ -312,7 +322,7 @@ def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
     if custom or not is_plain_class(cls) or hasattr(cls, "__del__"):
         return MISSING
     instance = heap.new(cx, cls, {})
-    if is_generated_init(cls):
+    if _is_generated(cls, cls.__init__):
         _initialise_dataclass(cx, instance, cls, args, kwargs)
     elif (initialise := special_method(cx, instance, "__init__")) is not MISSING:
         cx.apply(initialise, args, kwargs)

@@ -123,10 +123,11 @@ class Context(abc.ABC):
         self.state = State()
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []
+        self.joins: dict[Var, If] = {}  # the branch that each merged variable comes from
         self.regions: list[Region] = []
         self.exits: list[Exit] = []
         self.handling: list[Any] = []  # the exceptions whose handlers are running
-        self.depth = 0
+        self.nesting = 0
         self.effects = 0
         self.recursive_inlinings = 0
         self.unrolled: set = set()
@@ -142,6 +143,11 @@ class Context(abc.ABC):
     @property
     def frame(self) -> Frame:
         return self.stack[-1]
+
+    @property
+    def depth(self) -> int:
+        """How many run-time branches and loops enclose the code being traced."""
+        return self.nesting + sum(not isinstance(each.node.condition, Attempt) for each in self.exits)
 
     def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
         if len(self.builder.definitions) > MAX_OPERATIONS:

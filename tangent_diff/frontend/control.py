@@ -8,9 +8,10 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var
+from ..ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var, results
 from ..ir.types import BOOL, INT
 from ..rules import logic, objects
+from . import facts
 from .context import ActiveLoop, Context, Raised, Unreachable, Unroll
 from .merging import Join, Phi, Side, Widening
 from .values import MISSING, Compound, DictView, Range, Ref, State, is_constant, is_numeric, is_text, variables_in
@@ -24,6 +25,10 @@ Body = Callable[[Any], Any]  # traces one iteration, and tells whether to go on
 
 class _Peel(Exception):
     """Trace the first iteration by itself: it changes the type of a variable."""
+
+
+class _Once(Exception):
+    """Every path leaves the loop in its first iteration, so it is only a branch."""
 
 
 def truth(cx: Context, value: Any) -> Any:
@@ -50,13 +55,13 @@ def negate(cx: Context, condition: Any) -> Any:
 
 @contextlib.contextmanager
 def _nested(cx: Context, nodes: list[Node]) -> Iterator[None]:
-    cx.depth += 1
+    cx.nesting += 1
     location = cx.builder.location
     try:
         with cx.builder.into(nodes):
             yield
     finally:
-        cx.depth -= 1
+        cx.nesting -= 1
         cx.builder.location = location
 
 
@@ -100,6 +105,7 @@ def resume(cx: Context) -> None:
         raise Raised(state)
     node = If(raised, [], [], [], cx.builder.location)
     cx.open_exit(node, node.then, state, cx.state.copy())
+    cx.state = facts.assume(cx.state, facts.implied(cx, raised, False))
     _clear_error(cx)
 
 
@@ -113,6 +119,7 @@ def _join(cx: Context, node: If, sides: list[Side], before: State, site: Any) ->
     join.before = before
     cx.state = join.run()
     node.merges = [Merge(*phi) for phi in join.phis]
+    cx.joins.update(dict.fromkeys(results(node), node))
 
 
 def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -122,8 +129,9 @@ def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Call
     before, slot = cx.state, (object(), "<value>")
     node = If(condition, [], [], [], cx.builder.location)
     sides: list[Side] = []
-    for trace, nodes in ((then, node.then), (otherwise, node.otherwise)):
-        cx.state = before.copy()
+    known = [facts.implied(cx, condition, outcome) for outcome in (True, False)]
+    for trace, nodes, constants in zip((then, otherwise), (node.then, node.otherwise), known, strict=True):
+        cx.state = facts.assume(before, constants)
         with contextlib.suppress(Unreachable), _nested(cx, nodes):
             value = contained(cx, trace)
             cx.state.slots[slot] = value
@@ -134,6 +142,8 @@ def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Call
         cx.state = next(side.state for side in sides if side is not raising[0])
         del raising[0].state.slots[slot]
     elif len(sides) == 2:
+        for side, constants in zip(sides, known, strict=True):
+            facts.retract(side.state, before, constants)
         _join(cx, node, sides, before, cx.site())
         cx.builder.nodes.append(node)
     else:  # a side that raises needs no join: the other simply follows the branch
@@ -166,6 +176,8 @@ def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callabl
                 loop.go_on = contained(cx, lambda: body(loop.index), if_raised=False)
         except Unreachable:
             cx.state, loop.go_on = head.copy(), False
+        if loop.go_on is False and not outline and not params:
+            raise _Once(cx.loops[-1])
         join = Join(cx, entry, Side(cx.state, loop.body), site, widening)
         head = join.run()
         on_loss(join)
@@ -185,7 +197,7 @@ def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[]
     cx.loops.append(active)
     try:
         _trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
-    except (Unroll, _Peel) as signal:
+    except (Unroll, _Peel, _Once) as signal:
         if signal.args[0] is not active:
             raise
         cx.rollback(mark)
@@ -241,6 +253,9 @@ def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool =
         cx.unrolled.add(site)
         indices = cx.specialise(bounds)
         unrolled(cx, lambda k: k < len(indices), lambda k: body(indices[k]))
+    elif how is _Once:
+        is_entered = cx.call(operator.gt, cx.call(len, bounds), 0) if runs is None else runs
+        branch(cx, truth(cx, is_entered), lambda: body(start), lambda: False)
     elif how is _Peel:
         cx.specialise(runs)
         rest = Range(cx.call(operator.add, start, step), stop, step)
@@ -256,7 +271,10 @@ def repeat(cx: Context, enter: Any, body: Callable[[], Any], token: Any, may_pee
 
     if isinstance(enter, Var) or enter:
         loop = Loop(enter=enter, location=cx.builder.location)
-        if _run(cx, loop, lambda _: body(), cx.site(token), lambda: False, on_loss) is _Peel:
+        how = _run(cx, loop, lambda _: body(), cx.site(token), lambda: False, on_loss)
+        if how is _Once:
+            both(cx, enter, body)
+        elif how is _Peel:
             repeat(cx, body(), body, token, may_peel=False)
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gast
 
-from ..ir.nodes import UNSET, Var
+from ..ir.nodes import UNSET
 from ..rules import objects
 from . import heap, names
 from .context import Context, Declined, Raised, Unreachable
@@ -74,30 +73,15 @@ def _assert(cx: Context, node: Any) -> None:
         branch(cx, negate(cx, condition(cx, node.test)), fail, lambda: None)
 
 
-@dataclass
-class _Outcome:
+class _Outcome(NamedTuple):
     raised: Any
     error: Any
-    constants: dict[Var, Any]  # what joined variables are where nothing was raised
-
-    def assume_finished(self, cx: Context) -> None:
-        for slot, value in cx.state.slots.items():
-            if isinstance(value, Var):
-                cx.state.slots[slot] = self.constants.get(value, value)
 
 
 def _attempt(cx: Context, classes: Classes, body: Callable[[], None]) -> _Outcome:
-    finished: dict[Any, Any] = {}
-
-    def trace() -> None:
-        body()
-        finished.update({slot: value for slot, value in cx.state.slots.items() if isinstance(value, bool)})
-
     with cx.catching(classes) as region:
-        contained(cx, trace)
-    slots = cx.state.slots
-    raised, error = slots.pop(region.raised), slots.pop(region.error)
-    return _Outcome(raised, error, {slots[s]: v for s, v in finished.items() if isinstance(slots.get(s), Var)})
+        contained(cx, body)
+    return _Outcome(cx.state.slots.pop(region.raised), cx.state.slots.pop(region.error))
 
 
 @contextlib.contextmanager
@@ -151,14 +135,10 @@ def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
         if handler.name:
             names.bind(cx, handler.name.id, UNSET)
 
-    def finish() -> None:
-        outcome.assume_finished(cx)
-        run_block(cx, node.orelse, live)
-
     with pinned(cx, node):
         wanted = tuple(cls for classes in caught for cls in classes or (BaseException,))
         outcome = _attempt(cx, wanted, lambda: run_block(cx, node.body, frame.names.live_in_else[node]))
-    branch(cx, outcome.raised, lambda: handle(0), finish)
+    branch(cx, outcome.raised, lambda: handle(0), lambda: run_block(cx, node.orelse, live))
 
 
 @handles(gast.Try)
@@ -176,7 +156,7 @@ def _try(cx: Context, node: Any) -> None:
 
     def carry_on() -> None:
         set_flags(cx, *flags)
-        branch(cx, outcome.raised, lambda: throw(cx, outcome.error), lambda: outcome.assume_finished(cx))
+        branch(cx, outcome.raised, lambda: throw(cx, outcome.error), lambda: None)
 
     # A `break` or `continue` that is under way still needs the variables of its loop.
     frame = cx.frame

@@ -37,6 +37,8 @@ _REPORTERS = {
     logging.log,
 }
 _REPORTING_METHODS = {"debug", "info", "warning", "error", "critical", "log", "exception", "write", "flush"}
+_REPORTING_PACKAGES = {"matplotlib", "seaborn", "plotly", "tqdm", "rich", "logging", "pprint", "IPython", "wandb"}
+_WRITERS = (np.save, np.savez, np.savez_compressed, np.savetxt)
 _CLOCKS = {time.time, time.perf_counter, time.process_time, time.monotonic}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _FOLDABLE = {
@@ -124,7 +126,9 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
         return reads_only(args[1], args[2:], kwargs)
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
         return True
-    if any(callee is known for known in (*_REPORTERS, *_FOLDABLE, getattr)):
+    if any(callee is known for known in (*_REPORTERS, *_FOLDABLE, *_WRITERS, getattr)):
+        return True
+    if package(args[0] if callee is call_method else callee) in _REPORTING_PACKAGES:
         return True
     return is_numerical(callee, args, kwargs) and not any(map(callable, args))
 

@@ -148,10 +148,7 @@ def run_manager(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Bo
 
 def _generator(cx: Context, closure: Closure, values: dict[str, Any]) -> Any:
     definition = _definition(cx, closure)
-    # Fused, the generator's handlers would catch what its consumer raises.
-    fused = (
-        None if definition.scope.catches_at_yield else iteration.lazy(cx, _run_generator, closure, (*values.items(),))
-    )
+    fused = None if definition.scope.must_pause else iteration.lazy(cx, _run_generator, closure, (*values.items(),))
     cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
     return fused or generators.start(cx, definition, definition.node, closure.code, closure.scope, cells, values)
 

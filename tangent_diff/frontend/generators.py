@@ -20,8 +20,9 @@ def start(
     cx: Context, definition: source.Definition, node: Any, code: CodeType, scope: Any, cells: dict, arguments: dict
 ) -> Any:
     """The generator of `node`, a function or an expression, that sees `cells` from outside."""
-    variables = frozenset(Scope(node).locals)
-    free = tuple(sorted(cells.keys() - variables))
+    names = Scope(node)
+    variables = frozenset(names.kept_while_paused | arguments.keys())
+    free = tuple(sorted(cells.keys() - names.locals))
     try:
         made = resumable.rewritten(definition.unit, source.span(node), code.co_filename, (*arguments,), variables, free)
     except resumable.CannotResume as obstacle:

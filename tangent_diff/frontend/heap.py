@@ -29,6 +29,7 @@ from .values import (
     Contents,
     Derived,
     DictView,
+    Flat,
     Lazy,
     Manager,
     Method,
@@ -223,14 +224,12 @@ def append(cx: Context, ref: Ref, value: Any) -> None:
 
 
 def replace_all(cx: Context, ref: Ref, entries: Any) -> None:
-    """Give a list or dict whose keys are known new contents."""
-    old = keys(cx, ref, None) or []
+    """Give a list or dict new contents."""
     entries = dict(enumerate(entries)) if ref.is_sequence else dict(entries)
     _about_to_change(cx, ref, _LIST_SHAPE)
     if exists(cx, ref):
         var = real(cx, ref)
-        for key in reversed(old):
-            cx.emit(objects.remove, var, -1 if ref.is_sequence else key)
+        cx.emit(objects.clear, var)
         for key, value in entries.items():
             boxed = box(cx, value)
             cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(objects.store, var, key, False, boxed)
@@ -318,12 +317,14 @@ def _box_compound(cx: Context, value: Compound) -> Any:
         return box(cx, cx.call(list, value))
     if isinstance(value, (Lazy, Progress)):
         raise Restart(value.bet)
+    if isinstance(value, Flat):
+        cx.unsupported("ndarray.flat, other than indexed or looped over,", "Use ravel().")
     if isinstance(value, Manager):
         return build(value.maker, *value.args, **dict(value.keywords))
     if isinstance(value, Thrown):
         if all(is_constant(arg) or is_text(arg) for arg in value.args):  # a message cannot lead back to a result
             return cx.emit(objects.format_call, value.cls, value.args, {}, type_=UNKNOWN)
-        return build(value.cls, *value.args)
+        return box(cx, new(cx, value.cls, {"args": value.args}))
     raise DifferentiationError("super() cannot be stored or passed on", cx.chain(), remedy="Call its method directly.")
 
 

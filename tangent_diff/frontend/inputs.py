@@ -31,7 +31,8 @@ from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Re
 
 CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
 ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
-_BY_IDENTITY = (type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
+CACHED: Any = type(functools.cache(id))
+_BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
 
 
 _MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type, attr-defined]
@@ -43,7 +44,8 @@ class NeedsDevice(Exception):
 
 
 def is_container(cls: type) -> bool:
-    return cls in CONTAINERS or (issubclass(cls, tuple) and hasattr(cls, "_fields")) or is_plain_class(cls)
+    is_record = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return cls in CONTAINERS or is_record or issubclass(cls, BaseException) or is_plain_class(cls)
 
 
 class Inputs:
@@ -127,7 +129,7 @@ class Inputs:
             var.name = name
             return var
 
-        return Source(guard.bind(expression), held, name, fetch)
+        return Source(guard.bind(expression), held, name, fetch, parent=parent)
 
     def keys(self, ref: Ref) -> list:
         assert ref.source is not None
@@ -207,6 +209,12 @@ class Inputs:
         if cls in (range, slice):
             return (Range if cls is range else slice)(*(part(each, each) for each in ("start", "stop", "step")))
         if is_container(cls):
+            holder = source.parent
+            while holder is not None and holder.example is not example:
+                holder = holder.parent
+            if holder is not None:  # it holds itself
+                guard.require(f"{name} is {holder.expression}")
+                return self.value(holder)
             option = part("default_factory") if cls is collections.defaultdict else None
             if cls is collections.deque:
                 self.pin(f"{name}.maxlen", option := example.maxlen)

@@ -15,6 +15,7 @@ from ..ir.builder import TO_HOST, Builder
 from ..ir.nodes import Var
 from ..ir.primitive import Primitive
 from ..ir.types import Object
+from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
 from . import classes, emitted, foreign, functions, heap, intrinsics, managers, methods, numerics, patterns, stdlib
 from .context import Context
@@ -82,6 +83,7 @@ class Interpreter(Context):
             and args
         ):
             return self.apply(Method(args[0], callee.__name__), args[1:], kwargs)
+        load_optional_rules()
         hashable = type(callee).__hash__ is not None
         if hashable and callee in INTRINSICS:
             handler = INTRINSICS[callee]
@@ -97,6 +99,8 @@ class Interpreter(Context):
             return functions.inline(self, functions.own_closure(self, callee), args, kwargs)
         if callee is runtime.forward or callee is runtime.backward:
             return foreign.at_runtime(self, callee, args, kwargs)
+        if (result := stdlib.call_wrapped(self, callee, args, kwargs)) is not MISSING:
+            return result
         if package(callee) == "tqdm" and (bar := stdlib.progress_bar(self, callee, args, kwargs)) is not MISSING:
             return bar
         if isinstance(callee, type) and (made := classes.instantiate(self, callee, args, kwargs)) is not MISSING:

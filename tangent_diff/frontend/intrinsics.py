@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object, is_array_type
-from ..rules import indexing, objects, python
+from ..rules import indexing, logic, objects, python
 from ..rules.arithmetic import constant_copy
 from ..runtime import Generator, call_method
 from . import classes, control, foreign, generators, heap, iteration, numerics, operators
@@ -41,7 +41,6 @@ INTRINSICS.update({getattr: classes.get_attribute, setattr: classes.set_attribut
 INTRINSICS[object.__setattr__] = functools.partial(classes.set_attribute, plain=True)
 INTRINSICS[object.__init__] = lambda cx, instance: None
 INTRINSICS[operator.not_] = lambda cx, value: control.negate(cx, control.truth(cx, value))
-INTRINSICS[operator.truth] = INTRINSICS[bool] = lambda cx, value=False: control.truth(cx, value)
 INTRINSICS[functools.partial] = lambda cx, function, /, *args, **named: Partial(function, args, tuple(named.items()))
 INTRINSICS[slice] = lambda cx, *parts: slice(*parts)
 
@@ -49,6 +48,12 @@ INTRINSICS[slice] = lambda cx, *parts: slice(*parts)
 def _ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
     """A question about objects that only run time can answer, and whose answer has no derivative."""
     return cx.emit(objects.observe, function, tuple(heap.box(cx, arg) for arg in args), {}, type_=result)
+
+
+@intrinsic(bool, operator.truth)
+def as_bool(cx: Context, value: Any = False, /) -> Any:
+    found = control.truth(cx, value)
+    return found if type_of(found) == BOOL else cx.emit(logic.truth, found)
 
 
 @intrinsic(len)
@@ -85,6 +90,7 @@ def make_range(cx: Context, first: Any, stop: Any = MISSING, step: Any = 1, /) -
 def _iterator(cx: Context, kind: type, *operands: Any) -> Any:
     if kind is reversed and (method := special_method(cx, operands[0], "__reversed__")) is not MISSING:
         return cx.call(method)
+    operands = (operands[0], *(iteration.delegate(cx, each) for each in operands[1:]))
     return iteration.lazy(cx, kind, *operands) or cx.call(python.ITERATORS[kind], *operands)
 
 

@@ -20,6 +20,7 @@ from .values import (
     Bet,
     Contents,
     DictView,
+    Flat,
     Lazy,
     Progress,
     Range,
@@ -86,6 +87,8 @@ def _is_pushed(value: Any) -> bool:
 
 def delegate(cx: Context, value: Any) -> Any:
     """What an object of the user's hands its iteration to. Anything else stands for itself."""
+    if isinstance(value, Flat):
+        return cx.call(python.elements, value.array)
     if isinstance(value, Progress):
         return cx.call(python.ticking, value.bar, value.iterable)
     if not (isinstance(value, Ref) and value.has_attributes) or value.cls is Generator:

@@ -25,6 +25,7 @@ from .operators import INTRINSICS
 from .statements import BROKE, RETURNED, SKIP, flag, handles, run_block, set_flags
 from .values import Closure, Manager, Partial, Progress
 
+_LEAVING = SKIP, BROKE, RETURNED
 _SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings)
 _RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate)
 _AS_GENERATORS = {contextlib.suppress: python.suppressing, contextlib.nullcontext: python.giving}
@@ -60,18 +61,19 @@ def _as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], A
 def _through_generator(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Callable[[Any], Any]) -> None:
     """A `return` or `break` in the body waits until the manager has finished."""
     frame = cx.frame
-    with variable(cx, "flags", (False,) * 3) as waiting, variable(cx, "finished", False) as finished:
+    with contextlib.ExitStack() as stack:
+        finished, *waiting = (stack.enter_context(variable(cx, name, False)) for name in ("finished", *_LEAVING))
 
         def hand_over(value: Any) -> bool:
             body(value)
-            cx.state.slots[waiting] = tuple(flag(cx, name) for name in (SKIP, BROKE, RETURNED))
+            cx.state.slots.update({slot: flag(cx, name) for slot, name in zip(waiting, _LEAVING, strict=True)})
             cx.state.slots[finished] = True
             set_flags(cx, False, False, False)
             return True
 
         functions.run_manager(cx, generator, args, kwargs, hand_over)
         frame.may_fall_off |= cx.state.slots[finished] is not True
-        set_flags(cx, *cx.state.slots[waiting])
+        set_flags(cx, *(cx.state.slots[slot] for slot in waiting))
 
 
 def _enter(cx: Context, manager: Any, is_named: bool, body: Callable[[Any], Any]) -> None:

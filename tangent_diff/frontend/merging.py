@@ -67,9 +67,10 @@ class Join:
 
     def run(self) -> State:
         while True:
+            before = dict(self.left.state.heap)
             with contextlib.suppress(_Again):
                 return self._run()
-            self.made_real = True
+            self.made_real |= any(self.left.state.heap[ref] is not held for ref, held in before.items())
 
     def _run(self) -> State:
         left, right = self.left.state, self.right.state

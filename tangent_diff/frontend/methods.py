@@ -6,6 +6,8 @@ import copy
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from ..ir.builder import TO_HOST
 from ..ir.nodes import type_of
 from ..ir.types import Object
@@ -39,9 +41,9 @@ def _of_list(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
         if ref.option is not None and cx.call(stdlib.make_room, ref, -1) is False:
             return None
         name, args = "insert", (0, *args)
-    items = heap.items(cx, ref) if name in ("pop", "insert", "clear") else None
+    items = heap.items(cx, ref) if name in ("pop", "insert") else None
     if name == "clear":
-        return cx.call(python.clear, ref) if items is None else heap.replace_all(cx, ref, [])
+        return heap.replace_all(cx, ref, [])
     if name == "insert" and len(args) == 2:
         if items is None or (place := cx.wish_constant(args[0])) is MISSING:
             return cx.call(python.insert, ref, *args)
@@ -68,8 +70,8 @@ def _of_dict(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
         return cx.call(copy.copy, ref)
     if name == "move_to_end" and len(args) == 1:
         return cx.call(python.move_to_end, ref, *args)
-    keys = heap.keys(cx, ref) if name in ("pop", "clear") else None
-    if keys is not None and name == "clear":
+    keys = heap.keys(cx, ref) if name == "pop" else None
+    if name == "clear":
         return heap.replace_all(cx, ref, {})
     if name != "pop" or len(args) not in (1, 2):
         return MISSING
@@ -100,6 +102,8 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
     written = (receiver, name, *args)
     if is_unknown(receiver):
         return foreign.at_runtime(cx, call_method, written, kwargs)
+    if isinstance(receiver, np.ufunc):
+        return cx.apply(getattr(receiver, name), args, kwargs)
     if is_numeric(receiver) and name in METHODS:
         return numerics.call_rule(cx, METHODS[name], (receiver, *args), kwargs, (call_method, written))
     if is_numeric(receiver) and name == "get" and receiver.type.device:
@@ -111,6 +115,8 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
             if name == "refuse"
             else cx.emit(objects.check_gradients, receiver, operands)
         )
+    if (member := numerics.method_rule(receiver, name)) is not None:
+        return numerics.call_rule(cx, member, (receiver, *args), kwargs, (call_method, written))
     receiver, result = settled(cx, receiver), MISSING
     cls = receiver.cls if isinstance(receiver, Ref) else type(receiver)
     for base, table in _IN_PYTHON.items():

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import Var, numeric_type
+from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.primitive import Primitive
 from ..ir.types import UNKNOWN, Kind, Object
 from ..rules.arithmetic import cast
+from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, MATH_TWINS, OPERATORS, RULES, Composite
 from . import foreign, heap
 from .context import Context, Declined, NeedsRuntime
@@ -120,6 +121,13 @@ def _composite(cx: Context, rule: Composite, args: tuple, kwargs: dict) -> Any:
         return result
     cx.call(np.copyto, out, result)
     return out
+
+
+def method_rule(receiver: Any, name: str) -> Any:
+    """The method of a library's object, if it has a rule."""
+    load_optional_rules()
+    member = getattr(getattr(type_of(receiver), "cls", None), name, None) if isinstance(receiver, Var) else None
+    return member if callable(member) and type(member).__hash__ is not None and member in RULES else None
 
 
 def call_rule(cx: Context, callee: Any, args: tuple, kwargs: dict, spelled: tuple | None = None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import operator
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import Var, numeric_type, type_of
-from ..ir.types import BOOL, FLOAT64, INT, Kind, Numeric, Object, is_array_type
+from ..ir.types import BOOL, FLOAT64, INT, Kind, Numeric, Object, is_array_type, maybe_one
 from ..rules import indexing, logic, objects, python
 from ..rules.arithmetic import negative
 from ..runtime import Generator
@@ -19,8 +20,8 @@ from ..runtime.shadows import Slots
 from . import foreign, heap, iteration, numerics
 from .classes import class_of, special_method
 from .context import Context, Declined, NeedsRuntime
-from .control import negate, truth
-from .values import MISSING, Compound, DictView, Range, Ref, is_constant, is_numeric, is_text, is_unknown
+from .control import branch, negate, truth
+from .values import MISSING, Compound, DictView, Flat, Range, Ref, is_constant, is_numeric, is_text, is_unknown
 
 Intrinsic = Callable[..., Any]
 INTRINSICS: dict[Any, Intrinsic] = {}
@@ -56,13 +57,27 @@ def _overloaded(cx: Context, name: str, left: Any, right: Any) -> Any:
         and getattr(second, reflected, None) is not getattr(first, reflected, None)
     ):
         attempts.reverse()
-    for receiver, method_name, other in attempts:
-        if is_array_type(type_of(other)) and other is left and getattr(second, "__array_ufunc__", 0) is not None:
-            return MISSING  # NumPy goes first, and applies the method element by element
-        method = special_method(cx, receiver, method_name)
-        if method is not MISSING and (result := cx.call(method, other)) is not NotImplemented:
-            return result
-    return MISSING
+
+    def first_of(attempts: list, otherwise: Callable[[], Any]) -> Any:
+        for k, (receiver, method_name, other) in enumerate(attempts):
+            if is_array_type(type_of(other)) and other is left and getattr(second, "__array_ufunc__", 0) is not None:
+                break  # NumPy goes first, and applies the method element by element
+            method = special_method(cx, receiver, method_name)
+            if method is MISSING or (result := cx.call(method, other)) is NotImplemented:
+                continue
+            if not is_unknown(result):
+                return result
+            declined = cx.emit(logic.same_object, result, NotImplemented)
+            return branch(cx, declined, functools.partial(first_of, attempts[k + 1 :], give_up), lambda r=result: r)  # type: ignore[misc]
+        return otherwise()
+
+    def give_up() -> Any:
+        if name not in ("eq", "ne"):
+            cx.throw(TypeError, f"unsupported operand types for {name}: {first.__name__!r} and {second.__name__!r}")
+        same = is_same(cx, left, right)
+        return same if name == "eq" else negate(cx, same)
+
+    return first_of(attempts, lambda: MISSING)
 
 
 def _of_sequences(cx: Context, name: str, left: Any, right: Any) -> Any:
@@ -91,12 +106,26 @@ def _of_sequences(cx: Context, name: str, left: Any, right: Any) -> Any:
     return MISSING
 
 
+def _is_not_one(length: Any, one: Any) -> bool:
+    """The signature tells which axes have length 1."""
+    known = numeric_type(length).length
+    return type(one) is int and one == 1 and known not in (None, 1) and not maybe_one(known)
+
+
 def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
     if is_numeric(left) and is_numeric(right):
+        if function in (operator.eq, operator.ne) and (_is_not_one(left, right) or _is_not_one(right, left)):
+            return function is operator.ne
         return numerics.call_rule(cx, function, (left, right), {})
     if is_unknown(left) or is_unknown(right):
         return foreign.at_runtime(cx, function, (left, right), {})
     name = function.__name__.rstrip("_")
+    if (
+        name == "ne"
+        and special_method(cx, left, "__ne__") is MISSING
+        and special_method(cx, left, "__eq__") is not MISSING
+    ):
+        return negate(cx, truth(cx, binary(operator.eq, cx, left, right)))
     if name in _MIRRORED:
         left, right = settled(cx, left), settled(cx, right)
     left, right = heap.opened(cx, left), heap.opened(cx, right)
@@ -124,7 +153,11 @@ def _never_equal(left: Any, right: Any) -> bool:
     def is_other(value: Any) -> bool:
         return isinstance(value, (tuple, Compound)) or (is_numeric(value) and not is_array_type(type_of(value)))
 
-    return (is_word(left) and is_other(right)) or (is_word(right) and is_other(left))
+    def is_apart(value: Any, other: Any) -> bool:
+        is_label = isinstance(value, enum.Enum) and not isinstance(value, (int, float, str))
+        return (is_word(value) or is_label) and (is_other(other) or isinstance(other, Ref))
+
+    return is_apart(left, right) or is_apart(right, left)
 
 
 def unary(function: Any, cx: Context, value: Any, /) -> Any:
@@ -157,8 +190,8 @@ def in_place(function: Any, plain: Any, cx: Context, target: Any, value: Any, /)
             return target
         return foreign.as_written(cx, function, (target, value), {})
     method = special_method(cx, target, f"__{function.__name__}__")
-    if method is not MISSING:
-        return cx.call(method, value)
+    if method is not MISSING and (result := cx.call(method, value)) is not NotImplemented:
+        return result
     is_foreign = isinstance(target, Var) and not (is_numeric(target) or is_text(target))
     return foreign.as_written(cx, function, (target, value), {}) if is_foreign else cx.call(plain, target, value)
 
@@ -193,6 +226,8 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
         return True
     for one, other in ((left, right), (right, left)):
         if isinstance(other, bool) and logic.is_boolean(one):
+            if type_of(one) != BOOL and isinstance(one, Var):  # NumPy's on one path may be Python's on another
+                return cx.emit(logic.same_object, one, other)
             return type_of(one) == BOOL and cx.call(operator.eq, truth(cx, one), other)
     classes = class_of(left), class_of(right)
     if None not in classes:
@@ -316,6 +351,14 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
             container = range(*container.parts())
         else:
             return cx.emit(objects.discrete, operator.getitem, (heap.box(cx, container), key), {}, type_=INT)
+    if (member := numerics.method_rule(container, "__getitem__")) is not None:
+        return numerics.call_rule(cx, member, (container, key), {}, (operator.getitem, (container, key)))
+    if isinstance(container, Flat):
+        return (
+            cx.call(np.copy, found)
+            if is_array_type(type_of(found := get_item(cx, cx.call(np.ravel, container.array), key)))
+            else found
+        )
     if is_unknown(container):
         return foreign.at_runtime(cx, operator.getitem, (container, key), {})
     return foreign.as_written(cx, operator.getitem, (container, key), {})
@@ -333,6 +376,8 @@ def set_item(cx: Context, container: Any, key: Any, value: Any, /) -> None:
         )
     elif (method := special_method(cx, container, "__setitem__")) is not MISSING:
         cx.call(method, key, value)
+    elif isinstance(container, Flat):
+        cx.call(python.store_flat, container.array, key, value)
     elif type_of(container) == Object(Slots):
         cx.emit(objects.store, container, heap.box(cx, key), False, heap.box(cx, value))
     elif isinstance(container, Ref) and issubclass(container.cls, (list, dict, collections.deque)):

@@ -11,7 +11,15 @@ Classes = tuple[type, ...]
 
 # A call that re-enters the compiler catches for itself, since it may have done half of its work.
 _NEVER = {objects.call, objects.query, objects.enter, objects.leave, objects.throw, objects.new, objects.append}
-_NEVER |= {objects.length, objects.make_function, logic.negation, logic.same_object, shapes.dimension, shapes.size}
+_NEVER |= {
+    objects.length,
+    objects.clear,
+    objects.make_function,
+    logic.negation,
+    logic.same_object,
+    shapes.dimension,
+    shapes.size,
+}
 _NEVER |= {objects.is_instance, arithmetic.identity, arithmetic.snapshot, arithmetic.constant_copy}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 

@@ -103,7 +103,25 @@ class _Rewriter:
             node.body = self.block(node.body)
             node.finalbody = node.finalbody and _code("if _at < 0: _final", node, final=node.finalbody)
             return [node]
+        raises_again = any(isinstance(each, ast.Raise) and each.exc is None for each in _own(node))
+        if isinstance(node, ast.Try) and not _yields(*node.finalbody) and not raises_again:
+            return self._statement(self._handlers_moved_out(node))
         raise CannotResume(node)
+
+    def _handlers_moved_out(self, node: Any) -> Any:
+        """An equal statement whose handlers only note that they were reached."""
+        reached, error = f".reached_{len(self.hidden)}", f".error_{len(self.hidden)}"
+        self.hidden += [reached, error]
+        chosen = node.orelse
+        for k, handler in enumerate(node.handlers, 1):
+            body = [*(_code("_name = _e", handler, name=handler.name, e=error) if handler.name else []), *handler.body]
+            template = f"if _r == {k}: _body\nelse: _rest"
+            chosen = _code(template, handler, r=reached, body=body, rest=chosen)
+            handler.name, handler.body = ".caught", _code(f"_r, _e = {k}, _caught", handler, r=reached, e=error)
+        inner = ast.copy_location(ast.Try(node.body, node.handlers, [], []), node)
+        body = [*_code("_r = 0", node, r=reached), inner, *chosen]
+        template = "try: _body\nfinally: _final" if node.finalbody else "if True: _body"
+        return _code(template, node, body=body, final=node.finalbody)[0]
 
     def _yield(self, node: Any) -> list[Any]:
         self._count += 1
@@ -165,7 +183,7 @@ def rewritten(
     finish, rewriter = _Finish(), _Rewriter()
     body = _as_statements(node) if isinstance(node, ast.GeneratorExp) else finish.generic_visit(node).body
     body = rewriter.block(body)
-    state = sorted({*variables, *rewriter.hidden, ".each"})
+    state = sorted({*variables, *rewriter.hidden})
     template = "_declared\n_seek, _at = _at, -1\nif _seek < 0: return False\n_body\nreturn False"
     declared = [*finish.declarations, ast.copy_location(ast.Nonlocal(state), node)]
     advance = _function(".advance", [".sent"], _code(template, node, declared=declared, body=body), node)

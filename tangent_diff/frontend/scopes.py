@@ -84,17 +84,30 @@ class Scope:
         self.may_fall_off = False
         self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
         self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
+        self.live_at_yields: set[str] = set()
         self.live_on_error: dict[Any, frozenset[str]] = {}  # wherever a `try` or `with` is left early
         self.live_in_else: dict[Any, frozenset[str]] = {}  # where the body of a `try` ends
         guarded = [n.body for n in nodes if isinstance(n, gast.Try) and n.handlers]
-        self.catches_at_yield = any(isinstance(n, YIELDS) for body in guarded for n in own_nodes(body))
+        # Fused into its consumer, such a generator would catch what that raises, or miss what it sends.
+        statements = {n.value for n in nodes if isinstance(n, gast.Expr)}
+        self.must_pause = any(isinstance(n, YIELDS) for body in guarded for n in own_nodes(body))
+        self.must_pause |= any(isinstance(n, YIELDS) and n not in statements for n in nodes)
         if self.is_function and isinstance(node.body, list):
             self._live(node.body, set(), frozenset())
             self.may_fall_off = _may_finish(node.body)
 
+    @property
+    def kept_while_paused(self) -> set[str]:
+        """The variables of a generator that must outlive a step."""
+        if not self.is_function or self.live_on_error:
+            return self.locals
+        return self.locals & (self.live_at_yields | self.captured)
+
     def _live(self, statements: list, live: set[str], at_exit: frozenset[str]) -> set[str]:
         live = set(live)
         for node in reversed(statements):
+            if isinstance(getattr(node, "value", None), YIELDS):
+                self.live_at_yields |= live
             if hasattr(node, "body") or hasattr(node, "cases"):
                 self.live_after[node] = frozenset(live)
             if isinstance(node, gast.If):

@@ -144,7 +144,8 @@ def _identity(node: Any) -> tuple[str, int]:
 def _flatten_chains(function: Any) -> Any:
     """Turn `a + b + ...` into one `Compare` node with binary operators: gast would overflow the stack."""
     for node in ast.walk(function):
-        links, first = [], node
+        links: list[Any] = []
+        first = node
         while isinstance(first, ast.BinOp):
             links.append(first)
             first = first.left
@@ -164,6 +165,15 @@ def _unit(text: str, flags: int) -> Unit | None:
         return None
 
 
+def _timed_cells(history: list[str]) -> Iterator[str]:
+    """IPython keeps the text of a `%%time` cell only as an argument of the call that it became."""
+    for entry in reversed(history):
+        if entry.startswith("get_ipython().run_cell_magic('time'"):
+            call: Any = ast.parse(entry.strip(), mode="eval").body
+            yield call.args[-1].value
+            yield call.args[-1].value.lstrip("\n")
+
+
 def _texts(code: CodeType, scope: dict) -> Iterator[str]:
     yield "".join(linecache.getlines(code.co_filename, scope))
     linecache.checkcache(code.co_filename)
@@ -173,6 +183,8 @@ def _texts(code: CodeType, scope: dict) -> Iterator[str]:
             command = sys.orig_argv[-len(sys.argv)]
             yield command
             yield command.partition("c")[2]  # python -cTEXT
+        history = scope.get("_ih") if code.co_filename.startswith("<timed") else None
+        yield from _timed_cells(history if isinstance(history, list) else [])
         yield from (text for text in reversed(EMITTED) if f"def {code.co_name}(" in text)
 
 

@@ -152,9 +152,16 @@ def _for(cx: Context, node: Any) -> None:
 @handles(gast.While)
 def _while(cx: Context, node: Any) -> None:
     enter = condition(cx, node.test)
-    _loop(
-        cx, node, lambda iterate: repeat(cx, enter, lambda: both(cx, iterate(), lambda: condition(cx, node.test)), node)
-    )
+    # In `while first or ...`, the first iteration is a case of its own.
+    starts_apart = enter is True and isinstance(node.test, gast.BoolOp) and isinstance(node.test.op, gast.Or)
+
+    def run(iterate: Callable[[], Any]) -> None:
+        def step() -> Any:
+            return both(cx, iterate(), lambda: condition(cx, node.test))
+
+        repeat(cx, step() if starts_apart else enter, step, node)
+
+    _loop(cx, node, run)
 
 
 @handles(gast.Return)

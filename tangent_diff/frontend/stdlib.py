@@ -12,11 +12,14 @@ from typing import Any
 
 from ..ir.types import Object
 from ..rules import objects, python, stdlib
-from . import foreign, heap
+from . import foreign, heap, numerics
 from .classes import class_of
 from .context import Context
+from .inputs import CACHED
 from .operators import INTRINSICS, intrinsic
-from .values import MISSING, Bet, Partial, Progress, Range, Ref, is_numeric, is_unknown, rebuild
+from .values import MISSING, Bet, Closure, Partial, Progress, Range, Ref, is_numeric, is_unknown, rebuild
+
+_DISPATCHER = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
 
 INTRINSICS[operator.itemgetter] = lambda cx, *keys: Partial(stdlib.get_items, (keys,), ())
 INTRINSICS[operator.attrgetter] = lambda cx, *paths: Partial(stdlib.get_attributes, (paths,), ())
@@ -26,6 +29,30 @@ INTRINSICS[operator.methodcaller] = lambda cx, name, /, *args, **keywords: Parti
 INTRINSICS[operator.call] = lambda cx, function, /, *args, **keywords: cx.apply(function, args, keywords)
 INTRINSICS[functools.update_wrapper] = lambda cx, wrapper, wrapped: wrapper  # its name and docs stay its own
 INTRINSICS[functools.wraps] = lambda cx, wrapped: Partial(functools.update_wrapper, (), (("wrapped", wrapped),))
+
+
+@intrinsic(functools.lru_cache, functools.cache)
+def make_cache(cx: Context, maxsize: Any = None, typed: Any = False) -> Any:
+    return cx.call(stdlib.memoised, maxsize) if isinstance(maxsize, (Closure, Partial)) else stdlib.memoised
+
+
+def call_wrapped(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
+    """A function of the user's under `singledispatch` or `lru_cache`. MISSING for any other, or if it can run as it is."""
+    guard = cx.inputs.guard
+    if getattr(callee, "__code__", None) is _DISPATCHER and args:
+        if (cls := class_of(args[0])) is None:
+            return foreign.at_runtime(cx, callee, args, kwargs)
+        suffix, chosen = f".dispatch({guard.constant(cls)})", callee.dispatch(cls)
+    elif isinstance(callee, CACHED):
+        if numerics.holds_unknown(cx, (*args, *kwargs.values())):
+            return foreign.at_runtime(cx, callee, args, kwargs)
+        if cx.call(stdlib.holds_float, (*args, *kwargs.values())) is not True:
+            return MISSING
+        suffix, chosen = ".__wrapped__", callee.__wrapped__
+    else:
+        return MISSING
+    source = cx.inputs.part(cx.inputs.root(callee, "wrapper"), suffix, chosen, "wrapped")
+    return cx.apply(cx.inputs.value(source), args, kwargs)
 
 
 @intrinsic(collections.deque)

@@ -42,6 +42,7 @@ class Source:
     label: str
     fetch: Callable[[Type], Var]
     type: Type = UNKNOWN
+    parent: Source | None = None  # the container that holds it
     children: dict[Any, Any] = field(default_factory=dict)
 
     @functools.cached_property
@@ -182,6 +183,13 @@ class Lazy(Compound):
     operands: tuple
     used: Ref
     bet: Bet
+
+
+@dataclass(frozen=True, eq=False)
+class Flat(Compound):
+    """`array.flat`"""
+
+    array: Any
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,7 @@ class Builder:
         if self.device and primitive.creates:
             found = replace(found, device=True)
         types = () if found is None else found if isinstance(found, tuple) else (found,)
-        op = Op(primitive, args, [Var(each) for each in types], self.location, self.derived)
+        op = Op(primitive, args, [Var(each) for each in types], self.location, self.derived, isinstance(found, tuple))
         self.nodes.append(op)
         for result in op.results:
             self.definitions[result] = op

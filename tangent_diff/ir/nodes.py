@@ -40,6 +40,7 @@ class Op:
     results: list[Var]
     location: Location | None = None
     derived: int = 0  # the order of the backward pass that it is part of; the optimiser may reassociate those
+    unpacks: bool = False  # its results come as a tuple, even if there is only one
     tried: bool = False  # an `Attempt` catches what it raises, so it is never dropped or rewritten
 
     @property

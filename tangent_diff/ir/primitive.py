@@ -50,6 +50,7 @@ class Primitive:
     creates: bool = False  # builds an array from nothing, so follows the arguments to the device
     moves: bool = False  # its transpose only moves elements about, so it can move a mask too
     spreads: bool = False  # its transpose takes a cotangent that is not stretched to full size
+    overlaps: bool = False  # elements of the view that it gives may share an address
     singular: bool = False  # finite operands can give a value or partial that is not finite
     hint: str = "z"  # what to call a result that the user did not name
 

@@ -56,6 +56,7 @@ load = _heap("load", lambda *operands: UNKNOWN, _place, Effect.LOAD, hint="item"
 store = _heap("store", _nothing, _spell_store, Effect.STORE)
 append = _heap("append", _nothing, lambda py, items, value: items.append(value), Effect.STORE)
 remove = _heap("remove", _nothing, _spell_remove, Effect.STORE)
+clear = _heap("clear", _nothing, lambda py, container: container.clear(), Effect.STORE)
 field = Primitive("field", _nothing, _place, effect=Effect.LOAD, aliasing=Aliasing.INPUT, hint="item")
 length = Primitive("len", lambda items: INT, lambda py, items: py.builtin("len")(items), effect=Effect.LOAD, hint="n")
 has_key = Primitive(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..runtime import has_item, indexable, ranking
 from .arithmetic import to_float, to_int
-from .table import case, composite, is_numeric
+from .table import case, composite, is_numeric, unset
 
 _NOTHING: Any = ...
 
@@ -85,7 +85,7 @@ def all_items(items: Any, /) -> Any:
     return True
 
 
-@composite(list, arrays=-1)
+@composite(list, arrays=-1, samples=[case(lambda x: list(x)[1], (3,))])
 def as_list(items: Any = (), /) -> Any:
     return [item for item in items]  # noqa: C416
 
@@ -306,17 +306,28 @@ def ticking(bar: Any, items: Any) -> Any:
 
 
 def _zipped(strict: bool, *iterables: Any) -> Any:
+    if not iterables:
+        return
     sources, position = tuple([indexable(each) for each in iterables]), 0
-    while sources:
-        items = []
-        for k, source in enumerate(sources):
-            if not has_item(source, position):
-                if strict and (k > 0 or any(has_item(other, position) for other in sources[1:])):
-                    raise ValueError("zip() arguments differ in length")
-                return
-            items.append(source[position])
-        yield tuple(items)
+    while True:
+        found, items = _ask_each(sources, position, strict, True)
+        if not found:
+            return
+        yield items
         position += 1
+
+
+def _ask_each(sources: tuple, position: Any, strict: bool, is_first: bool) -> Any:
+    """Whether all have another item, and those items. One iterator may stand among them twice."""
+    if not sources:
+        return True, ()
+    if not has_item(sources[0], position):
+        if strict and (not is_first or any(has_item(other, position) for other in sources[1:])):
+            raise ValueError("zip() arguments differ in length")
+        return False, tuple([unset() for _ in sources])
+    item = sources[0][position]
+    found, rest = _ask_each(sources[1:], position, strict, False)
+    return found, (item, *rest)
 
 
 def _enumerated(position: Any, items: Any) -> Any:
@@ -355,11 +366,6 @@ def remove(items: Any, wanted: Any, /) -> None:
     del items[items.index(wanted)]
 
 
-def clear(items: Any, /) -> None:
-    for _ in range(len(items)):
-        items.pop()
-
-
 def pop_item(mapping: Any, /, last: Any = True) -> Any:
     if not mapping:
         raise KeyError("popitem(): dictionary is empty")
@@ -380,3 +386,18 @@ def get_or_make(mapping: Any, key: Any, factory: Any) -> Any:
 def present(mapping: Any, key: Any) -> Any:
     """`mapping[key]`, for a key that is known to be there."""
     return mapping[key]
+
+
+def elements(array: Any) -> Any:
+    for index in np.ndindex(array.shape):
+        yield array[index]
+
+
+def store_flat(array: Any, key: Any, value: Any) -> None:
+    """`array.flat[key] = value`, which repeats a value that is too short."""
+    places, values = np.ravel(np.arange(array.size)[key]), np.ravel(value)
+    index = []
+    for length in array.shape[::-1]:
+        index.append(places % length)
+        places = places // length
+    array[tuple(index[::-1])] = values[np.arange(len(places)) % len(values)]

@@ -216,6 +216,38 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Any:
         position += 1
 
 
+@_iterator(itertools.groupby, lambda x: (sum(run) for _, run in itertools.groupby(x, lambda item: item > 0)))
+def groupby(iterable: Any, key: Any = None) -> Any:
+    run: list = []
+    for item in iterable:
+        label = item if key is None else key(item)
+        if not run:
+            current = label
+        elif label != current:
+            yield current, iter(run)
+            current, run = label, []
+        run.append(item)
+    if run:
+        yield current, iter(run)
+
+
+def _replay(source: Any, seen: Any) -> Any:
+    position = 0
+    while True:
+        if position == len(seen):
+            if not has_item(source, position):
+                return
+            seen.append(source[position])
+        yield seen[position]
+        position += 1
+
+
+@_iterator(itertools.tee, lambda x: itertools.chain(*itertools.tee(x)))
+def tee(iterable: Any, n: Any = 2, /) -> Any:
+    source, seen = indexable(iterable), []  # type: ignore[var-annotated]
+    return tuple([_replay(source, seen) for _ in tuple(range(constant(n)))])
+
+
 def batched(iterable: Any, n: Any) -> Any:
     if n < 1:
         raise ValueError("n must be at least one")
@@ -303,6 +335,34 @@ def smallest(n: Any, iterable: Any, key: Any = None) -> Any:
 @_iterator(heapq.nlargest, lambda x: heapq.nlargest(2, x, key=abs))
 def largest(n: Any, iterable: Any, key: Any = None) -> Any:
     return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+
+
+def compare_fields(compare: Any, names: tuple, first: Any, second: Any) -> Any:
+    """What `dataclass` generates for `==` and `<`."""
+    if type(first) is not type(second):
+        return NotImplemented
+    return compare(tuple([getattr(first, n) for n in names]), tuple([getattr(second, n) for n in names]))
+
+
+# Caches
+
+
+def holds_float(values: Any) -> bool:
+    return any([isinstance(v, (float, np.floating)) or (isinstance(v, tuple) and holds_float(v)) for v in values])
+
+
+def memoised(function: Any) -> Any:
+    table: dict = {}
+
+    def cached(*args: Any, **kwargs: Any) -> Any:
+        key = (*args, *kwargs.items())
+        if holds_float(key):  # equal values need not have equal derivatives
+            return function(*args, **kwargs)
+        if key not in table:
+            table[key] = function(*args, **kwargs)
+        return table[key]
+
+    return cached
 
 
 # Getters

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.nodes import Var, numeric_type, type_of
+from ..ir.nodes import UNSET, Var, numeric_type, type_of
 from ..ir.primitive import Derivative, Primitive
 from ..ir.types import FLOAT, Kind, Numeric, Object, broadcast_shapes, sample, type_of_value
 
@@ -78,6 +78,12 @@ def inspects(function: Body) -> Body:
 @inspects
 def is_constant(value: Any) -> bool:
     return isinstance(value, (int, float, np.number))
+
+
+@inspects
+def unset() -> Any:
+    """Stands where no value will be read, and so joins with any type."""
+    return UNSET
 
 
 @inspects

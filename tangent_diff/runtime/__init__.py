@@ -13,9 +13,9 @@ from .arrays import (
     write_back,
     zeros_if_bound,
 )
-from .determinants import cofactor_slope, cofactors
 from .dynamic import backward, forward
 from .iterators import Generator, as_sequence, has_item, indexable
+from .linalg import cofactor_slope, cofactors, real_root
 from .objects import (
     any_changed,
     apply,
@@ -59,6 +59,7 @@ __all__ = [
     "manage",
     "polygamma",
     "ranking",
+    "real_root",
     "real_scalar",
     "require_separate",
     "shares_memory",

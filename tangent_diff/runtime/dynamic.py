@@ -2,16 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
+
+MAX_DEPTH = 10_000  # of such calls within each other; past it the C stack could overflow
+_LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 8, 6
 
 # The driver sets this, so that the runtime need not import the compiler.
 run_forward: Callable[[Any, tuple, dict], tuple[Any, tuple]]
 
 
+class _Depth(threading.local):
+    levels = 0
+
+
+_depth, _limit_lock = _Depth(), threading.Lock()
+
+
+@contextlib.contextmanager
+def stack_room(frames: int) -> Iterator[None]:
+    """Frames of this package's own do not count against the user's recursion limit."""
+    with _limit_lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + frames)
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            sys.setrecursionlimit(sys.getrecursionlimit() - frames)
+
+
+def _nested(function: Callable[..., Any], first: Any, second: Any, third: Any) -> Any:
+    level = _depth.levels = _depth.levels + 1
+    try:
+        if level % _LEVELS_PER_GRANT:
+            return function(first, second, third)
+        if level >= MAX_DEPTH:
+            raise RecursionError("maximum recursion depth exceeded")
+        with stack_room(_LEVELS_PER_GRANT * _FRAMES_PER_LEVEL):
+            return function(first, second, third)
+    finally:
+        _depth.levels = level - 1
+
+
 def forward(callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple]:
     """Call `callee`. Return its result, and the plain data that `backward` needs."""
-    return run_forward(callee, args, kwargs)  # noqa: F821
+    return _nested(run_forward, callee, args, kwargs)  # noqa: F821
 
 
 def backward(shadow: Any, saved: tuple, d_out: Any) -> tuple:
@@ -19,4 +57,4 @@ def backward(shadow: Any, saved: tuple, d_out: Any) -> tuple:
 
     The cotangents of arrays and containers are added to their shadows.
     """
-    return saved[0](shadow, saved, d_out)
+    return _nested(saved[0], shadow, saved, d_out)

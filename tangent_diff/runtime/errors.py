@@ -51,6 +51,13 @@ class DifferentiationError(Exception):
 
     __module__ = "tangent_diff"
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("tangent_diff."):  # users know these by one name
+            cls.__module__, cls.__qualname__ = "tangent_diff", "DifferentiationError"
+
+    def __reduce__(self) -> tuple:
+        return DifferentiationError, (self._problem, self._chain, self._why, self._remedy)
+
     def __init__(self, problem: str, chain: list[Location] | None = None, why: str = "", remedy: str = "") -> None:
         super().__init__(problem)
         self._problem, self._chain, self._why, self._remedy = problem, chain or [], why, remedy

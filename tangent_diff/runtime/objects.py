@@ -43,7 +43,11 @@ def make_function(code: Any, scope: dict, cells: tuple, defaults: Any, keyword_d
 
 def instance(cls: type, values: dict[str, Any]) -> Any:
     """An object with these attributes, made without running its `__init__`."""
-    made: Any = cls.__new__(cls) if cls is types.SimpleNamespace else object.__new__(cls)
+    made: Any
+    if issubclass(cls, BaseException):
+        made = cls(*values["args"])
+    else:
+        made = cls.__new__(cls) if cls is types.SimpleNamespace else object.__new__(cls)
     for name, value in values.items():
         object.__setattr__(made, name, value)
     return made
@@ -64,7 +68,7 @@ def check_length(length: int, wanted: int, starred: bool = False) -> None:
 
 def attributes(value: Any) -> dict[str, Any]:
     """The attributes that an instance holds itself, in `__dict__` or in `__slots__`."""
-    found = {}
+    found = {"args": value.args} if isinstance(value, BaseException) else {}
     for cls in type(value).__mro__[-2::-1]:
         for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):

@@ -19,7 +19,7 @@ import numpy as np
 from .arrays import is_array, namespace
 from .errors import DifferentiationError, running_chain
 from .objects import entries
-from .shadows import Shadows
+from .shadows import KEYS, Shadows
 
 _HIDDEN = "<hidden state>"
 _INERT = (type(None), bool, int, range, slice, type, types.ModuleType, np.dtype, np.ufunc, np.integer, np.bool_)
@@ -64,6 +64,9 @@ def _memory(roots: Any, home: Any) -> dict[int, tuple[Any, Any]]:
             continue
         contents = entries(value)
         pending.extend(contents.values())
+        if isinstance(value, dict) and not all(isinstance(key, (int, str)) for key in contents):
+            pending.extend(contents)
+            contents[KEYS] = None
         if isinstance(value, types.FunctionType):
             pending.extend((*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__))
             if home(value):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from typing import Any
 
@@ -10,6 +9,10 @@ import numpy as np
 
 from .arrays import address, byte_range, is_array, namespace, on_device, window
 from .errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
+
+# A NaN keeps these bits through arithmetic, float32 included, so it tells which refusal it stands for.
+_QUIET_NAN, _PAYLOADS, _PAYLOAD_SHIFT = 0x7FF8 << 48, 1 << 22, 29
+KEYS = "<keys>"  # the slot that stands for the keys of a dict
 
 
 class Slots(dict):
@@ -49,7 +52,7 @@ class Shadows:
     def __init__(self) -> None:
         self._twins: dict[Any, tuple[Any, Any]] = {}
         self._known: dict[int, tuple[Any, Any]] = {}
-        self._refusals: list[DifferentiationError] = []
+        self._refusals: dict[str, tuple[int, DifferentiationError]] = {}
 
     def __call__(self, value: Any) -> Any:
         known = self._known.get(id(value))
@@ -68,8 +71,8 @@ class Shadows:
 
     def poison(self, error: DifferentiationError) -> float:
         """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""
-        self._refusals.append(error)
-        return math.nan
+        number = self._refusals.setdefault(str(error), (len(self._refusals) + 1, error))[0]
+        return float(np.uint64(_QUIET_NAN | number % _PAYLOADS << _PAYLOAD_SHIFT).view(np.float64))
 
     def refuse(self, cotangent: Any, problem: str) -> float:
         """The cotangent of the inputs of an operation that has no rule."""
@@ -81,6 +84,9 @@ class Shadows:
         """Raise the pending refusal if it has reached the gradient of one of these arguments."""
         for argument, gradient in gradients if self._refusals else ():
             if namespace(gradient).isnan(gradient).any():
-                error = self._refusals[0]
+                values = np.asarray(gradient.get() if on_device(gradient) else gradient, np.float64)
+                numbers = values[np.isnan(values)].view(np.uint64) >> np.uint64(_PAYLOAD_SHIFT)
+                errors = dict(self._refusals.values())
+                error = errors.get(int(numbers.max()) % _PAYLOADS, errors[len(errors)])
                 error._why = needed_because(argument)
                 raise error

@@ -7,13 +7,13 @@ replayed, or, where those views are not known, a window found by address at run 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
-from ..ir.nodes import Function, Loop, Op, Var, transfers, variables, walk
+from ..ir.nodes import Function, Loop, Node, Op, Var, blocks, transfers, variables, walk
 from ..ir.primitive import Aliasing, Derivative, Effect
-from ..ir.types import UNKNOWN, Numeric, Object, is_array_type
-from ..rules import arithmetic, indexing, shapes
+from ..ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
+from ..rules import arithmetic, indexing
 from .aliases import Aliases, closure, holds_array, item_type
 
 HEAP = "containers, and all that has escaped into them"
@@ -57,9 +57,15 @@ class Activity:
         escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
         escaped |= aliases.inputs.keys() if self.inputs_escape else set()
         stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
-        members = closure(filter(is_inexact, [*targets, *escaped, *stale]), aliases.parents)
-        loops = [node for node in walk(function.body) if isinstance(node, Loop)]
-        members.update(carry.result for loop in loops for carry in loop.carries if carry.param in members)
+        # A variable that only hands an array on keeps its cotangent where the others that hand it on do.
+        needs = defaultdict(list, {var: list(parents) for var, parents in aliases.parents.items()})
+        for node in walk(function.body):
+            for carry in node.carries if isinstance(node, Loop) else ():
+                needs[carry.param].append(carry.result)
+                needs[carry.result].append(carry.param)
+        for var, children in aliases.children.items():
+            needs[var] += children if isinstance(var.type, Tape) else ()
+        members = closure(filter(is_inexact, [*targets, *escaped, *stale]), needs)
         links = {
             v: [o for o in (*aliases.parents.get(v, ()), *aliases.children.get(v, ())) if o in members] for v in members
         }
@@ -71,9 +77,7 @@ class Activity:
             self.region.update(dict.fromkeys(family, key))
             if any(var is not first and not self.is_exact_view(var) for var in family):
                 self.by_address.add(key)
-            if any(
-                var in aliases.definition and aliases.definition[var].primitive is shapes.broadcast for var in family
-            ):
+            if any(var in aliases.definition and aliases.definition[var].primitive.overlaps for var in family):
                 self.overlapping.add(key)
 
     def is_exact_view(self, var: Var) -> bool:
@@ -141,9 +145,20 @@ class Activity:
             rank = getattr(target.type, "ndim", 0)
             return any(var in found and getattr(var.type, "ndim", 0) >= rank for var in variables(sources))
 
-        for node in walk(function.body):
-            if not isinstance(node, Op):
-                continue
+        def hand_on(node: Node) -> None:
+            found.update(target for source, target in transfers(node) if not found.isdisjoint(variables(source)))
+
+        def in_order(nodes: list[Node]) -> Iterator[Op]:
+            for node in nodes:
+                if isinstance(node, Op):
+                    yield node
+                    continue
+                hand_on(node)
+                for block in blocks(node):
+                    yield from in_order(block)
+                hand_on(node)
+
+        for node in in_order(function.body):
             primitive = node.primitive
             if primitive in (indexing.gather, indexing.assign) and any(map(indexing.is_mask, node.args[1])):
                 found.update(closure([node.args[0]], self._aliases.parents))  # masks often hide missing data

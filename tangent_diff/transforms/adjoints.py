@@ -18,6 +18,7 @@ from ..ir.types import Kind, Numeric, Object, is_array_type
 from ..rules import arithmetic, indexing, objects, shapes
 from ..rules.table import Only
 from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because
+from ..runtime.shadows import KEYS
 from .activity import Activity, may_be_scalar
 from .aliases import Aliases
 from .cotangents import Cotangents
@@ -38,7 +39,8 @@ class RuleBuilder(Builder):
         if self.guard_poles and primitive in (arithmetic.divide, arithmetic.power):
             k = int(primitive is arithmetic.divide)
             has_pole = k or isinstance(args[1], Var) or args[1] < 0
-            if has_pole and isinstance(args[k], Var) and all(numeric_type(a).kind is Kind.PYTHON for a in args):
+            is_python = numeric_type(args[k]).kind is Kind.PYTHON
+            if has_pole and isinstance(args[k], Var) and is_python and not any(map(rank, args)):
                 args = (*args[:k], super().emit(arithmetic.cast, args[k], np.dtype(float)), *args[k + 1 :])
         return super().emit(primitive, *args, type_=type_)
 
@@ -122,10 +124,10 @@ class Adjoints:
 
     # Rules
 
-    def _expand(self, op: Op, args: tuple) -> Any:
+    def _expand(self, op: Op, args: tuple, is_masked: bool = False) -> Any:
         primitive = op.primitive
         assert primitive.rule is not None
-        self.builder.guard_poles = primitive.singular and primitive.name not in _RAISES_AT_POLES
+        self.builder.guard_poles = primitive.singular and (is_masked or primitive.name not in _RAISES_AT_POLES)
         try:
             return expand_rule(self.builder, primitive.rule, args, primitive.name.startswith("math."))
         finally:
@@ -144,7 +146,8 @@ class Adjoints:
             is_weak = not isinstance(found, Numeric) or found.kind is Kind.PYTHON or found.dtype.kind == "b"
             return operand if is_weak else algebra.cast(operand, dtype_of(out))
 
-        partials = self._expand(op, (self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))))
+        values = self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))
+        partials = self._expand(op, values, bool(term.mask))
         partials = partials if type(partials) is tuple else (partials,)
         wanted = [
             (x, p) for x, p in zip(op.args, partials, strict=False) if p is not None and self.activity.is_active(x)
@@ -253,7 +256,10 @@ class Adjoints:
             self.cotangents.add_to_slot(op.args[0], self._key(op), term)
 
     def _store(self, op: Op) -> None:
-        self.cotangents.take_slot(op.args[0], self._key(op), op.args[3])
+        container, key = op.args[:2]
+        self.cotangents.take_slot(container, self._key(op), op.args[3])
+        if isinstance(key, Var) and may_be_scalar(key) and key.type != Object(str) and self.activity.is_active(key):
+            self.cotangents.take_slot(container, KEYS, key, clear=False)
 
     def _append(self, op: Op) -> None:
         if not is_array_type(type_of(op.args[1])):

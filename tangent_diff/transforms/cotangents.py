@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import Op, Var, numeric_type
+from ..ir.nodes import Op, Var, numeric_type, type_of
 from ..ir.types import FLOAT64, Object, is_array_type
 from ..rules import arithmetic, indexing, logic, objects
 from ..rules.indexing import WHOLE
@@ -122,6 +122,8 @@ class Cotangents:
         if is_array_type(var.type) and (var in self._activity.region or self._saver.home(var) is not self._saver.scope):
             self.add_at(var, WHOLE, term)
         elif is_array_type(var.type) or may_be_scalar(var):
+            if may_be_scalar(var) and is_array_type(type_of(term.value)) and not rank(term.value):
+                term = replace(term, value=self._emit(indexing.gather, term.value, ()))
             if term.value is not None and numeric_type(term.value).dtype != dtype_of(var):
                 term = replace(term, value=self._algebra.cast(term.value, dtype_of(var)))
             if term.scale is not None and numeric_type(term.scale).dtype != dtype_of(var):

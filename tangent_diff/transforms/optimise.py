@@ -8,12 +8,14 @@ from typing import Any
 
 from ..ir.nodes import Function, Op, free_variables
 from ..ir.verifier import verify
+from .branches import thread_branches
 from .copies import elide_copies
 from .dead_code import remove_dead_code
 from .lengths import resolve_lengths
 from .simplify import simplify
 
 PASSES: dict[str, Callable[[Function], Any]] = {
+    "branches": thread_branches,
     "dead_code": remove_dead_code,
     "simplify": simplify,
     "lengths": resolve_lengths,

@@ -27,10 +27,12 @@ from ..ir.nodes import (
 )
 from ..ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
 from ..rules import objects
+from ..rules.indexing import is_mask
 from .activity import Activity, may_be_scalar
 from .adjoints import Adjoints, RuleBuilder
 from .aliases import Aliases, item_type
 from .idioms import stabilise
+from .optimise import run_passes
 from .saving import Saver, Scope
 from .terms import Term, rank, term_of
 
@@ -49,6 +51,7 @@ def reverse(
     function: Function, seeds: Sequence[Var], d_result: Any, device: bool, shadow: Var | None = None
 ) -> Backward:
     """Build the backward pass of `function`, whose result has the cotangent `d_result`."""
+    run_passes(function, ["branches"])
     stabilise(function)
     separate = dict.fromkeys(seeds)
     aliases = Aliases(function, separate)
@@ -207,9 +210,7 @@ class _Regions:
             for carry, back in zip(carried, mirror.carries, strict=False):
                 self._give(carry.next, carry.param, Term(back.param))
             for record, tapes in recorded:
-                for tape in tapes:
-                    mirror.reads.append(Read(tape, entry := self._new(record.value)))
-                    self._give(record.value, record.value, [entry] if isinstance(entry.type, Tape) else Term(entry))
+                self._read_back(record.value, tapes, mirror)
             self.block(node.body)
             self._builder.location = node.location
             for var, back in zip([c.param for c in carried] + threaded, mirror.carries, strict=True):
@@ -217,18 +218,42 @@ class _Regions:
                     self._running_total(scope, var) if var in threaded else self._cotangents.take(var), var
                 )
             for read in reads:
-                found = self._take(read.param)
-                for entry in (
-                    found if isinstance(found, list) else [algebra.full(found, read.param)] * (found is not None)
-                ):
-                    item = entry.type if isinstance(found, list) else self._type(read.param.type)
-                    mirror.records.append(Record(entry, tape := Var(Tape(item), "d_tape")))
+                for entry in self._entries(read.param):
+                    mirror.records.append(
+                        Record(entry, tape := Var(Tape(self._entry_type(read.param, entry)), "d_tape"))
+                    )
                     outer.terms[read.tape].append(tape)
         self._builder.nodes.append(mirror)
         for carry, back in zip(carried, mirror.carries, strict=False):
             self._give(carry.initial, carry.result, Term(back.result))
         for var, back in zip(threaded, mirror.carries[len(carried) :], strict=True):
             outer.terms[var].append(Term(back.result))
+
+    def _entries(self, var: Var) -> list:
+        """What to record as the cotangent of a tape's entry. A mask follows the values that it is for."""
+        found = self._take(var)
+        if not isinstance(found, Term):
+            return found or []
+        keeps_mask = found.mask and var in self._activity.fragile
+        return [self._algebra.full(found, var), *([self._algebra.condition(found.mask)] if keeps_mask else [])]
+
+    def _entry_type(self, var: Var, entry: Any) -> Type:
+        return entry.type if isinstance(var.type, Tape) or is_mask(entry) else self._type(var.type)
+
+    def _read_back(self, value: Var, tapes: list[Var], mirror: Loop) -> None:
+        terms: list[Any] = []
+        for tape in tapes:
+            assert isinstance(tape.type, Tape)
+            is_flag = is_mask(Var(tape.type.item))
+            is_plain = not is_flag and not isinstance(value.type, Tape)
+            entry = self._new(value) if is_plain else Var(tape.type.item, "used" if is_flag else "d_tape")
+            mirror.reads.append(Read(tape, entry))
+            if is_flag:
+                terms[-1] = replace(terms[-1], mask=((entry, True),), clean=True)
+            else:
+                terms.append(Term(entry) if is_plain else [entry])
+        for term in terms:
+            self._give(value, value, term)
 
     def _count_back(self, node: Loop, mirror: Loop, scope: Scope) -> None:
         """A loop that ran its whole range is reversed by that range; any other, by its tape."""

@@ -66,7 +66,9 @@ class Algebra:
         if not is_array_type(var.type):
             return self.cast(0.0, dtype_of(var), strict=dtype_of(var) != np.float64)
         if var.optional:
-            return self.emit(objects.zeros_if_bound, self._fetch(var))
+            zeros = self.emit(objects.zeros_if_bound, self._fetch(var))
+            zeros.optional = True
+            return zeros
         found = replace(numeric_type(var), dtype=np.dtype(dtype or dtype_of(var)))
         return self._create(creation.zeros, (self.lengths(var), found.dtype), found)
 
@@ -289,7 +291,7 @@ class Algebra:
             value = self._unbroadcast_later(value, source, target)
             if reached is not True:
                 reached = self.emit(logic.not_equal, self._unbroadcast_later(reached, source, target), 0)
-            counts = []
+            counts: list[int] = []
         else:
             value, counts = self._reduce(reductions.summed, value, source, axes, extra)
             reached = self._reduce(reductions.any_of, reached, source, axes, extra)[0]
