@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from .campaign import Campaign
-from .grammar import DEFAULT_FAMILIES, FAMILIES
+from .grammar import FAMILIES
 from .oracles import Fault, Plan, check
 
 
@@ -34,7 +34,7 @@ def main() -> int:
     add("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     add("--order", type=int, default=Campaign.order, help="the highest order to check (default: %(default)s)")
     add("--statements", type=int, default=Campaign.max_statements, help="program size (default: %(default)s)")
-    add("--families", nargs="+", choices=FAMILIES, default=DEFAULT_FAMILIES, help="the kinds of statement to use")
+    add("--families", nargs="+", choices=FAMILIES, default=Campaign.families, help="the kinds of statement to use")
     add("--shrink-seconds", type=float, default=Campaign.shrink_seconds, help="per fault (default: %(default)s)")
     add("--out", type=Path, default=Path("build/fuzz"), help="folder for failing programs (default: %(default)s)")
     add("--replay", nargs="+", type=Path, metavar="FILE", help="check programs that an earlier run wrote")

@@ -1,6 +1,7 @@
 """Runs many programs, and keeps going after a fault."""
 
 import collections
+import random
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from hypothesis import strategies as st
 
 from tangent_diff.transforms.optimise import PASSES
 
-from .generator import programs
-from .grammar import DEFAULT_FAMILIES
+from .generator import CHOICES, programs
+from .grammar import FAMILIES
 from .oracles import Fault, Plan, Undecided, check
 from .programs import complete
 from .shrinker import shrink
@@ -21,8 +22,13 @@ _BATCH = 200  # Hypothesis remembers every choice of a run
 
 def plans(order: int) -> st.SearchStrategy[Plan]:
     """The plain path lacks every pass, or half of the time just one. It doubles the cost, so some plans skip it."""
-    disabled = st.sampled_from([tuple(PASSES)] * len(PASSES) + [(name,) for name in PASSES])
-    return st.builds(Plan, st.just(order), st.booleans(), disabled, st.sampled_from([0, 1, 1, order]))
+
+    def make(choices: random.Random) -> Plan:
+        with_value, plain_order = choices.choice([True, False]), choices.choice([0, 1, 1, order])
+        disabled = choices.choice([tuple(PASSES), (choices.choice(list(PASSES)),)])
+        return Plan(order, with_value, disabled, plain_order)
+
+    return CHOICES.map(make)
 
 
 def draw_cases(count: int, seed: str, cases: st.SearchStrategy) -> list:
@@ -53,9 +59,9 @@ def report(functions: str, plan: Plan, fault: Fault) -> str:
 @dataclass
 class Campaign:
     seed: int = 0
-    families: Sequence[str] = DEFAULT_FAMILIES
+    families: Sequence[str] = tuple(FAMILIES)
     order: int = 2
-    max_statements: int = 5
+    max_statements: int = 4
     shrink_seconds: float = 15.0
     reports_per_kind: int = 3
     on_report: Callable[[str], None] = print

@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
-from .grammar import DEFAULT_FAMILIES, DEFINITIONS, EXPRESSIONS, FAMILIES, SCORES
+from .grammar import DEFINITIONS, EXPRESSIONS, FAMILIES, SCORES
 from .programs import PARAMETERS
 
 _HOLE = re.compile(r"\$([+^]?)([A-Za-z]+)(\d?)")
 _CLAUSES = ("else", "elif", "except", "finally")
-_MAX_EXPRESSION_DEPTH = 3
 _MAX_NESTING = 3
 _OUTER_ONLY = re.compile(r"\b(rng|flag)\b")  # parameters of `f` that templates name directly
 
@@ -41,7 +40,11 @@ class Writer:
     """Writes one program. `choose(n)` gives a number below `n`."""
 
     def __init__(self, choose: Callable[[int], int], families: Sequence[str], size: int) -> None:
-        self.choose, self.families, self.statements_left = choose, families, size
+        self.choose = choose
+        # Each program has its own mix: features meet more often when fewer are in play.
+        self.weights = {name: FAMILIES[name][0] * self.pick((0, 1, 1, 3)) for name in families}
+        self.max_depth = self.pick((1, 1, 2, 3))
+        self.statements_left = size + (3.0 if self.max_depth == 1 else 1.0)
         self.blocks = [Block("def f():", [("v", "x")])]
         self.helpers: list[str] = []
         self.numbers = itertools.count()
@@ -71,18 +74,18 @@ class Writer:
         """Some variables are left out, so that the optimiser meets dead ones."""
         scored = [(kind, name) for kind, name in self.visible() if kind in SCORES]
         terms = [self.pick(SCORES[kind]).replace("#", name) for kind, name in scored if self.choose(4) < 3]
-        return " + ".join(terms[-6:]) or "np.sin(x) @ WEIGHTS"
+        return " + ".join(terms[:2] + terms[2:][-2:]) or "np.sin(x) @ WEIGHTS"
 
     def statement(self) -> None:
         self.statements_left -= 1
-        allowed = [name for name in self.families if self.allows(name)] or ["bindings"]
-        family = self.pick([name for name in allowed for _ in range(FAMILIES[name][0])])
+        allowed = [name for name, weight in self.weights.items() if self.allows(name) for _ in range(weight)]
+        family = self.pick(allowed or ["bindings", "aliases"])
         self.write(_outline(self.pick_template(FAMILIES[family][1])), {})
 
     def allows(self, family: str) -> bool:
         if family == "exits":
             return self.nesting <= _MAX_NESTING and self.innermost("for", "while", "def", "module") in ("for", "while")
-        if family in ("control", "exceptions", "contexts", "matches"):
+        if family in ("control", "carousels", "exceptions", "contexts", "matches"):
             return self.nesting < _MAX_NESTING and self.statements_left > 0
         return family != "returns" or self.nesting > 0
 
@@ -151,7 +154,7 @@ class Writer:
             return self.score() if in_f and self.blocks[0].header == "def f():" else self.expression("V")
         self.depth += 1
         templates = EXPRESSIONS[kind]
-        is_deep = self.depth > _MAX_EXPRESSION_DEPTH or self.depth > 1 and self.choose(3) == 0
+        is_deep = self.depth > self.max_depth or self.depth > 1 and self.choose(3) == 0
         text = self.fill(templates[0] if is_deep else self.pick_template(templates), {}, [], [])
         self.depth -= 1
         return text
@@ -164,6 +167,7 @@ class Writer:
 
     def define(self, kind: str) -> str:
         """Makes a variable, as a parameter of `f` or in any of the blocks around the current statement."""
+        self.statements_left -= 0.5
         taken = {name for _, name in self.visible()}
         parameters = [name for name, parameter in PARAMETERS.items() if parameter.kind == kind and name not in taken]
         if parameters and self.blocks[0].header == "def f():" and self.choose(3) == 2:
@@ -175,7 +179,7 @@ class Writer:
         self.blocks = blocks[: self.pick(ends)]
         self.depth += 1
         templates = DEFINITIONS[kind]
-        is_deep = self.depth > _MAX_EXPRESSION_DEPTH + 1 or self.nesting >= _MAX_NESTING
+        is_deep = self.depth > self.max_depth + 1 or self.nesting >= _MAX_NESTING
         self.write(_outline(templates[0] if is_deep else self.pick_template(templates)), {})
         self.depth -= 1
         _, name = self.blocks[-1].variables[-1]
@@ -183,10 +187,16 @@ class Writer:
         return name
 
 
-@st.composite
-def programs(draw: st.DrawFn, families: Sequence[str] = DEFAULT_FAMILIES, max_statements: int = 5) -> str:
+# Hypothesis supplies the entropy, not each choice. Given those, it mostly yields near copies of the last program,
+# and mixes in constants from whatever is imported, so that a seed's programs would change with the compiler's text.
+CHOICES = st.binary(min_size=16, max_size=16).map(random.Random)
+
+
+def programs(families: Sequence[str], max_statements: int) -> st.SearchStrategy[str]:
     """The text of `f` and its helpers, for `programs.complete`."""
-    size = draw(st.integers((max_statements + 1) // 2, max_statements))
-    # Given each choice to draw, Hypothesis mostly yields near copies of the last program, and compiling those is waste.
-    choices = random.Random(draw(st.binary(min_size=16, max_size=16)))
-    return Writer(choices.randrange, families, size).program()
+
+    def write(choices: random.Random) -> str:
+        size = choices.randint((max_statements + 1) // 2, max_statements)
+        return Writer(choices.randrange, families, size).program()
+
+    return CHOICES.map(write)

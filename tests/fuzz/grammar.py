@@ -28,9 +28,12 @@ EXPRESSIONS = {
         np.mean($V) | $V.sum() | ($V @ $V) | np.max($V) | max($S, $S) | abs($S) | float($S) | $v[$K].item()
         ($S if $TEST else $S) | ($K * $S) | $SLOT | $SLOT | np.sum($U) | np.mean($z) | sum($floats) | $H[1]
         sum(np.sin(e * $s) for e in $V) | fold($V) | $box.energy | scaled($s, np.cos($S)) | $function($V)[$K]
+        $pair.second | sum($queue) | min($floats) | sorted($V)[1] | math.prod(map(np.cos, $floats))
     """),
     "CONSTANT": options("0.5 | -0.75 | 1.25 | 0.0 | 1.0"),
-    "SLOT": options("$floats[0] | $floats[-1] | $floats[$K % 2] | $table['s'] | $box.level"),
+    "SLOT": options("""
+        $floats[0] | $floats[-1] | $floats[$K % 2] | $table['s'] | $box.level | $queue[-1] | $nest['inner'][0]
+    """),
     "THRESHOLD": options("0.137 | -0.291 | 0.613"),
     # Vectors. A VIEW is, or may be, memory that something else can reach.
     "V": options("""
@@ -42,9 +45,11 @@ EXPRESSIONS = {
         $MATRIX[$K] | $MATRIX[:, $K] | $m[$K, ::-1] | $MATRIX.ravel()[::5] | $MATRIX.reshape(-1)[2:6]
         $SQUARE.ravel() | $SQUARE.reshape(4) | np.asarray($v) | np.ascontiguousarray($VIEW) | np.flip($v)
         ($v if $TEST else $VIEW) | ($v, $v)[$K % 2] | $HOLDER | $HOLDER | $HOLDER | $HOLDER | SCRATCH
-        backwards($VIEW) | $function($v) | $v.astype(float, copy=False) | $box.tail
+        backwards($VIEW) | $function($v) | $v.astype(float, copy=False) | $box.tail | $pair[0] | $pair.first
     """),
-    "HOLDER": options("$vectors[0] | $vectors[-1] | $vectors[$K % 2] | $table['a'] | $table[$KEY] | $box.data"),
+    "HOLDER": options("""
+        $vectors[0] | $vectors[-1] | $vectors[$K % 2] | $table['a'] | $table[$KEY] | $box.data | $nest['box'].data
+    """),
     "KEY": options("'a' | 'b' | 'ab'[$K % 2]"),
     "FRESH": options("""
         np.sin($v) | np.sin($V) | np.tanh($V) | np.exp(np.cos($V)) | ($V * $V) | ($V * $V) | ($V + $V) | ($V - $V)
@@ -59,6 +64,7 @@ EXPRESSIONS = {
         $function($V) | $function($VIEW) | $function($v) | $procedure($VIEW, $S) | $procedure($v, $s) | $box($V)
         scaled($VIEW, np.cos($S)) | add_then_multiply($VIEW, $VIEW) | $FUNCTION($V) | $recursive($VIEW, $K % 3)
         functools.reduce(add_then_multiply, $vectors[:2]) | ($box * $box).data
+        grad(lambda e: np.sin(e * $s) @ $v)($V) | $callbacks[$K % 2]($V)
     """),
     "FUNCTION": options("""
         np.sin | backwards | squash | $function | $function | ($function if $TEST else $function) | $box
@@ -99,6 +105,9 @@ SCORES = {
     "floats": options("np.sin(#[0]) * #[-1] | sum(np.sin(e) for e in #)"),
     "vectors": options("np.sin(#[0]) @ #[-1] | np.sum(np.sin(np.stack(#)) @ WEIGHTS)"),
     "table": options("np.sin(#['a']) @ #['b'] + np.sin(#['s'])"),
+    "pair": options("np.sin(#.first) @ WEIGHTS * #.second"),
+    "queue": options("np.sin(#[0]) * #[-1]"),
+    "nest": options("np.sin(#['box'].data) @ WEIGHTS + np.sin(#['inner'][0]) * #['inner'][-1]"),
     "box": options("np.sin(#.data) @ WEIGHTS + np.sin(#.level)"),
 }
 
@@ -123,6 +132,13 @@ DEFINITIONS = {
     """),
     "table": options("$+table = {'a': $v, 'b': $V, 's': $S} | $+table = dict(a=$V, b=$v, s=$s)"),
     "box": options("$+box = Box($v, $s) | $+box = Box($V, $S) | $+box = LeakyBox($V, $S) | $+box = Record($V, $S)"),
+    "pair": options("$+pair = Pair($v, $s) | $+pair = Pair(second=$S, first=$V)"),
+    "queue": options("$+queue = collections.deque([$s], maxlen=3) | $+queue = collections.deque($V)"),
+    "nest": options("$+nest = {'box': $box, 'inner': $floats}"),
+    "callbacks": options("""
+        $+callbacks = [$function, np.sin] | $+callbacks = [lambda e, c=c: np.sin(e * c) for c in $H]
+        $+callbacks = [lambda e: e * c for c in ($S, $S)]
+    """),
     "function": paragraphs("""
 $+function = lambda e: np.sin(e * $s) + $v
 
@@ -194,6 +210,14 @@ BINDINGS = options("""
     $s $UPDATE $S | $s $UPDATE $S | $s += np.sin($v) @ $V | $mask = $MASK
 """)
 
+# Plain names and plain updates, which leave the most to the alias analysis.
+ALIASES = options("""
+    $+v = $v | $v = $v | $v = $v | $v1, $v2 = $v2, $v1 | $v1 = 0.5 * $v1 | $v = np.sin($v) | $v = $v * $v | $v = $v[:]
+    $v = $v[::-1] | $v = $v.copy() | $+v = $v.copy() | $+v = $v + $v | $v *= $v | $v += $v | $v -= np.sin($v)
+    $v[$K] = $s | $v[:] = $v | $s = $v[$K] | $s *= $s | $s += $v @ $v | $+s = $s | $s1, $s2 = $s2, $s1
+    $v = $v if $TEST else $v
+""")
+
 WRITES = options("""
     $VIEW[$K] = $S | $VIEW[$K] = $S | $v[$K] $UPDATE $S | $VIEW[$K] $UPDATE $S | $VIEW[:] = $V | $VIEW[...] = $S
     $v $UPDATE $V | $v $UPDATE $V | $v $UPDATE $S | $VIEW[:] $UPDATE $V | $v /= 2.0 + np.sin($V) | $v **= 2
@@ -223,6 +247,10 @@ CONTAINERS = options("""
     $table1['s'] = $table1.pop('s') * $S | $table[$k] = $S | $s = $table.get($k, $S) | $s += $table.setdefault($k, $S)
     $box.absorb($V) | $+box = $box | $box = $box if $TEST else $box | $box = Box($V, $S) | $+box = copy.copy($box)
     $+vectors = copy.deepcopy($vectors) | $+table = copy.deepcopy($table)
+    $nest['box'] = $box | $nest['inner'] = $floats | $callbacks.reverse()
+    $pair = Pair($V, $S) | $pair = $pair._replace(second=$S) | $v, $s = $pair | $queue.append($S) | $queue.rotate()
+    $queue1.append($queue1.popleft() * $S) | $queue.appendleft($S) | $callbacks.append($function)
+    $floats1, $floats2 = $floats2, $floats1 | $floats = $floats | $vectors = $vectors | $table = $table
 """) + paragraphs("""
 if len($floats1) > 2:
     $s = $floats1.pop()
@@ -234,6 +262,13 @@ if len($vectors1) > 2:
 CALLS = options("""
     $CALL | $+v = $CALL | $v = $CALL | $v $UPDATE $CALL | $CALL[$K] = $S | relax($VIEW, $S) | relax(rate=$S, u=$v)
     $+function = $FUNCTION | $function = CALLEES[$K] | $function($VIEW) | $procedure(*($VIEW, $S)) | stash($V)
+""")
+
+# Calls into code that the compiler cannot see. None lets a derivative escape.
+EFFECTS = options("""
+    rng.shuffle($index) | rng.shuffle($index) | $s += rng.random() | $k = int(rng.integers(4)) | rng.shuffle($mask)
+    $VIEW[:] = rng.uniform(size=4) | LOG.debug('%s', $V) | LOG.debug(f'{$s}') | assert np.isfinite($V).all()
+    print($S, $v, file=io.StringIO()) | print($vectors, $table, file=io.StringIO())
 """)
 
 CONTROL = paragraphs("""
@@ -329,6 +364,31 @@ for $^k in range(3):
     if $name1 is not None:
         $v $UPDATE $name1
     $name1 = $V
+""")
+
+# Loops in which what a name refers to, and whether that depends on the arguments, changes late.
+CAROUSELS = paragraphs("""
+$+v1 = $V
+for $^k in range(3):
+    $body
+    $v1 = $V
+
+$+v1 = np.ones(4)
+$+v2 = $v
+for $^k in range(3):
+    $body
+    $v1, $v2 = $v2, $V
+
+$+s1 = $CONSTANT
+$+s2 = $CONSTANT
+for $^k in range(4):
+    $body
+    $s1, $s2 = $s2, $S
+
+$+v1 = $v
+for $^k in range($K):
+    $v1 = $FRESH
+    $body
 """)
 
 EARLY_RETURNS = paragraphs("""
@@ -457,10 +517,13 @@ for $^s in $stream:
 # name: (weight, templates)
 FAMILIES = {
     "bindings": (5, BINDINGS),
+    "aliases": (5, ALIASES),
     "writes": (8, WRITES),
-    "containers": (3, CONTAINERS),
+    "containers": (5, CONTAINERS),
     "calls": (2, CALLS),
-    "control": (5, CONTROL),
+    "effects": (2, EFFECTS),
+    "control": (7, CONTROL),
+    "carousels": (2, CAROUSELS),
     "returns": (1, EARLY_RETURNS),
     "exits": (4, LOOP_EXITS),
     "exceptions": (1, EXCEPTIONS),
@@ -468,4 +531,3 @@ FAMILIES = {
     "matches": (1, MATCHES),
     "generators": (1, GENERATORS),
 }
-DEFAULT_FAMILIES = tuple(name for name in FAMILIES if name not in ("exceptions", "contexts", "matches", "generators"))

@@ -1,13 +1,16 @@
 """What generated programs can refer to. Each program gets its own copy of the definitions that it uses."""
 
 import contextlib
+import logging
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 WEIGHTS = np.array([0.9, -0.4, 0.6, 1.3])
 TILT = np.array([0.0113, 0.3271, -0.2149, 0.7433])  # breaks ties between equal elements
 SCRATCH = np.zeros(4)
+LOG = logging.getLogger("fuzz")
 
 
 def backwards(v):
@@ -96,6 +99,11 @@ class LeakyBox(Box):
 class Record(Box):
     data: np.ndarray
     level: float
+
+
+class Pair(NamedTuple):
+    first: np.ndarray
+    second: float
 
 
 class Stop(Exception):

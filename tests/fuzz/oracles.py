@@ -233,7 +233,10 @@ def _blaming_the_compiler(order: int, on_plain_path: bool) -> Iterator[None]:
         with _cpu_limit(COMPILED_CPU_SECONDS):
             yield
     except (Exception, _OutOfTime) as error:
-        detail = error.args[1] if isinstance(error, _Mismatch) else "".join(traceback.format_exception(error, limit=-5))
+        frames = 0 if isinstance(error, tangent_diff.DifferentiationError) else -4
+        detail = (
+            error.args[1] if isinstance(error, _Mismatch) else "".join(traceback.format_exception(error, limit=frames))
+        )
         where = f"order {order}, {'plain' if on_plain_path else 'optimised'} path"
         raise Fault(_kind_of(error), f"{where}, {detail}", order, on_plain_path) from error
 

@@ -42,13 +42,15 @@ PARAMETERS = {
     "rng": Parameter("rng", False, "rng"),
 }
 _IMPORTS = {
-    **{name: f"import {name}" for name in ("contextlib", "copy", "functools", "math")},
+    **{name: f"import {name}" for name in ("collections", "contextlib", "copy", "functools", "io", "logging", "math")},
     "dataclass": "from dataclasses import dataclass",
+    "NamedTuple": "from typing import NamedTuple",
     "np": "import numpy as np",
+    "grad": "from tangent_diff import grad",
 }
 
 
-def names_in(node: ast.AST) -> set[str]:
+def _names_in(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
@@ -58,7 +60,7 @@ def _read_library() -> dict[str, tuple[str, set[str]]]:
     for node in ast.parse(Path(__file__).with_name("library.py").read_text()).body:
         if isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef):
             name = node.targets[0].id if isinstance(node, ast.Assign) else node.name
-            found[name] = ast.unparse(node), names_in(node)
+            found[name] = ast.unparse(node), _names_in(node)
     return found
 
 
@@ -68,7 +70,7 @@ _LIBRARY = _read_library()
 def complete(functions: str) -> str:
     """Adds to `functions`, which end with `f`, the parameters, imports and definitions that they use."""
     tree = ast.parse(functions)
-    used = names_in(tree)
+    used = _names_in(tree)
     parameters = [name for name in PARAMETERS if name in used or name == "x"]
     tree.body[-1].args.args = [ast.arg(name) for name in parameters]
     reset = f"    SCRATCH[:] = {_VECTOR}\n" if "SCRATCH" in used or "stash" in used else ""
@@ -76,7 +78,7 @@ def complete(functions: str) -> str:
     arguments = f"def arguments(rng):\n{reset}    return [\n{values}    ]"
     argnums = tuple(k for k, name in enumerate(parameters) if PARAMETERS[name].is_differentiated)
 
-    used |= names_in(ast.parse(arguments)) | {"np"}
+    used |= _names_in(ast.parse(arguments)) | {"np"}
     for name in reversed(_LIBRARY):  # a definition uses only earlier ones
         if name in used:
             used |= _LIBRARY[name][1]

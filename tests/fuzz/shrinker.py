@@ -6,6 +6,7 @@ Hypothesis shrinks the choices instead, and needs thousands of compilations to g
 import ast
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable, Iterator
 
 from .oracles import Fault, Plan, Undecided, check
@@ -25,7 +26,7 @@ def _simpler_expressions(node: ast.expr) -> Iterator[ast.expr]:
     for child in ast.iter_child_nodes(node):
         if child is getattr(node, "func", None):
             child = getattr(child, "value", None)
-        if isinstance(child, ast.expr) and ast.unparse(child) not in ("np", "math"):
+        if isinstance(child, ast.expr) and ast.unparse(child) not in ("np", "math", "TILT", "WEIGHTS"):
             yield child
     if not isinstance(getattr(node, "ctx", None), ast.Store):
         yield from (ast.Name("x"), ast.Constant(1))
@@ -59,7 +60,8 @@ def minimise(text: str, still_fails: Callable[[str], bool], seconds: float) -> s
             return False
         tried.add(candidate)
         try:
-            compile(complete(candidate), "", "exec")
+            with warnings.catch_warnings(action="error"):
+                compile(complete(candidate), "", "exec")
         except SyntaxError:
             return False
         return still_fails(candidate)
