@@ -13,6 +13,9 @@ from ..ir.types import FLOAT, INT, Kind, Numeric
 from .table import (
     POSITIVE,
     REAL,
+    SAMPLES,
+    Input,
+    Only,
     case,
     composite,
     elementwise,
@@ -139,6 +142,41 @@ def fabs(out: Any, x: Any) -> Any:
 @elementwise(np.copysign, REAL, REAL, scalar=math.copysign)
 def copysign(out: Any, x: Any, y: Any) -> Any:
     return np.sign(x) * np.sign(out), None
+
+
+@elementwise(np.float_power, POSITIVE, REAL, singular=True)
+def float_power(out: Any, x: Any, y: Any) -> Any:
+    return _power_slopes(out, x, y)
+
+
+@elementwise(np.heaviside, REAL, REAL)
+def heaviside(out: Any, x: Any, at_zero: Any) -> Any:
+    return None, Only(x == 0)
+
+
+@elementwise(np.nextafter, REAL, REAL)
+def nextafter(out: Any, x: Any, towards: Any) -> Any:
+    return 1.0, None
+
+
+@elementwise(np.ldexp, REAL, REAL)
+def ldexp(out: Any, x: Any, exponent: Any) -> Any:
+    return 2.0**exponent, None
+
+
+SAMPLES[np.ldexp] = [case(lambda x: np.ldexp(x, np.array([-1, 0, 2])), (2, 3))]
+
+
+@composite(np.divmod, arrays=2, samples=[case(np.divmod, (2, 3), Input((3,), *POSITIVE))])
+def quotient_and_remainder(x1: Any, x2: Any, /) -> Any:
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@composite(np.modf, samples=[case(np.modf, (2, 3))])
+def modf(x: Any, /) -> Any:
+    if x.dtype.kind != "f":
+        raise NotImplementedError("the argument is not floating-point")
+    return np.where(np.isinf(x), 0.0, x - np.trunc(x)), np.trunc(x)
 
 
 pointwise(np.floor_divide, domains=(REAL, POSITIVE), operator=operator.floordiv)

@@ -6,12 +6,25 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import numeric_type, variables
-from ..ir.primitive import Primitive
-from ..ir.types import Dim, Kind, Numeric, fresh_length, maybe_one, sample
+from ..ir.primitive import Aliasing, Primitive
+from ..ir.types import Dim, Kind, Numeric, broadcast_shapes, fresh_length, maybe_one, sample
+from .arguments import require_real, result_dtype
 from .arithmetic import as_dtype, astype
 from .arithmetic import copy as _copy
-from .shapes import as_dim, as_shape, infer_stretched
-from .table import case, composite, constant, general, is_array, is_long_list, is_numeric, linear
+from .shapes import as_dim, as_shape, common_shape, infer_stretched
+from .table import (
+    Input,
+    case,
+    composite,
+    constant,
+    general,
+    is_array,
+    is_long_list,
+    is_numeric,
+    linear,
+    normalize_axis,
+    same_type,
+)
 
 
 def _dtype_argument(dtype: Any) -> tuple:
@@ -37,8 +50,12 @@ def _filled(name: str) -> Primitive:
         return primitive(as_shape(shape), as_dtype(dtype))
 
     @composite(getattr(np, f"{name}_like"))
-    def create_like(a: Any, dtype: Any = None) -> Any:
+    def create_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
         wanted = a.dtype if dtype is None else as_dtype(dtype)
+        if shape is not None:
+            if a.ndim > 1 and len(as_shape(shape)) == a.ndim:
+                raise NotImplementedError("the layout would follow that of the array")
+            return primitive(as_shape(shape), wanted)
         return like(a, wanted) if a.ndim > 1 else primitive(a.shape, wanted)  # only a matrix has a layout to copy
 
     return primitive
@@ -160,7 +177,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -
         result = astype(object, object.dtype if wanted is None else wanted, copy=False)
         result = _copy(result, "K") if result is object and copy else result
     elif isinstance(object, range):
-        result = np.arange(object.start, object.stop, object.step, wanted)
+        result = arange(object.start, object.stop, object.step, wanted)
     elif is_long_list(object):
         result = array(stack_items(object), wanted, copy=False)
     else:
@@ -173,16 +190,104 @@ def asarray(a: Any, dtype: Any = None) -> Any:
     return array(a, dtype, copy=False)
 
 
-@composite(np.linspace, arrays=2, samples=[case(lambda x, y: np.linspace(x, y, 4), (), ())])
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Any:
+@linear(same_type, lambda py, x, name: getattr(py.np, name)(x), static=(1,), aliasing=Aliasing.MAYBE_VIEW, moves=True)
+def _laid_out(d: Any, x: Any, name: str) -> Any:
+    return d
+
+
+def _with_layout(function: Any) -> None:
+    name = function.__name__
+
+    @composite(function, arrays=0, samples=[case(function, (2, 3)), case(lambda x: function(x[::2]), (4,))])
+    def lay_out(a: Any, dtype: Any = None) -> Any:
+        return _laid_out(np.atleast_1d(asarray(a, dtype)), name)
+
+
+_with_layout(np.ascontiguousarray)
+_with_layout(np.asfortranarray)
+
+
+@composite(np.astype, samples=[case(lambda x: np.astype(x, np.float64), (3,))])
+def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    return astype(x, dtype, copy=copy)
+
+
+@composite(
+    np.linspace,
+    arrays=2,
+    samples=[
+        case(lambda x, y: np.linspace(x, y, 4), (), ()),
+        case(lambda x, y: np.linspace(x, y, 3, False, retstep=True, axis=-1), (2,), ()),
+    ],
+)
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: int = 0
+) -> Any:
     if start.ndim or stop.ndim:
-        raise NotImplementedError("only scalar limits are supported")
+        shape, wanted = common_shape(start, stop), result_dtype(start, stop)
+        start, stop = full(shape, start, wanted), full(shape, stop, wanted)
     values = _spaced(start, stop, num, bool(constant(endpoint)))
-    return values if dtype is None else astype(values, dtype, copy=False)
+    values = np.moveaxis(values, 0, axis) if normalize_axis(axis, values.ndim) else values
+    if constant(retstep):
+        gaps = num - 1 if constant(endpoint) else num
+        step = astype(stop, values.dtype, copy=False) - astype(start, values.dtype, copy=False)
+        step = step / (gaps if gaps > 0 else np.nan)
+    if dtype is not None:
+        values = astype(np.floor(values) if as_dtype(dtype).kind in "iu" else values, dtype, copy=False)
+    return (values, step) if constant(retstep) else values
+
+
+@composite(np.logspace, arrays=2, samples=[case(lambda x, y, b: np.logspace(x, y, 3, base=2 + b * b), (2,), (), ())])
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Any:
+    if np.ndim(base):
+        raise NotImplementedError("the base must be a scalar")
+    return asarray(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+
+
+@composite(
+    np.geomspace, arrays=2, samples=[case(lambda x, y: np.geomspace(x, y, 4), Input((2,), -3, -1), Input((), -1, -0.5))]
+)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: int = 0) -> Any:
+    require_real(start, stop)
+    if np.any(start == 0) or np.any(stop == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    start, stop = astype(start, float, copy=False), astype(stop, float, copy=False)
+    sign = np.sign(start)
+    values = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    values[:1] = start  # the ends are exact
+    if constant(endpoint):
+        values[max(num - 1, 1) :] = stop
+    return asarray(np.moveaxis(values, 0, axis), dtype)
+
+
+@composite(
+    np.meshgrid,
+    arrays=0,
+    samples=[
+        case(np.meshgrid, (3,), (2,)),
+        case(lambda x, y: np.meshgrid(x, y, x, indexing="ij", sparse=True), (3,), (2, 2)),
+        case(lambda x, y: np.meshgrid(x, y, copy=False), (3,), (2,)),
+    ],
+)
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> Any:
+    if constant(indexing) not in ("xy", "ij"):
+        raise NotImplementedError("indexing must be 'xy' or 'ij'")
+    every = tuple(range(len(xi)))
+    axes = (1, 0, *every[2:]) if indexing == "xy" and len(xi) > 1 else every
+    vectors = tuple([np.asarray(x) if np.ndim(x) == 1 else np.reshape(x, -1) for x in xi])
+    lines = [vectors[k][(None,) * axes[k] + (slice(None),) + (None,) * (len(xi) - axes[k] - 1)] for k in every]
+    if constant(sparse):
+        return tuple([line.copy() for line in lines]) if constant(copy) else lines
+    shape = tuple([len(vectors[axis]) for axis in axes])
+    return tuple([np.full(shape, line) if constant(copy) else np.broadcast_to(line, shape) for line in lines])
 
 
 def _infer_spaced(start: Any, stop: Any, num: Any, endpoint: bool) -> Numeric:
-    return Numeric(np.linspace(*(sample(numeric_type(x), ()) for x in (start, stop)), 2).dtype, (as_dim(num),))
+    first, last = numeric_type(start), numeric_type(stop)
+    dtype = np.linspace(sample(first), sample(last), 2).dtype
+    return Numeric(dtype, (as_dim(num), *broadcast_shapes(first.shape, last.shape)))
 
 
 def _spell_spaced(py: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
@@ -191,5 +296,5 @@ def _spell_spaced(py: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> A
 
 @general(_infer_spaced, _spell_spaced, creates=True, hint="grid")
 def _spaced(d: Any, out: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
-    d_stop = d @ _spaced(0.0, 1.0, num, endpoint)
-    return d.sum() - d_stop, d_stop
+    d_stop = np.moveaxis(d, 0, -1) @ _spaced(0.0, 1.0, num, endpoint)
+    return d.sum(axis=0) - d_stop, d_stop

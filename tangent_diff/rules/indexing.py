@@ -8,8 +8,9 @@ import numpy as np
 from ..ir.nodes import Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
 from ..ir.types import Dim, Kind, Length, Numeric, broadcast_shapes, fresh_length, is_array_type, is_fixed, maybe_one
-from .shapes import as_dim, index_with
-from .table import case, composite, normalize_axis
+from .arguments import along, laid_along, written
+from .shapes import as_dim
+from .table import case, composite, constant, normalize_axis
 
 WHOLE = (Ellipsis,)
 
@@ -128,11 +129,36 @@ last_writes = Primitive(
 )
 
 
-@composite(np.take, method="take", arrays=2, samples=[case(lambda x: np.take(x, [0, 2, 2], axis=1), (2, 3))])
-def take(a: Any, indices: Any, axis: Any = None) -> Any:
-    if axis is None:
-        return np.ravel(a)[np.asarray(indices)]
-    return a[(slice(None),) * normalize_axis(axis, a.ndim) + (np.asarray(indices),)]
+def _within(indices: Any, length: Any, mode: str) -> Any:
+    indices = np.asarray(indices, np.intp if indices.dtype == bool else None)
+    if constant(mode) not in ("raise", "wrap", "clip"):
+        raise NotImplementedError("mode must be 'raise', 'wrap' or 'clip'")
+    return (
+        indices if mode == "raise" else np.asarray(indices % length if mode == "wrap" else indices.clip(0, length - 1))
+    )
+
+
+@composite(
+    np.take,
+    method="take",
+    arrays=2,
+    samples=[
+        case(lambda x: np.take(x, [0, 2, 2], axis=1), (2, 3)),
+        case(lambda x: x.take([1, 7, -2], mode="wrap") * x.take([1, 7, -2], mode="clip"), (2, 3)),
+    ],
+)
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    a, k = (np.ravel(a), 0) if axis is None else (a, normalize_axis(axis, a.ndim))
+    return a[along(k, _within(indices, a.shape[k], mode))]
+
+
+def _index_along(arr: Any, indices: Any, axis: int) -> Any:
+    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise NotImplementedError("the indices must be integers, with as many axes as the array")
+    k = normalize_axis(axis, arr.ndim)
+    return tuple(
+        [indices if j == k else laid_along(np.arange(arr.shape[j]), j, arr.ndim) for j in tuple(range(arr.ndim))]
+    )
 
 
 @composite(
@@ -143,47 +169,104 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     if axis is None:
         return np.ravel(arr)[indices]
-    index = []
-    for k in tuple(range(arr.ndim)):
-        spread = index_with(arr.ndim, tuple([j for j in tuple(range(arr.ndim)) if j > k]), None)[k:]
-        index.append(indices if k == normalize_axis(axis, arr.ndim) else np.arange(arr.shape[k])[spread or WHOLE])
-    return arr[tuple(index)]
+    return arr[_index_along(arr, indices, axis)]
 
 
-@composite(np.sort, samples=[case(lambda x: np.sort(x, axis=0) * np.sort(x), (3, 4))])
-def sort(a: Any, axis: Any = -1) -> Any:
-    return take_along_axis(a, np.argsort(a, axis=axis), axis)
-
-
-@composite(method="sort", samples=[])
-def sort_in_place(a: Any, axis: Any = -1) -> None:
-    a[...] = sort(a, axis)
-
-
-@composite(method="fill", arrays=2)
+@composite(method="fill", arrays=2, samples=[case(lambda x, y: x.fill(y) or x, (2, 3), ())])
 def fill(a: Any, value: Any) -> None:
     a[...] = value
 
 
-@composite(np.copyto, arrays=2)
+@composite(np.copyto, arrays=2, samples=[case(lambda x, y: written(np.copyto, x, y, where=x > 0), (2, 3), (3,))])
 def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     if not np.can_cast(src.dtype, dst.dtype, "same_kind"):
         raise NotImplementedError("the cast is unsafe")
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
-@composite(np.fill_diagonal, arrays=2)
-def fill_diagonal(a: Any, val: Any) -> None:
-    if a.ndim != 2 or val.ndim > 1:
-        raise NotImplementedError("only a matrix, with a scalar or a vector, is supported")
-    diagonal = np.arange(min(a.shape))
-    a[diagonal, diagonal] = val[diagonal % len(val)] if val.ndim else val
+@composite(
+    np.compress,
+    arrays=2,
+    samples=[
+        case(lambda x: np.compress([True, False, True], x, axis=1), (2, 4)),
+        case(lambda x: np.compress(np.arange(2), x), (2, 2)),
+    ],
+)
+def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    if condition.ndim != 1:
+        raise NotImplementedError("the condition must be a vector")
+    return take(a, np.flatnonzero(condition), axis)
 
 
-@composite(np.diff, samples=[case(lambda x: np.diff(x, 2, axis=0), (4, 2))])
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    axes = (normalize_axis(axis, a.ndim),)
-    for _ in range(n):
-        later, earlier = a[index_with(a.ndim, axes, slice(1, None))], a[index_with(a.ndim, axes, slice(None, -1))]
-        a = later != earlier if a.dtype == bool else later - earlier
-    return a
+@composite(method="compress", arrays=2, samples=[case(lambda x: x.compress([True, False], 0), (2, 3))])
+def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+    return compress(condition, a, axis)
+
+
+@composite(np.extract, arrays=2, samples=[case(lambda x: np.extract(x > 0, x), (2, 4))])
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(np.ravel(condition), arr)
+
+
+def _cycled(values: Any, count: Any) -> Any:
+    if values.ndim and values.size == 0:
+        raise ValueError("there are no values to put")
+    return np.ravel(values)[np.arange(count) % values.size] if values.ndim else values
+
+
+@composite(np.put, method="put", arrays=3, samples=[case(lambda x, v: x.put([1, 8, 4], v, "wrap") or x, (2, 3), (2,))])
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    places = np.ravel(_within(ind, a.size, mode))
+    a[np.unravel_index(np.where(places < 0, places + a.size, places), a.shape)] = _cycled(v, len(places))
+
+
+@composite(
+    np.put_along_axis,
+    arrays=3,
+    samples=[case(lambda x, v: written(np.put_along_axis, x, np.array([[0, 0], [2, 1]]), v, 1), (2, 3), (2, 2))],
+)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        put(arr, indices, np.broadcast_to(values, indices.shape))
+    else:
+        arr[_index_along(arr, indices, axis)] = values
+
+
+@composite(np.putmask, arrays=3, samples=[case(lambda x, v: written(np.putmask, x, x > 0, v), (2, 3), (4,))])
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    spread = _cycled(values, a.size)
+    copyto(a, spread.reshape(a.shape) if spread.ndim else spread, where=mask.reshape(a.shape) != 0)
+
+
+@composite(np.place, arrays=3, samples=[case(lambda x, v: written(np.place, x, x > 0, v), (2, 3), (2,))])
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    chosen = mask.reshape(arr.shape) != 0
+    if chosen.any():
+        arr[chosen] = _cycled(vals, chosen.sum())
+
+
+@composite(
+    np.apply_along_axis,
+    arrays=0,
+    samples=[
+        case(lambda x: np.apply_along_axis(np.linalg.norm, 0, x), (3, 4)),
+        case(lambda x, y: np.apply_along_axis(np.outer, 1, x, y), (2, 3, 2), (2,)),
+    ],
+)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    k = normalize_axis(axis, np.ndim(arr))
+    moved = np.moveaxis(arr, k, -1)
+    results = _map_rows(func1d, moved, args, kwargs)
+    made = tuple(range(moved.ndim - 1, results.ndim))
+    return np.moveaxis(results, made, tuple(range(k, k + len(made))))
+
+
+def _map_rows(function: Any, rows: Any, args: tuple, kwargs: dict) -> Any:
+    if rows.ndim == 1:
+        return np.array(function(rows, *args, **kwargs))
+    first = _map_rows(function, rows[0], args, kwargs)
+    results = np.empty((len(rows), *first.shape), first.dtype)
+    results[0] = first
+    for k in range(1, len(rows)):
+        results[k] = _map_rows(function, rows[k], args, kwargs)
+    return results

@@ -1,4 +1,4 @@
-"""Sums, extremes, moments and norms."""
+"""Sums, products, extremes and moments."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from ..ir.nodes import numeric_type
 from ..ir.primitive import Primitive
 from ..ir.types import Numeric
+from .arguments import require_real
 from .arithmetic import as_dtype, astype, cast
 from .shapes import index_with
 from .table import (
@@ -16,17 +17,22 @@ from .table import (
     composite,
     constant,
     general,
+    is_array,
+    is_constant,
     linear,
     normalize_axes,
-    normalize_axis,
 )
+
+
+def infer_reduced(x: Any, axes: tuple[int, ...], keepdims: bool) -> Numeric:
+    found = numeric_type(x)
+    return found.shaped([1 if k in axes else dim for k, dim in enumerate(found.shape) if keepdims or k not in axes])
 
 
 def _reduction(name: str) -> tuple[Body, Body]:
     def infer(x: Any, axes: tuple[int, ...], keepdims: bool) -> Numeric:
-        found = numeric_type(x)
-        dims = [1 if k in axes else dim for k, dim in enumerate(found.shape) if keepdims or k not in axes]
-        return found.shaped(dims, getattr(np.ones(1, found.dtype), name)().dtype)
+        found = infer_reduced(x, axes, keepdims)
+        return found.shaped(found.shape, getattr(np.ones(1, found.dtype), name)().dtype)
 
     def spell(py: Any, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
         options: dict[str, Any] = {} if len(axes) == py.type(x).ndim else {"axis": axes[0] if len(axes) == 1 else axes}
@@ -66,13 +72,8 @@ def smallest(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> Any:
 
 
 def _products_before(x: Any) -> Any:
-    """The product of the earlier entries along the first axis, by doubling, so with no division."""
-    products = np.concatenate([np.ones_like(x[:1]), x[:-1]])
-    step = 1
-    while step < len(x):
-        products = np.concatenate([products[:step], products[step:] * products[:-step]])
-        step = 2 * step
-    return products
+    """The product of the earlier entries along the first axis, with no division."""
+    return np.concatenate([np.ones_like(x[:1]), x[:-1].cumprod(axis=0)])
 
 
 @general(*_reduction("prod"), static=(1, 2), hint="product")
@@ -103,7 +104,7 @@ def _reduce(primitive: Any, a: Any, axis: Any, keepdims: Any) -> Any:
     return primitive(a, normalize_axes(axis, a.ndim), bool(constant(keepdims)))
 
 
-def _samples(function: Any) -> list:
+def samples_of_reduction(function: Any) -> list:
     return [
         case(function, (2, 3)),
         case(lambda x: function(x, 1), (2, 3, 2)),
@@ -111,41 +112,81 @@ def _samples(function: Any) -> list:
     ]
 
 
-def _in_dtype(a: Any, dtype: Any) -> Any:
+def in_dtype(a: Any, dtype: Any) -> Any:
     if dtype is not None and as_dtype(dtype).kind != "f" and as_dtype(dtype) != np.int_:
         raise NotImplementedError("dtype must be floating-point or the default integer")
     return a if dtype is None else astype(a, dtype, copy=False)
 
 
-@composite(np.sum, method="sum", samples=[*_samples(np.sum), case(lambda x: x.sum(1, where=x > 0), (2, 3))])
-def total(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None) -> Any:
-    a = _in_dtype(a if where is None else np.where(where, a, a.dtype.type(0)), dtype)
+def with_initial(combine: Any, result: Any, initial: Any) -> Any:
+    return result if initial is None else combine(result, astype(initial, result.dtype, copy=False))
+
+
+def _masked(a: Any, where: Any, neutral: Any) -> Any:
+    return a if where is True else np.where(where, a, astype(neutral, a.dtype, copy=False))
+
+
+def _masked_samples(function: Any, **options: Any) -> list:
+    def call(x: Any) -> Any:
+        return function(x, 1, where=np.array([True, False, True]), **options)
+
+    return [*samples_of_reduction(function), case(call, (2, 3))]
+
+
+@composite(np.sum, method="sum", samples=_masked_samples(np.sum, initial=0.5))
+def total(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
+    a = in_dtype(_masked(a, where, 0), dtype)
     if a.ndim == 0 and a.dtype.kind == "f":
-        return cast(a, a.dtype) if isinstance(a, (float, np.generic)) else a[()]
-    return _reduce(summed, a, axis, keepdims)
+        return with_initial(np.add, a[()] if is_array(a) else cast(a, a.dtype), initial)
+    return with_initial(np.add, _reduce(summed, a, axis, keepdims), initial)
 
 
-@composite(np.mean, method="mean", samples=_samples(np.mean))
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    a = _in_dtype(a, float if dtype is None and a.dtype.kind in "biu" else dtype)
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return count_of(a, normalize_axes(axis, a.ndim))
+    return total(np.broadcast_to(where, a.shape), axis, a.dtype, keepdims=keepdims)
+
+
+@composite(np.mean, method="mean", samples=_masked_samples(np.mean))
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+    a = in_dtype(a, float if dtype is None and a.dtype.kind in "biu" else dtype)
     if a.dtype == np.float16:
-        return cast(mean(a, axis, np.float32, keepdims=keepdims), np.float16)
-    return total(a, axis, keepdims=keepdims) / count_of(a, normalize_axes(axis, a.ndim))
+        return cast(mean(a, axis, np.float32, keepdims=keepdims, where=where), np.float16)
+    return total(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
 
 
-@composite(np.max, np.amax, method="max", samples=_samples(np.max))
-def maximum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _reduce(largest, a, axis, keepdims)
+def _extreme(primitive: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any) -> Any:
+    if initial is None:
+        if where is not True:
+            raise NotImplementedError("`where` needs `initial`")
+        return _reduce(primitive, a, axis, keepdims)
+    # The initial value is one more element of each lane, which may be empty without it.
+    axes = normalize_axes(axis, a.ndim)
+    lanes = np.moveaxis(np.asarray(_masked(a, where, initial)), axes, tuple(range(len(axes))))
+    lanes = lanes.reshape(count_of(a, axes), *lanes.shape[len(axes) :])
+    result = primitive(np.concatenate([np.full((1, *lanes.shape[1:]), initial, a.dtype), lanes]), (0,), False)
+    return np.expand_dims(result, axes) if constant(keepdims) else result
 
 
-@composite(np.min, np.amin, method="min", samples=_samples(np.min))
-def minimum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _reduce(smallest, a, axis, keepdims)
+@composite(np.max, np.amax, method="max", samples=_masked_samples(np.max, initial=0.5))
+def maximum(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True) -> Any:
+    return _extreme(largest, a, axis, keepdims, initial, where)
 
 
-@composite(np.prod, method="prod", samples=_samples(np.prod))
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    return _reduce(multiplied, _in_dtype(a, dtype), axis, keepdims)
+@composite(np.min, np.amin, method="min", samples=_masked_samples(np.min, initial=0.5))
+def minimum(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True) -> Any:
+    return _extreme(smallest, a, axis, keepdims, initial, where)
+
+
+@composite(np.prod, method="prod", samples=_masked_samples(np.prod, initial=0.5))
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
+    return with_initial(
+        np.multiply, _reduce(multiplied, in_dtype(_masked(a, where, 1), dtype), axis, keepdims), initial
+    )
 
 
 @composite(np.any, method="any")
@@ -158,16 +199,32 @@ def all_true(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return _reduce(all_of, a, axis, keepdims)
 
 
-@composite(np.var, method="var", samples=[*_samples(np.var), case(lambda x: x.var(ddof=1), (4,))])
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    centred = np.real(a) - mean(a, axis, dtype, keepdims=axis is not None)
-    count = count_of(a, normalize_axes(axis, a.ndim))
-    return total(centred**2, axis, dtype, keepdims=keepdims) / (max(count - ddof, 0) if constant(ddof) else count)
+@composite(np.var, method="var", samples=[*_masked_samples(np.var), case(lambda x: x.var(ddof=1), (4,))])
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    correction: Any = None,
+    **given: Any,
+) -> Any:
+    require_real(a)
+    if len(given) > ("mean" in given):
+        raise NotImplementedError("its rule does not know one of the keywords")
+    centre = given["mean"] if given else mean(a, axis, dtype, keepdims=axis is not None, where=where)
+    squares = in_dtype((a - centre) ** 2, dtype)
+    count, lost = _count(squares, axis, keepdims, where), ddof if correction is None else correction
+    if not (is_constant(lost) and lost == 0):
+        count = max(count - lost, 0) if where is True else np.maximum(count - lost, 0)
+    return total(squares, axis, keepdims=keepdims, where=where) / count
 
 
-@composite(np.std, method="std", samples=_samples(np.std))
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return root_of_squares(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+@composite(np.std, method="std", samples=_masked_samples(np.std))
+def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return root_of_squares(var(a, axis, dtype, **options))
 
 
 def _infer_root(x: Any) -> Numeric:
@@ -177,40 +234,3 @@ def _infer_root(x: Any) -> Numeric:
 @general(_infer_root, lambda py, x: py.np.sqrt(x), hint="norm")
 def root_of_squares(d: Any, out: Any, x: Any) -> Any:
     return Only(out != 0, 0.5 * d / np.where(out != 0, out, 1.0))  # the slope at the kink is 0
-
-
-@composite(
-    np.linalg.norm,
-    samples=[
-        *_samples(lambda x, axis=None, keepdims=False: np.linalg.norm(x, None, axis, keepdims)),
-        case(lambda x: np.linalg.norm(x, 1) + np.linalg.norm(x, np.inf) + np.linalg.norm(x, 3), (4,)),
-    ],
-)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = np.real(x) if x.dtype.kind in "fc" else astype(x, float)
-    order, rank = constant(ord), len(normalize_axes(axis, x.ndim))
-    if order is None or order == ("fro" if rank == 2 else 2 if rank == 1 else None):
-        return root_of_squares(total(x**2, axis, keepdims=keepdims))
-    if rank != 1 or order == 0 or order == "fro":
-        raise NotImplementedError(f"ord={order!r} is not supported here")
-    if order == np.inf or order == -np.inf:
-        return (maximum if order > 0 else minimum)(abs(x), axis, keepdims=keepdims)
-    if order == 1:
-        return total(abs(x), axis, keepdims=keepdims)
-    powers = total(abs(x) ** order, axis, keepdims=keepdims)
-    return np.where(powers == 0, 0.0, powers ** (1 / order))
-
-
-@linear(
-    lambda x, axis: x.type.shaped(x.type.shape, np.ones(1, x.type.dtype).cumsum().dtype),
-    lambda py, x, axis: x.cumsum(axis=axis),
-    static=(1,),
-)
-def running_total(d: Any, x: Any, axis: int) -> Any:
-    return np.flip(running_total(np.flip(d, axis), axis), axis)
-
-
-@composite(np.cumsum, method="cumsum", samples=[case(np.cumsum, (2, 3)), case(lambda x: x.cumsum(0), (2, 3))])
-def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    a = _in_dtype(a, dtype)
-    return running_total(np.ravel(a), 0) if axis is None else running_total(a, normalize_axis(axis, a.ndim))

@@ -5,8 +5,20 @@ from typing import Any
 import numpy as np
 
 from ..ir.primitive import Derivative, Primitive
-from .arithmetic import cast
-from .table import REAL, Input, Only, case, composite, elementwise, infer_elementwise, is_constant
+from .arguments import numeric, result_dtype
+from .arithmetic import astype, cast
+from .table import (
+    REAL,
+    Input,
+    Only,
+    case,
+    composite,
+    constant,
+    elementwise,
+    infer_elementwise,
+    is_constant,
+    is_long_list,
+)
 
 
 def _where_slopes(out: Any, condition: Any, x: Any, y: Any) -> Any:
@@ -29,7 +41,7 @@ select = Primitive(
     _spell_where,
     Derivative.ELEMENTWISE,
     _where_slopes,
-    evaluate=lambda condition, x, y: np.where(condition, x, y)[()],
+    evaluate=lambda condition, x, y: np.where(condition, x, y)[()],  # type: ignore[call-overload]
 )
 
 
@@ -53,6 +65,18 @@ def maximum(out: Any, x: Any, y: Any) -> Any:
 def minimum(out: Any, x: Any, y: Any) -> Any:
     share = _split_ties(out, x, y)
     return Only(np.logical_not(y < x), share), Only(np.logical_not(x < y), share)
+
+
+@elementwise(np.fmax, REAL, REAL)
+def fmax(out: Any, x: Any, y: Any) -> Any:
+    share = _split_ties(out, x, y)
+    return Only(x == out, share), Only(y == out, share)
+
+
+@elementwise(np.fmin, REAL, REAL)
+def fmin(out: Any, x: Any, y: Any) -> Any:
+    share = _split_ties(out, x, y)
+    return Only(x == out, share), Only(y == out, share)
 
 
 def _clip_slopes(out: Any, x: Any, low: Any, high: Any) -> Any:
@@ -89,3 +113,53 @@ clamp = Primitive(
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     return +a if low is None and high is None else clamp(a, low, high)
+
+
+@composite(np.select, arrays=0, samples=[case(lambda x, y: np.select([x < -1, x < 1], [x * x, y], y / 2), (2, 4), ())])
+def select_among(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if is_long_list(condlist) or len(tuple(condlist)) != len(tuple(choicelist)):
+        raise NotImplementedError("it takes two short lists of one length")
+    choices, result = tuple([numeric(choice) for choice in choicelist]), numeric(default)
+    result = astype(result, result_dtype(result, *choices), copy=False)
+    for condition, choice in zip(tuple(condlist)[::-1], choices[::-1]):  # noqa: B905
+        result = np.where(condition, choice, result)
+    return np.asarray(result)
+
+
+@composite(
+    np.choose,
+    method="choose",
+    samples=[case(lambda x, y: np.choose([[1], [4], [-1]], [x, y, 2.0], mode="wrap"), (3, 2), (2,))],
+)
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    options = tuple([numeric(choice) for choice in tuple(choices)])
+    picks = a % len(options) if constant(mode) == "wrap" else np.clip(a, 0, len(options) - 1)
+    if constant(mode) not in ("wrap", "clip") and np.any(picks != a):
+        raise ValueError("invalid entry in choice array")
+    result = astype(options[0], result_dtype(*options), copy=False)
+    for k in tuple(range(1 if len(options) > 1 else 0, len(options))):
+        result = np.where(picks == k, options[k], result)
+    return result
+
+
+@composite(
+    np.piecewise,
+    samples=[case(lambda x, y: np.piecewise(x, [x < -1, x > 1], [np.cos, y, np.exp]), (2, 4), ())],
+)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    if not isinstance(condlist, (list, tuple)) and condlist.ndim == x.ndim:
+        condlist = (condlist,)
+    masks, pieces = tuple([np.asarray(each, bool) for each in tuple(condlist)]), tuple(funclist)
+    if len(pieces) == len(masks) + 1:
+        masks = (*masks, np.asarray(~np.any(masks, axis=0)))
+    if len(pieces) != len(masks) or masks[0].ndim != x.ndim:
+        raise NotImplementedError("it takes a function for each condition, and at most one more")
+    values = np.atleast_1d(x)
+    result = np.zeros(values.shape, x.dtype)
+    for mask, piece in zip(masks, pieces):  # noqa: B905
+        chosen = np.atleast_1d(mask)
+        if not callable(piece):
+            result[chosen] = piece
+        elif chosen.any():
+            result[chosen] = piece(values[chosen], *args, **kw)
+    return result if x.ndim else result.reshape(())

@@ -165,7 +165,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     return a if first == second else moveaxis(a, (first, second), (second, first))
 
 
-@composite(np.matrix_transpose, samples=[case(lambda x: x.mT, (2, 3, 4))])
+@composite(np.matrix_transpose, np.linalg.matrix_transpose, samples=[case(lambda x: x.mT, (2, 3, 4))])
 def matrix_transpose(x: Any, /) -> Any:
     return swapaxes(x, -1, -2)
 
@@ -208,19 +208,52 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     return reshaped(a, tuple([a.shape[k] for k in tuple(range(a.ndim)) if k not in axes]))
 
 
-@composite(np.atleast_1d, samples=[case(np.atleast_1d, ())])
-def atleast_1d(a: Any, /) -> Any:
-    return a if a.ndim else np.asarray(a)[None]
+def _at_least(function: Any, ndim: int) -> None:
+    @composite(function, arrays=0, samples=[case(function, ()), case(function, (3,), (2, 3))])
+    def at_least(*arys: Any) -> Any:
+        found = tuple([_widened(np.asarray(each), ndim) for each in arys])
+        return found[0] if len(found) == 1 else found
 
 
-@composite(np.atleast_2d, samples=[case(np.atleast_2d, (3,))])
-def atleast_2d(a: Any, /) -> Any:
-    return a if a.ndim > 1 else atleast_1d(a)[None]
+def _widened(a: Any, ndim: int) -> Any:
+    if a.ndim >= ndim:
+        return a
+    return _widened(a, 2)[..., None] if ndim == 3 else a[(None,) * (ndim - a.ndim)]
+
+
+_at_least(np.atleast_1d, 1)
+_at_least(np.atleast_2d, 2)
+_at_least(np.atleast_3d, 3)
 
 
 @composite(np.flip, samples=[case(lambda x: np.flip(x, 1) * np.flip(x), (2, 3))])
 def flip(m: Any, axis: Any = None) -> Any:
     return m[index_with(m.ndim, normalize_axes(axis, m.ndim), slice(None, None, -1))]
+
+
+@composite(np.flipud, samples=[case(np.flipud, (2, 3))])
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@composite(np.fliplr, samples=[case(np.fliplr, (2, 3))])
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+@composite(np.rot90, samples=[case(lambda x: tuple([np.rot90(x, k, (2, 0)) for k in (0, 1, 2, -1)]), (2, 3, 4))])
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axes(axes, m.ndim)
+    turns = constant(k) % 4
+    if turns % 2 == 0:
+        return flip(m, (first, second)) if turns else m[:]
+    return swapaxes(flip(m, second if turns == 1 else first), first, second)
+
+
+@composite(np.rollaxis, samples=[case(lambda x: (np.rollaxis(x, 2), np.rollaxis(x, 0, -1)), (2, 3, 4))])
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    source, before = normalize_axis(axis, a.ndim), constant(start + a.ndim if constant(start) < 0 else start)
+    return moveaxis(a, source, before - (source < before))
 
 
 @linear(same_type, lambda py, x, shift, axis: py.np.roll(x, shift, axis=axis), static=(2,), moves=True)
@@ -245,7 +278,7 @@ def _spell_broadcast(py: Any, x: Any, shape: tuple, usually_same: bool = False) 
     return py.np.broadcast_to(x if py.type(x).ndim or not py.result.device else py.np.asarray(x), shape)
 
 
-@linear(infer_stretched, _spell_broadcast, aliasing=Aliasing.MAYBE_VIEW, core=0)
+@linear(infer_stretched, _spell_broadcast, aliasing=Aliasing.MAYBE_VIEW, core=0, overlaps=True)
 def broadcast(d: Any, x: Any, shape: Any, usually_same: bool = False) -> Any:
     return d
 
@@ -264,6 +297,21 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     return broadcast(array, as_shape(shape))
 
 
+@composite(np.broadcast_arrays, arrays=0, samples=[case(np.broadcast_arrays, (2, 1), (3,), (2, 3))])
+def broadcast_arrays(*args: Any) -> Any:
+    arrays = tuple([np.asarray(each) for each in args])
+    shape = common_shape(*arrays)
+    return tuple([broadcast(each, shape, True) for each in arrays])
+
+
+def common_shape(*arrays: Any) -> Any:
+    """The shape that the arrays broadcast to. Only the shape is used, so the union is seldom computed."""
+    total = np.zeros((), bool)
+    for each in arrays:
+        total = total | np.zeros(each.shape, bool)
+    return total.shape
+
+
 @composite(np.shape)
 def shape_of(a: Any) -> Any:
     return a.shape
@@ -279,8 +327,11 @@ def size_of(a: Any, axis: Any = None) -> Any:
     return a.size if axis is None else a.shape[axis]
 
 
-@composite(method="item", samples=[case(lambda x: x.item(), (1, 1))])
-def item(a: Any) -> Any:
+@composite(method="item", samples=[case(lambda x: x.item(), (1, 1)), case(lambda x: x.item(4) * x.item(0, 1), (2, 3))])
+def item(a: Any, *index: Any) -> Any:
+    if index:
+        index = index[0] if isinstance(index[0], tuple) else index
+        return item(np.ravel(a)[index[0]] if len(index) == 1 else a[index])
     element = reshaped(a, ())[()] if a.ndim else a[()] if is_array(a) else a
     return float(element) if a.dtype.kind == "f" else bool(element) if a.dtype.kind == "b" else int(real(element))
 

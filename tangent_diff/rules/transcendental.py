@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import runtime
 from ..ir.primitive import Derivative, Primitive
+from ..ir.types import FLOAT
 from .table import ABOVE_ONE, POSITIVE, REAL, RULES, UNIT, Input, case, composite, elementwise, infer_elementwise
 
 
@@ -67,7 +69,7 @@ logistic = Primitive(
 )
 
 
-def _share(x: Any, out: Any) -> Any:
+def share_of_sum(x: Any, out: Any) -> Any:
     """exp(x - out), taking two terms that are both -inf as equal."""
     empty = out == -np.inf
     return np.exp(np.where(empty, -math.log(2), x) - np.where(empty, 0.0, out))
@@ -75,7 +77,12 @@ def _share(x: Any, out: Any) -> Any:
 
 @elementwise(np.logaddexp, REAL, REAL)
 def logaddexp(out: Any, x: Any, y: Any) -> Any:
-    return _share(x, out), _share(y, out)
+    return share_of_sum(x, out), share_of_sum(y, out)
+
+
+@elementwise(np.logaddexp2, REAL, REAL)
+def logaddexp2(out: Any, x: Any, y: Any) -> Any:
+    return share_of_sum(math.log(2) * x, math.log(2) * out), share_of_sum(math.log(2) * y, math.log(2) * out)
 
 
 @elementwise(np.sin, scalar=math.sin, hint="sin")
@@ -162,3 +169,66 @@ def erf(out: Any, x: Any) -> Any:
 @elementwise(math.erfc)
 def erfc(out: Any, x: Any) -> Any:
     return -2 / math.sqrt(math.pi) * math.exp(-x * x)
+
+
+@elementwise(np.sinc)
+def sinc(out: Any, x: Any) -> Any:
+    is_small = abs(x) < 0.05  # where the quotient cancels
+    t = np.where(is_small, math.pi * x, 0.0)
+    square = t * t
+    series = math.pi * t * (-1 / 3 + square * (1 / 30 + square * (-1 / 840 + square * (1 / 45360 - square / 3991680))))
+    return np.where(is_small, series, (np.cos(math.pi * x) - out) / np.where(is_small, 1.0, x))
+
+
+def _infer_bessel(x: Any, order: int) -> Any:
+    return infer_elementwise(np.i0)(x)
+
+
+def _spell_bessel(py: Any, x: Any, order: int) -> Any:
+    if order:
+        return py.runtime.bessel_i(x, order)
+    return py.np.i0(x) if py.type(x).ndim else py.np.i0(x)[()]
+
+
+def _slope_of_bessel(out: Any, x: Any, order: int) -> Any:
+    return 0.5 * (_bessel(x, order - 1) + _bessel(x, order + 1)) if order else _bessel(x, 1)
+
+
+_bessel = Primitive(
+    "bessel_i", _infer_bessel, _spell_bessel, Derivative.ELEMENTWISE, _slope_of_bessel, static=(1,), singular=True
+)
+
+
+@composite(np.i0, runtime.bessel_i, samples=[case(np.i0, (2, 3)), case(lambda x: runtime.bessel_i(x, 2), ())])
+def bessel_i(x: Any, order: int = 0) -> Any:
+    return _bessel(x, order)
+
+
+@elementwise(math.gamma, POSITIVE, singular=True)
+def gamma(out: Any, x: Any) -> Any:
+    return out * _polygamma(x, 0)
+
+
+@elementwise(math.lgamma, POSITIVE, singular=True)
+def lgamma(out: Any, x: Any) -> Any:
+    return _polygamma(x, 0)
+
+
+def _slope_of_polygamma(out: Any, x: Any, order: int) -> Any:
+    return _polygamma(x, order + 1)
+
+
+_polygamma = Primitive(
+    "polygamma",
+    lambda x, order: FLOAT,
+    lambda py, x, order: py.runtime.polygamma(x, order),
+    Derivative.ELEMENTWISE,
+    _slope_of_polygamma,
+    static=(1,),
+    singular=True,
+)
+
+
+@composite(runtime.polygamma, samples=[case(lambda x: runtime.polygamma(x, 0), Input((), -0.8, -0.2))])
+def polygamma(x: Any, order: int) -> Any:
+    return _polygamma(x, order)

@@ -1,0 +1,95 @@
+"""What rules have in common in reading their arguments and in spelling their calls."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..ir.nodes import numeric_type
+from ..ir.primitive import Aliasing, Derivative, Primitive
+from ..ir.types import sample
+from .table import Body, inspects, is_constant, is_numeric
+
+
+def numeric(value: Any) -> Any:
+    """An array for a list. A Python scalar stays one, so that it widens no dtype."""
+    return value if is_numeric(value) else np.array(value)
+
+
+def require_real(*values: Any) -> None:
+    for value in values:
+        if value.dtype.kind == "c":
+            raise NotImplementedError("complex numbers are not supported")
+
+
+def require_floats(*values: Any) -> None:
+    """Decline a call on integers alone, which needs no derivative and so is best left to NumPy."""
+    require_real(*values)
+    if result_dtype(*values).kind != "f":
+        raise NotImplementedError("no argument is floating-point")
+
+
+_refused = Primitive(
+    "refused",
+    lambda x, problem: numeric_type(x),
+    lambda py, x, problem: x,
+    Derivative.REFUSED,
+    aliasing=Aliasing.MAYBE_VIEW,
+)
+
+
+def refused(value: Any, problem: str) -> Any:
+    """`value`, but a derivative that needs to pass through it is refused."""
+    return value if is_constant(value) or value.dtype.kind != "f" else _refused(value, problem)
+
+
+@inspects
+def result_dtype(*values: Any) -> np.dtype:
+    return np.result_type(*(sample(numeric_type(value)) for value in values))
+
+
+def along(axis: int, part: Any) -> tuple:
+    """The index that has `part` at an axis, which must not be negative."""
+    return (slice(None),) * axis + (part,)
+
+
+def laid_along(vector: Any, axis: int, ndim: int) -> Any:
+    """A vector that broadcasts along one axis of `ndim`."""
+    return vector if axis == ndim - 1 else vector[(slice(None),) + (None,) * (ndim - 1 - axis)]
+
+
+def size_of_shape(shape: Any) -> Any:
+    size = shape[0] if shape else 1
+    for length in shape[1:]:
+        size = size * length
+    return size
+
+
+def written(function: Body, target: Any, *args: Any, **kwargs: Any) -> Any:
+    """For samples: the array that a call writes into."""
+    function(target, *args, **kwargs)
+    return target
+
+
+def numpy_call(path: str, *keywords: str, **defaults: Any) -> Body:
+    """Spell a call of `np.<path>`. The last operands go by name, and are left out where they equal a default."""
+
+    def spell(py: Any, *operands: Any) -> Any:
+        return spell_call(functools.reduce(getattr, path.split("."), py.np), operands, keywords, defaults)
+
+    return spell
+
+
+def library_call(function: Any, *keywords: str, **defaults: Any) -> Body:
+    """As `numpy_call`, for a function that has no twin in CuPy."""
+    return lambda py, *operands: spell_call(py.value(function), operands, keywords, defaults)
+
+
+def spell_call(callee: Any, operands: tuple, keywords: tuple[str, ...], defaults: dict[str, Any]) -> Any:
+    names = (*keywords, *defaults)
+    count = len(operands) - len(names)
+    named = dict(zip(names, operands[count:], strict=True))
+    for name, default in defaults.items():
+        if isinstance(named[name], (type(default), np.dtype)) and named[name] == default:
+            del named[name]
+    return callee(*operands[:count], **named)

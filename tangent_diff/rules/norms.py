@@ -1,0 +1,82 @@
+"""Norms of vectors and matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from .arguments import require_real
+from .arithmetic import astype
+from .factorisations import SQUARE, singular_values
+from .reductions import maximum, minimum, root_of_squares, samples_of_reduction, total
+from .table import case, composite, constant, normalize_axes
+
+
+def _of_vectors(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
+    if order is None or order == 2:
+        return root_of_squares(total(x**2, axis, keepdims=keepdims))
+    if isinstance(order, str):
+        raise NotImplementedError(f"ord={order!r} is not a norm of vectors")
+    if order == np.inf or order == -np.inf:
+        return (maximum if order > 0 else minimum)(abs(x), axis, keepdims=keepdims)
+    if order == 0 or order == 1:
+        return total(abs(x) if order else astype(x != 0, x.dtype), axis, keepdims=keepdims)
+    powers = total(abs(x) ** order, axis, keepdims=keepdims)
+    return np.where(powers == 0, 0.0, powers ** (1 / order)) if order > 0 else powers ** (1 / order)
+
+
+def _of_matrices(x: Any, order: Any, axes: Any) -> Any:
+    x = x if axes == (x.ndim - 2, x.ndim - 1) else np.moveaxis(x, axes, (-2, -1))
+    if order == "nuc":
+        return total(singular_values(x), -1)
+    if order not in (1, -1, 2, -2, np.inf, -np.inf):
+        raise NotImplementedError(f"ord={order!r} is not a norm of matrices")
+    sizes = singular_values(x) if abs(order) == 2 else total(abs(x), -2 if abs(order) == 1 else -1)
+    return (maximum if order > 0 else minimum)(sizes, -1)
+
+
+def _inexact(x: Any) -> Any:
+    require_real(x)
+    return x if x.dtype.kind == "f" else astype(x, float)
+
+
+@composite(
+    np.linalg.norm,
+    samples=[
+        *samples_of_reduction(lambda x, axis=None, keepdims=False: np.linalg.norm(x, None, axis, keepdims)),
+        case(lambda x: tuple([np.linalg.norm(x, order) for order in (0, 1, 3, -2, np.inf, -np.inf)]), (4,)),
+        case(lambda x: tuple([np.linalg.norm(x, order) for order in (1, -1, 2, -2, np.inf, "nuc", "fro")]), (3, 4)),
+        case(lambda x: np.linalg.norm(x, 1, (2, 0), True), (2, 3, 4)),
+    ],
+)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, order, axes = _inexact(x), constant(ord), normalize_axes(axis, x.ndim)
+    if (order is None and axis is None) or (len(axes) == 2 and order in (None, "fro", "f")):
+        return _of_vectors(x, None, axis, keepdims)
+    if len(axes) == 1:
+        return _of_vectors(x, order, axis, keepdims)
+    if len(axes) != 2:
+        raise NotImplementedError("a norm is over one axis or two")
+    result = _of_matrices(x, order, axes)
+    return np.expand_dims(result, axes) if constant(keepdims) else result
+
+
+@composite(np.linalg.vector_norm, samples=[case(lambda x: np.linalg.vector_norm(x, axis=(0, 2), ord=3), (2, 3, 2))])
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    return _of_vectors(_inexact(x), constant(ord), axis, keepdims)
+
+
+@composite(np.linalg.matrix_norm, samples=[case(lambda x: np.linalg.matrix_norm(x, ord=2), (2, 3, 2))])
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@composite(
+    np.linalg.cond,
+    samples=[case(lambda a: tuple([np.linalg.cond(a + 2 * np.eye(3), p) for p in (None, -2, 1, "fro")]), SQUARE)],
+)
+def cond(x: Any, p: Any = None) -> Any:
+    x = _inexact(x)
+    if constant(p) in (None, 2, -2):
+        s = singular_values(x)
+        return s[..., -1] / s[..., 0] if constant(p) == -2 else s[..., 0] / s[..., -1]
+    return matrix_norm(x, ord=p) * matrix_norm(np.linalg.inv(x), ord=p)

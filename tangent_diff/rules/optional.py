@@ -1,0 +1,22 @@
+"""Rules for libraries that this package never imports first."""
+
+import importlib
+import sys
+
+_WAITING = {  # {our module: the library that it has rules for}
+    "draws": "numpy.random",
+    "polynomial_series": "numpy.polynomial",
+    "scipy_linalg": "scipy.linalg",
+    "scipy_matrix_functions": "scipy.linalg",
+    "scipy_signal": "scipy.signal",
+    "scipy_spatial": "scipy.spatial.distance",
+    "scipy_special": "scipy.special",
+    "scipy_stats": "scipy.stats",
+}
+
+
+def load_optional_rules() -> None:
+    """Register the rules of each library that the program has imported by now."""
+    for name in [name for name, library in tuple(_WAITING.items()) if library in sys.modules]:
+        importlib.import_module(f"{__package__}.{name}")
+        _WAITING.pop(name, None)

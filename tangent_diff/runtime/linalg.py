@@ -1,0 +1,55 @@
+"""Derivatives of the determinant that stay finite for singular matrices, and a check for matrix roots."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .arrays import namespace
+from .errors import DifferentiationError, running_chain
+
+
+def _oriented_svd(a: Any) -> tuple[Any, Any, Any, Any]:
+    """Also gives the sign that makes the product of the singular values the determinant."""
+    linalg = namespace(a).linalg
+    u, s, vh = linalg.svd(a)
+    return u, s, vh, namespace(a).sign(linalg.det(u) * linalg.det(vh))[..., None, None]
+
+
+def _products_of_others(values: Any) -> Any:
+    xp = namespace(values)
+    ones = xp.ones_like(values[..., :1])
+    before = xp.concatenate([ones, values[..., :-1]], axis=-1).cumprod(axis=-1)
+    after = xp.concatenate([ones, values[..., :0:-1]], axis=-1).cumprod(axis=-1)
+    return before * after[..., ::-1]
+
+
+def cofactors(a: Any) -> Any:
+    """The gradient of `det` at `a`."""
+    xp = namespace(a)
+    determinant = xp.linalg.det(a)[..., None, None]
+    if (abs(determinant) >= xp.finfo(determinant.dtype).tiny).all() or not xp.isfinite(a).all():
+        return determinant * xp.linalg.inv(a).swapaxes(-1, -2)
+    u, s, vh, sign = _oriented_svd(a)
+    return sign * (u * _products_of_others(s)[..., None, :]) @ vh
+
+
+def cofactor_slope(a: Any, direction: Any) -> Any:
+    """The derivative of `cofactors` at `a` along `direction`, which is the Hessian of `det` applied to it."""
+    xp = namespace(a)
+    u, s, vh, sign = _oriented_svd(a)
+    same = xp.eye(s.shape[-1], dtype=bool)
+    pairs = xp.where(same, 0, _products_of_others(xp.where(same, 1, s[..., None, :])))  # of all but two values
+    rotated = u.swapaxes(-1, -2) @ direction @ vh.swapaxes(-1, -2)
+    diagonal = pairs @ rotated.diagonal(0, -2, -1)[..., None]
+    return sign * u @ xp.where(same, diagonal, -pairs * rotated.swapaxes(-1, -2)) @ vh
+
+
+def real_root(root: Any) -> Any:
+    """Whether `sqrtm` gives a real or a complex matrix depends on the eigenvalues. The compiler takes it for real."""
+    if root.dtype.kind == "c":
+        raise DifferentiationError(
+            "the square root of this real matrix is complex",
+            running_chain(),
+            remedy="Keep its eigenvalues off the negative real axis.",
+        )
+    return root
