@@ -1,6 +1,7 @@
 """Walks the rule table, and checks every rule on its samples."""
 
 import importlib
+import itertools
 import math
 import pkgutil
 import zlib
@@ -31,6 +32,8 @@ CONSTANT = {
 }
 # Their rounding is coarser than any step of differences, so they have a test of their own.
 NARROWING = (np.float16, np.float32)
+# It yields iterators, so the compiler claims no type for what is made of their items.
+UNTYPED = SAMPLES[itertools.groupby]
 
 
 def label(function):
@@ -158,13 +161,14 @@ def assert_fresh_results_are_fresh(operations, values):
                 assert not any(np.shares_memory(made, operand) for operand in operands), f"{op.primitive} gave a view"
 
 
-def assert_claims_hold(call, args):
-    """What the compiler infers of `call` is true of the code that it emits, and of `call` itself."""
+def assert_claims_hold(sample, args):
+    """What the compiler infers of the call is true of the code that it emits, and of the call itself."""
+    call = sample.call
     wanted = call(*(np.copy(x) if np.ndim(x) else x for x in args))
     operations, values, result = observe(lambda *given: call(*given), *args)
     assert_types_hold(values)
     assert_fresh_results_are_fresh(operations, values)
-    if isinstance(wanted, (list, tuple)):
+    if isinstance(wanted, (list, tuple)) or sample in UNTYPED:
         return
     assert result in values, f"the result's type is left to run time: {result.type}"
     assert (result.type.dtype, result.type.ndim) == (np.asarray(wanted).dtype, np.ndim(wanted))
@@ -174,14 +178,14 @@ def assert_claims_hold(call, args):
 
 @each_sample
 def test_inferred_types_and_aliasing(sample):
-    assert_claims_hold(sample.call, draw(sample))
+    assert_claims_hold(sample, draw(sample))
     if sample.call is not math.trunc:  # NumPy's float32 has no __trunc__
-        assert_claims_hold(sample.call, draw(sample, np.float32))
+        assert_claims_hold(sample, draw(sample, np.float32))
 
 
 @pytest.mark.parametrize("sample", samples(integers=True))
 def test_inferred_types_and_aliasing_of_integer_rules(sample):
-    assert_claims_hold(sample.call, tuple(np.abs(2 * x).astype(int) + 1 for x in draw(sample)))
+    assert_claims_hold(sample, tuple(np.abs(2 * x).astype(int) + 1 for x in draw(sample)))
 
 
 @each_sample

@@ -35,16 +35,29 @@ def power(x, n):
     return 1.0 if n == 0 else x * power(x, n - 1)
 
 
-def showcase_sources():
-    return [source(grad(function, (0, 1)), *showcase.arguments(function)) for function in showcase.FUNCTIONS]
+def flagged(x, w):
+    if w > 0:
+        scaled, x = True, x * w
+    else:
+        scaled = False
+    if scaled:
+        x = np.sin(x)
+    return np.sum(x * w)
+
+
+FUNCTIONS = (*showcase.FUNCTIONS, flagged)
+
+
+def sources():
+    return [source(grad(function, (0, 1)), *showcase.arguments(function)) for function in FUNCTIONS]
 
 
 each_choice = pytest.mark.parametrize("names", [*([name] for name in PASSES), list(PASSES)], ids="+".join)
 
 
 @each_choice
-@pytest.mark.parametrize("function", showcase.FUNCTIONS)
-def test_the_showcase_is_right_without_it(switch_off, names, function):
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_derivatives_are_right_without_it(switch_off, names, function):
     switch_off(names)
     assert_gradient(function, *showcase.arguments(function), argnums=(0, 1))
 
@@ -61,9 +74,9 @@ def test_calls_at_run_time_are_right_without_it(switch_off, names):
 @pytest.mark.parametrize("name", PASSES)
 def test_the_switch_changes_the_emitted_code(switch_off, name):
     switch_off([])
-    optimised = showcase_sources()
+    optimised = sources()
     switch_off([name])
-    assert showcase_sources() != optimised
+    assert sources() != optimised
 
 
 def statements(function, *args):
