@@ -6,8 +6,10 @@ It covers the guard and the calls that lead to it. Each figure is the best of se
 """
 
 import argparse
+import os
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 
@@ -68,7 +70,10 @@ def call_times(function, args, rounds):
 
 def import_time(rounds):
     """Seconds to import the package in a new process that has imported NumPy."""
-    return min(float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(rounds))
+    # An installed package has its bytecode. Here the first process writes it, whatever the environment says.
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        return min(float(subprocess.check_output([sys.executable, "-c", IMPORT], env=env)) for _ in range(rounds + 1))
 
 
 def main():
