@@ -3,10 +3,43 @@
 import importlib
 from types import ModuleType
 
-from .api import grad, source, stop_gradient, value_and_grad
+from .api import (
+    adjoint,
+    checkpoint,
+    checkpointed,
+    elementwise_grad,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    on_grad,
+    source,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from .checking import check_grads
 from .runtime.errors import DifferentiationError
 
-__all__ = ["DifferentiationError", "grad", "source", "stop_gradient", "value_and_grad"]
+__all__ = [
+    "DifferentiationError",
+    "adjoint",
+    "check_grads",
+    "checkpoint",
+    "checkpointed",
+    "elementwise_grad",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "on_grad",
+    "source",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .driver import steering, wrappers
+from .driver.cache import forget_all
 from .driver.compilation import compile_derivative
 from .driver.derivative import Derivative
+from .driver.halves import compiling
 from .driver.options import make_options
 from .driver.reentry import run_forward
-from .driver.tracing import compiling
-from .frontend import foreign, heap
+from .frontend import foreign, heap, iteration
 from .frontend.context import Context
 from .frontend.intrinsics import hold_constant
-from .frontend.operators import INTRINSICS
+from .frontend.operators import INTRINSICS, intrinsic
+from .frontend.origins import ADJOINTS, adjoint_key
 from .frontend.source import EMITTED
 from .frontend.values import MISSING, Derived, Partial
 from .runtime import dynamic
 from .runtime.errors import BadArgument, DifferentiationError
 
 T = TypeVar("T")
+Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
 ArgNames = str | Sequence[str] | None
 _NO_FUNCTION: Any = object()
@@ -31,37 +35,120 @@ _NO_FUNCTION: Any = object()
 dynamic.run_forward = run_forward
 
 
-def _derive(f: Any, argnums: ArgNums, argnames: ArgNames, has_aux: bool, with_value: bool) -> Callable[..., Any]:
-    options = make_options(argnums, argnames, has_aux, with_value)
-    if f is _NO_FUNCTION:
-        return functools.partial(
-            value_and_grad if with_value else grad, argnums=argnums, argnames=argnames, has_aux=has_aux
-        )
+def _require_callable(f: Any, remedy: str) -> None:
     if not callable(f):
-        raise BadArgument(
-            f"expected a function to differentiate, got a {type(f).__name__}",
-            remedy="Write grad(f)(x), or as a decorator, @grad or @grad(argnums=...).",
-        )
+        raise BadArgument(f"expected a function, got a {type(f).__name__}", remedy=remedy)
+
+
+def _derive(public: Callable[..., Any], f: Any, **given: Any) -> Callable[..., Any]:
+    name = public.__name__
+    options = make_options(name, **given)
+    if f is _NO_FUNCTION:
+        return functools.partial(public, **given)
+    usage = f"{name}(f, ...)" if name in ("vjp", "jvp") else f"{name}(f)(x), or as a decorator, @{name}"
+    _require_callable(f, f"Write {usage}.")
     return Derivative(f, options)
 
 
 def grad(
-    f: Callable[..., Any] = _NO_FUNCTION, argnums: ArgNums = 0, *, argnames: ArgNames = None, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Function = _NO_FUNCTION,
+    argnums: ArgNums = 0,
+    *,
+    argnames: ArgNames = None,
+    has_aux: bool = False,
+    jit: bool = False,
+) -> Function:
     """Return a function with `f`'s signature that gives the gradient of `f`'s real, scalar result.
 
     `argnums` or `argnames` chooses the argument; a tuple of them gives a tuple of gradients.
     Each gradient is built like its argument. With `has_aux`, `f` returns `(value, aux)` and the
     derivative `(gradient, aux)`. Works as `@grad` and `@grad(argnums=...)`, and on its own results.
     """
-    return _derive(f, argnums, argnames, has_aux, False)
+    return _derive(grad, f, argnums=argnums, argnames=argnames, has_aux=has_aux, jit=jit)
 
 
 def value_and_grad(
-    f: Callable[..., Any] = _NO_FUNCTION, argnums: ArgNums = 0, *, argnames: ArgNames = None, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Function = _NO_FUNCTION,
+    argnums: ArgNums = 0,
+    *,
+    argnames: ArgNames = None,
+    has_aux: bool = False,
+    jit: bool = False,
+) -> Function:
     """As `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    return _derive(f, argnums, argnames, has_aux, True)
+    return _derive(value_and_grad, f, argnums=argnums, argnames=argnames, has_aux=has_aux, jit=jit)
+
+
+def elementwise_grad(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: bool = False) -> Function:
+    """Return a function that gives the gradient of the sum of `f`'s output."""
+    return _derive(elementwise_grad, f, argnums=argnums, jit=jit)
+
+
+def jacobian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, mode: str = "auto", jit: bool = False) -> Function:
+    """Return a function that gives `f`'s Jacobian, of shape `out.shape + in.shape`. `f` runs once.
+
+    `mode` is "reverse" (by rows), "forward" (by columns) or "auto" (whichever are fewer). For trees,
+    the result is built like `f`'s output, and each of its leaves like the argument.
+    """
+    return _derive(jacobian, f, argnums=argnums, mode=mode, jit=jit)
+
+
+def hessian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: bool = False) -> Function:
+    """Return a function that gives the Hessian of `f`'s real, scalar result: the Jacobian of its gradient."""
+    return _derive(hessian, f, argnums=argnums, jit=jit)
+
+
+def hvp(f: Function = _NO_FUNCTION, *, jit: bool = False) -> Function:
+    """Return a function `(x, v, *rest)` that gives the Hessian of `f(x, *rest)` in `x`, times `v`."""
+    return _derive(hvp, f, jit=jit)
+
+
+def vjp(f: Function, /, *args: Any, jit: bool = False) -> tuple[Any, Function]:
+    """Return `f(*args)` and its pullback, which maps a cotangent of the output to a tuple of one per argument.
+
+    The cotangent is built like the output, or is a scalar. The pullback can be called again, and is
+    unaffected by later writes to the arguments.
+    """
+    return _derive(vjp, f, jit=jit)(*args)
+
+
+def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any], *, jit: bool = False) -> tuple[Any, Any]:
+    """Return `f(*args)` and its derivative along `tangents`. A tangent of None holds its argument constant."""
+    return _derive(jvp, f, jit=jit)(args, tangents)
+
+
+def adjoint(f: Function) -> Callable[[T], T]:
+    """Decorate `rule(d_out, out, *args)` to make it the derivative of `f`, which may be any callable.
+
+    The rule returns the cotangent of the argument, or a tuple of one per argument (None for none).
+    It must be linear in `d_out`. Derivatives that were already compiled use it from their next call.
+    """
+    _require_callable(f, "Write @adjoint(f) above the rule.")
+
+    def register(rule: T) -> T:
+        _require_callable(rule, "Write @adjoint(f) above the rule.")
+        with compiling():
+            ADJOINTS[adjoint_key(f)] = f, rule
+            forget_all()
+        return rule
+
+    return register
+
+
+def on_grad(x: T, hook: Callable[[Any], Any]) -> T:
+    """Return `x`. Going backward, `hook(d_x)` is called, and a result other than None replaces `d_x`."""
+    return x
+
+
+def checkpoint(f: Function) -> Function:
+    """Return `f`, such that a backward pass computes its values again, with the same random draws."""
+    _require_callable(f, "Write checkpoint(f)(x), or as a decorator, @checkpoint.")
+    return wrappers.recomputing(f)
+
+
+def checkpointed(iterable: Iterable[T]) -> Iterable[T]:
+    """Return `iterable`. A loop over it keeps O(sqrt n) states for the backward pass, and recomputes the rest."""
+    return iterable
 
 
 def stop_gradient(x: T) -> T:
@@ -107,25 +194,61 @@ def _guess_source(df: Derivative) -> str:
     raise BadArgument(f"cannot guess the arguments of {df.__name__}", remedy="Give examples: source(df, *args).")
 
 
-def _inside(function: Any, with_value: bool) -> Callable[..., Any]:
-    """`grad` as it is called inside a differentiated function."""
+def _inside(public: Callable[..., Any]) -> None:
+    """A derivative as it is taken inside a differentiated function."""
+    signature = inspect.signature(public)
 
-    def derive(cx: Context, f: Any = MISSING, argnums: Any = 0, *, argnames: Any = None, has_aux: Any = False) -> Any:
-        given = {"argnums": argnums, "argnames": argnames, "has_aux": has_aux}
-        if f is MISSING:
-            return Partial(function, (), tuple(given.items()))
-        known = [cx.wish_constant(heap.literal(cx, value)) for value in given.values()]
-        if any(value is MISSING for value in known):
-            return foreign.at_runtime(cx, function, (f,), given)
-        return Derived(Derivative, f, make_options(known[0], known[1], known[2], with_value))
+    @intrinsic(public)
+    def derive(cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            given = dict(signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            cx.throw(TypeError, f"{public.__name__}(): {error}")
+        if "f" not in given:
+            return Partial(public, (), tuple(given.items()))
+        f, operands = given.pop("f"), [given.pop(key) for key in ("args", "tangents") if key in given]
+        known = {key: cx.wish_constant(heap.literal(cx, value)) for key, value in given.items()}
+        if any(value is MISSING for value in known.values()):
+            return foreign.at_runtime(cx, public, args, kwargs)
+        derived = Derived(Derivative, f, make_options(public.__name__, **known))
+        if public is vjp:
+            return cx.apply(derived, operands[0] if operands else (), {})
+        return cx.call(derived, *operands) if public is jvp else derived
 
-    return derive
+
+for _public in (grad, value_and_grad, elementwise_grad, jacobian, hessian, hvp, vjp, jvp):
+    _inside(_public)
 
 
+@intrinsic(stop_gradient)
 def _stop_gradient_inside(cx: Context, x: Any) -> Any:
     held = hold_constant(cx, x)
     return foreign.at_runtime(cx, stop_gradient, (x,), {}, writes=False) if held is MISSING else held
 
 
-INTRINSICS[grad], INTRINSICS[value_and_grad] = _inside(grad, False), _inside(value_and_grad, True)
-INTRINSICS[stop_gradient] = _stop_gradient_inside
+@intrinsic(on_grad)
+def _on_grad_inside(cx: Context, x: Any, hook: Any) -> Any:
+    hooked = steering.attach(cx, wrappers.pull_by_hook, hook, "on_grad", x, (x,), heap.new(cx, dict, {}))
+    return foreign.at_runtime(cx, on_grad, (x, hook), {}, writes=False) if hooked is MISSING else hooked
+
+
+@intrinsic(checkpointed)
+def _checkpointed_inside(cx: Context, iterable: Any) -> Any:
+    loop = iteration.lazy(cx, steering.in_stretches, iterable)
+    if loop is None:
+        raise DifferentiationError(
+            "checkpointed() must be consumed by one loop",
+            cx.chain(),
+            remedy="Write `for t in checkpointed(range(n)):`.",
+        )
+    return loop
+
+
+@intrinsic(adjoint)
+def _adjoint_inside(cx: Context, f: Any) -> Any:
+    raise DifferentiationError(
+        "a rule cannot be registered inside a differentiated function", cx.chain(), remedy="Use @adjoint outside it."
+    )
+
+
+INTRINSICS[checkpoint] = lambda cx, f: cx.call(wrappers.recomputing, f)

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir.cloning import clone
-from ..ir.nodes import Function, Node, Op, Var, blocks, free_variables
+from ..ir.nodes import Function, Node, Op, Var, blocks, free_variables, substitute
 from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
-from ..rules import arithmetic, creation, indexing, shapes
+from ..rules import arithmetic, creation, indexing, objects, shapes, steering
 from ..runtime.errors import LOCATIONS
+from ..transforms.checkpoints import is_marker
 from ..transforms.optimise import run_passes
 from .lowering import lower
 from .namespace import Namespace
@@ -45,15 +46,26 @@ def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
     return array if all(lengths.get(part) == (array, k) or part == dim for k, (part, dim) in pairs) else None
 
 
-def _polish(nodes: list[Node], lengths: dict[Var, tuple]) -> None:
+def _polish(nodes: list[Node], lengths: dict[Var, tuple], replaced: dict[Var, Any]) -> None:
     """Rewrites that are right only once nothing will be differentiated again."""
     polished: list[Node] = []
     for node in nodes:
         for block in blocks(node):
-            _polish(block, lengths)
+            _polish(block, lengths, replaced)
+        if is_marker(node):
+            continue
+        if isinstance(node, Op) and node.primitive is steering.attach:
+            pairs = zip(node.args[0], node.results, strict=True)
+            polished += [
+                Op(arithmetic.snapshot, (value,), [copy], node.location, node.derived) for value, copy in pairs
+            ]
+            continue
+        if isinstance(node, Op) and node.primitive in (objects.recall, objects.recall_object):
+            replaced[node.result] = node.args[0]
+            continue
         if isinstance(node, Op) and node.primitive is shapes.dimension:
             lengths[node.result] = node.args
-        elif isinstance(node, Op) and node.primitive is arithmetic.constant_copy:
+        elif isinstance(node, Op) and node.primitive in (arithmetic.constant_copy, objects.remember):
             node.primitive = arithmetic.snapshot
         elif isinstance(node, Op) and node.primitive in _TAKE_SHAPES:
             k = next(k for k, arg in enumerate(node.args) if type(arg) is tuple)
@@ -75,7 +87,9 @@ def _header(name: str, inputs: dict[Var, str], function: Function, kinds: dict[V
 def emit(original: Function, kinds: dict[Var, str], finishing: bool = True) -> Module:
     """`kinds` tells, for each input that is not a parameter, what it is to the user."""
     function, namespace = clone(original), Namespace()
-    _polish(function.body, {})
+    replaced: dict[Var, Any] = {}
+    _polish(function.body, {}, replaced)
+    substitute(function, replaced)
     if finishing:
         run_passes(function, ["dead_code", "copies"])
     captures = free_variables(function.body, function.result, function.params)

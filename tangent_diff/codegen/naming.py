@@ -13,6 +13,8 @@ from .namespace import identifier, numbered
 from .statements import Assign, Branch, Leave, Line, Repeat, Statement, Try, Unpack, With
 from .syntax import Name, variables_of
 
+_TRIED_NAMES = 12
+
 
 @dataclass(eq=False)
 class _Group:
@@ -120,6 +122,7 @@ def choose_names(
     barred = (taken - reusable) | {"_"}
     spoken_for = {group.base for group in members if group.rank} | set(dir(builtins))
     holders: dict[str, _Group] = {}
+    highest: dict[str, int] = defaultdict(int)
     names: dict[Var, str] = {}
     for group in sorted(reversed(members), key=lambda group: group.rank != 2):
         k = 1
@@ -128,7 +131,9 @@ def choose_names(
             is_ours = name not in barred and (name not in spoken_for or (group.rank and k == 1))
             if is_ours and not (name in holders and holders[name].clashes(group)):
                 break
-            k += 1
+            # Past the first few, only the latest names are tried, or a long function takes quadratic time.
+            k = max(k + 1, highest[group.base] - _TRIED_NAMES) if k >= _TRIED_NAMES else k + 1
+        highest[group.base] = max(highest[group.base], k)
         holder = holders.setdefault(name := numbered(group.base, k), _Group(0, 0, name, 0))
         holder.members |= group.members
         holder.conflicts |= group.conflicts

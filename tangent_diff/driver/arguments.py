@@ -17,14 +17,17 @@ from ..frontend.intrinsics import map_tree
 from ..frontend.values import MISSING, Bound, Closure, Derived, Partial, Ref, is_numeric, parts_of, rebuild
 from ..ir.nodes import Op, Var, numeric_type, type_of
 from ..ir.types import BOOL, describe, is_array_type
-from ..rules import arithmetic, creation, objects
+from ..rules import arithmetic, objects
 from ..runtime.errors import BadArgument, running_chain
 
 
 def parameter_names(cx: Context, callee: Any) -> list[str]:
     """The names of the parameters that can be given by position, as far as they are known."""
     if isinstance(callee, Derived):
-        return parameter_names(cx, callee.primal)
+        names = parameter_names(cx, callee.primal)
+        if callee.options.kind == "hvp":
+            return [*(names[:1] or ["x"]), "v", *names[1:]]
+        return ["args", "tangents"] if callee.options.kind == "jvp" else names
     if isinstance(callee, (Bound, Partial)):
         return parameter_names(cx, callee.function)[1 if isinstance(callee, Bound) else len(callee.args) :]
     if isinstance(callee, Ref) and (method := classes.special_method(cx, callee, "__call__")) is not MISSING:
@@ -43,7 +46,7 @@ def refuse(cx: Context, problem: str, remedy: str) -> NoReturn:
 
 def locate(cx: Context, callee: Any, targets: tuple, args: tuple, kwargs: dict) -> list[int | str]:
     """Where each differentiated argument is: its position, or its keyword."""
-    names, places = parameter_names(cx, callee), []
+    names, places = parameter_names(cx, callee), list[Any]()
     for target in targets:
         if isinstance(target, str):
             place = names.index(target) if target in names[: len(args)] else target
@@ -81,8 +84,11 @@ class StandIns:
         self._initial: dict[Ref, dict] = {}
         self._converted = False
 
-    def make(self, tree: Any, name: str) -> Any:
-        """The stand-in for an argument, or MISSING if only run time knows its structure."""
+    def make(self, tree: Any, name: str, converts: bool = True, must_be_numeric: bool = True) -> Any:
+        """The stand-in for an argument, or MISSING if only run time knows its structure.
+
+        With `converts`, an argument that holds numbers but no float is differentiated as float64.
+        """
         cx, leaves, copies = self._cx, list[Any](), dict[Ref, Ref]()
         if map_tree(cx, leaves.append, tree, {}) is MISSING:
             return MISSING
@@ -93,12 +99,14 @@ class StandIns:
                 refuse(cx, f"{what}, which cannot be differentiated", "Convert it with np.asarray, list or dict.")
         if "c" in kinds:
             refuse(cx, f"the argument `{name}` is complex", "Pass its real and imaginary parts as real arrays.")
-        if not kinds and len(leaves) == 1 and leaves[0] is tree:
+        if must_be_numeric and not kinds and len(leaves) == 1 and leaves[0] is tree:
             refuse(
                 cx,
                 f"the argument `{name}` is not a number, an array or a container of them",
                 "Choose another with argnums.",
             )
+        if not must_be_numeric and not ("f" in kinds or (converts and kinds)):
+            return tree
         wanted = "f" if "f" in kinds else "iub"
         self._converted |= wanted != "f"
 
@@ -131,27 +139,20 @@ class StandIns:
         self.seeds[seed], self._originals[seed] = cx.builder.definitions[seed], leaf
         return seed
 
-    def gradient(self, value: Any, gradients: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
-        """A tree that is built as the stand-in first was, with gradients for leaves."""
-        cx = self._cx
+    def is_converted(self, seed: Var) -> bool:
+        return not numeric_type(self._originals[seed]).inexact
+
+    def mirrored(self, value: Any, leaves: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
+        """A tree that is built as the stand-in first was, with these leaves for the seeds and None for the rest."""
         if isinstance(value, tuple):
-            return rebuild(value, [self.gradient(part, gradients, made) for part in value])
-        if isinstance(value, Ref):
-            if value not in made:
-                made[value] = heap.new(cx, value.cls, {}, value.option)
-                entries = {key: self.gradient(item, gradients, made) for key, item in self._initial[value].items()}
-                heap.replace_all(cx, made[value], entries.values() if value.is_sequence else entries)
-            return made[value]
-        if not isinstance(value, Var) or value not in gradients:
-            return None
-        found = gradients[value]
-        if not is_array_type(value.type):
-            return found
-        return (
-            cx.emit(arithmetic.snapshot, found)
-            if is_array_type(type_of(found))
-            else cx.emit(creation.assembled, found, None, type_=value.type)
-        )
+            return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
+        if not isinstance(value, Ref):
+            return leaves.get(value) if isinstance(value, Var) else None
+        if value not in made and value in self._initial:
+            made[value] = heap.new(self._cx, value.cls, {}, value.option)
+            entries = {key: self.mirrored(item, leaves, made) for key, item in self._initial[value].items()}
+            heap.replace_all(self._cx, made[value], entries.values() if value.is_sequence else entries)
+        return made.get(value)
 
     def _restored(self, value: Any) -> Any:
         if isinstance(value, tuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
+import weakref
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +12,7 @@ from ..frontend.values import Transformed
 
 MAX_VARIANTS = 128
 T = TypeVar("T")
+_EVERY: weakref.WeakSet = weakref.WeakSet()
 
 
 class Variants(Generic[T]):
@@ -18,9 +20,15 @@ class Variants(Generic[T]):
 
     def __init__(self) -> None:
         self.all: tuple[T, ...] = ()
+        _EVERY.add(self)
 
     def add(self, variant: T) -> None:
         self.all = (variant, *self.all[: MAX_VARIANTS - 1])
+
+
+def forget_all() -> None:
+    for each in list(_EVERY):
+        each.all = ()
 
 
 def key_of(callee: Any) -> Hashable:
@@ -30,8 +38,10 @@ def key_of(callee: Any) -> Hashable:
     if isinstance(callee, Transformed):
         return key_of(callee.primal), callee._options
     if isinstance(callee, (types.MethodType, functools.partial)):
-        return type(callee), key_of(callee.__func__ if isinstance(callee, types.MethodType) else callee.func)
-    return type(callee), str(getattr(callee, "__name__", ""))
+        inner: Any = callee.__func__ if isinstance(callee, types.MethodType) else callee.func
+        return type(callee).__name__, key_of(inner)
+    cls: Any = type(callee)
+    return cls, str(getattr(callee, "__name__", ""))
 
 
 @functools.lru_cache(maxsize=2048)

@@ -17,6 +17,7 @@ from ..ir.primitive import Derivative, Effect
 from ..ir.types import Dim, Numeric, maybe_one
 from ..rules import objects, products
 from ..transforms.optimise import run_passes
+from .forward_pass import WHOLE_CODE
 from .tracing import trace
 
 
@@ -62,13 +63,15 @@ def _guard_lengths(removed: list[Op], inputs: Inputs) -> bool:
     return True
 
 
-def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: dict) -> Program:
+def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: dict, lost: Any = ()) -> Program:
     cls, options = type(derivative), derivative._options
-    traced = trace(derivative.primal, args, kwargs, lambda primal: Derived(cls, primal, options))
+    traced = trace(derivative.primal, args, kwargs, lambda primal: Derived(cls, primal, options), lost)
     if traced.obstacle is not None:
         raise traced.obstacle
     traced.function.name = name
     function = clone(traced.function)
+    if not _guard_lengths(traced.dropped, traced.inputs):
+        return compile_derivative(derivative, name, args, kwargs, [WHOLE_CODE])
     is_valid = _guard_lengths(run_passes(function), traced.inputs)
     # With lengths that do not match, the function must run whole, and raise.
     module = emit(function if is_valid else traced.function, traced.kinds, finishing=is_valid)

@@ -13,8 +13,19 @@ from ..frontend.values import Transformed
 from ..runtime.errors import DifferentiationError, running_chain
 from .cache import Variants, key_of, variants
 from .compilation import Program, compile_derivative
+from .halves import compiling
 from .options import Options
-from .tracing import compiling
+
+_WHAT = {
+    "grad": "gradient",
+    "value_and_grad": "value and gradient",
+    "elementwise_grad": "gradient of the sum",
+    "jacobian": "Jacobian",
+    "hessian": "Hessian",
+    "hvp": "Hessian-vector product",
+    "vjp": "value and pullback",
+    "jvp": "value and tangent",
+}
 
 
 class Derivative(Transformed):
@@ -27,7 +38,7 @@ class Derivative(Transformed):
         self.__name__ = f"d_{name.strip('<>')}"
         self.__qualname__ = str(getattr(primal, "__qualname__", name)).removesuffix(name) + self.__name__
         self.__module__ = getattr(primal, "__module__", None) or __name__
-        self.__doc__ = f"The {'value and gradient' if options.with_value else 'gradient'} of {name}."
+        self.__doc__ = f"The {_WHAT[options.kind]} of {name}."
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -63,7 +74,11 @@ class Derivative(Transformed):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.primal).replace(return_annotation=inspect.Signature.empty)
+        parameters = list(inspect.signature(self.primal).parameters.values())
+        if self._options.kind == "hvp" and parameters and parameters[0].kind <= parameters[0].POSITIONAL_OR_KEYWORD:
+            name = "v" if all(each.name != "v" for each in parameters) else "v_"
+            parameters.insert(1, parameters[0].replace(name=name))
+        return inspect.Signature(parameters)
 
     def __repr__(self) -> str:
         options = self._options
@@ -74,8 +89,8 @@ class Derivative(Transformed):
             if isinstance(self.primal, Derivative)
             else getattr(self.primal, "__name__", repr(self.primal))
         )
-        maker = "value_and_grad" if options.with_value else "grad"
-        return f"{maker}({name}, {chooser}={chosen!r}{', has_aux=True' * options.has_aux})"
+        given = f", {chooser}={chosen!r}" * (options.kind != "hvp") + ", has_aux=True" * options.has_aux
+        return f"{options.kind}({name}{given}{f', mode={options.mode!r}' * (options.mode != 'auto')})"
 
     def __reduce__(self) -> Any:
         # As a decorator's result, it has taken the name under which pickle would look for the function.

@@ -9,17 +9,16 @@ from .. import runtime
 from ..frontend import foreign, heap, iteration
 from ..frontend.classes import class_of
 from ..frontend.context import Context
-from ..frontend.control import branch, contained, resume, truth
+from ..frontend.control import branch, truth
 from ..frontend.operators import intrinsic
 from ..frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
-from ..ir.builder import Builder
-from ..ir.nodes import UNSET, Function, Op, Var, numeric_type
+from ..ir.nodes import numeric_type, operations
 from ..ir.types import describe, is_array_type, maybe_one
-from ..rules import arithmetic, indexing, objects, shapes
+from ..rules import indexing, objects, shapes
 from ..runtime.errors import Location, NotAScalar, running_chain
-from ..transforms.activity import is_inexact
-from ..transforms.reverse import Backward, reverse
-from .arguments import StandIns, locate, parameter_names
+from . import linear, trees
+from .arguments import locate
+from .forward_pass import ForwardPass
 
 
 def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
@@ -52,75 +51,41 @@ def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
     return iteration.unpack(cx, result, 2, None)
 
 
-def _protect_inputs(cx: Context, seeds: dict[Var, Op], found: Backward) -> list:
-    """Keep each differentiated array apart from the other inputs. Returns what must run first."""
-    activity, first = found.activity, Builder()
-    arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
-    last_uses, born = found.aliases.last_use, found.aliases.born
-    start = max((born[seed] for seed in seeds), default=0)
-    others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
-    sources = {**arrays, **{var: var for var in others}}
-    for var, array in sources.items():
-        rivals = [each for other, each in sources.items() if other is not var]
-        is_written = var in activity.written
-        if var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address):
-            seeds[var].primitive = objects.detach
-            if is_written or activity.inputs_escape:
-                before = first.emit(arithmetic.constant_copy, array)
-                cx.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
-        elif is_written and not activity.inputs_escape:
-            # A write that carries no derivative matters only to the differentiated arrays.
-            rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
-            if rivals:
-                first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
-    return first.nodes
+def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs)
+    places = locate(cx, derived.primal, options.targets, args, kwargs)
+    if not all(map(forward.vary, places)):
+        return MISSING
+
+    def finish(result: Any) -> tuple:
+        value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
+        total = cx.call(trees.total, value) if options.kind == "elementwise_grad" else value
+        return value, aux, _as_scalar(cx, total, derived.primal)
+
+    value, aux, scalar = forward.run(finish)
+    found = forward.reverse(scalar, 1.0, (value, aux))
+    cx.builder.nodes += found.nodes
+    if any(op.primitive is objects.call for op in operations(found.nodes)):
+        heap.unknown_code_ran(cx)  # a hook may have run
+    forward.protect_inputs(found)
+    gradients = dict(zip(forward.seeds, found.gradients, strict=True))
+    each = tuple(forward.stand_ins.mirrored(forward.given[place], gradients, {}) for place in places)
+    forward.close()
+    gradient = each[0] if options.is_single else each
+    if options.kind == "value_and_grad":
+        return ((value, aux) if options.has_aux else value), gradient
+    return (gradient, aux) if options.has_aux else gradient
+
+
+_KINDS = {
+    "vjp": linear.vjp,
+    "jvp": linear.jvp,
+    "jacobian": linear.jacobian,
+    "hessian": linear.hessian,
+    "hvp": linear.hvp,
+}
 
 
 def differentiate(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
-    options, stand_ins, mark = derived.options, StandIns(cx), cx.mark()
-    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-    names = dict(enumerate(parameter_names(cx, derived.primal)))
-    places = locate(cx, derived.primal, options.targets, args, kwargs)
-    for place in places:
-        name = place if isinstance(place, str) else names.get(place, f"arg_{place}")
-        with cx.uncaught():
-            given[place] = stand_ins.make(given[place], name)
-        if given[place] is MISSING:
-            cx.rollback(mark)
-            return foreign.at_runtime(cx, derived, args, kwargs)
-    nodes, seeding = cx.builder.nodes, list(stand_ins.seeds.values())
-    nodes[mark.length :] = [
-        node
-        for node in nodes[mark.length :]
-        if not (isinstance(node, Op) and node.results and node.result in stand_ins.seeds)
-    ]
-    start = len(nodes)
-    nodes += seeding
-
-    def run() -> tuple:
-        result = cx.apply(
-            derived.primal, tuple(given[k] for k in range(len(args))), {key: given[key] for key in kwargs}
-        )
-        value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
-        return value, aux, _as_scalar(cx, value, derived.primal)
-
-    outcome = contained(cx, run)
-    with cx.uncaught():
-        if outcome is not UNSET:
-            value, aux, scalar = outcome
-            forward = Function(nodes[start:], scalar)
-            found = reverse(forward, list(stand_ins.seeds), 1.0, cx.builder.device)
-            nodes[start:] = forward.body + found.nodes
-            gradients = dict(zip(stand_ins.seeds, found.gradients, strict=True))
-            if found.may_refuse:
-                cx.emit(
-                    objects.check_gradients, found.shadow, [(s.name, gradient) for s, gradient in gradients.items()]
-                )
-            trees = tuple(stand_ins.gradient(given[place], gradients, {}) for place in places)
-            nodes[start:start] = _protect_inputs(cx, stand_ins.seeds, found)
-        stand_ins.hand_back()
-    resume(cx)
-    gradient = trees[0] if options.is_single else trees
-    if options.with_value:
-        return ((value, aux) if options.has_aux else value), gradient
-    return (gradient, aux) if options.has_aux else gradient
+    result = _KINDS.get(derived.options.kind, _gradient)(cx, derived, args, kwargs)
+    return foreign.at_runtime(cx, derived, args, kwargs) if result is MISSING else result

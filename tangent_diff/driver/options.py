@@ -13,7 +13,8 @@ class Options(NamedTuple):
     targets: tuple[int | str, ...]  # positions or names of the differentiated arguments
     is_single: bool  # the gradient comes alone, not in a tuple
     has_aux: bool
-    with_value: bool
+    kind: str  # the name of the public function
+    mode: str = "auto"  # of a Jacobian
 
 
 def _position(given: Any) -> int:
@@ -24,7 +25,13 @@ def _position(given: Any) -> int:
     return operator.index(given)
 
 
-def make_options(argnums: Any, argnames: Any, has_aux: Any, with_value: bool) -> Options:
+def make_options(
+    kind: str, argnums: Any = 0, argnames: Any = None, has_aux: Any = False, mode: Any = "auto", jit: Any = False
+) -> Options:
+    if jit:
+        raise BadArgument("jit=True is not available in this release", remedy="Leave it out: the NumPy source runs.")
+    if mode not in ("auto", "forward", "reverse"):
+        raise BadArgument(f"mode must be 'forward', 'reverse' or 'auto', not {mode!r}")
     chosen = argnums if argnames is None else argnames
     is_single = not isinstance(chosen, (tuple, list, range))
     targets = (chosen,) if is_single else tuple(chosen)
@@ -38,4 +45,4 @@ def make_options(argnums: Any, argnames: Any, has_aux: Any, with_value: bool) ->
         raise BadArgument(f"choose at least one argument to differentiate, and none twice: got {chosen!r}")
     if has_aux not in (True, False):
         raise BadArgument(f"has_aux must be True or False, not {has_aux!r}")
-    return Options(targets, is_single, bool(has_aux), with_value)
+    return Options(targets, is_single, bool(has_aux), kind, mode)

@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry
-from ..codegen.module import emit
 from ..frontend import foreign
 from ..frontend.origins import is_library
-from ..ir.nodes import Function, free_variables, operations
+from ..ir.nodes import free_variables, operations
 from ..rules import objects
 from ..runtime import opaque
 from ..runtime.errors import DifferentiationError, running_chain
 from ..transforms.optimise import run_passes
-from ..transforms.split import split
 from .cache import key_of, variants
-from .tracing import compiling, trace
-
-
-@dataclass
-class Half:
-    """A function that other emitted code calls, and that can be split to differentiate that call."""
-
-    function: Function
-    count: int  # how many of its parameters are the caller's arguments
-    padding: int  # how many of the caller's operands come before those
-    device: bool
-
-    @functools.cached_property
-    def run(self) -> Callable[..., Any]:
-        with compiling():
-            compiled: Any = emit(self.function, {}).function
-        compiled.half = self
-        return compiled
-
-    @functools.cached_property
-    def forward(self) -> Half:
-        with compiling():
-            halves = split(self.function, self.count, self.padding, self.device)
-        halves.link[0] = Half(halves.backward, 3, 1, self.device).run
-        return Half(halves.forward, self.count, self.padding + 1, self.device)
+from .halves import Half, compiling
+from .tracing import trace
 
 
 @dataclass
@@ -97,6 +70,8 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None
+    elif isinstance(callee, Half):
+        half, inputs, obstacle = callee, args, None
     else:
         variant, inputs = _resolve(callee, args, kwargs)
         half, obstacle = variant.half, variant.obstacle

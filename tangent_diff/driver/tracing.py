@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..frontend import heap
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
 from ..frontend.inputs import Inputs, NeedsDevice
-from ..frontend.interpreter import Interpreter
+from ..frontend.interpreter import Driver, Interpreter
 from ..frontend.values import Derived, Source
 from ..ir.builder import Builder
-from ..ir.nodes import Function, Var
-from ..runtime.dynamic import stack_room
+from ..ir.nodes import Function, Op, Var
 from ..runtime.errors import DifferentiationError
 from .arguments import parameter_names
 from .differentiation import differentiate
+from .steering import call_with_rule
 
-_LOCK = threading.RLock()
-_STACK_FRAMES = 20_000
-
-
-@contextlib.contextmanager
-def compiling() -> Iterator[None]:
-    """One compilation at a time, with room for the interpreter's recursion."""
-    with _LOCK, stack_room(_STACK_FRAMES):
-        yield
+_DRIVER = Driver(differentiate, call_with_rule)
 
 
 @dataclass
@@ -37,6 +27,7 @@ class Trace:
     inputs: Inputs
     places: dict[Var, str]  # where the guard has each parameter and capture
     kinds: dict[Var, str]  # what each capture is to the user
+    dropped: list[Op]
     obstacle: Unsupported | None = None
 
 
@@ -45,7 +36,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     inputs = Inputs(Builder(device=device), shared)
     guard, builder = inputs.guard, Builder(device=device)
     builder.definitions = inputs.prologue.definitions
-    cx = Interpreter(builder, inputs, lost_bets, differentiate)
+    cx = Interpreter(builder, inputs, lost_bets, _DRIVER)
     guard.require(f"len(args) == {len(args)}", f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
     root = (
         inputs.parameter("callee", callee, "callee")
@@ -53,7 +44,8 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
         else inputs.capture("callee", callee, "f", "the function")
     )
     function = inputs.value(root)
-    names = dict(enumerate(parameter_names(cx, function)))
+    called = function if wrap is None else wrap(function)
+    names = dict(enumerate(parameter_names(cx, called)))
     sources: list[Source] = [
         inputs.parameter(f"args[{k}]", arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)
     ]
@@ -61,7 +53,6 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     values = [inputs.value(source) for source in sources]
     result = obstacle = None
     try:
-        called = function if wrap is None else wrap(function)
         found = cx.apply(called, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True)))
         result = heap.box(cx, found)
     except Unreachable:
@@ -77,15 +68,17 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     places = {source.var: source.expression for source in ([root] if shared else []) + sources}
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
-    return Trace(traced, inputs, places, {var: kind for var, (_, kind) in guard.captures.items()}, obstacle)
+    return Trace(traced, inputs, places, {var: kind for var, (_, kind) in guard.captures.items()}, cx.dropped, obstacle)
 
 
 _SIMPLIFY = "Write this step with simpler NumPy operations."
 
 
-def trace(callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None) -> Trace:
+def trace(
+    callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None, lost: Any = ()
+) -> Trace:
     """With `wrap`, trace the derivative that it makes of `callee`; without, a call from other emitted code."""
-    device, lost_bets = False, set[Any]()
+    device, lost_bets = False, set(lost)
     while True:
         try:
             return _attempt(callee, args, kwargs, wrap, device, lost_bets)

@@ -129,6 +129,8 @@ class Context(abc.ABC):
         self.handling: list[Any] = []  # the exceptions whose handlers are running
         self.nesting = 0
         self.effects = 0
+        self.transforming: list[Any] = []  # the derivatives and custom rules that are being expanded
+        self.dropped: list[Op] = []  # by optimising an inner derivative; the guard takes over their checks
         self.recursive_inlinings = 0
         self.unrolled: set = set()
         self.opened: dict[int, tuple[tuple, Ref]] = {}  # input tuples, by the identity of their items
@@ -139,6 +141,10 @@ class Context(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """Call a constant without regard to a custom rule."""
 
     @property
     def frame(self) -> Frame:

@@ -60,7 +60,7 @@ _typed(runtime.add_into)(
 )
 _typed(runtime.assign_in_order)(lambda cx, x, index, value: cx.emit(indexing.assign, x, array_index(cx, index), value))
 _typed(runtime.write_back)(lambda cx, x, *rest: cx.emit(objects.write_back, x, indexing.WHOLE, *rest))
-INTRINSICS[runtime.Shadows] = lambda cx: cx.emit(objects.new_shadows)
+INTRINSICS[runtime.Shadows] = lambda cx, *options: cx.emit(objects.new_shadows, *options)
 
 
 @_typed(runtime.last_writes)

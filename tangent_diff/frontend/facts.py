@@ -64,4 +64,6 @@ def retract(state: State, before: State, facts: dict[Var, Any]) -> None:
         state.slots = restored(state.slots, before.slots)
         for ref, held in state.heap.items():
             if ref in before.heap and held is not before.heap[ref]:
-                state.heap[ref] = replace(held, items=restored(held.items, before.heap[ref].items))
+                held, old = replace(held, items=restored(held.items, before.heap[ref].items)), before.heap[ref]
+                is_same = replace(held, items={}) == replace(old, items={}) and held.items.keys() == old.items.keys()
+                state.heap[ref] = old if is_same and all(held.items[k] is old.items[k] for k in old.items) else held

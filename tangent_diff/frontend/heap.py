@@ -25,6 +25,7 @@ from .values import (
     MISSING,
     Bound,
     Closure,
+    Code,
     Compound,
     Contents,
     Derived,
@@ -319,6 +320,8 @@ def _box_compound(cx: Context, value: Compound) -> Any:
         raise Restart(value.bet)
     if isinstance(value, Flat):
         cx.unsupported("ndarray.flat, other than indexed or looped over,", "Use ravel().")
+    if isinstance(value, Code):
+        return value.compiled()
     if isinstance(value, Manager):
         return build(value.maker, *value.args, **dict(value.keywords))
     if isinstance(value, Thrown):

@@ -26,7 +26,7 @@ from ..rules import objects, stdlib
 from ..runtime import manage
 from ..runtime.objects import attributes, entries
 from . import source as source_text
-from .origins import is_internal, is_library, is_plain_class, module_name
+from .origins import ADJOINTS, is_internal, is_library, is_plain_class, module_name, rule_for
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
 
 CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
@@ -157,8 +157,20 @@ class Inputs:
 
     def value(self, source: Source) -> Any:
         if source not in self._values:
-            self._values[source] = self._interpret(source)
+            if ADJOINTS and rule_for(source.example) is not None:
+                test = "==" if isinstance(source.example, (types.MethodType, types.BuiltinMethodType)) else "is"
+                self.guard.require(f"{source.expression} {test} {self.guard.constant(source.example)}")
+                self._values[source] = source.example
+            else:
+                self._values[source] = self._interpret(source)
         return self._values[source]
+
+    def without_rule(self, callee: Any) -> Any:
+        """A callable that has a custom rule, as it would be seen if it had none."""
+        source = self.root(callee, getattr(callee, "__name__", "function"))
+        if "plain" not in source.children:
+            source.children["plain"] = self._interpret(source)
+        return source.children["plain"]
 
     def _interpret(self, source: Source) -> Any:
         example, name, guard = source.example, source.expression, self.guard
@@ -182,6 +194,8 @@ class Inputs:
         def part(attribute: str, label: str = source.label) -> Any:
             return self.value(self.part(source, f".{attribute}", getattr(example, attribute), label))
 
+        if any(_may_pass_for(example, other) for other, _ in ADJOINTS.values()) and rule_for(example) is None:
+            guard.require(f"{guard.constant(rule_for)}({name}) is None")
         if is_manager:
             guard.require(f"{name}.__code__ is {guard.constant(_MANAGER)}")
             return Partial(manage, (part("__wrapped__"),), ())
@@ -257,7 +271,7 @@ class Inputs:
             new_cell(free, rebound, self._typed(self.part(source, f".__closure__[{k}]", function.__closure__[k], free)))
             for k, free in enumerate(code.co_freevars)
         )
-        return Closure(code, self.scope(scope, rebound), cells, source=source)
+        return Closure(code, scope if is_internal(function) else self.scope(scope, rebound), cells, source=source)
 
     def _typed(self, source: Source) -> Source:
         source.type = Object(type(source.example))
@@ -325,6 +339,11 @@ _LENGTHS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _may_pass_for(example: Any, other: Any) -> bool:
+    """Whether a guard that was made for one callable could let the other through."""
+    return type(example) is type(other) and getattr(example, "__code__", None) is getattr(other, "__code__", None)
+
+
 def _outline(found: Type) -> Type:
     if not isinstance(found, Numeric):
         return found
@@ -337,7 +356,9 @@ def _is_library_function(value: Any) -> bool:
             "numpy.random"
         )
     if isinstance(value, types.FunctionType):
-        return is_library(value) and "<locals>" not in value.__qualname__
+        return is_library(value) and "<locals>" not in (
+            value.__code__.co_qualname if is_internal(value) else value.__qualname__
+        )
     if isinstance(value, (types.MethodType, functools.partial, Transformed)):
         return False
     return callable(value) and module_name(value).startswith(("numpy", "cupy")) and hasattr(value, "__name__")

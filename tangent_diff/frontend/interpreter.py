@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,25 @@ from ..ir.primitive import Primitive
 from ..ir.types import Object
 from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
-from . import classes, emitted, foreign, functions, heap, intrinsics, managers, methods, numerics, patterns, stdlib
+from . import (
+    classes,
+    emitted,
+    foreign,
+    functions,
+    heap,
+    intrinsics,
+    managers,
+    methods,
+    numerics,
+    patterns,
+    stdlib,
+    templates,
+)
 from .context import Context
 from .inputs import Inputs
 from .operators import INTRINSICS
-from .origins import is_internal, module_name, package
-from .values import MISSING, Bound, Closure, Derived, Method, Partial, Ref, is_numeric, is_unknown
+from .origins import is_internal, is_library, module_name, package, rule_for
+from .values import MISSING, Bound, Closure, Code, Derived, Method, Partial, Ref, is_numeric, is_unknown
 
 __all__ = [
     "Interpreter",
@@ -33,13 +46,18 @@ __all__ = [
     "stdlib",
 ]  # the modules register handlers
 
-Differentiate = Callable[[Context, Derived, tuple, dict], Any]
+
+class Driver(NamedTuple):
+    """The calls that need more than the front end."""
+
+    differentiate: Callable[[Context, Derived, tuple, dict], Any]
+    call_with_rule: Callable[[Context, Any, tuple, dict], Any]
 
 
 class Interpreter(Context):
-    def __init__(self, builder: Builder, inputs: Inputs, lost_bets: set, differentiate: Differentiate | None) -> None:
+    def __init__(self, builder: Builder, inputs: Inputs, lost_bets: set, driver: Driver | None) -> None:
         super().__init__(builder, inputs, lost_bets)
-        self._differentiate = differentiate
+        self._driver = driver
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.apply(callee, args, kwargs)
@@ -53,10 +71,12 @@ class Interpreter(Context):
             return self.apply(callee.function, (callee.receiver, *args), kwargs)
         if isinstance(callee, Method):
             return methods.call_builtin_method(self, callee.receiver, callee.name, args, kwargs)
+        if isinstance(callee, Code):
+            return templates.call(self, callee, *args)
         if isinstance(callee, Partial):
             return self.apply(callee.function, (*callee.args, *args), dict(callee.keywords) | kwargs)
-        if isinstance(callee, Derived) and self._differentiate is not None:
-            return self._differentiate(self, callee, args, kwargs)
+        if isinstance(callee, Derived) and self._driver is not None:
+            return self._driver.differentiate(self, callee, args, kwargs)
         if (
             isinstance(callee, (Ref, tuple))
             and (method := classes.special_method(self, callee, "__call__")) is not MISSING
@@ -68,9 +88,12 @@ class Interpreter(Context):
             return foreign.at_runtime(self, callee, args, kwargs)
         if isinstance(callee, (Var, Ref, tuple)) or not callable(callee):
             return foreign.as_written(self, callee, args, kwargs)
-        return self._apply_constant(callee, args, kwargs)
+        in_rule = bool(self.stack) and self.frame.internal and is_library(callee)
+        if self._driver is not None and not in_rule and rule_for(callee) is not None:
+            return self._driver.call_with_rule(self, callee, args, kwargs)
+        return self.apply_constant(callee, args, kwargs)
 
-    def _apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if package(callee) == "cupy":
             if callee.__name__ == "get_array_module":
                 return np  # what it creates follows the arguments to the device anyway

@@ -56,7 +56,7 @@ def _use_up(cx: Context, iterator: Lazy) -> None:
     heap.write(cx, iterator.used, CELL, True)
 
 
-def _has(cx: Context, sequence: Sequence, position: Any) -> Any:
+def has(cx: Context, sequence: Sequence, position: Any) -> Any:
     return sequence.has(position) if sequence.has else cx.call(operator.lt, position, sequence.length)
 
 
@@ -66,6 +66,8 @@ def range_length(cx: Context, bounds: Range) -> Any:
         return len(range(start, stop, step))
     if (start, step) == (0, 1) and stop.type.length is not None:
         return stop
+    if step == 1:
+        return cx.call(max, cx.call(operator.sub, stop, start) if start != 0 else stop, 0)
     return cx.emit(objects.length, heap.box(cx, bounds))
 
 
@@ -171,13 +173,13 @@ def _of_iterator(cx: Context, iterator: Lazy) -> Sequence:
         lengths = [inner.length for inner in inners]
         return Sequence(get, lengths[0] if len(lengths) == 1 else cx.call(min, *lengths) if lengths else 0)
 
-    def has(position: Any) -> Any:
+    def all_have(position: Any) -> Any:
         found: Any = True
         for inner in sorted(inners, key=lambda inner: not inner.unroll):
-            found = both(cx, found, lambda inner=inner: _settled(cx, _has(cx, inner, position), unroll))  # type: ignore[misc]
+            found = both(cx, found, lambda inner=inner: _settled(cx, has(cx, inner, position), unroll))  # type: ignore[misc]
         return found
 
-    return Sequence(get, None, has, unroll)
+    return Sequence(get, None, all_have, unroll)
 
 
 def _settled(cx: Context, condition: Any, specialise: bool) -> Any:
@@ -217,7 +219,7 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
         return _push(cx, iterable, body, token)
     items = sequence(cx, iterable)
     if items.unroll:
-        return control.unrolled(cx, lambda k: _bounded(cx, _has(cx, items, k), k), lambda k: body(items.get(k)))
+        return control.unrolled(cx, lambda k: _bounded(cx, has(cx, items, k), k), lambda k: body(items.get(k)))
     if items.length is not None:
         return control.counted(cx, Range(0, items.length, 1), lambda k: body(items.get(k)), token)
     with control.variable(cx, "k", 0) as counter:
@@ -225,9 +227,9 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
         def step() -> Any:
             go_on = body(items.get(cx.state.slots[counter]))
             cx.state.slots[counter] = cx.call(operator.add, cx.state.slots[counter], 1)
-            return both(cx, go_on, lambda: _has(cx, items, cx.state.slots[counter]))
+            return both(cx, go_on, lambda: has(cx, items, cx.state.slots[counter]))
 
-        control.repeat(cx, _has(cx, items, 0), step, token)
+        control.repeat(cx, has(cx, items, 0), step, token)
 
 
 def _bounded(cx: Context, present: Any, position: int) -> Any:
@@ -249,7 +251,7 @@ def _push(cx: Context, iterator: Lazy, body: Body, token: Any) -> None:
         raise Restart(sources[leader].bet)
 
     def have(some: list[Sequence], position: Any) -> Any:
-        return both(cx, _has(cx, some[0], position), lambda: have(some[1:], position)) if some else True
+        return both(cx, has(cx, some[0], position), lambda: have(some[1:], position)) if some else True
 
     with control.variable(cx, "k", 0) as counter:
 

@@ -26,7 +26,7 @@ from .statements import BROKE, RETURNED, SKIP, flag, handles, run_block, set_fla
 from .values import Closure, Manager, Partial, Progress
 
 _LEAVING = SKIP, BROKE, RETURNED
-_SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings)
+_SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings, runtime.recomputed)
 _RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate)
 _AS_GENERATORS = {contextlib.suppress: python.suppressing, contextlib.nullcontext: python.giving}
 
@@ -44,18 +44,21 @@ INTRINSICS.update({maker: _deferred(maker) for maker in (*_SETTINGS, *_AS_GENERA
 INTRINSICS[contextlib.contextmanager] = lambda cx, function: Partial(runtime.manage, (function,), ())
 
 
-def _as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], Any]) -> None:
+def as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], Any], if_raised: Any = None) -> Any:
+    """Trace the body inside a `with` statement of the emitted code. `call` makes its manager."""
+
     def leave() -> None:
         cx.emit(objects.leave, call[0], (), {k: v for k, v in call[2].items() if isinstance(v, str)})
 
     cx.emit(objects.enter, *call)
     try:
-        contained(cx, body)
+        value = contained(cx, body, if_raised)
     except Unreachable:
         leave()
         raise
     leave()
     resume(cx)
+    return value
 
 
 def _through_generator(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Callable[[Any], Any]) -> None:
@@ -81,7 +84,7 @@ def _enter(cx: Context, manager: Any, is_named: bool, body: Callable[[Any], Any]
     cls = class_of(resource) or object
     if isinstance(resource, Var) and (issubclass(cls, _RESOURCES) or foreign.is_progress_bar(cls)):
         if not is_named or issubclass(cls, io.IOBase) or foreign.is_progress_bar(cls):
-            return _as_written(cx, (None, (resource,), {}), lambda: body(manager))
+            return as_written(cx, (None, (resource,), {}), lambda: body(manager))
     if isinstance(manager, Manager):
         maker, args, kwargs = manager.maker, manager.args, dict(manager.keywords)
         if maker is runtime.manage:
@@ -90,7 +93,7 @@ def _enter(cx: Context, manager: Any, is_named: bool, body: Callable[[Any], Any]
             return _through_generator(cx, _AS_GENERATORS[maker], args, kwargs, body)
         if not is_named:
             literals = tuple(heap.literal(cx, a) for a in args), {k: heap.literal(cx, v) for k, v in kwargs.items()}
-            return _as_written(cx, (maker, *literals), lambda: body(None))
+            return as_written(cx, (maker, *literals), lambda: body(None))
         manager = heap.box(cx, manager)
     return _through_generator(cx, python.managing, (manager,), {}, body)
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..runtime import Generator
 
 _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas", "torch", "jax", "tangent_diff"}
+_INTERNAL = tuple(f"tangent_diff.{name}" for name in ("rules", "nn", "runtime", "driver.trees", "driver.wrappers"))
 _STANDARD = sys.stdlib_module_names
 _STANDARD_HOME = (types.__file__ or "").rpartition("types.py")[0]
 
@@ -35,7 +36,7 @@ def is_library(value: Any) -> bool:
 
 
 def is_internal(value: Any) -> bool:
-    return module_name(value).startswith(("tangent_diff.rules", "tangent_diff.nn", "tangent_diff.runtime"))
+    return module_name(value).startswith(_INTERNAL)
 
 
 def is_plain_class(cls: type) -> bool:
@@ -63,3 +64,17 @@ def qualified_name(value: Any) -> str:
         if getattr(sys.modules.get(module.lstrip("_")), "__dict__", {}).get(name) is value:
             return name if module in ("builtins", "__main__") else f"{module.lstrip('_')}.{name}"
     return name
+
+
+ADJOINTS: dict[Any, tuple[Any, Any]] = {}  # {key: (callable, its custom rule)}
+
+
+def adjoint_key(callee: Any) -> Any:
+    """Bound methods are made anew at each use, so they go by their parts."""
+    if isinstance(callee, (types.MethodType, types.BuiltinMethodType)):
+        return id(callee.__self__), callee.__name__
+    return id(callee)
+
+
+def rule_for(callee: Any) -> Any:
+    return ADJOINTS.get(adjoint_key(callee), (None, None))[1]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, fields
 from types import CellType, CodeType
 from typing import Any
 
-from ..ir.nodes import Var, type_of
+from ..ir.nodes import Function, Var, type_of
 from ..ir.types import UNKNOWN, Numeric, Object, Type
 
 
@@ -183,6 +183,14 @@ class Lazy(Compound):
     operands: tuple
     used: Ref
     bet: Bet
+
+
+@dataclass(frozen=True, eq=False)
+class Code(Compound):
+    """A backward pass, to be copied to wherever it is called: `code(saved, cotangents)`."""
+
+    template: Function  # takes the saved values, then the cotangents
+    compiled: Callable[[], Any]  # gives the same as an object, for calls that are not followed
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
+from typing import Any
 
 from .nodes import (
     Carry,
@@ -48,3 +50,12 @@ def clone(function: Function) -> Function:
 
     body = list(map(duplicate, function.body))
     return Function(body, map_operand(rename, function.result), list(function.params), function.name, function.shared)
+
+
+def instantiate(template: Function, args: Iterable[Any]) -> Function:
+    """A copy of a function's code with operands in the place of its parameters."""
+    function, values = clone(template), dict(zip(template.params, args, strict=True))
+    for node in walk(function.body):
+        rewrite_entry(node, lambda var: values.get(var, var))
+        rewrite_exit(node, lambda var: values.get(var, var))
+    return Function(function.body, map_operand(lambda var: values.get(var, var), function.result))

@@ -52,6 +52,7 @@ class Primitive:
     spreads: bool = False  # its transpose takes a cotangent that is not stretched to full size
     overlaps: bool = False  # elements of the view that it gives may share an address
     singular: bool = False  # finite operands can give a value or partial that is not finite
+    sources: Callable[..., Any] | None = None  # (operands, k) -> those that result k may view, if not all
     hint: str = "z"  # what to call a result that the user did not name
 
     def __call__(self, *operands: Any) -> Any:

@@ -5,7 +5,7 @@ import operator
 import types
 from typing import Any
 
-from ..ir.nodes import numeric_type
+from ..ir.nodes import numeric_type, type_of
 from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
 from ..ir.types import BOOL, FLOAT64, INT, UNKNOWN, Object
 from ..runtime import Shadows, call_method
@@ -125,7 +125,11 @@ enter = Primitive(
 leave = Primitive("end_with", _nothing, _nothing, effect=Effect.OBSERVE)
 
 new_shadows = Primitive(
-    "shadows", lambda: Object(Shadows), lambda py: py.runtime.Shadows(), effect=Effect.LOAD, hint="shadow"
+    "shadows",
+    lambda *options: Object(Shadows),
+    lambda py, *options: py.runtime.Shadows(*options),
+    effect=Effect.LOAD,
+    hint="shadow",
 )
 shadow_of = _heap("shadow", _nothing, lambda py, shadow, value: shadow(value), Effect.LOAD, hint="d")
 slot_key = Primitive(
@@ -149,6 +153,12 @@ refuse = Primitive(
 check_gradients = Primitive("check", _nothing, lambda py, shadow, pairs: shadow.check(*pairs), effect=Effect.OBSERVE)
 unset = Primitive("unset", _nothing, lambda py: None, effect=Effect.LOAD)
 zeros_if_bound = Primitive("zeros_if_bound", numeric_type, lambda py, x: py.runtime.zeros_if_bound(x))
+runs_hooks = Primitive("runs_hooks", lambda shadow: BOOL, lambda py, shadow: shadow.runs_hooks, effect=Effect.LOAD)
+# The value of an array before other code runs.
+remember = Primitive("remember", same_type, lambda py, x: x.copy(), hint="before")
+# The same value, but nothing that is computed from it is shared with what was computed from the original.
+recall = unit_slope("recall", numeric_type, lambda py, x: x, effect=Effect.LOAD, aliasing=Aliasing.VIEW)
+recall_object = Primitive("recall", type_of, lambda py, x: x, effect=Effect.LOAD)
 detach = unit_slope("detach", same_type, lambda py, x: py.runtime.detach(x))
 write_back = Primitive(
     "write_back",

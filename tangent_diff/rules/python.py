@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.nodes import type_of
+from ..ir.types import Kind
 from ..runtime import has_item, indexable, ranking
 from .arithmetic import to_float, to_int
-from .table import case, composite, is_numeric, unset
+from .steering import larger, smaller
+from .table import case, composite, inspects, is_numeric, unset
 
 _NOTHING: Any = ...
 
@@ -42,6 +45,13 @@ def multiply_up(items: Any, /, *, start: Any = 1) -> Any:
     return product
 
 
+@inspects
+def are_integers(values: tuple) -> bool:
+    return len(values) > 1 and all(
+        getattr(type_of(value), "kind", None) is Kind.PYTHON and type_of(value).dtype.kind == "i" for value in values
+    )  # type: ignore[union-attr]
+
+
 def _best(better: Any, candidates: tuple, key: Any, default: Any) -> Any:
     items = candidates if len(candidates) > 1 else candidates[0]
     if not isinstance(items, (list, tuple, np.ndarray)):
@@ -61,11 +71,15 @@ def _best(better: Any, candidates: tuple, key: Any, default: Any) -> Any:
 
 @composite(max, arrays=-1, samples=[case(max, (), ()), case(max, (4,))])
 def greatest(*candidates: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    if key is None and are_integers(candidates):
+        return larger(*candidates)
     return _best(operator.gt, candidates, key, default)
 
 
 @composite(min, arrays=-1, samples=[case(min, (), ()), case(lambda x: min(x, key=abs), (4,))])
 def least(*candidates: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    if key is None and are_integers(candidates):
+        return smaller(*candidates)
     return _best(operator.lt, candidates, key, default)
 
 

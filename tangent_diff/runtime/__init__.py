@@ -14,6 +14,7 @@ from .arrays import (
     zeros_if_bound,
 )
 from .dynamic import backward, forward
+from .hooks import call_untouched, check_shape, fork, recomputed
 from .iterators import Generator, as_sequence, has_item, indexable
 from .linalg import cofactor_slope, cofactors, real_root
 from .objects import (
@@ -44,12 +45,15 @@ __all__ = [
     "backward",
     "bessel_i",
     "call_method",
+    "call_untouched",
     "check_length",
+    "check_shape",
     "cofactor_slope",
     "cofactors",
     "copy_back",
     "detach",
     "fold_back",
+    "fork",
     "forward",
     "has_item",
     "indexable",
@@ -61,6 +65,7 @@ __all__ = [
     "ranking",
     "real_root",
     "real_scalar",
+    "recomputed",
     "require_separate",
     "shares_memory",
     "slot_key",

@@ -75,9 +75,8 @@ class NotAScalar(DifferentiationError, TypeError):
 
 
 _SCALAR_REMEDY = (
-    "A gradient needs a result that is one real number. Reduce it with np.sum, which for an elementwise function "
-    "gives the elementwise_grad; for a jacobian, take the gradient of each element. Return anything else as a "
-    "second result, with has_aux=True."
+    "A gradient needs a result that is one real number. Reduce it with np.sum or np.mean, or use jacobian or "
+    "elementwise_grad. Return anything else as a second result, with has_aux=True."
 )
 
 

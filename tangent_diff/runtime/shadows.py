@@ -49,7 +49,8 @@ def _owner(array: Any) -> tuple[Any, Any, int, int]:
 class Shadows:
     """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs_hooks: bool = True) -> None:
+        self.runs_hooks = runs_hooks  # false for a backward pass that exists only to be transposed
         self._twins: dict[Any, tuple[Any, Any]] = {}
         self._known: dict[int, tuple[Any, Any]] = {}
         self._refusals: dict[str, tuple[int, DifferentiationError]] = {}

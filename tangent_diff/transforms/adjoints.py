@@ -46,14 +46,14 @@ class RuleBuilder(Builder):
 
 
 class Adjoints:
-    def __init__(self, builder: RuleBuilder, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var) -> None:
-        self.builder, self.emit, self.saver, self.aliases, self.activity = (
-            builder,
-            builder.emit,
-            saver,
-            aliases,
-            activity,
-        )
+    def __init__(
+        self, builder: RuleBuilder, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var | None, hooks: bool
+    ) -> None:
+        self.builder, self.emit, self.saver = builder, builder.emit, saver
+        self.aliases, self.activity = aliases, activity
+        # Half of a split function learns from its caller's shadows whether hooks run.
+        self.runs_hooks = hooks and (shadow is None or builder.emit(objects.runs_hooks, shadow))
+        shadow = shadow or builder.emit(objects.new_shadows, *([] if hooks else [False]))
         self.algebra = Algebra(builder, saver.fetch)
         self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
         self.may_refuse = False  # a gradient may hold the NaN that stands for a refusal
@@ -283,14 +283,14 @@ class Adjoints:
 
     # Refusals
 
-    def _refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
+    def refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
         seed = self.activity.seed_behind(op.args)
         why = needed_because(seed.name) if seed is not None and seed.name else ""
         return DifferentiationError(problem, op.location.chain() if op.location else [], why, remedy)
 
     def _require_real(self, op: Op) -> None:
         if any(self.activity.is_active(var) and dtype_of(var).kind == "c" for var in variables((op.args, op.results))):
-            raise self._refusal(
+            raise self.refusal(
                 op, "complex numbers cannot be differentiated", "Keep the real and imaginary parts in real arrays."
             )
 
@@ -311,7 +311,7 @@ class Adjoints:
             if term is None:
                 continue
             if is_certain:
-                raise self._refusal(op, problem, NO_RULE_REMEDY)
+                raise self.refusal(op, problem, NO_RULE_REMEDY)
             # Only run time can tell whether this matters.
             self.may_refuse = True
             poison = self.emit(objects.refuse, self.cotangents.shadow, self.algebra.dense(term, dtype_of(var)), problem)

@@ -73,7 +73,7 @@ class Aliases:
         self.loaded: set[Var] = set()
         self.escaping: set[Var] = set()
         self.writes: list[Op] = []
-        self.has_calls = self.has_loads = False
+        self.has_calls = self.has_loads = self.ends_with_writes = False
         self._around: dict[Node, list[int]] = {}  # the starts of the loops around a node, outermost first
         self._leaves: dict[tuple[Var, Var], int] = {}  # links out of an iteration: the start of its loop
         self._loops: list[tuple[int, set[Var]]] = []
@@ -91,6 +91,14 @@ class Aliases:
         for op in self.writes:
             for key in self.hit_by(op):
                 self._times[key].append(self.position[op])
+
+    def overwrite_at_the_end(self, reachable: Iterable[Var]) -> None:
+        """Other code runs next. It may write into these arrays, and into whatever came from outside."""
+        self.ends_with_writes = True
+        for key in {_INPUT, _LOADED, _ESCAPED}.union(*map(self.roots, filter(holds_array, reachable))):
+            self._times[key].append(END - 1)
+            if isinstance(key, Earlier):
+                self._times[key.root].append(END - 1)
 
     def _use(self, operand: Any) -> None:
         for var in variables(operand):
@@ -150,7 +158,7 @@ class Aliases:
             self.escaping.update(filter(holds_array, variables(op.args)))
             self.has_calls |= effect in (Effect.CALL, Effect.OBSERVE)
             self.has_loads |= effect is Effect.LOAD
-        for result in op.results:
+        for k, result in enumerate(op.results):
             self.definition[result] = op
             if not holds_array(result) or result in self._separate:
                 continue
@@ -159,7 +167,8 @@ class Aliases:
             elif aliasing is Aliasing.INPUT:
                 self.inputs[result] = None
             elif aliasing is not Aliasing.FRESH:
-                for parent in variables(op.args[0] if aliasing is Aliasing.VIEW else op.args):
+                viewed = op.primitive.sources(op.args, k) if op.primitive.sources else op.args
+                for parent in variables(op.args[0] if aliasing is Aliasing.VIEW else viewed):
                     if holds_array(parent) and parent.type.dtype == result.type.dtype:  # type: ignore[union-attr]
                         self._link(parent, result)
 
@@ -206,11 +215,11 @@ class Aliases:
         return any(self._hits(key, after, before) for key in self.storage(var))
 
     def is_mutable(self, var: Var) -> bool:
-        return bool(self.writes) and self.written_between(var, -1, END)
+        return bool(self.writes or self.ends_with_writes) and self.written_between(var, -1, END)
 
     def written_after(self, var: Var, op: Op) -> bool:
         """Whether what `op` saw in `var` may be gone by the end."""
-        for key in self.storage(var) if self.writes else ():
+        for key in self.storage(var) if self.writes or self.ends_with_writes else ():
             # A write that stands before `op` in a loop comes after it too, if the array outlives an iteration.
             born = self.born[key] if isinstance(key, Var) else -1
             if self._hits(key, next((start for start in self._around[op] if start > born), self.position[op] - 1), END):

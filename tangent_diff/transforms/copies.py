@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, substitute, type_of, uses
+from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, operations, substitute, type_of, uses
 from ..ir.primitive import Aliasing
 from ..ir.types import Numeric, is_array_type, maybe_one
 from ..rules import arithmetic, creation, indexing, shapes
@@ -104,7 +104,8 @@ class _Elider:
 
 
 def elide_copies(function: Function) -> None:
-    for _ in range(3):
+    candidates = (arithmetic.snapshot, indexing.accumulate)
+    for _ in range(3 * any(op.primitive in candidates for op in operations(function.body))):
         elider = _Elider(function)
         elider.block(function.body)
         substitute(function, elider.replaced)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -13,7 +14,7 @@ from .aliases import Aliases, closure
 
 def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
     """The variables and nodes that the result and the side effects need. `ignored` primitives need nothing."""
-    aliases = Aliases(function)
+    aliases = functools.cache(lambda: Aliases(function))  # only writes need it
     needs: dict[Any, list] = defaultdict(list)
     roots: list[Any] = variables(function.result)
 
@@ -40,8 +41,8 @@ def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
             needs[result].append(op)
         if op.tried:
             roots.append(op)
-        elif op.primitive.effect is Effect.WRITE and not aliases.is_exposed(op.args[0]):
-            for root in aliases.roots(op.args[0]):
+        elif op.primitive.effect is Effect.WRITE and not aliases().is_exposed(op.args[0]):
+            for root in aliases().roots(op.args[0]):
                 needs[getattr(root, "root", root)].append(op)
         elif op.primitive.effect not in (Effect.PURE, Effect.LOAD):
             roots.append(op)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,11 +26,13 @@ from ..ir.nodes import (
     operations,
 )
 from ..ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
-from ..rules import objects
+from ..rules import steering
 from ..rules.indexing import is_mask
+from . import checkpoints
 from .activity import Activity, may_be_scalar
 from .adjoints import Adjoints, RuleBuilder
 from .aliases import Aliases, item_type
+from .custom_rules import check_copies, pull_back_by_rule
 from .idioms import stabilise
 from .optimise import run_passes
 from .saving import Saver, Scope
@@ -48,26 +50,42 @@ class Backward:
 
 
 def reverse(
-    function: Function, seeds: Sequence[Var], d_result: Any, device: bool, shadow: Var | None = None
+    function: Function,
+    seeds: Sequence[Var],
+    d_result: Any,
+    device: bool,
+    shadow: Var | None = None,
+    *,
+    runs_hooks: bool = True,
+    reachable: Iterable[Var] | None = None,
 ) -> Backward:
-    """Build the backward pass of `function`, whose result has the cotangent `d_result`."""
+    """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
+
+    With `reachable`, other code runs between the two passes, and can reach those variables.
+    """
     run_passes(function, ["branches"])
     stabilise(function)
     separate = dict.fromkeys(seeds)
-    aliases = Aliases(function, separate)
-    activity = Activity(function, aliases, separate)
-    order = 1 + max((op.derived for op in operations(function.body)), default=0)
-    builder = RuleBuilder(device=device, derived=order)
-    if shadow is None:
-        shadow = builder.emit(objects.new_shadows)
-    adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow)
-    with adjoints.saver.reversing(function.body, builder.nodes):
-        if isinstance(function.result, Var) and may_be_scalar(function.result):
-            adjoints.cotangents.add(function.result, term_of(d_result))
-        _Regions(adjoints, separate).block(function.body)
-        builder.location = None
-        gradients = [adjoints.cotangents.label(adjoints.algebra.full(adjoints.cotangents.take(s), s), s) for s in seeds]
-    return Backward(builder.nodes, gradients, shadow, adjoints.may_refuse, aliases, activity)
+    with checkpoints.outlined(function, separate):
+        aliases = Aliases(function, separate)
+        activity = Activity(function, aliases, separate)
+        check_copies(function, aliases)
+        if reachable is not None:
+            aliases.overwrite_at_the_end([*reachable, *seeds])
+        order = 1 + max((op.derived for op in operations(function.body)), default=0)
+        builder = RuleBuilder(device=device, derived=order)
+        adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow, runs_hooks)
+        pairs = (
+            zip(function.result, d_result, strict=True) if type(d_result) is tuple else [(function.result, d_result)]
+        )
+        with adjoints.saver.reversing(function.body, builder.nodes):
+            for result, cotangent in pairs:
+                adjoints.cotangents.add(result, term_of(cotangent))
+            _Regions(adjoints, separate).block(function.body)
+            builder.location = None
+            taken = [adjoints.algebra.full(adjoints.cotangents.take(seed), seed) for seed in seeds]
+    gradients = list(map(adjoints.cotangents.label, taken, seeds))
+    return Backward(builder.nodes, gradients, adjoints.cotangents.shadow, adjoints.may_refuse, aliases, activity)
 
 
 class _Regions:
@@ -83,7 +101,11 @@ class _Regions:
             if isinstance(node, Op) and node.results and node.result in self._seeds:
                 continue
             self._builder.location = node.location
-            if isinstance(node, Op):
+            if isinstance(node, Op) and node.primitive is checkpoints.outline:
+                checkpoints.replay(node, self._adjoints, reverse)
+            elif isinstance(node, Op) and node.primitive is steering.attach:
+                pull_back_by_rule(node, self._adjoints)
+            elif isinstance(node, Op):
                 self._adjoints.reverse(node)
             elif isinstance(node, If):
                 self._branch(node)

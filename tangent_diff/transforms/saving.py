@@ -25,8 +25,8 @@ from ..ir.nodes import (
     variables,
 )
 from ..ir.primitive import Aliasing, Primitive
-from ..ir.types import Tape, is_array_type
-from ..rules import arithmetic, indexing, shapes
+from ..ir.types import INT, Tape, is_array_type
+from ..rules import arithmetic, indexing, objects, shapes
 from .aliases import Aliases
 
 _CHEAP = {
@@ -100,6 +100,9 @@ class Saver:
         self._homes[result] = self.scope
         return result
 
+    def insert_before(self, op: Op, new: Op) -> None:
+        self._before[op].append(new)
+
     def adopt(self, var: Var) -> Var:
         """Note a new variable of the forward block now being reversed."""
         self._homes[var] = self.scope
@@ -149,7 +152,7 @@ class Saver:
 
     def taped(self, scope: Scope, value: Any) -> Var:
         assert isinstance(scope.region, Loop) and scope.mirror is not None and scope.parent is not None
-        param = twin(value) if isinstance(value, Var) else Var(arithmetic.INT)
+        param = twin(value) if isinstance(value, Var) else Var(INT)
         if isinstance(value, Var) and param.name is None and value in self._aliases.definition:
             param.name = value.name = self._aliases.definition[value].primitive.hint
         tape = Var(Tape(param.type), "tape")
@@ -160,7 +163,7 @@ class Saver:
 
     def _is_cheap(self, op: Op) -> bool:
         if op.primitive.aliasing is Aliasing.VIEW:
-            return op.primitive is not arithmetic.identity
+            return op.primitive not in (arithmetic.identity, objects.recall)
         if op.primitive not in _CHEAP or is_array_type(op.result.type) or getattr(op.result.type, "device", False):
             return False
         return op.primitive is shapes.dimension or not any(map(self._aliases.is_mutable, variables(op.args)))

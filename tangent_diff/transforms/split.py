@@ -43,8 +43,16 @@ class Halves:
     link: dict  # set link[0] to the compiled backward function
 
 
+def spill(*parts: list[Node]) -> None:
+    """Turn tapes into lists, which can pass between functions, be read in any loop, and be differentiated there."""
+    defined = [var for nodes in parts for node in walk(nodes) for var in (*results(node), *block_params(node))]
+    for nodes in parts:
+        _spill(nodes)
+    for var in defined:
+        var.type = Object(list) if isinstance(var.type, Tape) else var.type
+
+
 def _spill(nodes: list[Node]) -> None:
-    """Turn tapes into lists, which can pass between functions and be differentiated there."""
     builder = Builder()
     for node in nodes:
         builder.location = node.location
@@ -84,12 +92,7 @@ def split(original: Function, count: int, padding: int, device: bool) -> Halves:
     function.body += found.nodes
     function.result = [0.0] * padding + [gradients.get(var, 0.0) for var in function.params[:count]]
     run_passes(function)
-    tapes = [
-        v for node in walk(function.body) for v in (*results(node), *block_params(node)) if isinstance(v.type, Tape)
-    ]
-    _spill(function.body)
-    for var in tapes:
-        var.type = Object(list)
+    spill(function.body)
     cut = function.body.index(boundary)
     first, second = Builder(function.body[:cut]), Builder()
     needed = free_variables(function.body[cut + 1 :], function.result, [shadow, d_out])

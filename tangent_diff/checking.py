@@ -1,0 +1,131 @@
+"""Compares derivatives with finite differences."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .api import ArgNums, jvp, vjp
+from .driver import trees
+from .driver.options import make_options
+from .runtime.arrays import is_array, namespace, on_device
+from .runtime.errors import BadArgument
+from .runtime.objects import entries
+
+_ELEMENTS = 12  # of each leaf that are checked one by one; a random direction covers the rest
+
+
+def _host(value: Any) -> np.ndarray:
+    return np.asarray(value.get() if on_device(value) else value, float)
+
+
+def _paths(tree: Any, path: str) -> Iterator[str]:
+    """The names of a tree's floats, in order."""
+    if trees.is_float(tree):
+        yield path
+    for key, child in entries(tree).items() if trees.is_branch(tree) else ():
+        yield from _paths(child, f"{path}.{key}" if trees.form(tree) == "object" else f"{path}[{key!r}]")
+
+
+def _like(leaf: Any, values: np.ndarray) -> Any:
+    return namespace(leaf).asarray(values, leaf.dtype) if is_array(leaf) else type(leaf)(values)
+
+
+def _with_values(tree: Any, values: Sequence[np.ndarray]) -> Any:
+    left = list(values)[::-1]
+    return trees.mapped(lambda leaf: _like(leaf, left.pop()) if trees.is_float(leaf) else copy.deepcopy(leaf), tree)
+
+
+def _dot(first: Any, second: Any) -> float:
+    return sum(
+        float(np.sum(_host(a) * _host(b))) for a, b in zip(trees.floats(first), trees.floats(second), strict=True)
+    )
+
+
+def _next_order(function: Callable[[Any], Any], weights: Any) -> Callable[[Any], Any]:
+    return lambda point: vjp(function, point)[1](weights)[0]
+
+
+def _as_function(f: Callable[..., Any], args: tuple, positions: list[int], state: list) -> Callable[[Any], Any]:
+    """`f` of its differentiated arguments alone. `state[0]` holds the others."""
+    order = tuple(positions.index(k) if k in positions else None for k in range(len(args)))
+
+    def function(point: tuple) -> Any:
+        return f(*[state[0][k] if place is None else point[place] for k, place in enumerate(order)])
+
+    return function
+
+
+def _directions(leaves: list[np.ndarray], names: list[str], rng: Any) -> Iterator[tuple[str, list[np.ndarray]]]:
+    for k, (leaf, name) in enumerate(zip(leaves, names, strict=True)):
+        direction = [np.zeros(each.shape) for each in leaves]
+        for position in sorted(rng.permutation(leaf.size)[:_ELEMENTS]):
+            direction[k] = np.zeros(leaf.shape)
+            direction[k].flat[position] = 1.0
+            yield f"{name}, element {tuple(map(int, np.unravel_index(position, leaf.shape)))}", direction
+        if leaf.size > _ELEMENTS:
+            direction[k] = rng.normal(size=leaf.shape) / np.sqrt(leaf.size)
+            yield f"{name}, a random mix of its elements", direction
+
+
+def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0, order: int = 2) -> None:
+    """Compare both modes of `f`'s derivatives at `args`, up to `order`, with central differences.
+
+    An `AssertionError` names the argument, element, mode and order. `args` are left as they are.
+    """
+    if not isinstance(args, (tuple, list)):
+        raise BadArgument("check_grads takes a tuple of arguments", remedy="Write check_grads(f, (x,)).")
+    targets: Any = make_options("grad", argnums).targets
+    if order < 1 or not all(-len(args) <= k < len(args) for k in targets):
+        raise BadArgument(f"cannot check argnums={argnums} of {len(args)} arguments to order {order}")
+    positions, state, rng = [k % len(args) for k in targets], [args], np.random.default_rng(0)
+    point = tuple(trees.real_result(args[k]) for k in positions)
+    names = [name for k, tree in zip(positions, point, strict=True) for name in _paths(tree, f"argument {k}")]
+    leaves = [_host(leaf) for leaf in trees.floats(point)]
+    function = _as_function(f, tuple(args), positions, state)
+
+    def at(values: Sequence[np.ndarray]) -> Any:
+        """Fresh arguments for one call, which may change them or draw from them."""
+        state[0] = [None if k in positions else _copied(arg) for k, arg in enumerate(args)]
+        return _with_values(point, [value.copy() for value in values])
+
+    for level in range(1, order + 1):
+        out, pullback = vjp(function, at(leaves))
+        out = trees.real_result(out)
+        weights = _with_values(out, [rng.uniform(0.5, 1.5, np.shape(leaf)) for leaf in trees.floats(out)])
+        gradient = pullback(weights)[0]
+        precision = max(np.finfo(trees.dtype_of(leaf)).eps for leaf in trees.floats((point, out)))
+        size = _dot(_with_values(out, [abs(_host(leaf)) for leaf in trees.floats(out)]), weights)
+        for name, direction in _directions(leaves, names, rng):
+            scale = max(1.0, *(float(np.max(abs(a * b), initial=0)) for a, b in zip(leaves, direction, strict=True)))
+            step, tangent = precision ** (1 / 3) * scale, _with_values(point, direction)
+            values = [
+                _dot(
+                    trees.real_result(function(at([a + h * b for a, b in zip(leaves, direction, strict=True)]))),
+                    weights,
+                )
+                for h in (step, -step, step / 2, -step / 2)
+            ]
+            coarse, fine = (values[0] - values[1]) / (2 * step), (values[2] - values[3]) / step
+            wanted = (4 * fine - coarse) / 3
+            allowed = precision ** (1 / 3) * abs(wanted) + 2 * abs(coarse - fine) + 20 * precision * size / step
+            found = {
+                "reverse": _dot(gradient, tangent),
+                "forward": _dot(jvp(function, (at(leaves),), (tangent,))[1], weights),
+            }
+            for mode, slope in found.items():
+                if not abs(slope - wanted) <= allowed:
+                    raise AssertionError(
+                        f"{name}: at order {level}, {mode} mode gives {slope:.9g}, but differences give {wanted:.9g}"
+                    )
+        function = _next_order(function, weights)
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # a module, a lock or a file
+        return value

@@ -1,0 +1,192 @@
+"""Traces the function that is being differentiated, and reverses what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import runtime
+from ..frontend import heap
+from ..frontend.context import Context, Restart
+from ..frontend.control import contained, resume
+from ..frontend.values import MISSING, Bet, Ref, parts_of
+from ..ir.builder import Builder
+from ..ir.cloning import clone
+from ..ir.nodes import UNSET, Function, Node, Op, Var, operations, results, substitute, transfers, variables, walk
+from ..ir.types import Numeric, is_array_type
+from ..rules import arithmetic, creation, indexing, objects
+from ..transforms.activity import is_inexact
+from ..transforms.optimise import run_passes
+from ..transforms.reverse import Backward, reverse
+from .arguments import StandIns, parameter_names
+
+WHOLE_CODE = Bet("the shapes of the example match")
+
+
+class ForwardPass:
+    """One call, with stand-ins for the differentiated arguments. Its code goes where the call stands."""
+
+    def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict) -> None:
+        self._cx, self._primal, self._mark = cx, primal, cx.mark()
+        self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
+        self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        self.stand_ins = StandIns(cx)
+        self._doubtful: dict[Bet, list[Var]] = {}
+        self._start = 0
+
+    @property
+    def seeds(self) -> list[Var]:
+        return list(self.stand_ins.seeds)
+
+    def name(self, place: Any) -> str:
+        return place if isinstance(place, str) else self._names.get(place, f"arg_{place}")
+
+    def vary(self, place: Any, converts: bool | None = None) -> bool:
+        """Differentiate an argument. False, with nothing traced, if only run time knows its structure.
+
+        `converts` is given where the user did not single the argument out. Its integers are then
+        taken as floats on the bet that none is a count or an index.
+        """
+        cx, known, bet = self._cx, self.seeds, Bet(self._cx.site(("converts", place)))
+        is_tried = bool(converts) and bet not in cx.lost_bets
+        with cx.uncaught():
+            made = self.stand_ins.make(
+                self.given[place], self.name(place), converts is None or is_tried, converts is None
+            )
+        if made is MISSING:
+            cx.rollback(self._mark)
+            return False
+        self.given[place] = made
+        if is_tried:
+            self._doubtful[bet] = [seed for seed in self.seeds[len(known) :] if self.stand_ins.is_converted(seed)]
+        return True
+
+    def run(self, finish: Callable[[Any], Any]) -> Any:
+        """What `finish` makes of the result. The paths that have raised are joined in until `close`."""
+        cx, nodes, seeds = self._cx, self._mark.nodes, self.stand_ins.seeds
+        # Until here a seed is only the argument that it stands for.
+        earlier = Function(
+            [node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(results(node))], None
+        )
+        substitute(earlier, {seed: op.args[0] for seed, op in seeds.items()})
+        nodes[self._mark.length :] = earlier.body
+        self._start = len(nodes)
+        nodes += seeds.values()
+        args = tuple(self.given[k] for k in range(self._count))
+        kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
+        cx.transforming.append(self)
+        try:
+            outcome = contained(cx, lambda: finish(cx.apply(self._primal, args, kwargs)))
+        finally:
+            cx.transforming.pop()
+            self._settle_bets(nodes[self._start :])
+        if outcome is UNSET:
+            self.close()
+        return outcome
+
+    def _settle_bets(self, nodes: list[Node]) -> None:
+        for bet, seeds in self._doubtful.items():
+            reached = set(seeds)
+            for node in [*walk(nodes), *walk(nodes)] if seeds else ():  # twice, for what a loop carries back
+                reached.update(target for source, target in transfers(node) if reached.intersection(variables(source)))
+                if isinstance(node, Op) and reached.intersection(variables(node.args)):
+                    reached.update(var for var in node.results if is_inexact(var))
+                    if node.primitive in (objects.call, objects.query, objects.foreign) or _takes_an_index(node):
+                        raise Restart(bet)
+
+    def _reachable(self, kept: Any) -> list[Var]:
+        """The variables that the code after this call can get at."""
+        state, before = self._cx.state, self._mark.state.heap
+        pending = [kept, *self.given.values(), *state.slots.values()]
+        pending += [ref for ref in state.heap if ref in before or ref.source is not None]
+        found: dict[Any, None] = {}
+        while pending:
+            value = pending.pop()
+            if not isinstance(value, (Var, Ref)):
+                pending += parts_of(value) or ()
+            elif value not in found:
+                found[value] = None
+                if isinstance(value, Ref):
+                    held = heap.contents(self._cx, value)
+                    pending += [held.real, value.option, *held.items.values()]
+        return [value for value in found if isinstance(value, Var)]
+
+    def _tidied(self, function: Function, kept: Any) -> list[Node]:
+        """Optimise a function that holds a backward pass. Gives the code that defines its old variables again."""
+        if WHOLE_CODE in self._cx.lost_bets or not any(op.derived for op in operations(function.body)):
+            return []
+        count = len(self.stand_ins.seeds)
+        defined = {var for node in function.body[count:] for var in results(node)}
+        wanted = [var for var in self._reachable(kept) if var in defined]
+        copy = clone(Function(function.body[count:], (function.result, wanted)))
+        dropped = run_passes(copy)
+        self._cx.dropped += [] if self._cx.depth else dropped
+        function.body[count:], function.result = copy.body, copy.result[0]
+        return [
+            Op(arithmetic.identity if isinstance(old.type, Numeric) else objects.recall_object, (new,), [old])
+            for new, old in zip(copy.result[1], wanted, strict=True)
+        ]
+
+    def reverse(
+        self, result: Any, d_result: Any, kept: Any, runs_hooks: bool = True, is_later: bool = False
+    ) -> Backward:
+        """The backward pass, which is not yet placed. `kept` holds what the caller goes on to use."""
+        cx, nodes = self._cx, self._mark.nodes
+        function = Function(nodes[self._start :], result)
+        renamed = self._tidied(function, kept)
+        reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
+        found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
+        nodes[self._start :] = function.body + renamed
+        with cx.builder.into(found.nodes):
+            if found.may_refuse and runs_hooks:
+                pairs = [(seed.name, gradient) for seed, gradient in zip(self.seeds, found.gradients, strict=True)]
+                cx.builder.emit(objects.check_gradients, found.shadow, pairs)
+            found.gradients = list(map(self.fresh, found.gradients, self.seeds))
+        return found
+
+    def fresh(self, value: Any, like: Var) -> Any:
+        """A derivative in the form of the value that it belongs to, and that shares memory with nothing."""
+        if not is_array_type(like.type):
+            return value
+        if isinstance(value, Var) and is_array_type(value.type):
+            return self._cx.builder.emit(arithmetic.snapshot, value)
+        return self._cx.builder.emit(creation.assembled, value, None, type_=like.type)
+
+    def protect_inputs(self, found: Backward) -> None:
+        """Keep each differentiated array apart from the other inputs, and leave it as the function did."""
+        activity, first, seeds = found.activity, Builder(), self.stand_ins.seeds
+        arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
+        last_uses, born = found.aliases.last_use, found.aliases.born
+        start = max((born[seed] for seed in seeds), default=0)
+        others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
+        sources = {**arrays, **{var: var for var in others}}
+        for var, array in sources.items():
+            rivals = [each for other, each in sources.items() if other is not var]
+            is_written = var in activity.written
+            if var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address):
+                seeds[var].primitive = objects.detach
+                if is_written or activity.inputs_escape:
+                    before = first.emit(objects.remember, array)
+                    self._cx.builder.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
+            elif is_written and not activity.inputs_escape:
+                # A write that carries no derivative matters only to the differentiated arrays.
+                rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
+                if rivals:
+                    first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
+        self._mark.nodes[self._start : self._start] = first.nodes
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self._mark.nodes[self._start :]
+
+    def replace_nodes(self, nodes: list[Node]) -> None:
+        self._mark.nodes[self._start :] = nodes
+
+    def close(self) -> None:
+        with self._cx.uncaught():
+            self.stand_ins.hand_back()
+        resume(self._cx)
+
+
+def _takes_an_index(op: Op) -> bool:
+    return op.primitive is objects.observe and getattr(op.args[0], "__name__", "") == "index"

@@ -1,0 +1,52 @@
+"""Compiled functions that other emitted code calls."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..codegen.module import emit
+from ..ir.nodes import Function
+from ..runtime.dynamic import stack_room
+from ..transforms.split import split
+
+_LOCK = threading.RLock()
+_STACK_FRAMES = 20_000
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """One compilation at a time, with room for the interpreter's recursion."""
+    with _LOCK, stack_room(_STACK_FRAMES):
+        yield
+
+
+@dataclass(eq=False)
+class Half:
+    """A function that other emitted code calls, and that can be split to differentiate that call."""
+
+    function: Function
+    count: int  # how many of its parameters are the caller's arguments
+    padding: int  # how many of the caller's operands come before those
+    device: bool
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        with compiling():
+            compiled: Any = emit(self.function, {}).function
+        compiled.half = self
+        return compiled
+
+    @functools.cached_property
+    def forward(self) -> Half:
+        with compiling():
+            halves = split(self.function, self.count, self.padding, self.device)
+        halves.link[0] = Half(halves.backward, 3, 1, self.device).run
+        return Half(halves.forward, self.count, self.padding + 1, self.device)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.run(*args)

@@ -1,0 +1,191 @@
+"""`@adjoint`, `on_grad` and `checkpointed`, as they are met inside a differentiated function."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from dataclasses import replace
+from typing import Any
+
+from .. import runtime
+from ..frontend import control, foreign, heap, iteration, managers, names, templates
+from ..frontend.context import Context, Unreachable, Unsupported
+from ..frontend.control import Body
+from ..frontend.operators import intrinsic
+from ..frontend.origins import qualified_name, rule_for
+from ..frontend.values import MISSING, Range
+from ..ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables
+from ..ir.primitive import Effect
+from ..ir.types import UNKNOWN
+from ..rules import arithmetic, objects, steering
+from ..runtime.hooks import writes_to_argument
+from ..transforms.activity import is_inexact
+from ..transforms.aliases import Aliases
+from . import trees, wrappers
+from .tree_calls import known_floats
+
+_NOT_FOLLOWED = (objects.call, objects.query)
+
+
+def _writes_outside(nodes: list[Node], own: Any = ()) -> bool:
+    aliases = Aliases(Function(nodes, None), own)
+    return any(op.primitive.effect is Effect.WRITE and aliases.is_exposed(op.args[0]) for op in aliases.writes)
+
+
+def _by_position(rule: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    """A keyword that the rule takes next in line counts as an argument, and so gets a cotangent."""
+    try:
+        parameters = list(inspect.signature(rule).parameters.values())[2 + len(args) :]
+    except (TypeError, ValueError):
+        parameters = []
+    kwargs = dict(kwargs)
+    for each in parameters:
+        if each.kind is not each.POSITIONAL_OR_KEYWORD or each.name not in kwargs:
+            break
+        args += (kwargs.pop(each.name),)
+    return args, kwargs
+
+
+def call_with_rule(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
+    rule, name = rule_for(callee), qualified_name(callee)
+    out, read = _value(cx, callee, name, args, kwargs)
+    args, kwargs = _by_position(rule, args, kwargs)
+    rule = cx.inputs.value(cx.inputs.root(rule, getattr(rule, "__name__", "rule")))
+    return _with_rule(cx, rule, name, out, args, heap.new(cx, dict, kwargs), read)
+
+
+def _value(cx: Context, callee: Any, name: str, args: tuple, kwargs: dict) -> tuple[Any, list[Var]]:
+    """The call's result, with no derivative, and the variables that it was computed from."""
+    mark, plain, nodes = cx.mark(), cx.inputs.without_rule(callee), cx.builder.nodes
+    if not cx.regions and callee not in cx.transforming:
+        cx.transforming.append(callee)
+        try:
+            out = (cx.apply_constant if plain is callee else cx.apply)(plain, args, kwargs)
+        except Unsupported:
+            out = MISSING
+        finally:
+            cx.transforming.pop()
+        body = nodes[mark.length :]
+        if out is not MISSING and not any(op.primitive in _NOT_FOLLOWED for op in operations(body)):
+            if _writes_outside(body):
+                raise writes_to_argument(name, cx.chain())
+            if (leaves := known_floats(cx, out)) is not None:
+                return out, free_variables(body, leaves)
+        cx.rollback(mark)
+    if plain is not callee and not isinstance(plain, Var):
+        callee = heap.box(cx, plain)
+    boxed = (callee, *(heap.box(cx, arg) for arg in args)), {key: heap.box(cx, arg) for key, arg in kwargs.items()}
+    out = cx.emit(objects.observe, runtime.call_untouched, *boxed, type_=UNKNOWN)
+    heap.unknown_code_ran(cx)
+    return out, []
+
+
+@intrinsic(wrappers.with_rule)
+def _with_rule(cx: Context, rule: Any, name: Any, out: Any, args: Any, kwargs: Any, read: Any = ()) -> Any:
+    name, args = cx.specialise(name), heap.opened(cx, args)
+    result = attach(cx, wrappers.pull_by_rule, rule, name, out, args, kwargs, read)
+    if result is MISSING:
+        return foreign.at_runtime(cx, wrappers.with_rule, (rule, name, out, args, kwargs), {}, writes=False)
+    return result
+
+
+def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, kwargs: Any, read: Any = ()) -> Any:
+    """A copy of `out` whose cotangent goes through `pull`. MISSING if only run time knows the types."""
+    values, inputs, named = (known_floats(cx, tree) for tree in (out, args, kwargs))
+    if values is None or inputs is None or named is None:
+        return MISSING
+    if not values:
+        return out
+    types = [replace(numeric_type(value), length=None) for value in values]
+    cotangents, outs = [Var(found, "d_out") for found in types], [Var(found, "out") for found in types]
+    with cx.uncaught():
+        pullback = _trace_pullback(cx, pull, (rule, name, kwargs), (out, cotangents, outs), args, inputs)
+        saved = free_variables(pullback.body, pullback.result, cotangents + outs)
+        pullback.params = cotangents + outs + saved
+        is_hook = pull is wrappers.pull_by_hook
+        others = [var for var in variables((named, list(read))) if is_inexact(var) and var not in inputs]
+        custom = steering.CustomRule(name, pullback, is_hook)
+        copies = cx.emit(steering.attach, values, inputs, others, saved, custom)
+    left = list(copies)[::-1]
+    return _with_leaves(cx, out, left)
+
+
+def _with_leaves(cx: Context, like: Any, left: list) -> Any:
+    """`like`, with its floats taken from the end of `left`."""
+    if not cx.call(trees.is_branch, like):
+        return left.pop() if cx.call(trees.is_float, like) else like
+    children = heap.contents(cx, cx.call(trees.entries, like)).items
+    return cx.call(trees.rebuilt, like, heap.new(cx, dict, {k: _with_leaves(cx, c, left) for k, c in children.items()}))
+
+
+def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, inputs: tuple) -> Function:
+    """Inline the rule if it only computes and reports. Otherwise it is called, as it stands, when it is due."""
+    out, cotangents, outs = result
+    rule = first[0]
+
+    def operands() -> tuple:
+        own = [cx.emit(arithmetic.snapshot, var) for var in cotangents]  # the rule may write into them
+        return cx.call(trees.with_floats, out, tuple(own)), _with_leaves(cx, out, outs[::-1]), args
+
+    before, nodes = cx.state, list[Node]()
+    if not any(rule is each for each in cx.transforming):
+        cx.state = before.copy()
+        cx.transforming.append(rule)
+        try:
+            with cx.builder.into(nodes):
+                found = cx.call(pull, *first, *operands())
+                found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
+            is_quiet = all(cx.state.heap.get(ref) is held for ref, held in before.heap.items())
+            is_quiet &= not any(
+                op.primitive.effect is Effect.STORE or op.primitive in _NOT_FOLLOWED for op in operations(nodes)
+            )
+            if is_quiet and cx.state.changed == before.changed and not _writes_outside(nodes):
+                return Function(nodes, found)
+        except Unreachable:
+            return Function(nodes, [None] * len(inputs))
+        except Unsupported:
+            pass
+        finally:
+            cx.transforming.pop()
+            cx.state = before
+    boxed, nodes = [heap.box(cx, part) for part in first], []
+    before, cx.state = cx.state, cx.state.copy()
+    with cx.builder.into(nodes):
+        d_out, out, args = operands()
+        given = [heap.box(cx, part) for part in (d_out, out, cx.call(trees.mapped, trees.same, args))]
+        found = cx.emit(objects.call, pull, (*boxed, *given), {})
+        found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
+    cx.state = before
+    return Function(nodes, found)
+
+
+def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
+    """A loop as about sqrt(n) stretches of sqrt(n) iterations. Only the state between stretches is kept."""
+    marker = runtime.recomputed, (), {}
+    items = iteration.sequence(cx, iterable)
+    if items.unroll:  # a short list, of layers perhaps: each item is a stretch
+
+        def once(k: int) -> Any:
+            return managers.as_written(cx, marker, lambda: body(items.get(k)), False)
+
+        return control.unrolled(cx, lambda k: iteration.has(cx, items, k), once)
+    length = cx.call(len, iterable) if items.length is None else items.length
+    stride = cx.call(operator.add, cx.emit(steering.whole_root, cx.call(max, length, 0)), 1)
+    count = cx.call(operator.floordiv, cx.call(operator.sub, cx.call(operator.add, length, stride), 1), stride)
+
+    def stretch(number: Any) -> Any:
+        start = cx.call(operator.mul, number, stride) if number != 0 else 0
+        bounds = Range(start, cx.call(min, cx.call(operator.add, start, stride), length), 1)
+        with control.variable(cx, "go_on", True) as going:
+
+            def step(k: Any) -> Any:
+                go_on = body(items.get(k))
+                cx.state.slots[going] = go_on
+                return go_on
+
+            managers.as_written(cx, marker, lambda: control.counted(cx, bounds, step, "within a stretch"))
+            return cx.state.slots[going]
+
+    for var, name in ((stride, "stride"), (count, "stretches")):
+        names.label(var, name, shown=True)
+    return control.counted(cx, Range(0, count, 1), stretch, "over the stretches")

@@ -1,0 +1,234 @@
+"""Cotangents and tangents that are trees. This code runs as plain Python, and the compiler inlines it too."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from ..frontend.inputs import is_container
+from ..rules.table import static
+from ..runtime import check_shape
+from ..runtime.arrays import namespace
+from ..runtime.errors import BadArgument, running_chain
+from ..runtime.objects import entries
+
+
+@static
+def _form(cls: type) -> str:
+    if issubclass(cls, (int, float, complex, np.number, np.bool_)) or cls.__name__ in ("ndarray", "memmap"):
+        return "number"
+    if not is_container(cls) or issubclass(cls, BaseException):
+        return "other"
+    return "sequence" if issubclass(cls, (list, tuple)) else "mapping" if issubclass(cls, dict) else "object"
+
+
+def form(tree: Any) -> str:
+    return _form(type(tree))
+
+
+def is_branch(tree: Any) -> bool:
+    return form(tree) not in ("number", "other")
+
+
+def rebuilt(like: Any, values: dict) -> Any:
+    """A container of the class of `like`, with these entries."""
+    if isinstance(like, tuple):
+        return tuple.__new__(type(like), values.values())
+    made = copy.copy(like)
+    for key, value in values.items():
+        made.__setitem__(key, value) if hasattr(made, "clear") else object.__setattr__(made, key, value)
+    return made
+
+
+def mismatch(problem: str) -> None:
+    raise BadArgument(problem, running_chain(), remedy="Build it like the value that it belongs to.")
+
+
+def dtype_of(number: Any) -> Any:
+    return number.dtype if hasattr(number, "dtype") else np.dtype(type(number))
+
+
+def is_float(leaf: Any) -> bool:
+    return form(leaf) == "number" and dtype_of(leaf).kind == "f"
+
+
+def numbers(tree: Any) -> tuple:
+    if not is_branch(tree):
+        return (tree,) if form(tree) == "number" else ()
+    return tuple([leaf for child in entries(tree).values() for leaf in numbers(child)])
+
+
+def floats(tree: Any) -> tuple:
+    return tuple([leaf for leaf in numbers(tree) if is_float(leaf)])
+
+
+def mapped(function: Any, tree: Any) -> Any:
+    if not is_branch(tree):
+        return function(tree)
+    return rebuilt(tree, {key: mapped(function, child) for key, child in entries(tree).items()})
+
+
+def _as_float(leaf: Any) -> Any:
+    return leaf * 1.0 if form(leaf) == "number" else leaf
+
+
+def real_result(tree: Any) -> Any:
+    """A result with no float in it is differentiated as float64, as such an argument is."""
+    if any([dtype_of(leaf).kind == "c" for leaf in numbers(tree)]):
+        mismatch("the function returns complex numbers, which cannot be differentiated")
+    if not numbers(tree):
+        mismatch(f"the function returns a {type(tree).__name__} with no number in it")
+    return mapped(same if floats(tree) else _as_float, tree)
+
+
+def same(leaf: Any) -> Any:
+    return leaf
+
+
+def filled(template: Any, values: Any) -> Any:
+    """A tree whose leaves are positions in `values`, or None, with the values in their places."""
+    if not is_branch(template):
+        return None if template is None else values[template]
+    return rebuilt(template, {key: filled(child, values) for key, child in entries(template).items()})
+
+
+def with_floats(like: Any, values: Any) -> Any:
+    """A tree like `like`, with `values` for its floats and None for its other leaves."""
+    left = list(values)[::-1]
+    return mapped(lambda leaf: left.pop() if is_float(leaf) else None, like)
+
+
+def zeros_like(leaf: Any) -> Any:
+    return namespace(leaf).zeros(leaf.shape, leaf.dtype) if _is_array(leaf) else type(leaf)(0)
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and not isinstance(leaf, np.generic)
+
+
+def _fitted(like: Any, given: Any, what: str, stretches: bool) -> Any:
+    if given is None:
+        return zeros_like(like)
+    if form(given) == "sequence" and _is_array(like):
+        given = namespace(like).asarray(given)
+    if form(given) != "number" or dtype_of(given).kind == "c":
+        mismatch(f"{what} is a {type(given).__name__}, but should be a real {'array' if _is_array(like) else 'number'}")
+    if stretches and np.ndim(given) == 0 and _is_array(like):
+        return namespace(like).full(like.shape, given, like.dtype)
+    check_shape(what, np.shape(given), np.shape(like))
+    if _is_array(like):
+        return namespace(like).asarray(given, like.dtype)
+    return (
+        given
+        if type(given) is type(like) or (isinstance(given, float) and isinstance(like, float))
+        else type(like)(given)
+    )
+
+
+def matched(like: Any, given: Any, what: str, stretches: bool) -> tuple:
+    """The leaves of `given` that stand where `like` has floats, in their shapes and dtypes. None is zero."""
+    if not is_branch(like):
+        return (_fitted(like, given, what, stretches),) if is_float(like) else ()
+    if not floats(like):
+        return ()
+    children = entries(like)
+    if given is None or (stretches and form(given) == "number" and np.ndim(given) == 0):
+        parts = {key: given for key in children}
+    elif form(given) != form(like):
+        mismatch(f"{what} is a {type(given).__name__}, but should be a {type(like).__name__}")
+    else:
+        parts = entries(given)
+    if len(parts) != len(children) or any([key not in parts for key in children]):
+        mismatch(f"{what} has the entries {listed(tuple(parts))}, but should have {listed(tuple(children))}")
+    return tuple(
+        [
+            leaf
+            for key, child in children.items()
+            for leaf in matched(child, parts[key], _inside(what, key, form(like)), stretches)
+        ]
+    )
+
+
+@static
+def listed(keys: tuple) -> str:
+    return str(list(keys))
+
+
+@static
+def _inside(what: str, key: Any, kind: str) -> str:
+    return f"{what}{'' if ' at ' in what else ' at '}{f'.{key}' if kind == 'object' else f'[{key!r}]'}"
+
+
+def cotangents_by_rule(args: tuple, found: Any, name: str) -> tuple:
+    """What a custom rule has returned, as one cotangent for each float in `args`."""
+    what = f"the result of the rule for {name}"
+    is_each = isinstance(found, tuple) and (len(args) != 1 or (len(found) == 1 and not isinstance(args[0], tuple)))
+    if not is_each and not floats(args[1:]):
+        return matched(args[0], found, what, False) if args else ()
+    if not is_each or len(found) < len(args):
+        mismatch(f"{what} should be a tuple with an entry for each of its {len(args)} arguments")
+    return matched(args, found[: len(args)], what, False)
+
+
+def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cotangent: Any) -> Any:
+    """The pullback that `vjp` returns."""
+    leaves = matched(outputs, cotangent, "the cotangent", True)
+    return filled(inputs, code(saved, (joined(leaves),) if is_flat else leaves))
+
+
+# A result whose structure only run time knows stands as one vector.
+
+
+def joined(tree: Any) -> Any:
+    leaves = floats(tree)
+    xp = namespace(leaves[0])
+    return xp.concatenate([xp.asarray(leaf, np.float64).reshape(-1) for leaf in leaves])
+
+
+def unflattened(outputs: Any, inputs: Any, blocks: tuple) -> Any:
+    """Share the first axis of each block out among the floats of `outputs`. Each gets a tree like `inputs`."""
+    parts, start = [], 0
+    for leaf in floats(outputs):
+        stop = start + np.size(leaf)
+        pieces = [block[start:stop].reshape(np.shape(leaf) + block.shape[1:]) for block in blocks]
+        parts.append(filled(inputs, tuple([_scalar_if_0d(piece.astype(dtype_of(leaf))) for piece in pieces])))
+        start = stop
+    return with_floats(outputs, parts)
+
+
+def total(tree: Any) -> Any:
+    leaves = floats(real_result(tree))
+    return sum([np.sum(leaf) for leaf in leaves[1:]], np.sum(leaves[0]))
+
+
+# Jacobians
+
+
+def _scalar_if_0d(block: Any) -> Any:
+    return block if block.ndim else block[()]
+
+
+def _probe(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_rows: bool) -> tuple:
+    """Apply a linear map to each unit vector of the leaf `probed[k]`. Gives one block for each of `others`."""
+    leaf, xp = probed[k], namespace(probed[k])
+    shapes = [np.shape(leaf) + np.shape(other) if by_rows else np.shape(other) + np.shape(leaf) for other in others]
+    dtypes = [np.result_type(dtype_of(leaf), dtype_of(other)) for other in others]
+    blocks = tuple([xp.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
+    for index in np.ndindex(np.shape(leaf)):
+        if _is_array(leaf):
+            unit = zeros_like(leaf)
+            unit[index] = 1.0
+        else:
+            unit = type(leaf)(1)
+        found = code(saved, tuple([unit if j == k else zeros_like(each) for j, each in enumerate(probed)]))
+        for block, part in zip(blocks, found, strict=True):
+            block[index if by_rows else (..., *index)] = part
+    return tuple([_scalar_if_0d(block) for block in blocks])
+
+
+def jacobian_blocks(code: Any, saved: tuple, outputs: tuple, inputs: tuple, by_rows: bool) -> tuple:
+    """For each output, a block for each input. `code` is the pullback if `by_rows`, and else its transpose."""
+    if by_rows:
+        return tuple([_probe(code, saved, outputs, k, inputs, True) for k, _ in enumerate(outputs)])
+    columns = [_probe(code, saved, inputs, k, outputs, False) for k, _ in enumerate(inputs)]
+    return tuple([tuple([column[k] for column in columns]) for k, _ in enumerate(outputs)])

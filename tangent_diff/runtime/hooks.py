@@ -1,0 +1,41 @@
+"""Helpers for custom rules and checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+from .arrays import is_array, namespace
+from .errors import BadArgument, DifferentiationError, running_chain
+
+
+def recomputed() -> contextlib.AbstractContextManager:
+    """Marks a block that the backward pass runs again, instead of storing its values."""
+    return contextlib.nullcontext()
+
+
+def fork(*generators: Any) -> tuple:
+    """Random generators that will draw what these would, without advancing them."""
+    return copy.deepcopy(generators)
+
+
+def call_untouched(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that has a custom rule. The rule cannot answer for a write into an argument."""
+    arrays = [(each, each.copy()) for each in (*args, *kwargs.values()) if is_array(each) and each.dtype.kind == "f"]
+    result = function(*args, **kwargs)
+    if not all(namespace(now).array_equal(now, before, equal_nan=True) for now, before in arrays):
+        raise writes_to_argument(getattr(function, "__name__", "the function"), running_chain())
+    return result
+
+
+def writes_to_argument(name: str, chain: list) -> DifferentiationError:
+    problem = f"{name} has a custom rule, but writes into an array that it did not make"
+    return DifferentiationError(problem, chain, remedy="Give the rule to a function that copies the array first.")
+
+
+def check_shape(what: str, shape: tuple, wanted: tuple) -> None:
+    if shape != wanted:
+        raise BadArgument(
+            f"{what} has shape {shape}, but should have shape {wanted}", running_chain(), remedy="Give it that shape."
+        )
