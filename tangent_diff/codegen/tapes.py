@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.nodes import UNSET, If, Loop, Merge, Node, Read, Record, Var, variables
+from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, variables
 from ..ir.types import Object, Tape
+from ..rules import objects
 
 
 @dataclass(eq=False)
@@ -38,7 +39,7 @@ class _Packer:
                 self._reads(node)
                 self.block(node.body)
                 self._records(node)
-            elif node.results and isinstance(node.result.type, Tape):
+            elif node.primitive is objects.unset and isinstance(node.result.type, Tape):
                 node.results = [self._never_made(node.result)]
 
     def _never_made(self, tape: Var) -> Var:
@@ -73,6 +74,8 @@ class _Packer:
             if inner := layout.fields[k]:
                 fields[k] = fields[k] or self._holder(inner, "inner_tape")
                 self._places[read.param] = fields[k], tuple(rest)
+            elif fields[k] is not None:  # two tapes have turned out to be one
+                node.body.insert(0, Op(objects.recall_object, (fields[k],), [read.param], node.location))
             else:
                 fields[k] = read.param
                 self.twins += [(value, read.param) for value in variables(layout.values[k])]

@@ -13,7 +13,7 @@ from ..frontend.values import MISSING, Bet, Ref, parts_of
 from ..ir.builder import Builder
 from ..ir.cloning import clone
 from ..ir.nodes import UNSET, Function, Node, Op, Var, operations, results, substitute, transfers, variables, walk
-from ..ir.types import Numeric, is_array_type
+from ..ir.types import Numeric, Object, is_array_type
 from ..rules import arithmetic, creation, indexing, objects
 from ..transforms.activity import is_inexact
 from ..transforms.optimise import run_passes
@@ -90,7 +90,9 @@ class ForwardPass:
             for node in [*walk(nodes), *walk(nodes)] if seeds else ():  # twice, for what a loop carries back
                 reached.update(target for source, target in transfers(node) if reached.intersection(variables(source)))
                 if isinstance(node, Op) and reached.intersection(variables(node.args)):
-                    reached.update(var for var in node.results if is_inexact(var))
+                    reached.update(
+                        var for var in node.results if is_inexact(var) or var.type in (Object(slice), Object(tuple))
+                    )
                     if node.primitive in (objects.call, objects.query, objects.foreign) or _takes_an_index(node):
                         raise Restart(bet)
 

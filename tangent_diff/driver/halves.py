@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..codegen.module import emit
+from ..frontend.values import Compiled
 from ..ir.nodes import Function
 from ..runtime.dynamic import stack_room
 from ..transforms.split import split
@@ -26,7 +27,7 @@ def compiling() -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Half:
+class Half(Compiled):
     """A function that other emitted code calls, and that can be split to differentiate that call."""
 
     function: Function

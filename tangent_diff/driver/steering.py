@@ -103,7 +103,7 @@ def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, 
         saved = free_variables(pullback.body, pullback.result, cotangents + outs)
         pullback.params = cotangents + outs + saved
         is_hook = pull is wrappers.pull_by_hook
-        others = [var for var in variables((named, list(read))) if is_inexact(var) and var not in inputs]
+        others = [*variables(named), *(var for var in read if is_inexact(var) and var not in inputs)]
         custom = steering.CustomRule(name, pullback, is_hook)
         copies = cx.emit(steering.attach, values, inputs, others, saved, custom)
     left = list(copies)[::-1]
@@ -183,7 +183,7 @@ def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
                 cx.state.slots[going] = go_on
                 return go_on
 
-            managers.as_written(cx, marker, lambda: control.counted(cx, bounds, step, "within a stretch"))
+            managers.as_written(cx, marker, lambda: control.counted(cx, bounds, step, "within a stretch", runs=True))
             return cx.state.slots[going]
 
     for var, name in ((stride, "stride"), (count, "stretches")):

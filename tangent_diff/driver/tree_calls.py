@@ -11,7 +11,7 @@ from .. import runtime
 from ..frontend import foreign, functions, heap
 from ..frontend.classes import class_of
 from ..frontend.context import Context, NeedsRuntime
-from ..frontend.operators import INTRINSICS, intrinsic
+from ..frontend.operators import INTRINSICS, intrinsic, settled
 from ..frontend.values import Ref
 from ..rules import objects
 from ..runtime.arrays import namespace
@@ -77,7 +77,7 @@ def _length(value: Any) -> Any:
 def _on_known_types(function: Any) -> None:
     @intrinsic(function)
     def call(cx: Context, *args: Any) -> Any:
-        mark = cx.mark()
+        args, mark = tuple(settled(cx, arg) for arg in args), cx.mark()
         is_outermost = not (cx.stack and cx.frame.scope is vars(trees) and cx.frame.code is not trees.pull.__code__)
         try:
             return functions.inline(cx, functions.own_closure(cx, function), args, {})

@@ -159,10 +159,19 @@ def _inside(what: str, key: Any, kind: str) -> str:
     return f"{what}{'' if ' at ' in what else ' at '}{f'.{key}' if kind == 'object' else f'[{key!r}]'}"
 
 
+def _is_wrapped(found: tuple, sequence: Any) -> bool:
+    """Whether a tuple holds the cotangent of a sequence, rather than being it."""
+    return len(found) == 1 and (
+        len(sequence) != 1 or (form(found[0]) == "sequence") != (form(sequence[0]) == "sequence")
+    )
+
+
 def cotangents_by_rule(args: tuple, found: Any, name: str) -> tuple:
     """What a custom rule has returned, as one cotangent for each float in `args`."""
     what = f"the result of the rule for {name}"
-    is_each = isinstance(found, tuple) and (len(args) != 1 or (len(found) == 1 and not isinstance(args[0], tuple)))
+    is_each = isinstance(found, tuple) and (
+        len(args) != 1 or form(args[0]) != "sequence" or _is_wrapped(found, args[0])
+    )
     if not is_each and not floats(args[1:]):
         return matched(args[0], found, what, False) if args else ()
     if not is_each or len(found) < len(args):

@@ -221,8 +221,8 @@ def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
         position += 1
 
 
-def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True) -> None:
-    """`for i in range(...)`"""
+def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True, runs: Any = None) -> None:
+    """`for i in range(...)`. `runs` is True if the range is known not to be empty."""
     site = cx.site(token)
     start, stop, step = bounds.parts()
 
@@ -243,7 +243,8 @@ def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool =
         if (join.lost_type or join.lost_shape) and is_constant(bounds.parts()) and can_unroll():
             raise Unroll(active)
 
-    runs = cx.call(operator.lt if step > 0 else operator.gt, start, stop) if is_constant(step) else None
+    if runs is None and is_constant(step):
+        runs = cx.call(operator.lt if step > 0 else operator.gt, start, stop)
     if runs is False:
         return
     how: type | None = Unroll

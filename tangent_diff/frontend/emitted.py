@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import types
 from collections import deque
 from typing import Any
 
@@ -17,7 +18,7 @@ from .classes import class_of
 from .context import Context, Restart
 from .generators import is_generator
 from .operators import INTRINSICS, array_index, intrinsic
-from .values import Contents, DictView, Lazy, Ref, is_constant, is_numeric, is_unknown
+from .values import Bound, Contents, DictView, Lazy, Partial, Ref, is_constant, is_numeric, is_unknown
 
 
 def _typed(function: Any) -> Any:
@@ -83,6 +84,17 @@ def ranking(cx: Context, keys: Any, reverse: Any) -> Any:
     result = Ref(list)
     cx.state.heap[result] = Contents({}, complete=False, real=order, element=INT)
     return result
+
+
+INTRINSICS[types.MethodType] = lambda cx, function, receiver: Bound(function, receiver)
+
+
+@intrinsic(runtime.make_partial)
+def make_partial(cx: Context, function: Any, args: Any, keywords: Any) -> Any:
+    items, names = heap.items(cx, args, None), heap.keys(cx, keywords) if isinstance(keywords, Ref) else None
+    if items is None or names is None:
+        return foreign.at_runtime(cx, runtime.make_partial, (function, args, keywords), {})
+    return Partial(function, tuple(items), tuple((name, heap.read(cx, keywords, name)) for name in names))
 
 
 def call_shadows(cx: Context, shadow: Var, value: Any) -> Any:

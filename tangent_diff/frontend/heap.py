@@ -15,7 +15,7 @@ from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type, fresh_length, is_fixed, join, maybe_one
 from ..rules import objects
 from ..rules.creation import assembled
-from ..runtime import call_method
+from ..runtime import call_method, make_partial
 from ..runtime.errors import DifferentiationError
 from .context import Context, Restart
 from .inputs import ANY_LENGTH
@@ -163,9 +163,9 @@ def _stored_type(value: Any) -> Type:
 
 def element_type(cx: Context, ref: Ref) -> Type | None:
     held = contents(cx, ref)
-    known = items(cx, ref)
-    if known is not None:
-        return functools.reduce(join_elements, map(_stored_type, known), None)
+    places = keys(cx, ref)
+    if places is not None and all(is_known(cx, ref, place) for place in places):
+        return functools.reduce(join_elements, [_stored_type(read(cx, ref, place)) for place in places], None)
     if _as_on_entry(cx, ref, None) and not any(kind is list for kind, *_ in cx.state.changed):
         return cx.inputs.element_type(ref)
     return UNKNOWN if ref.source is not None else held.element
@@ -296,6 +296,9 @@ def _box_compound(cx: Context, value: Compound) -> Any:
             objects.query, maker, tuple(box(cx, a) for a in args), {k: box(cx, v) for k, v in kwargs.items()}
         )
 
+    def wrap(maker: Any, *parts: Any) -> Any:
+        return cx.emit(objects.wrap, maker, *(box(cx, part) for part in parts))
+
     if isinstance(value, Closure):
         if value.source is not None:
             return value.source.var
@@ -305,11 +308,11 @@ def _box_compound(cx: Context, value: Compound) -> Any:
         defaults = box(cx, value.defaults) if value.defaults else None
         return cx.emit(objects.make_function, value.code, cx.inputs.root(scope, "scope").var, cells, defaults, keywords)
     if isinstance(value, Bound):
-        return build(types.MethodType, value.function, value.receiver)
+        return wrap(types.MethodType, value.function, value.receiver)
     if isinstance(value, Derived):
-        return build(value.cls, value.primal, value.options)
+        return cx.emit(objects.wrap, value.cls, box(cx, value.primal), value.options)
     if isinstance(value, Partial):
-        return build(functools.partial, value.function, *value.args, **dict(value.keywords))
+        return wrap(make_partial, value.function, value.args, new(cx, dict, value.keywords))
     if isinstance(value, Method):
         return build(getattr, value.receiver, value.name)
     if isinstance(value, DictView) and keys(cx, value.mapping) is None:

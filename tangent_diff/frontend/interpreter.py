@@ -35,7 +35,7 @@ from .context import Context
 from .inputs import Inputs
 from .operators import INTRINSICS
 from .origins import is_internal, is_library, module_name, package, rule_for
-from .values import MISSING, Bound, Closure, Code, Derived, Method, Partial, Ref, is_numeric, is_unknown
+from .values import MISSING, Bound, Closure, Code, Compiled, Derived, Method, Partial, Ref, is_numeric, is_unknown
 
 __all__ = [
     "Interpreter",
@@ -84,11 +84,12 @@ class Interpreter(Context):
             return self.apply(method, args, kwargs)
         if isinstance(callee, Var) and callee.type == Object(runtime.Shadows):
             return emitted.call_shadows(self, callee, *args)
-        if is_unknown(callee):
+        if is_unknown(callee) or issubclass(classes.class_of(callee) or object, Compiled):
             return foreign.at_runtime(self, callee, args, kwargs)
         if isinstance(callee, (Var, Ref, tuple)) or not callable(callee):
             return foreign.as_written(self, callee, args, kwargs)
         in_rule = bool(self.stack) and self.frame.internal and is_library(callee)
+        in_rule = in_rule and self.frame.scope["__name__"].startswith(("tangent_diff.rules", "tangent_diff.nn"))
         if self._driver is not None and not in_rule and rule_for(callee) is not None:
             return self._driver.call_with_rule(self, callee, args, kwargs)
         return self.apply_constant(callee, args, kwargs)

@@ -9,7 +9,9 @@ from typing import Any
 from ..runtime import Generator
 
 _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas", "torch", "jax", "tangent_diff"}
-_INTERNAL = tuple(f"tangent_diff.{name}" for name in ("rules", "nn", "runtime", "driver.trees", "driver.wrappers"))
+_INTERNAL = tuple(
+    f"tangent_diff.{name}" for name in ("rules", "nn", "runtime", "checking", "driver.trees", "driver.wrappers")
+)
 _STANDARD = sys.stdlib_module_names
 _STANDARD_HOME = (types.__file__ or "").rpartition("types.py")[0]
 

@@ -15,6 +15,7 @@ _NEVER |= {
     objects.length,
     objects.clear,
     objects.make_function,
+    objects.wrap,
     logic.negation,
     logic.same_object,
     shapes.dimension,

@@ -33,6 +33,10 @@ class Transformed:
     _options: Any
 
 
+class Compiled:
+    """Base of the callables that are IR already. Run time differentiates them without their source."""
+
+
 @dataclass(eq=False)
 class Source:
     """A way to reach an object from the call: through an argument, a global, a cell or a field."""

@@ -69,6 +69,10 @@ make_function = _heap(
     Effect.PURE,
     hint="function",
 )
+# An object that only holds others, which keep their identity and so their shadows.
+wrap = _heap(
+    "wrap", lambda *parts: UNKNOWN, lambda py, maker, *parts: py.value(maker)(*parts), Effect.PURE, hint="function"
+)
 
 
 def _spell_call(py: Any, callee: Any, args: tuple, kwargs: dict) -> Any:

@@ -26,6 +26,7 @@ from .objects import (
     copy_back,
     instance,
     make_function,
+    make_partial,
     manage,
     ranking,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "instance",
     "last_writes",
     "make_function",
+    "make_partial",
     "manage",
     "polygamma",
     "ranking",

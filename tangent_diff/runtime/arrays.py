@@ -39,7 +39,7 @@ def stretch(value: Any, shape: tuple[int, ...]) -> Any:
 
 def zeros_if_bound(value: Any) -> Any:
     """A zero cotangent for a variable that the path taken may have left unset."""
-    return 0.0 if np.ndim(value) == 0 else namespace(value).zeros(value.shape, value.dtype)
+    return namespace(value).zeros(value.shape, value.dtype) if is_array(value) else np.float64(0)
 
 
 def last_writes(shape: tuple[int, ...], index: Any) -> Any:

@@ -93,7 +93,7 @@ def running_chain() -> list[Location]:
         location = frame.f_globals.get(LOCATIONS, {}).get(frame.f_lineno)
         if location is not None:
             chain[:0] = location.chain()
-        elif nearest is None and not str(frame.f_globals.get("__name__")).startswith("tangent_diff."):
+        elif nearest is None and not str(frame.f_globals.get("__name__")).startswith(("tangent_diff.", "<derivative")):
             nearest = frame
         frame = frame.f_back
     if chain or nearest is None:

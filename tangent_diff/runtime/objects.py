@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import types
 from collections import deque
 from collections.abc import Iterator
@@ -39,6 +40,13 @@ def make_function(code: Any, scope: dict, cells: tuple, defaults: Any, keyword_d
     function = types.FunctionType(code, scope, None, defaults, cells)
     function.__kwdefaults__ = keyword_defaults
     return function
+
+
+def make_partial(function: Any, args: tuple, keywords: dict) -> Any:
+    """A `functools.partial` that holds this very tuple and dict."""
+    made: Any = functools.partial(function)
+    made.__setstate__((function, args, keywords, None))
+    return made
 
 
 def instance(cls: type, values: dict[str, Any]) -> Any:

@@ -27,6 +27,7 @@ from .terms import Algebra, Term, dtype_of, rank, term_of
 
 # Where their partials divide by zero, the forward pass has raised already.
 _RAISES_AT_POLES = {"divide", "math.log", "math.log2", "math.log10", "math.log1p", "math.atanh"}
+_HOLDERS = (objects.shadow_of, objects.make_function, objects.wrap)
 _WHOLE_AXES = (slice(None), slice(None, None, -1))
 
 
@@ -81,7 +82,7 @@ class Adjoints:
                 self._write(op)
         elif primitive.derivative is Derivative.ZERO or not any(map(is_active, op.results)):
             return
-        elif not any(map(is_active, variables(op.args))) or primitive in (objects.shadow_of, objects.make_function):
+        elif not any(map(is_active, variables(op.args))) or primitive in _HOLDERS:
             return
         elif primitive.derivative is Derivative.REFUSED:
             self._no_rule(op)

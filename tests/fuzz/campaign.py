@@ -21,12 +21,12 @@ _BATCH = 200  # Hypothesis remembers every choice of a run
 
 
 def plans(order: int) -> st.SearchStrategy[Plan]:
-    """The plain path lacks every pass, or half of the time just one. It doubles the cost, so some plans skip it."""
+    """The plain path lacks every pass, or just one. It and forward mode are dear, so some plans skip them."""
 
     def make(choices: random.Random) -> Plan:
         with_value, plain_order = choices.choice([True, False]), choices.choice([0, 1, 1, order])
         disabled = choices.choice([tuple(PASSES), (choices.choice(list(PASSES)),)])
-        return Plan(order, with_value, disabled, plain_order)
+        return Plan(order, with_value, disabled, choices.choice([0, 0, 0, 0, 1, 1, 1, order]), plain_order)
 
     return CHOICES.map(make)
 

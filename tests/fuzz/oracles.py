@@ -39,6 +39,7 @@ class Plan:
     order: int = 2
     with_value: bool = True  # without the value, more of the function is dead code
     disabled: tuple[str, ...] = tuple(PASSES)  # the passes left out of the plain path
+    forward_order: int = 0  # the highest order to check in forward mode too
     plain_order: int = 2  # the highest order to repeat on the plain path
 
 
@@ -183,14 +184,26 @@ def _reverse_mode(function: Callable, want: Expectation, plan: Plan) -> tuple[An
     return value, effects, leaves, sum(np.sum(leaves[path] * x) for path, x in want.direction.items())
 
 
+def _forward_mode(function: Callable, want: Expectation, plan: Plan) -> tuple[Any, dict, dict, float]:
+    argnums = want.point.program.ARGNUMS
+    active = [want.point.arguments()[k] for k in argnums]
+    for path, container, key in _slots(active):
+        container[key] = want.direction[path] if isinstance(container[key], np.ndarray) else float(want.direction[path])
+    given = dict(zip(argnums, active, strict=True))
+    (value, slope), effects = want.point.call(
+        lambda *args: tangent_diff.jvp(function, args, tuple(map(given.get, range(len(args)))))
+    )
+    return value, effects, {"tangent": np.array(slope)}, float(slope)
+
+
 # Each gives (value, side effects, leaves of the derivative, slope along the expected direction).
-MODES = {"reverse": _reverse_mode}
+MODES = {"reverse": _reverse_mode, "forward": _forward_mode}
 
 
-def _check_modes(function: Callable, expectations: list[Expectation], plan: Plan) -> dict[str, np.ndarray]:
+def _check_modes(function: Callable, expectations: list[Expectation], plan: Plan, order: int) -> dict[str, np.ndarray]:
     derivatives = {}
     for mode, differentiate in MODES.items():
-        for want in expectations:
+        for want in expectations if mode == "reverse" or order <= plan.forward_order else ():
             value, effects, leaves, slope = differentiate(function, want, plan)
             where = f"{mode} mode, seed {want.point.seed}"
             try:
@@ -267,7 +280,7 @@ def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -
                 for want in expectations:
                     want.point = points[want.point.seed]
                 with _blaming_the_compiler(order, True):
-                    _require_same("between paths", _check_modes(function, expectations, plan), optimised)
+                    _require_same("between paths", _check_modes(function, expectations, plan, order), optimised)
                 continue
             if order == 1:
                 expectations = _plain_expectations(function, points)
@@ -276,7 +289,7 @@ def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -
                     expectations = _expectations(function, [want.point for want in expectations])
                 if not expectations:
                     return
-                known.append((expectations, _check_modes(function, expectations, plan)))
+                known.append((expectations, _check_modes(function, expectations, plan, order)))
 
 
 def _plain_expectations(function: Callable, points: list[Point]) -> list[Expectation]:

@@ -25,6 +25,14 @@ def test_random_programs(seed):
     assert campaign.tally["right to order 2"] >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
 
 
+def test_random_programs_at_third_order():
+    reports = []
+    campaign = Campaign(4, order=3, max_statements=2, shrink_seconds=3.0, on_report=reports.append)
+    campaign.run(10)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert campaign.tally["right to order 3"] >= 8, campaign.summary()
+
+
 def fault_of(functions: str, plan: Plan | None = None) -> Fault:
     with pytest.raises(Fault) as caught:
         check(complete(functions), plan or Plan())
