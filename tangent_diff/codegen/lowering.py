@@ -68,6 +68,7 @@ class _Lowering:
         self._needs_placeholder = self._passed_on(function)
         carries = [carry for node in walk(function.body) if isinstance(node, Loop) for carry in node.carries]
         self._needs_placeholder.update(carry.result for carry in carries if self._counts[carry.param])
+        self._returned = function.result
         self._out: list[Statement] = []
         self._pending: dict[Var, _Pending] = {}
 
@@ -191,7 +192,7 @@ class _Lowering:
             and self._counts[var] == 1
             and var in direct
             and not var.named
-            and width <= _NESTED_WIDTH
+            and (width <= _NESTED_WIDTH or var is self._returned)
         ):
             reads_memory = reads_memory or any(map(self._aliases.is_mutable, variables(op.args)))
             self._pending[var] = _Pending(node, origin, width, reads_memory)

@@ -66,10 +66,10 @@ def _reverse(forward: ForwardPass, result: _Result, **options: bool) -> tuple[Fu
 def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result) -> Function:
     """The map from the seeds' tangents to the result's. What it needs of the pullback runs here, on zeros."""
     zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
-    params = [_like(var, "d_out") for var in pullback.params]
+    params = [_like(var, "out") for var in pullback.params]
     first = instantiate(pullback, params)
     tangents = [_like(seed, f"v_{seed.name}") for seed in forward.seeds]
-    found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False)
+    found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False, is_transposing=True)
     cx.builder.nodes += [Op(objects.recall, (zero,), [param]) for zero, param in zip(zeros, params, strict=True)]
     cx.builder.nodes += first.body
     with cx.builder.into(found.nodes):

@@ -170,12 +170,14 @@ def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
 
         return control.unrolled(cx, lambda k: iteration.has(cx, items, k), once)
     length = cx.call(len, iterable) if items.length is None else items.length
-    stride = cx.call(operator.add, cx.emit(steering.whole_root, cx.call(max, length, 0)), 1)
+    stride = cx.call(operator.add, cx.emit(steering.whole_root, length), 1)
     count = cx.call(operator.floordiv, cx.call(operator.sub, cx.call(operator.add, length, stride), 1), stride)
 
     def stretch(number: Any) -> Any:
         start = cx.call(operator.mul, number, stride) if number != 0 else 0
         bounds = Range(start, cx.call(min, cx.call(operator.add, start, stride), length), 1)
+        names.label(bounds.start, "start", shown=True)
+        names.label(bounds.stop, "stop", shown=True)
         with control.variable(cx, "go_on", True) as going:
 
             def step(k: Any) -> Any:

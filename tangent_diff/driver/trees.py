@@ -217,20 +217,27 @@ def _scalar_if_0d(block: Any) -> Any:
     return block if block.ndim else block[()]
 
 
+def _new_block(xp: Any, shape: tuple, dtype: Any) -> Any:
+    jacobian = xp.empty(shape, dtype)  # the emitted code takes this name
+    return jacobian
+
+
 def _probe(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_rows: bool) -> tuple:
     """Apply a linear map to each unit vector of the leaf `probed[k]`. Gives one block for each of `others`."""
     leaf, xp = probed[k], namespace(probed[k])
     shapes = [np.shape(leaf) + np.shape(other) if by_rows else np.shape(other) + np.shape(leaf) for other in others]
     dtypes = [np.result_type(dtype_of(leaf), dtype_of(other)) for other in others]
-    blocks = tuple([xp.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
+
+    def apply(unit: Any) -> Any:
+        return code(saved, tuple([unit if j == k else zeros_like(each) for j, each in enumerate(probed)]))
+
+    if not _is_array(leaf):
+        return apply(type(leaf)(1))
+    blocks = tuple([_new_block(xp, shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
     for index in np.ndindex(np.shape(leaf)):
-        if _is_array(leaf):
-            unit = zeros_like(leaf)
-            unit[index] = 1.0
-        else:
-            unit = type(leaf)(1)
-        found = code(saved, tuple([unit if j == k else zeros_like(each) for j, each in enumerate(probed)]))
-        for block, part in zip(blocks, found, strict=True):
+        unit = zeros_like(leaf)
+        unit[index] = 1.0
+        for block, part in zip(blocks, apply(unit), strict=True):
             block[index if by_rows else (..., *index)] = part
     return tuple([_scalar_if_0d(block) for block in blocks])
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, variables
 from ..ir.primitive import Effect, Primitive
-from ..ir.types import Numeric, Object
+from ..ir.types import Numeric
 from ..rules import objects
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
@@ -221,8 +221,7 @@ class Context(abc.ABC):
         """Python would raise here, so the emitted code does."""
         if self.regions and issubclass(cls, self.regions[-1].classes):
             raise Raised(self.leaving(Thrown(cls, args)))
-        error = self.builder.emit(objects.observe, cls, args, {}, type_=Object(cls))
-        self.emit(objects.throw, error, None)
+        self.emit(objects.throw, cls, None, args)
         raise Unreachable
 
     # Exceptions that are caught

@@ -167,7 +167,7 @@ def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callabl
     entry, widening = Side(cx.state, cx.builder.nodes), Widening()
     head, outline, params = entry.state, list[Any](), list[Phi]()
     for _ in range(_MAX_PASSES):
-        loop.body, loop.index = [], Var(INT) if loop.bounds else None
+        loop.body, loop.index = [], Var(INT, "k") if loop.bounds else None
         cx.loops[-1].owned = {phi.var for phi in params} | set(variables_in(loop.index))
         cx.state = head.copy()
         _clear_error(cx)

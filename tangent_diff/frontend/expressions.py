@@ -34,6 +34,7 @@ BINARY = {
 }
 _COMPARISONS = {gast.Lt: "lt", gast.LtE: "le", gast.Gt: "gt", gast.GtE: "ge", gast.Eq: "eq", gast.NotEq: "ne"}
 _UNARY = {gast.USub: operator.neg, gast.UAdd: operator.pos, gast.Invert: operator.invert, gast.Not: operator.not_}
+_SHOWN_NAMES = ("jacobian", "unit")  # of this package's own variables
 _HANDLERS: dict[type, Callable[[Context, Any], Any]] = {}
 
 
@@ -340,7 +341,7 @@ def _generator_expression(cx: Context, node: Any) -> Any:
 
 def assign(cx: Context, target: Any, value: Any) -> None:
     if isinstance(target, gast.Name):
-        if not (cx.frame.internal and "rules" in cx.frame.scope["__name__"]):
+        if not cx.frame.internal or target.id in _SHOWN_NAMES or "tangent_diff.nn" in cx.frame.scope["__name__"]:
             names.label(value, target.id, shown=not cx.frame.internal and target.id != "_")
         names.bind(cx, target.id, value)
     elif isinstance(target, gast.Attribute):

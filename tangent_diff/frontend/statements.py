@@ -93,6 +93,8 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
 def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
     """Returns whether the rest of the block became part of the side that does not leave it."""
     test = condition(cx, node.test)
+    if cx.frame.internal and isinstance(node.body[0], gast.Raise) and cx.peek(test) is False:
+        test = bool(cx.specialise(test))  # the guard makes this package's own checks, where it can
     sides = [node.body, node.orelse]
     exits = [always_exits(side) for side in sides]
     absorbs = isinstance(test, Var) and exits[0] != exits[1]

@@ -108,7 +108,12 @@ text = Primitive(
 format_call = Primitive(
     "format", lambda *operands: Object(str), _spell_call, Derivative.MEMORY, effect=Effect.LOAD, hint="text"
 )
-throw = Primitive("raise", _nothing, lambda py, error, cause: py.throw(error, cause), effect=Effect.OBSERVE)
+throw = Primitive(
+    "raise",
+    _nothing,
+    lambda py, error, cause, args=None: py.throw(error if args is None else py.value(error)(*args), cause),
+    effect=Effect.OBSERVE,
+)
 
 is_instance = Primitive(
     "isinstance",

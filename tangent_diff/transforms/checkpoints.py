@@ -88,8 +88,7 @@ def _is_repeatable(op: Op) -> bool:
         return op.primitive in (objects.draw, objects.throw, objects.enter, objects.leave, steering.fork)
     callee, args, kwargs = op.args
     is_seeded = getattr(callee, "__name__", "") in ("default_rng", "RandomState") and any(a is not None for a in args)
-    is_error = isinstance(callee, type) and issubclass(callee, BaseException)
-    return is_seeded or is_error or any(callee is question for question in _QUESTIONS)
+    return is_seeded or any(callee is question for question in _QUESTIONS)
 
 
 class _Outliner:

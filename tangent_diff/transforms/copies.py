@@ -8,7 +8,7 @@ from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, operations
 from ..ir.primitive import Aliasing
 from ..ir.types import Numeric, is_array_type, maybe_one
 from ..rules import arithmetic, creation, indexing, shapes
-from .aliases import Aliases, closure
+from .aliases import END, Aliases, closure
 
 _KEEPS_ELEMENTS = (shapes.reshaped, shapes.raveled, shapes.transposed, shapes.unbroadcast)
 
@@ -17,24 +17,28 @@ class _Elider:
     def __init__(self, function: Function) -> None:
         self._aliases = Aliases(function)
         self.replaced: dict[Var, Any] = {}
+        self._starts: list[int] = []  # of the blocks around the one at hand
         self._touched: set[Var] = set()  # what the analysis says of these no longer holds
 
     def _family(self, var: Var) -> set[Var]:
         return closure([var], self._aliases.children)
 
-    def _is_spent(self, value: Any, op: Op, block: set[Node]) -> bool:
+    def _is_spent(self, value: Any, op: Op) -> bool:
         """Whether an array is the whole of a new allocation that nothing looks at after `op`."""
         aliases = self._aliases
-        while (made := aliases.definition.get(value)) in block and made.primitive in _KEEPS_ELEMENTS:
-            value = made.args[0]
-        if (
-            made is None
-            or made not in block
-            or made.primitive.aliasing is not Aliasing.FRESH
-            or not is_array_type(value.type)
-        ):
+        if not is_array_type(value.type) or value.optional:
             return False
-        family = self._family(value)
+        sources = closure([value], aliases.parents)
+        start = self._starts[-1]
+        for var in sources:
+            made = aliases.definition.get(var)
+            is_handed_on = made is None and var in aliases.parents  # by a branch or a loop
+            is_whole = made is not None and (
+                made.primitive in _KEEPS_ELEMENTS or made.primitive.aliasing is Aliasing.FRESH
+            )
+            if aliases.born[var] < start or not (is_handed_on or is_whole):
+                return False
+        family = closure(sources, aliases.children)
         if aliases.is_exposed(value) or not family.isdisjoint(self._touched):
             return False
         if any(aliases.last_use.get(var, -1) > aliases.position[op] for var in family):
@@ -72,20 +76,29 @@ class _Elider:
             return False
         fits = all(h == w or (h != 1 and not maybe_one(h)) for h, w in zip(have.shape, want.shape, strict=True))
         is_own = value not in self._aliases.parents  # the buffer's layout may matter
-        return bool(op.derived) and fits and is_own and target not in self._touched and self._is_spent(value, op, block)
+        if not (op.derived and fits) or target in self._touched:
+            return False
+        return self._is_only_read(target, value, op) or (is_own and self._is_spent(value, op))
+
+    def _is_only_read(self, target: Var, value: Var, op: Op) -> bool:
+        """Whether neither array changes again, so that one can serve for both."""
+        aliases, family = self._aliases, self._family(target)
+        if aliases.is_exposed(target) or aliases.is_mutable(value) or value in self._touched:
+            return False
+        if aliases.written_between(target, aliases.position[op], END) or not family.isdisjoint(self._touched):
+            return False
+        self._touched |= family | closure([value], aliases.parents)
+        return True
 
     def block(self, nodes: list[Node]) -> None:
         members, used, kept = set(nodes), set[Var](), list[Node]()
+        self._starts.append(self._aliases.position[nodes[0]] if nodes else 0)
         for node in nodes:
             for inner in blocks(node):
                 self.block(inner)
             if isinstance(node, Op) and node.primitive is arithmetic.snapshot:
                 source = node.args[0]
-                if (
-                    not is_array_type(type_of(source))
-                    or self._is_needless(node)
-                    or self._is_spent(source, node, members)
-                ):
+                if not is_array_type(type_of(source)) or self._is_needless(node) or self._is_spent(source, node):
                     self._stand_in(node.result, source)
                     continue
             elif isinstance(node, Op) and node.primitive is indexing.accumulate and self._fills(node, members, used):
@@ -95,6 +108,7 @@ class _Elider:
             used.update(uses([node]))
             kept.append(node)
         nodes[:] = kept
+        self._starts.pop()
 
     def _stand_in(self, var: Var, value: Any) -> None:
         self.replaced[var] = value

@@ -19,11 +19,16 @@ from .saving import Saver
 from .terms import Algebra, Term, dtype_of, rank
 
 
+def _prefix(order: int) -> str:
+    return f"d{order if order > 1 else ''}_"
+
+
 class Cotangents:
     def __init__(self, algebra: Algebra, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var) -> None:
         self._algebra, self._saver, self._aliases, self._activity = algebra, saver, aliases, activity
         self._builder, self._emit = algebra.builder, algebra.emit
         self.shadow = shadow
+        self.is_transposing = False
         self.scalar_type = replace(FLOAT64, device=self._builder.device)
         self._last_added: dict[Var, Any] = {}
         self._buffers: dict[Var, Var] = {}
@@ -33,7 +38,9 @@ class Cotangents:
         op = self._aliases.definition.get(var)
         base = var.name or (op.primitive.hint if op and op.primitive.hint in ("item", "part", "result") else "z")
         order = self._builder.derived
-        return f"d{order if order > 1 else ''}_{base}"
+        if self.is_transposing:  # the cotangent of `d_x` is then the tangent of `x`
+            return f"t_{base.removeprefix(_prefix(order - 1))}"
+        return _prefix(order) + base
 
     def label(self, value: Any, var: Var) -> Any:
         """Name a cotangent after its variable, unless it is a value that means something else."""

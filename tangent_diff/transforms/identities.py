@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..ir.nodes import Op, Var, numeric_type, type_of
+from ..ir.nodes import Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Primitive
 from ..ir.types import Numeric, is_array_type, maybe_one
 from ..rules import arithmetic, creation, indexing, logic, products, reductions, shapes
@@ -133,6 +133,14 @@ def _element(rw: Rewriter, op: Op) -> Any:
         item = built[0][index[0]] if -len(built[0]) <= index[0] < len(built[0]) else None
         return item if isinstance(type_of(item), Numeric) else None
     return None
+
+
+@_identity(indexing.view)
+def _whole(rw: Rewriter, op: Op) -> Any:
+    is_whole = all(
+        part is Ellipsis or (type(part) is slice and not variables(part) and part == slice(None)) for part in op.args[1]
+    )
+    return op.args[0] if is_whole else None
 
 
 @_identity(shapes.transposed)

@@ -13,15 +13,17 @@ from .copies import elide_copies
 from .dead_code import remove_dead_code
 from .lengths import resolve_lengths
 from .simplify import simplify
+from .sums import collect_like_terms
 
 PASSES: dict[str, Callable[[Function], Any]] = {
     "branches": thread_branches,
     "dead_code": remove_dead_code,
     "simplify": simplify,
+    "sums": collect_like_terms,
     "lengths": resolve_lengths,
     "copies": elide_copies,
 }
-_SCHEDULE = "dead_code simplify lengths dead_code simplify dead_code copies simplify dead_code".split()
+_SCHEDULE = "dead_code simplify lengths dead_code sums simplify dead_code copies simplify dead_code".split()
 
 
 @dataclass

@@ -57,6 +57,7 @@ def reverse(
     shadow: Var | None = None,
     *,
     runs_hooks: bool = True,
+    is_transposing: bool = False,
     reachable: Iterable[Var] | None = None,
 ) -> Backward:
     """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
@@ -75,6 +76,7 @@ def reverse(
         order = 1 + max((op.derived for op in operations(function.body)), default=0)
         builder = RuleBuilder(device=device, derived=order)
         adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow, runs_hooks)
+        adjoints.cotangents.is_transposing = is_transposing
         pairs = (
             zip(function.result, d_result, strict=True) if type(d_result) is tuple else [(function.result, d_result)]
         )

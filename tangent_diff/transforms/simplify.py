@@ -26,7 +26,7 @@ from ..ir.nodes import (
 )
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Kind, Numeric
-from ..rules import arithmetic, logic, objects, shapes
+from ..rules import arithmetic, indexing, logic, objects, shapes
 from .aliases import Aliases
 from .identities import IDENTITIES
 
@@ -148,7 +148,7 @@ class _Simplifier:
         if not isinstance(found, Var):
             return True
         if op.primitive.aliasing is Aliasing.VIEW:
-            return not self._aliases.has_identity(op.result)
+            return op.primitive is indexing.view or not self._aliases.has_identity(op.result)
         return not self._aliases.is_mutable(found)
 
     def _branch(self, node: If) -> None:

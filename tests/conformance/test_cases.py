@@ -9,7 +9,7 @@ import tangent_diff
 
 HERE = Path(__file__).parent
 # In the other files a case may be refused, but must not crash or give a wrong number.
-FULLY_SUPPORTED = {"basics", "mutation", "python"}
+FULLY_SUPPORTED = {"basics", "mutation", "nested", "python"}
 ON_DEVICE = {"basics"}
 
 _spec = importlib.util.spec_from_file_location("conformance_run", HERE / "run.py")
@@ -21,7 +21,7 @@ run.SECONDS_PER_CHECK = 300  # catches a hang, but not a slow or busy machine
 def modes(path, case):
     if case.expect is not None or case.refuse:
         return ["grad"]
-    return ["grad", "second", *["cupy"] * (path.stem in ON_DEVICE)]
+    return ["grad", "second", "forward", *["cupy"] * (path.stem in ON_DEVICE)]
 
 
 @pytest.mark.parametrize(

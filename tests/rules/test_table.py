@@ -12,7 +12,7 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose
 from observed import observe
 
-from tangent_diff import grad, rules, value_and_grad
+from tangent_diff import grad, jvp, rules, value_and_grad
 from tangent_diff.driver.cache import variants
 from tangent_diff.ir.nodes import variables
 from tangent_diff.ir.primitive import Aliasing, Derivative, Effect, Primitive
@@ -115,10 +115,12 @@ def test_every_differentiable_rule_has_samples():
 
 @each_sample
 def test_derivatives(sample):
-    """First and second order against differences, then float32 against float64."""
+    """First and second order against differences, then forward mode and float32 against the gradient."""
     loss, wide, narrow = loss_of(sample.call), draw(sample), draw(sample, np.float32)
     assert_gradient(loss, *wide, argnums=every(wide))
     derivative = grad(loss, every(wide))
+    slope = sum(np.sum(gradient * x) for gradient, x in zip(derivative(*draw(sample)), wide, strict=True))
+    assert_allclose(jvp(loss, draw(sample), wide)[1], slope, rtol=1e-9, atol=1e-10)
     for got, wanted in zip(derivative(*narrow), derivative(*wide), strict=True):
         assert np.asarray(got).dtype == np.float32
         assert_allclose(got, wanted, rtol=0, atol=2e-4 * max(1.0, np.abs(wanted).max()))

@@ -45,7 +45,11 @@ def flagged(x, w):
     return np.sum(x * w)
 
 
-FUNCTIONS = (*showcase.FUNCTIONS, flagged)
+def curved(x, w):
+    return grad(grad(grad(np.tanh)))(w * x[0])
+
+
+FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved)
 
 
 def sources():

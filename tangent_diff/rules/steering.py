@@ -1,0 +1,36 @@
+"""The operations behind `@adjoint`, `on_grad`, `stop_gradient` and `checkpoint`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.nodes import Function
+from ..ir.primitive import Derivative, Effect, Primitive
+from ..ir.types import INT
+from .table import same_type
+
+
+@dataclass(frozen=True, eq=False)
+class CustomRule:
+    """`pullback` takes the cotangents of the results, the results, then the saved operands."""
+
+    name: str
+    pullback: Function
+    is_hook: bool
+
+
+# Operands: the values, the inputs that the rule answers for, other inputs, what the rule reads, and the rule.
+# It gives copies of the values, and is dissolved into those before it is printed.
+attach = Primitive("attach", lambda values, *rest: tuple(map(same_type, values)), lambda py: None, Derivative.MEMORY)
+
+
+def _of_integers(function: Any, spell: Any) -> Primitive:
+    return Primitive(function.__name__, lambda *operands: INT, spell, evaluate=function, hint="n")
+
+
+smaller = _of_integers(min, lambda py, *operands: py.builtin("min")(*operands))
+larger = _of_integers(max, lambda py, *operands: py.builtin("max")(*operands))
+whole_root = _of_integers(math.isqrt, lambda py, n: py.module(math).isqrt(n))
+fork = Primitive(
+    "fork", lambda *rngs: None, lambda py, *rngs: py.runtime.fork(*rngs), effect=Effect.OBSERVE, hint="rng"
+)
