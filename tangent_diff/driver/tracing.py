@@ -37,7 +37,8 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     guard, builder = inputs.guard, Builder(device=device)
     builder.definitions = inputs.prologue.definitions
     cx = Interpreter(builder, inputs, lost_bets, _DRIVER)
-    guard.require(f"len(args) == {len(args)}", f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
+    locals_ = guard.unpack("args", len(args))
+    guard.require(f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
     root = (
         inputs.parameter("callee", callee, "callee")
         if shared
@@ -46,9 +47,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     function = inputs.value(root)
     called = function if wrap is None else wrap(function)
     names = dict(enumerate(parameter_names(cx, called)))
-    sources: list[Source] = [
-        inputs.parameter(f"args[{k}]", arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)
-    ]
+    sources: list[Source] = [inputs.parameter(locals_[k], arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)]
     sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
     values = [inputs.value(source) for source in sources]
     result = obstacle = None

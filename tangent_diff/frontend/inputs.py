@@ -149,7 +149,10 @@ class Inputs:
         only = found.pop() if len(found) == 1 else None
         if not isinstance(only, Numeric):
             return Object()
-        test = " and ".join(self._tests("item", ref.source.example[0], only))
+        tests = self._tests("item", ref.source.example[0], only)
+        if only.kind is Kind.ARRAY:
+            tests += [f"item.ndim == {only.ndim}", *(_is_one(f"item.shape[{k}]", n) for k, n in enumerate(only.shape))]
+        test = " and ".join(tests)
         self.guard.require(f"all([{test} for item in {ref.source.expression}])")
         return only
 
@@ -242,11 +245,8 @@ class Inputs:
             raise NeedsDevice
         tests = [f"type({name}) is {self.guard.constant(type(example))}"]
         if found.kind is Kind.ARRAY:
-            tests += [f"{name}.dtype == {self.guard.constant(found.dtype)}", f"{name}.ndim == {found.ndim}"]
-            if 1 in found.shape:
-                tests += [f"{name}.shape[{k}] {'==' if dim == 1 else '!='} 1" for k, dim in enumerate(found.shape)]
-            elif found.shape:
-                tests.append(f"len({name}) != 1" if found.ndim == 1 else f"1 not in {name}.shape")
+            dtype = self.guard.constant(found.dtype)
+            tests.append(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})")
         return tests
 
     def _number(self, source: Source, found: Numeric) -> Var:
@@ -254,9 +254,11 @@ class Inputs:
         self.guard.require(*self._tests(name, source.example, found))
         dims = [1 if length == 1 else Length((name, axis), False, True) for axis, length in enumerate(found.shape)]
         source.type = replace(found, shape=tuple(dims))
-        for axis, dim in enumerate(dims):
+        lengths = self.guard.unpack(f"{name}.shape", found.ndim) if found.kind is Kind.ARRAY else []
+        for local, dim, length in zip(lengths, dims, found.shape, strict=True):
+            self.guard.require(_is_one(local, length))
             if dim != 1:
-                self.known[dim] = f"{name}.shape[{axis}]", found.shape[axis]
+                self.known[dim] = local, length
         if found.kind is not Kind.ARRAY:
             self.known[source.var] = name, source.example
         return source.var
@@ -342,6 +344,10 @@ _LENGTHS: dict[Any, Callable[..., Any]] = {
 def _may_pass_for(example: Any, other: Any) -> bool:
     """Whether a guard that was made for one callable could let the other through."""
     return type(example) is type(other) and getattr(example, "__code__", None) is getattr(other, "__code__", None)
+
+
+def _is_one(expression: str, length: Dim) -> str:
+    return f"{expression} {'==' if length == 1 else '!='} 1"
 
 
 def _outline(found: Type) -> Type:

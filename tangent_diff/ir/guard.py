@@ -24,6 +24,12 @@ class Guard:
         self.steps.append((f"v{len(self.steps)}", expression))
         return f"v{len(self.steps) - 1}"
 
+    def unpack(self, expression: str, count: int) -> list[str]:
+        """Names for the items of a tuple. One step also tests how many there are."""
+        names = [f"v{len(self.steps)}_{k}" for k in range(count)]
+        self.steps.append((f"[{', '.join(names)}]", expression))
+        return names
+
     def require(self, *tests: str) -> None:
         for test in tests:
             if test not in self._tests:

@@ -26,7 +26,7 @@ class _Elider:
     def _is_spent(self, value: Any, op: Op) -> bool:
         """Whether an array is the whole of a new allocation that nothing looks at after `op`."""
         aliases = self._aliases
-        if not is_array_type(value.type) or value.optional:
+        if not is_array_type(type_of(value)) or value.optional:
             return False
         sources = closure([value], aliases.parents)
         start = self._starts[-1]
@@ -76,7 +76,7 @@ class _Elider:
             return False
         fits = all(h == w or (h != 1 and not maybe_one(h)) for h, w in zip(have.shape, want.shape, strict=True))
         is_own = value not in self._aliases.parents  # the buffer's layout may matter
-        if not (op.derived and fits) or target in self._touched:
+        if not (op.derived and fits and is_array_type(have)) or target in self._touched:
             return False
         return self._is_only_read(target, value, op) or (is_own and self._is_spent(value, op))
 
