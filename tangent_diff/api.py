@@ -162,7 +162,7 @@ def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     Without arguments: the latest one compiled, or else one for float64 matrices, vectors or scalars.
     """
     if inspect.ismethod(df) and isinstance(df.__func__, Derivative):
-        df, args = df.__func__, (df.__self__, *args) if args or kwargs else ()
+        args, df = (df.__self__, *args) if args or kwargs else (), df.__func__
     if not isinstance(df, Derivative):
         raise BadArgument(
             f"source takes a derivative, not a {type(df).__name__}", remedy="Write source(grad(f), *args)."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, variables
+from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, one_sided, variables
 from ..ir.types import Object, Tape
 from ..rules import objects
 
@@ -59,7 +59,7 @@ class _Packer:
                 holder, path = self._places[merge.then if is_then else merge.otherwise]
                 if (holder, is_then) not in packed:
                     result = self._holder(self._layouts[holder], holder.name, optional=True)
-                    packed[holder, is_then] = Merge(*((holder, UNSET) if is_then else (UNSET, holder)), result)
+                    packed[holder, is_then] = one_sided(holder, result, is_then)
                 self._places[merge.result] = packed[holder, is_then].result, path
         node.merges = [merge for merge in node.merges if not isinstance(merge.result.type, Tape)] + list(
             packed.values()

@@ -110,14 +110,14 @@ class StandIns:
         wanted = "f" if "f" in kinds else "iub"
         self._converted |= wanted != "f"
 
-        def leaf(value: Any) -> Any:
+        def seeded(value: Any) -> Any:
             return (
                 self._seed(value, name, value is tree)
                 if is_numeric(value) and numeric_type(value).dtype.kind in wanted
                 else value
             )
 
-        stand_in = map_tree(cx, leaf, tree, copies)
+        stand_in = map_tree(cx, seeded, tree, copies)
         for original, copy in copies.items():
             copy.label, self._originals[copy], self._initial[copy] = (
                 original.label,

@@ -161,7 +161,7 @@ def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: t
 
 def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
     """A loop as about sqrt(n) stretches of sqrt(n) iterations. Only the state between stretches is kept."""
-    marker = runtime.recomputed, (), {}
+    marker: Any = runtime.recomputed, (), {}
     items = iteration.sequence(cx, iterable)
     if items.unroll:  # a short list, of layers perhaps: each item is a stretch
 

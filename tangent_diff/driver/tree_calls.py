@@ -88,10 +88,8 @@ def _on_known_types(function: Any) -> None:
             return foreign.at_runtime(cx, function, args, {}, writes=False)
 
 
-for _function in (trees.matched, trees.cotangents_by_rule, trees.real_result, trees.total):
-    _on_known_types(_function)
-for _function in (trees.joined, trees.unflattened, trees.filled):
-    _on_known_types(_function)
+for _name in "matched cotangents_by_rule real_result total joined unflattened filled".split():
+    _on_known_types(getattr(trees, _name))
 
 
 def known_floats(cx: Context, tree: Any) -> tuple | None:

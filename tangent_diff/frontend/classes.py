@@ -322,7 +322,7 @@ def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
     if custom or not is_plain_class(cls) or hasattr(cls, "__del__"):
         return MISSING
     instance = heap.new(cx, cls, {})
-    if _is_generated(cls, cls.__init__):
+    if _is_generated(cls, inspect.getattr_static(cls, "__init__")):
         _initialise_dataclass(cx, instance, cls, args, kwargs)
     elif (initialise := special_method(cx, instance, "__init__")) is not MISSING:
         cx.apply(initialise, args, kwargs)

@@ -269,7 +269,7 @@ class Context(abc.ABC):
         op.tried, region, last = True, self.regions[-1], self.exits[-1] if self.exits else None
         if last is not None and isinstance(last.node.condition, Attempt) and last.node.then is self.builder.nodes:
             state = self.leaving(last.state.slots.get(region.error))
-            pairs = (state.slots, last.state.slots), (state.heap, last.state.heap)
+            pairs: list[Any] = [(state.slots, last.state.slots), (state.heap, last.state.heap)]
             same = all(a.keys() == b.keys() and all(a[key] is b[key] for key in a) for a, b in pairs)
             if same and last.effects == self.effects and all(isinstance(node, Op) for node in last.node.then):
                 return  # nothing has happened since the last attempt, so one `try` serves both

@@ -288,7 +288,7 @@ class _Trial:
                 self.result = result
 
     @staticmethod
-    def _generator(cls: type) -> Any:
+    def _generator(cls: Any) -> Any:
         return np.random.default_rng(0) if issubclass(cls, np.random.Generator) else cls(0)
 
     def _length(self, dim: Dim) -> int:
@@ -317,7 +317,7 @@ def _result_types(trials: list[_Trial], trust_lengths: bool) -> tuple[Numeric, .
     first, second = (list(t.result) if isinstance(t.result, (tuple, list)) else [t.result] for t in trials)
     if len(first) != len(second) or not first or type(trials[0].result) is not type(trials[1].result):
         return None
-    symbols = {
+    symbols: dict[Any, Dim] = {
         (length, trials[1].lengths[dim]): dim for dim, length in trials[0].lengths.items() if dim in trials[1].lengths
     }
     found = []
@@ -330,7 +330,7 @@ def _result_types(trials: list[_Trial], trust_lengths: bool) -> tuple[Numeric, .
         pairs = zip(one.shape, other.shape, strict=True)
         dims = [
             symbols.get((a, b), a if a == b else fresh_length()) if trust_lengths else fresh_length() for a, b in pairs
-        ]  # type: ignore[arg-type]
+        ]
         found.append(replace(one, shape=tuple(dims)))
     return tuple(found)
 

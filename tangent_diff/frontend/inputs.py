@@ -12,7 +12,7 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -334,7 +334,7 @@ class Inputs:
         )
 
 
-_LENGTHS: dict[Any, Callable[..., Any]] = {
+_LENGTHS: dict[Any, Any] = {
     "less": lambda length, lost: max(length - lost, 0),
     "sum": lambda *lengths: sum(lengths),
     "product": lambda *lengths: math.prod(lengths),

@@ -233,8 +233,8 @@ def _introspects(function: Any) -> None:
         cx.unsupported(f"{function.__name__}()", "Write the expression, or name the variables, in the function itself.")
 
 
-for _function in (eval, exec, locals, globals):
-    _introspects(_function)
+for _builtin in (eval, exec, locals, globals):
+    _introspects(_builtin)
 
 
 @intrinsic(call_method)

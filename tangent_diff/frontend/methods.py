@@ -19,7 +19,12 @@ from .context import Context
 from .operators import position, settled
 from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
 
-_OF_SEQUENCES = {"extend": python.extend, "index": python.index, "count": python.count, "remove": python.remove}
+_OF_SEQUENCES: dict[str, Any] = {
+    "extend": python.extend,
+    "index": python.index,
+    "count": python.count,
+    "remove": python.remove,
+}
 _OF_SEQUENCES |= {"reverse": python.reverse}
 _IN_PYTHON: dict[type, dict[str, Any]] = {
     list: _OF_SEQUENCES | {"sort": python.sort, "copy": list},

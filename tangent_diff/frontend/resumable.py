@@ -133,6 +133,7 @@ class _Rewriter:
         return done
 
     def _loop(self, node: Any) -> list[Any]:
+        parts: dict[str, Any]
         if isinstance(node, ast.While):
             template, parts = "while _seek or _test: _body\nelse: _otherwise", {"test": node.test}
         else:
@@ -181,8 +182,8 @@ def rewritten(
         if is_private or getattr(each, "id", None) == "super":  # these mean something else outside their class
             raise CannotResume(each)
     finish, rewriter = _Finish(), _Rewriter()
-    body = _as_statements(node) if isinstance(node, ast.GeneratorExp) else finish.generic_visit(node).body
-    body = rewriter.block(body)
+    finish.generic_visit(node)
+    body = rewriter.block(_as_statements(node) if isinstance(node, ast.GeneratorExp) else node.body)
     state = sorted({*variables, *rewriter.hidden})
     template = "_declared\n_seek, _at = _at, -1\nif _seek < 0: return False\n_body\nreturn False"
     declared = [*finish.declarations, ast.copy_location(ast.Nonlocal(state), node)]

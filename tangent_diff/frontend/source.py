@@ -145,7 +145,7 @@ def _flatten_chains(function: Any) -> Any:
     """Turn `a + b + ...` into one `Compare` node with binary operators: gast would overflow the stack."""
     for node in ast.walk(function):
         links: list[Any] = []
-        first = node
+        first: Any = node
         while isinstance(first, ast.BinOp):
             links.append(first)
             first = first.left

@@ -128,6 +128,11 @@ class Function:
     shared: bool = False  # called from other emitted code, so any memory in or out has escaped
 
 
+def one_sided(value: Any, result: Var, is_then: bool) -> Merge:
+    """Hands on a value that only one side of a branch has."""
+    return Merge(value, UNSET, result) if is_then else Merge(UNSET, value, result)
+
+
 def type_of(operand: Any) -> Type:
     return operand.type if isinstance(operand, Var) else type_of_value(operand)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import type_of
-from ..ir.types import Kind
+from ..ir.types import Kind, Numeric
 from ..runtime import has_item, indexable, ranking
 from .arithmetic import to_float, to_int
 from .steering import larger, smaller
@@ -47,9 +47,10 @@ def multiply_up(items: Any, /, *, start: Any = 1) -> Any:
 
 @inspects
 def are_integers(values: tuple) -> bool:
-    return len(values) > 1 and all(
-        getattr(type_of(value), "kind", None) is Kind.PYTHON and type_of(value).dtype.kind == "i" for value in values
-    )  # type: ignore[union-attr]
+    types = [type_of(value) for value in values]
+    return len(types) > 1 and all(
+        isinstance(t, Numeric) and (t.kind, t.dtype.kind) == (Kind.PYTHON, "i") for t in types
+    )
 
 
 def _best(better: Any, candidates: tuple, key: Any, default: Any) -> Any:

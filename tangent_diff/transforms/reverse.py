@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir.nodes import (
-    UNSET,
     Attempt,
     Carry,
     Function,
@@ -23,6 +22,7 @@ from ..ir.nodes import (
     exit_operands,
     free_variables,
     numeric_type,
+    one_sided,
     operations,
 )
 from ..ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
@@ -192,7 +192,7 @@ class _Regions:
                 for tape in [var for var in scope.terms if isinstance(var.type, Tape)]:
                     for part in scope.terms[tape]:
                         merged = Var(part.type, part.name, optional=True)
-                        mirror.merges.append(Merge(*((part, UNSET) if forward is node.then else (UNSET, part)), merged))
+                        mirror.merges.append(one_sided(part, merged, forward is node.then))
                         outer.terms[tape].append(merged)
         for var, (left, right) in zip(threaded, zip(*ends, strict=True), strict=True):
             if left[1] is False and right[1] is False:

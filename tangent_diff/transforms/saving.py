@@ -10,10 +10,8 @@ from typing import Any
 
 from ..ir.builder import Builder
 from ..ir.nodes import (
-    UNSET,
     If,
     Loop,
-    Merge,
     Node,
     Op,
     Read,
@@ -21,6 +19,7 @@ from ..ir.nodes import (
     Var,
     block_params,
     map_operand,
+    one_sided,
     results,
     variables,
 )
@@ -144,8 +143,7 @@ class Saver:
                 return again.result
         if isinstance(scope.region, If):
             merged = twin(var, optional=True)
-            sides = (var, UNSET) if scope.forward is scope.region.then else (UNSET, var)
-            scope.region.merges.append(Merge(*sides, merged))
+            scope.region.merges.append(one_sided(var, merged, scope.forward is scope.region.then))
             self._homes[merged] = scope.parent
             return self.fetch(merged)
         return self.taped(scope, var)
