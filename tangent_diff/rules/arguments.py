@@ -1,6 +1,7 @@
 """What rules have in common in reading their arguments and in spelling their calls."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -75,17 +76,18 @@ def numpy_call(path: str, *keywords: str, **defaults: Any) -> Body:
     """Spell a call of `np.<path>`. The last operands go by name, and are left out where they equal a default."""
 
     def spell(py: Any, *operands: Any) -> Any:
-        return spell_call(functools.reduce(getattr, path.split("."), py.np), operands, keywords, defaults)
+        return _spell_call(functools.reduce(getattr, path.split("."), py.np), operands, keywords, defaults)
 
     return spell
 
 
 def library_call(function: Any, *keywords: str, **defaults: Any) -> Body:
-    """As `numpy_call`, for a function that has no twin in CuPy."""
-    return lambda py, *operands: spell_call(py.value(function), operands, keywords, defaults)
+    """As `numpy_call`, for a function of SciPy. Its ufuncs do not know their module."""
+    module = sys.modules[(getattr(function, "__module__", None) or "scipy.special").partition("._")[0]]
+    return lambda py, *operands: _spell_call(py.module(module).member(function.__name__), operands, keywords, defaults)
 
 
-def spell_call(callee: Any, operands: tuple, keywords: tuple[str, ...], defaults: dict[str, Any]) -> Any:
+def _spell_call(callee: Any, operands: tuple, keywords: tuple[str, ...], defaults: dict[str, Any]) -> Any:
     names = (*keywords, *defaults)
     count = len(operands) - len(names)
     named = dict(zip(names, operands[count:], strict=True))

@@ -154,7 +154,7 @@ def heaviside(out: Any, x: Any, at_zero: Any) -> Any:
     return None, Only(x == 0)
 
 
-@elementwise(np.nextafter, REAL, REAL)
+@elementwise(np.nextafter, REAL, REAL, scalar=math.nextafter)
 def nextafter(out: Any, x: Any, towards: Any) -> Any:
     return 1.0, None
 
@@ -177,6 +177,41 @@ def modf(x: Any, /) -> Any:
     if x.dtype.kind != "f":
         raise NotImplementedError("the argument is not floating-point")
     return np.where(np.isinf(x), 0.0, x - np.trunc(x)), np.trunc(x)
+
+
+@composite(np.frexp, samples=[case(lambda x: np.frexp(x)[0], (2, 3))])
+def frexp(x: Any, /) -> Any:
+    if x.dtype.kind != "f":
+        raise NotImplementedError("the argument is not floating-point")
+    exponent = _binary_exponent(x)
+    return np.ldexp(x, -exponent), exponent
+
+
+_binary_exponent = Primitive(
+    "exponent", lambda x: numeric_type(x).shaped(numeric_type(x).shape, np.intc), lambda py, x: py.np.frexp(x)[1]
+)
+
+
+@composite(math.frexp, samples=[case(math.frexp, ())])
+def scalar_frexp(x: Any, /) -> Any:
+    fraction, exponent = frexp(float(x))
+    return float(fraction), int(exponent)
+
+
+@composite(math.ldexp, arrays=2, samples=[case(lambda x: math.ldexp(x, -2), ())])
+def scalar_ldexp(x: Any, i: Any, /) -> Any:
+    return float(np.ldexp(float(x), i))
+
+
+@composite(math.modf, samples=[case(math.modf, ())])
+def scalar_modf(x: Any, /) -> Any:
+    fraction, whole = modf(float(x))
+    return float(fraction), float(whole)
+
+
+@elementwise(math.remainder, REAL, POSITIVE)
+def nearest_remainder(out: Any, x: Any, y: Any) -> Any:
+    return 1.0, -np.rint((x - out) / y)
 
 
 pointwise(np.floor_divide, domains=(REAL, POSITIVE), operator=operator.floordiv)

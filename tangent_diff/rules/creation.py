@@ -1,5 +1,6 @@
 """New arrays."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -205,6 +206,27 @@ def _with_layout(function: Any) -> None:
 
 _with_layout(np.ascontiguousarray)
 _with_layout(np.asfortranarray)
+
+
+@composite(np.asarray_chkfinite, arrays=0, samples=[case(np.asarray_chkfinite, (3,))])
+def asarray_chkfinite(a: Any, dtype: Any = None) -> Any:
+    result = asarray(a, dtype)
+    if not np.isfinite(result).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return result
+
+
+@composite(np.fromiter, arrays=-1, samples=[case(lambda x: np.fromiter((2 * v for v in x), float, count=2), (3,))])
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = list(iter if constant(count < 0) else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return np.array(items, dtype) if len(items) > 0 else np.zeros(0, dtype)
+
+
+@composite(np.fromfunction, arrays=0, samples=[case(lambda x: np.fromfunction(lambda i, j: x * i + j, (2, 3)), ())])
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*meshgrid(*[arange(length, dtype=dtype) for length in as_shape(shape)], indexing="ij"), **kwargs)
 
 
 @composite(np.astype, samples=[case(lambda x: np.astype(x, np.float64), (3,))])

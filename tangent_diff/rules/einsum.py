@@ -102,13 +102,13 @@ def _rivals(inputs: tuple[Labels, ...], operands: tuple, k: int, axis: int) -> t
 
 
 def _stretch(inputs: Any, operands: Any, k: int) -> Any:
-    x, shape, is_unsure = operands[k], (), False
+    x, shape, is_unsure = operands[k], [], False
     for axis in tuple(range(x.ndim)):
         length = x.shape[axis]
         for other, other_axis in _rivals(inputs, operands, k, axis):
             length, is_unsure = operands[other].shape[other_axis] if length == 1 else length, True
-        shape += (length,)  # type: ignore[assignment]
-    return broadcast(x, shape, True) if is_unsure else x
+        shape.append(length)
+    return broadcast(x, tuple(shape), True) if is_unsure else x
 
 
 def _put(items: tuple, k: int, item: Any) -> tuple:

@@ -9,7 +9,7 @@ from ..ir.nodes import Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
 from ..ir.types import Dim, Kind, Length, Numeric, broadcast_shapes, fresh_length, is_array_type, is_fixed, maybe_one
 from .arguments import along, laid_along, written
-from .shapes import as_dim
+from .shapes import as_dim, as_shape
 from .table import case, composite, constant, normalize_axis
 
 WHOLE = (Ellipsis,)
@@ -189,7 +189,7 @@ def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     arrays=2,
     samples=[
         case(lambda x: np.compress([True, False, True], x, axis=1), (2, 4)),
-        case(lambda x: np.compress(np.arange(2), x), (2, 2)),
+        case(lambda x: np.compress([False, True], x), (2, 2)),
     ],
 )
 def compress(condition: Any, a: Any, axis: Any = None) -> Any:
@@ -259,6 +259,16 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     results = _map_rows(func1d, moved, args, kwargs)
     made = tuple(range(moved.ndim - 1, results.ndim))
     return np.moveaxis(results, made, tuple(range(k, k + len(made))))
+
+
+@composite(np.apply_over_axes, arrays=0, samples=[case(lambda x: np.apply_over_axes(np.prod, x, (0, -1)), (2, 3, 2))])
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    result = np.asarray(a)
+    for axis in as_shape(axes):
+        k = normalize_axis(axis, result.ndim)
+        reduced = func(result, k)
+        result = reduced if np.ndim(reduced) == result.ndim else np.expand_dims(reduced, k)
+    return result
 
 
 def _map_rows(function: Any, rows: Any, args: tuple, kwargs: dict) -> Any:

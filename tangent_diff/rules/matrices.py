@@ -9,8 +9,9 @@ from ..ir.primitive import Aliasing, Primitive
 from ..ir.types import Dim, Length, Numeric, is_fixed, maybe_one
 from .arguments import numpy_call, written
 from .arithmetic import as_dtype
+from .reductions import in_dtype
 from .shapes import as_dim
-from .table import Only, case, composite, constant, linear, normalize_axis, same_type
+from .table import Only, case, composite, constant, inspects, linear, normalize_axis, same_type
 
 
 def _pattern(name: str) -> Primitive:
@@ -65,13 +66,25 @@ def _spell_diagonal(py: Any, x: Any, k: Any) -> Any:
     return x.diagonal() if isinstance(k, int) and k == 0 else x.diagonal(k)
 
 
+@inspects
+def _is_main_of_square(x: Any, k: Any) -> bool:
+    return not isinstance(k, Var) and k == 0 and len(set(numeric_type(x).shape[-2:])) == 1
+
+
 # NumPy's view is read-only, so it cannot be replayed on a shadow as an exact view would be.
 @linear(_infer_diagonal, _spell_diagonal, aliasing=Aliasing.MAYBE_VIEW, hint="diagonal")
 def diagonal_of(d: Any, x: Any, k: Any) -> Any:
+    if _is_main_of_square(x, k):
+        return Only(eye(x.shape[-1], dtype=bool), d[..., None])
     steps = np.arange(d.shape[-1])
     spread = np.zeros(x.shape, d.dtype)
     spread[..., steps + max(-k, 0), steps + max(k, 0)] = d
     return Only(eye(x.shape[-2], x.shape[-1], k, bool), spread)
+
+
+def as_matrices(a: Any, axis1: int, axis2: int) -> Any:
+    axes = normalize_axis(axis1, a.ndim), normalize_axis(axis2, a.ndim)
+    return a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
 
 
 @composite(
@@ -80,8 +93,7 @@ def diagonal_of(d: Any, x: Any, k: Any) -> Any:
     samples=[case(lambda x: x.diagonal(), (3, 4)), case(lambda x: np.diagonal(x, -1, 2, 0), (3, 2, 4))],
 )
 def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    axes = normalize_axis(axis1, a.ndim), normalize_axis(axis2, a.ndim)
-    return diagonal_of(a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1)), offset)
+    return diagonal_of(as_matrices(a, axis1, axis2), offset)
 
 
 @composite(np.linalg.diagonal, samples=[case(lambda x: np.linalg.diagonal(x, offset=1), (2, 3, 3))])
@@ -89,11 +101,25 @@ def last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
     return diagonal(x, offset, -2, -1)
 
 
+def _infer_trace(x: Any, k: Any) -> Numeric:
+    found = numeric_type(x)
+    return found.shaped(found.shape[:-2], np.ones(1, found.dtype).sum().dtype)
+
+
+def _spell_trace(py: Any, x: Any, k: Any) -> Any:
+    return py.np.trace(x, k, -2, -1) if py.type(x).ndim > 2 else numpy_call("trace", offset=0)(py, x, k)
+
+
+@linear(_infer_trace, _spell_trace, hint="trace")
+def _traced(d: Any, x: Any, k: Any) -> Any:
+    return Only(eye(x.shape[-2], x.shape[-1], k, bool), d[..., None, None] if d.ndim else d)
+
+
 @composite(
     np.trace, method="trace", samples=[case(np.trace, (3, 4)), case(lambda x: x.trace(1, axis1=1, axis2=2), (2, 3, 3))]
 )
 def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    return _traced(as_matrices(in_dtype(a, dtype), axis1, axis2), offset)
 
 
 @composite(np.linalg.trace, samples=[case(np.linalg.trace, (2, 3, 3))])

@@ -1,5 +1,6 @@
 """Norms of vectors and matrices."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from .arguments import require_real
 from .arithmetic import astype
 from .factorisations import SQUARE, singular_values
+from .matrices import as_matrices
 from .reductions import maximum, minimum, root_of_squares, samples_of_reduction, total
-from .table import case, composite, constant, normalize_axes
+from .table import RULES, case, composite, constant, normalize_axes
 
 
 def _of_vectors(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
@@ -25,7 +27,7 @@ def _of_vectors(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
 
 
 def _of_matrices(x: Any, order: Any, axes: Any) -> Any:
-    x = x if axes == (x.ndim - 2, x.ndim - 1) else np.moveaxis(x, axes, (-2, -1))
+    x = as_matrices(x, *axes)
     if order == "nuc":
         return total(singular_values(x), -1)
     if order not in (1, -1, 2, -2, np.inf, -np.inf):
@@ -80,3 +82,25 @@ def cond(x: Any, p: Any = None) -> Any:
         s = singular_values(x)
         return s[..., -1] / s[..., 0] if constant(p) == -2 else s[..., 0] / s[..., -1]
     return matrix_norm(x, ord=p) * matrix_norm(np.linalg.inv(x), ord=p)
+
+
+_hypot_of_two: Any = RULES[math.hypot]
+
+
+@composite(math.hypot, arrays=0, samples=[case(math.hypot, (), ()), case(math.hypot, (), (), ())])
+def hypot(*coordinates: Any) -> Any:
+    if len(coordinates) < 2:
+        return math.fabs(coordinates[0]) if coordinates else 0.0
+    length = coordinates[0]
+    for coordinate in coordinates[1:]:
+        length = _hypot_of_two(length, coordinate)
+    return length
+
+
+@composite(math.dist, arrays=2, samples=[case(math.dist, (3,), (3,))])
+def dist(p: Any, q: Any, /) -> Any:
+    if p.ndim != 1 or q.ndim != 1:
+        raise NotImplementedError("it takes two sequences of numbers")
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return float(norm(astype(p, float, copy=False) - q))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
-from .arguments import require_real, result_dtype
+from .arguments import require_real
 from .polynomials import fit
 from .table import POSITIVE, UNIT, Body, Input, case, composite, constant
 
@@ -21,7 +21,7 @@ def _basis(module: Any, prefix: str, step: Body) -> None:
     def evaluate(x: Any, c: Any, tensor: Any = True) -> Any:
         c = np.atleast_1d(c if c.dtype.kind in "fc" else np.asarray(c, float))
         c = c[(...,) + (None,) * x.ndim] if c.ndim > 1 and constant(tensor) else c
-        value = c[-1] + np.zeros(x.shape, result_dtype(x, c))
+        value = c[-1] + 0 * x
         later = np.zeros_like(value) if value.ndim else 0 * value
         for k in range(len(c) - 2, -1, -1):  # Clenshaw's recurrence
             value, later = c[k] + step(k, x)[0] * value - step(k + 1, x)[1] * later, value
@@ -33,7 +33,7 @@ def _basis(module: Any, prefix: str, step: Body) -> None:
             raise ValueError("deg must be non-negative")
         x = np.atleast_1d(x) + 0.0
         columns = np.empty((*x.shape, deg + 1), x.dtype)
-        earlier, current = np.zeros_like(x), np.ones_like(x)
+        earlier, current = np.zeros_like(x), 0 * x + 1
         for k in range(deg + 1):
             columns[..., k] = current
             earlier, current = current, step(k, x)[0] * current - step(k, x)[1] * earlier

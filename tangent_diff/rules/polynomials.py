@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import numeric, require_floats, require_real
+from .arguments import numeric, require_floats, require_real, result_dtype
+from .arithmetic import cast
 from .table import POSITIVE, Input, case, composite, constant
 
 
@@ -14,8 +15,9 @@ from .table import POSITIVE, Input, case, composite, constant
     samples=[case(np.polyval, (4,), (2, 3)), case(np.polyval, (3,), ()), case(np.polyval, (3, 2), (2,))],
 )
 def polyval(p: Any, x: Any) -> Any:
-    x = np.asarray(x)
-    value = np.zeros(x.shape, x.dtype) * x + np.zeros(p.shape[1:], p.dtype)
+    x = x if x.ndim else cast(x[()], x.dtype)
+    shape = x.shape if p.ndim == 1 else (p[:1].sum(axis=0) * x).shape
+    value = np.zeros(shape, result_dtype(p, x)) if shape else cast(0, result_dtype(p, x))
     for coefficient in p:
         value = value * x + coefficient
     return value

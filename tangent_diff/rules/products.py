@@ -116,7 +116,10 @@ def standard_outer(x1: Any, x2: Any, /) -> Any:
     np.vecdot,
     np.linalg.vecdot,
     arrays=2,
-    samples=[case(np.vecdot, (2, 3), (3,)), case(lambda x, y: np.linalg.vecdot(x, y, axis=0), (3, 2), (3, 4, 1))],
+    samples=[
+        case(np.vecdot, (2, 3), (3,)),
+        case(lambda x, y: np.vecdot(x, y, axis=0), (3, 2), (3, 4, 1)),  # type: ignore[call-overload]
+    ],
 )
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     require_real(x1)

@@ -48,6 +48,11 @@ def restore_axes(reduced: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return reduced[index_with(x.ndim, axes, None)]
 
 
+def shares_of_log_sum(x: Any, out: Any, axes: Any, keepdims: bool) -> Any:
+    """The slopes of `out = log(sum(exp(x)))`. They are 0 where every term is -inf."""
+    return np.exp(x - restore_axes(np.where(out == -np.inf, 0.0, out), x, axes, keepdims))
+
+
 @linear(*_reduction("sum"), static=(1, 2), moves=True, spreads=True, hint="total")
 def summed(d: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return restore_axes(d, x, axes, keepdims)

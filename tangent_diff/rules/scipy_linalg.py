@@ -156,7 +156,7 @@ def _infer_banded(lower: Any, upper: Any, bands: Any, b: Any) -> Numeric:
     return numeric_type(b).shaped(numeric_type(b).shape, linalg_dtype(bands, b))
 
 
-@general(_infer_banded, lambda py, lower, upper, *rest: py.value(linalg.solve_banded)((lower, upper), *rest))
+@general(_infer_banded, lambda py, lower, upper, *rest: py.module(linalg).solve_banded((lower, upper), *rest))
 def _banded_solution(d: Any, out: Any, lower: Any, upper: Any, bands: Any, b: Any) -> Any:
     count = len(out)
     rows = np.arange(count) + np.arange(-upper, lower + 1)[:, None]  # the row of the matrix that each entry is in

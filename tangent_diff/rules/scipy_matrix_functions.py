@@ -28,7 +28,7 @@ def _exponential(d: Any, out: Any, a: Any) -> Any:
     return _frechet(*_in_double(a.mT, d))
 
 
-@general(_like_last, lambda py, a, e: py.value(linalg.expm_frechet)(a, e, compute_expm=False, check_finite=False))
+@general(_like_last, lambda py, a, e: py.module(linalg).expm_frechet(a, e, compute_expm=False, check_finite=False))
 def _frechet(d: Any, out: Any, a: Any, e: Any) -> Any:
     # The derivative of `expm` is a corner of the exponential of a block matrix, so its own is a corner too.
     zeros, count = np.zeros_like(a), a.shape[-1]
@@ -65,7 +65,7 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     return _sylvester(*[np.asarray(each, linalg_dtype(a, b, q)) for each in (a, b, q)])
 
 
-@general(square_type, lambda py, a: py.runtime.real_root(py.value(linalg.sqrtm)(a)), hint="root")
+@general(square_type, lambda py, a: py.runtime.real_root(py.module(linalg).sqrtm(a)), hint="root")
 def _root(d: Any, out: Any, a: Any) -> Any:
     return _sylvester(out.T, out.T, d)
 

@@ -12,7 +12,7 @@ from ..ir.primitive import Primitive
 from ..ir.types import Numeric
 from .arguments import library_call, numeric, refused, require_floats, result_dtype
 from .arithmetic import astype
-from .reductions import infer_reduced, restore_axes
+from .reductions import infer_reduced, restore_axes, shares_of_log_sum
 from .shapes import broadcast, common_shape
 from .table import (
     ABOVE_ONE,
@@ -25,14 +25,15 @@ from .table import (
     case,
     composite,
     general,
+    is_constant,
     normalize_axes,
     pointwise,
     same_type,
 )
-from .transcendental import share_of_sum
 
 Domain = tuple[float, float]
 FRACTION = (0.15, 0.85)
+_UNKNOWN = math.nan  # a partial that only carries a cotangent to `refused`
 _ROOT_PI, _ROOT_TAU, _DEGREE = math.sqrt(math.pi), math.sqrt(math.tau), math.pi / 180
 
 
@@ -46,7 +47,9 @@ def _in_last(function: Any, *parameters: float, domain: Domain = POSITIVE) -> Ca
     problem = f"scipy.special.{function.__name__} has a derivative only in its last argument"
 
     def register(slope: Body) -> None:
-        primitive = _rule(function, lambda out, *args: (None,) * count + (slope(out, *args),), *[domain] * (count + 1))
+        primitive = _rule(
+            function, lambda out, *args: (_UNKNOWN,) * count + (slope(out, *args),), *[domain] * (count + 1)
+        )
 
         @composite(
             function, arrays=count + 1, samples=[case(lambda x: function(*parameters, x), Input((2, 3), *domain))]
@@ -111,7 +114,7 @@ if hasattr(special, "softplus"):  # new in SciPy 1.15
 
 def _ratio(x: Any, y: Any) -> Any:
     """`x / y`, but 0 where both are 0, since a term with weight 0 is 0 whatever `y` is."""
-    return x / np.where((x == 0) & (y == 0), 1.0, y)
+    return x / y if is_constant(x) and x != 0 else x / np.where((x == 0) & (y == 0), 1.0, y)
 
 
 def _huber_slopes(out: Any, delta: Any, r: Any) -> Any:
@@ -196,7 +199,7 @@ _rule(
 _rule(special.binom, _binomial_slopes, ABOVE_ONE, FRACTION)
 pointwise(special.gammasgn, spell=library_call(special.gammasgn), domains=(POSITIVE,))
 
-_hurwitz_zeta = _rule(special.zeta, lambda out, s, q: (None, -s * special.zeta(s + 1, q)), ABOVE_ONE, POSITIVE)
+_hurwitz_zeta = _rule(special.zeta, lambda out, s, q: (_UNKNOWN, -s * special.zeta(s + 1, q)), ABOVE_ONE, POSITIVE)
 
 
 @composite(special.zeta, samples=[case(lambda q: special.zeta(2.5, q), Input((3,), *ABOVE_ONE))])
@@ -292,7 +295,7 @@ def _infer_log_sum(a: Any, b: Any, axis: Any, keepdims: bool) -> Numeric:
 )
 def _log_sum(d: Any, out: Any, a: Any, b: Any, axis: Any, keepdims: bool) -> Any:
     axes = normalize_axes(axis, a.ndim)
-    shares = restore_axes(d, a, axes, keepdims) * share_of_sum(a, restore_axes(out, a, axes, keepdims))
+    shares = restore_axes(d, a, axes, keepdims) * shares_of_log_sum(a, out, axes, keepdims)
     return shares if b is None else (Only(b != 0, shares * b), shares)
 
 

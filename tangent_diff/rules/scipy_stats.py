@@ -1,13 +1,13 @@
 """`scipy.stats`: densities, distribution functions and quantiles of the common distributions."""
 
 import math
+import types
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special, stats
 
 from .arguments import numeric, require_real
-from .arithmetic import astype
 from .table import POSITIVE, Body, Input, case, composite, constant, is_constant, static
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -180,7 +180,7 @@ _ZERO_AT_ZERO = (stats.invgamma, stats.lognorm)  # where their formulas are NaN
 def _double(value: Any) -> Any:
     value = numeric(value)
     require_real(value)
-    return np.float64(value) if is_constant(value) else astype(value, float, copy=False)
+    return float(value) if is_constant(value) else np.float64(value)
 
 
 @static
@@ -248,13 +248,14 @@ def _continuous(distribution: Any, family: _Family, method: str) -> None:
         *given, loc, scale = _parameters(names, args, kwds)
         shapes = tuple(given)
         if method == "ppf":
-            p = _double(x)
+            p = np.float64(_double(x))
             z = _on_support(lambda p: family.ppf(p, *shapes), p, _INTERVAL, True, *family.support)
             value = _if_valid(z * scale + loc, (p >= 0) & (p <= 1))
         else:
-            value = _standard(family, method, (_double(x) - loc) / scale, shapes, is_open)
+            value = _standard(family, method, (np.float64(_double(x)) - loc) / scale, shapes, is_open)
             value = value / scale if method == "pdf" else value - np.log(scale) if method == "logpdf" else value
-        return _if_valid(value, *[each > 0 for each in (*shapes, scale)])
+        checked = shapes if method == "logpdf" else (*shapes, scale)  # the logarithm is NaN by itself
+        return _if_valid(value, *[each > 0 for each in checked])
 
 
 _METHODS = "pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf"
@@ -319,7 +320,7 @@ def _discrete(distribution: Any, family: _Counts, method: str) -> None:
     @composite(function, samples=[case(lambda *free: function([1, 2], *family.sampled, *free, loc=[0, 1]), *inputs)])
     def evaluate(k: Any, *args: Any, **kwds: Any) -> Any:
         *shapes, loc = _parameters(names, args, kwds)
-        count, (low, high) = _double(k) - loc, family.support(*shapes)
+        count, (low, high) = np.float64(_double(k)) - loc, family.support(*shapes)
         is_outside = (count < low) | (count > high) | (count > np.floor(count))
         value = family.logpmf(np.where(is_outside, low, np.floor(count)), *shapes)
         value = np.where(is_outside, -np.inf, value) if method == "logpmf" else np.where(is_outside, 0.0, np.exp(value))
@@ -387,3 +388,62 @@ for _method in ("pmf", "logpmf"):
     _by_class(stats.poisson, _method, 2)
 for _method in ("pdf", "logpdf"):
     _by_class(stats.multivariate_normal, _method, (0.5, 1.0))
+
+
+# Frozen distributions
+
+_OF_FROZEN = (*_METHODS, "pmf", "logpmf")
+_OTHERS_OF_FROZEN = tuple("entropy expect interval isf mean median moment rvs stats std support var".split())
+
+
+def _of_frozen(frozen: Any, method: str, *points: float) -> None:
+    function = getattr(type(frozen), method)
+
+    @composite(
+        function,
+        arrays=0,
+        samples=[case(lambda x: x * function(frozen, points[0] + np.floor(x)), Input((2,), 0.2, 0.8))],
+    )
+    def evaluate(self: Any, x: Any) -> Any:
+        return getattr(self.dist, method)(x, *self.args, **self.kwds)
+
+
+def _bound(distribution: Any, name: str, args: tuple, kwds: dict) -> Any:
+    if name in _OF_FROZEN:
+        return lambda x: getattr(distribution, name)(x, *args, **kwds)
+    return lambda *more, **options: getattr(distribution.freeze(*args, **kwds), name)(*more, **options)
+
+
+def _freezing(distribution: Any, sample: Body) -> None:
+    """SciPy's frozen object is opaque, so one made inside the function is replaced by a record of its methods."""
+    names = tuple(name for name in (*_OF_FROZEN, *_OTHERS_OF_FROZEN) if hasattr(distribution, name))
+
+    @composite(distribution, arrays=0, samples=[case(sample, Input((2,), 0.3, 0.7))])
+    def freeze(*args: Any, **kwds: Any) -> Any:
+        methods = {name: _bound(distribution, name, args, kwds) for name in names}
+        return types.SimpleNamespace(dist=distribution, args=args, kwds=kwds, **methods)
+
+
+def _sample_of_freezing(distribution: Any, method: str, point: Any, *fixed: float) -> Body:
+    name = distribution.name
+    return lambda y: getattr(getattr(stats, name)(*fixed, y), method)(point)
+
+
+for _distribution, _family in _CONTINUOUS.items():
+    _fixed = (2.5,) * len(_family.shapes)
+    _freezing(
+        _distribution, _sample_of_freezing(_distribution, "logpdf", 1.9 if _family.support[0] == 1 else 0.9, *_fixed)
+    )
+for _distribution, _counts in _DISCRETE.items():
+    _freezing(_distribution, _sample_of_freezing(_distribution, "logpmf", 1, *(3.0,) * (len(_counts.shapes) - 1)))
+for _method in _METHODS:
+    _of_frozen(stats.norm(0.5, 2.0), _method, 0.4)
+
+
+@composite(
+    stats.rv_continuous.__call__,
+    arrays=0,
+    samples=[case(lambda y: stats.rv_continuous.__call__(stats.norm, y).cdf(0.5), (2,))],
+)
+def freeze_by_class(self: Any, /, *args: Any, **kwds: Any) -> Any:
+    return _distribution_of(type(self))(*args, **kwds)

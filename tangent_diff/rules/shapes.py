@@ -12,6 +12,7 @@ from ..ir.types import INT, Dim, Length, Numeric, fresh_length, product
 from .arithmetic import copy
 from .table import (
     ATTRIBUTES,
+    METHODS,
     case,
     composite,
     constant,
@@ -178,6 +179,9 @@ def real(val: Any) -> Any:
     if val.dtype.kind == "c":
         raise NotImplementedError("complex numbers are not supported")
     return val
+
+
+METHODS["conjugate"] = np.real
 
 
 @composite(np.conjugate, samples=[case(np.conjugate, (3,))])

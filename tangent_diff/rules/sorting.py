@@ -68,8 +68,31 @@ def partition_in_place(a: Any, kth: Any, axis: int = -1) -> None:
     a[...] = _partitioned(a, kth, axis)
 
 
-def _sorted_lanes(a: Any, axes: tuple[int, ...]) -> Any:
+@composite(
+    np.unique,
+    samples=[case(np.unique, (2, 3)), case(lambda x: np.unique(x, True, True, True), (2, 3))],
+)
+def unique(ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False) -> Any:
+    require_floats(ar)
+    flat = np.ravel(ar)
+    order = np.argsort(flat, kind="stable")
+    ordered = flat[order]
+    is_first = np.ones(len(flat), bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
+    groups = (is_first.cumsum() - 1)[np.argsort(order)]
+    found: Any = (ordered[is_first],)
+    if constant(return_index):
+        found = (*found, order[is_first])
+    if constant(return_inverse):
+        found = (*found, groups.reshape(ar.shape))
+    if constant(return_counts):
+        found = (*found, np.diff(np.arange(len(flat))[is_first], append=len(flat)))
+    return found[0] if len(found) == 1 else found
+
+
+def _sorted_lanes(a: Any, axes: tuple[int, ...], skips_nan: bool) -> Any:
     """The elements along `axes`, in order along the first axis of the result. NaN comes last."""
+    a = np.where(np.isnan(a), np.nan, a) if skips_nan else a  # masks them, for the gradient
     moved = a if axes == tuple(range(len(axes))) else np.moveaxis(a, axes, tuple(range(len(axes))))
     return sort(moved if len(axes) == 1 else moved.reshape(-1, *moved.shape[len(axes) :]), 0)
 
@@ -106,7 +129,8 @@ def _median(function: Body, skips_nan: bool) -> None:
     def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         require_floats(a)
         axes = normalize_axes(axis, a.ndim)
-        lanes = _sorted_lanes(a, axes)
+        lanes = _sorted_lanes(a, axes, skips_nan)
+        lanes = lanes if len(lanes) > 0 else np.full((1, *lanes.shape[1:]), np.nan, a.dtype)
         count, is_ragged = _count(lanes, skips_nan), skips_nan and lanes.ndim > 1
         middle = (_pick(lanes, (count - 1) // 2, is_ragged) + _pick(lanes, count // 2, is_ragged)) / 2
         return _finish(middle, lanes, axes, keepdims, skips_nan)
@@ -162,7 +186,7 @@ def _quantile(function: Body, whole: int, skips_nan: bool) -> None:
         if not np.all((q >= 0) & (q <= whole)):
             raise ValueError("a quantile is out of range")
         axes = normalize_axes(axis, a.ndim)
-        lanes = _sorted_lanes(a, axes)
+        lanes = _sorted_lanes(a, axes, skips_nan)
         count, is_ragged = _count(lanes, skips_nan), skips_nan and lanes.ndim > 1
         spread = (...,) + (None,) * (lanes.ndim - 1)
         position = _position(q[spread] / whole if is_ragged and q.ndim else q / whole, count, constant(method))

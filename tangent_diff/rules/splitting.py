@@ -10,7 +10,7 @@ from ..ir.primitive import Aliasing
 from ..ir.types import Length, Numeric, is_fixed
 from .arguments import along
 from .shapes import as_dim, as_shape
-from .table import case, composite, constant, is_array, linear, normalize_axis
+from .table import case, composite, constant, is_array, is_constant, linear, normalize_axis
 
 _MOST_UNROLLED = 32
 
@@ -18,6 +18,10 @@ _MOST_UNROLLED = 32
 def _steps(count: Any) -> Any:
     """Few pieces each become a variable; many stay a loop."""
     return tuple(range(constant(count))) if constant(count <= _MOST_UNROLLED) else range(count)
+
+
+def _multiple(count: Any, length: Any) -> Any:
+    return None if is_constant(count) and count == 0 else count * length
 
 
 def _is_count(sections: Any) -> bool:
@@ -57,10 +61,10 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     k = normalize_axis(axis, ary.ndim)
     if not _is_count(indices_or_sections):
         return _between(ary, indices_or_sections, k)
-    if indices_or_sections <= 0 or ary.shape[k] % indices_or_sections:
+    if indices_or_sections <= 0 or ary.shape[k] % indices_or_sections != 0:
         raise ValueError("array split does not result in an equal division")
     length = ary.shape[k] // int(indices_or_sections)
-    return [ary[along(k, slice(j * length, (j + 1) * length))] for j in _steps(int(indices_or_sections))]
+    return [ary[along(k, slice(_multiple(j, length), (j + 1) * length))] for j in _steps(int(indices_or_sections))]
 
 
 @composite(np.hsplit, samples=[case(lambda x: np.hsplit(x, 2), (2, 4)), case(lambda x: np.hsplit(x, [1]), (3,))])

@@ -148,6 +148,11 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return binned(numeric(weights), astype(x, np.intp) if x.dtype == bool else x, minlength)
 
 
+def _extent(values: Any) -> Any:
+    values = values if len(values) > 0 else np.arange(2, dtype=values.dtype)
+    return values.min(), values.max()
+
+
 @composite(
     np.histogram,
     samples=[
@@ -162,7 +167,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         raise NotImplementedError("the bins must be a number or a list of edges")
     values, edges = np.ravel(a), numeric(bins)
     if edges.ndim == 0:
-        low, high = (values.min(), values.max()) if range is None else range
+        low, high = range if range is not None else _extent(values)
         if not (np.isfinite(low) and np.isfinite(high) and low <= high):
             raise ValueError("the range of a histogram must be finite and increasing")
         margin = 0.5 if low == high else 0.0

@@ -8,9 +8,8 @@ from ..ir.nodes import numeric_type
 from ..ir.types import Numeric
 from . import arithmetic, logic, selection  # noqa: F401  (their ufuncs get an `outer` here)
 from .arguments import along, numeric, numpy_call, require_floats, written
-from .reductions import in_dtype, infer_reduced, restore_axes, with_initial
+from .reductions import in_dtype, infer_reduced, restore_axes, shares_of_log_sum, with_initial
 from .table import POSITIVE, RULES, Input, case, composite, constant, general, linear, normalize_axes, normalize_axis
-from .transcendental import share_of_sum
 
 
 def _samples(ufunc: Any) -> list:
@@ -35,7 +34,7 @@ def _infer_log_sum(x: Any, axis: Any, keepdims: bool) -> Numeric:
 @general(_infer_log_sum, numpy_call("logaddexp.reduce", axis=0, keepdims=False), static=(1, 2), hint="total")
 def _log_sum(d: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     axes = normalize_axes(axis, x.ndim)
-    return restore_axes(d, x, axes, keepdims) * share_of_sum(x, restore_axes(out, x, axes, keepdims))
+    return restore_axes(d, x, axes, keepdims) * shares_of_log_sum(x, out, axes, keepdims)
 
 
 def _reduce_logaddexp(a: Any, axis: Any, *, keepdims: Any, initial: Any, where: Any) -> Any:

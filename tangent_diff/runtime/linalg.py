@@ -36,6 +36,8 @@ def cofactors(a: Any) -> Any:
 def cofactor_slope(a: Any, direction: Any) -> Any:
     """The derivative of `cofactors` at `a` along `direction`, which is the Hessian of `det` applied to it."""
     xp = namespace(a)
+    if not xp.isfinite(a).all():  # on which LAPACK's SVD may never return
+        return xp.full_like(direction, xp.nan)
     u, s, vh, sign = _oriented_svd(a)
     same = xp.eye(s.shape[-1], dtype=bool)
     pairs = xp.where(same, 0, _products_of_others(xp.where(same, 1, s[..., None, :])))  # of all but two values

@@ -1,0 +1,114 @@
+"""SciPy's rules at the edges of their domains, and how they are loaded."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from differences import assert_gradient
+from numpy.testing import assert_allclose
+from scipy import linalg, special, stats
+from scipy.stats import norm
+
+from tangent_diff import DifferentiationError, grad
+
+PRIOR = stats.gamma(2.0, scale=1.5)
+
+
+def test_scipy_is_imported_only_by_the_program(tmp_path):
+    script = tmp_path / "program.py"
+    script.write_text(
+        "import sys\n"
+        "import numpy as np\n"
+        "from tangent_diff import grad\n"
+        "grad(lambda x: np.linalg.det(np.eye(2) * x))(1.0)\n"
+        "assert 'scipy' not in sys.modules\n"
+        "from scipy import special\n"
+        "assert grad(lambda x: special.expit(x))(0.0) == 0.25\n"
+        "assert 'scipy.stats' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, str(script)], check=True)
+
+
+def test_a_parameter_with_no_closed_form_is_refused_only_if_it_varies():
+    def loss(a, x):
+        return np.sum(special.gammainc(a, x))
+
+    assert_gradient(loss, np.array([1.5, 2.5]), 0.7, argnums=1)
+    with pytest.raises(DifferentiationError, match="only in its last argument"):
+        grad(loss)(np.array([1.5, 2.5]), 0.7)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda v: special.jv(v, 1.5),
+        lambda s: special.zeta(s, 1.5),
+        lambda s: special.zeta(s),
+        lambda n: special.polygamma(n, 1.5),
+        lambda df: stats.t.cdf(0.5, df),
+        lambda a: stats.beta.ppf(0.5, 2.0, a),
+    ],
+)
+def test_no_parameter_is_silently_held_constant(loss):
+    with pytest.raises(DifferentiationError):
+        grad(loss)(2.0)
+
+
+def test_logsumexp_of_a_row_of_impossible_terms():
+    def loss(x):
+        rows = np.stack([x, x - np.inf])
+        return special.logsumexp(special.logsumexp(rows, axis=1))
+
+    x = np.array([0.3, -1.0])
+    assert_allclose(grad(loss)(x), special.softmax(x))
+
+
+def test_the_far_tails_of_the_normal_distribution():
+    assert_allclose(grad(lambda x: np.sum(stats.norm.logcdf(x)))(np.array([-1e4, 50.0])), [1e4 + 1e-4, 0], rtol=1e-12)
+
+
+def test_a_term_with_weight_zero_has_slope_zero():
+    assert grad(lambda p: np.sum(special.xlogy([0.0, 2.0], p)))(np.array([0.0, 0.5])).tolist() == [0, 4]
+
+
+CONTINUOUS = (
+    "norm logistic laplace cauchy gumbel_r t uniform beta expon halfnorm halfcauchy gamma chi2 invgamma".split()
+)
+CONTINUOUS += ["lognorm", "weibull_min", "pareto"]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_values_on_and_off_the_support(name):
+    def values(t, x, name, shapes, scale):
+        each = getattr(stats, name)
+        methods = each.pdf, each.logpdf, each.cdf, each.logcdf, each.sf, each.logsf, each.ppf
+        return t, [method(x, *shapes, scale=scale) for method in methods]
+
+    x = np.array([-1.0, 0.0, 0.3, 1.0, 2.5, np.nan])
+    for shape, scale in (2.5, 1.0), (1.0, 1.0), (-1.0, 1.0), (2.5, -1.0):
+        args = 1.0, x, name, (shape,) * getattr(stats, name).numargs, scale
+        assert_allclose(grad(values, has_aux=True)(*args)[1], values(*args)[1], rtol=1e-12, atol=1e-15)
+
+
+def test_points_off_the_support_put_no_nan_in_the_gradient():
+    assert_gradient(lambda a: np.sum(stats.gamma.pdf(np.array([-1.0, 0.5, 2.0]), a)), 2.5)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: np.sum(norm.logpdf(x, 1.0, x[0])),
+        lambda x: np.sum(PRIOR.logpdf(x)),
+        lambda x: np.sum(stats.norm(x[0], scale=x[1]).cdf(x * x)),
+        lambda x: np.sum(stats.norm(0, 2).logpdf(x)) * stats.norm(3, 2).mean(),
+    ],
+)
+def test_distributions_that_are_globals_or_frozen(loss):
+    assert_gradient(loss, np.array([0.5, 1.2]))
+
+
+def test_a_complex_square_root_is_refused():
+    with pytest.raises(DifferentiationError, match="complex"):
+        grad(lambda a: np.sum(linalg.sqrtm(a)))(np.diag([1.0, -1.0]))
