@@ -68,6 +68,7 @@ def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _R
     zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
     params = [_like(var, "out") for var in pullback.params]
     first = instantiate(pullback, params)
+    run_passes(first, ["dead_code", "simplify", "dead_code"])  # what it repeats would be transposed twice
     tangents = [_like(seed, f"v_{seed.name}") for seed in forward.seeds]
     found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False, is_transposing=True)
     cx.builder.nodes += [Op(objects.recall, (zero,), [param]) for zero, param in zip(zeros, params, strict=True)]

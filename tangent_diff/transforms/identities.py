@@ -85,6 +85,21 @@ def _involution(rw: Rewriter, op: Op) -> Any:
     return (rw.made_by(op.args[0], op.primitive) or (None,))[0]
 
 
+@_identity(logic.both, logic.either)
+def _absorption(rw: Rewriter, op: Op) -> Any:
+    """`a & a`, `a & (a & b)` and `a & (a | b)`, and the same with the operators swapped."""
+    for first, second in (op.args, op.args[::-1]) if op.derived else ():
+        if first is second:
+            return first
+        inner = rw.made_by(second, logic.both, logic.either) or ()
+        if any(part is first for part in inner):
+            if rw.made_by(second, op.primitive):
+                return second
+            if type_of(first) == op.result.type:
+                return first
+    return None
+
+
 @_identity(arithmetic.power)
 def _power(rw: Rewriter, op: Op) -> Any:
     base, exponent = op.args
@@ -109,6 +124,10 @@ def _select(rw: Rewriter, op: Op) -> Any:
     condition, then, otherwise = op.args
     if not isinstance(condition, Var):
         return then if condition else otherwise
+    turned = [rw.made_by(part, shapes.transposed) for part in op.args if isinstance(part, Var)]
+    if op.derived and len(turned) > 1 and all(each and each[1] == (1, 0) for each in turned):
+        plain = [(rw.made_by(part, shapes.transposed) or (part,))[0] for part in op.args]
+        return rw.emit(shapes.transposed, rw.emit(select, *plain), (1, 0))  # the plain one is often there already
     inner = rw.made_by(condition, logic.logical_not, logic.negation)
     return rw.emit(select, inner[0], otherwise, then) if inner and indexing.is_mask(inner[0]) else None
 

@@ -26,7 +26,7 @@ from ..ir.nodes import (
 )
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Kind, Numeric
-from ..rules import arithmetic, indexing, logic, objects, shapes
+from ..rules import arithmetic, logic, objects, shapes
 from .aliases import Aliases
 from .identities import IDENTITIES
 
@@ -145,10 +145,8 @@ class _Simplifier:
 
     def _is_steady(self, found: Any, op: Op) -> bool:
         """Whether `found` goes on holding what the operation would have given."""
-        if not isinstance(found, Var):
+        if not isinstance(found, Var) or op.primitive.aliasing is Aliasing.VIEW:
             return True
-        if op.primitive.aliasing is Aliasing.VIEW:
-            return op.primitive is indexing.view or not self._aliases.has_identity(op.result)
         return not self._aliases.is_mutable(found)
 
     def _branch(self, node: If) -> None:
