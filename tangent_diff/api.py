@@ -94,7 +94,7 @@ def jacobian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, mode: str = "a
 
 
 def hessian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: bool = False) -> Function:
-    """Return a function that gives the Hessian of `f`'s real, scalar result: the Jacobian of its gradient."""
+    """Return a function that gives the Hessian of `f`, of shape `out.shape + in.shape + in.shape`."""
     return _derive(hessian, f, argnums=argnums, jit=jit)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from .api import ArgNums, jvp, vjp
 from .driver import trees
 from .driver.options import make_options
 from .runtime.arrays import is_array, namespace, on_device
-from .runtime.errors import BadArgument
+from .runtime.errors import BadArgument, DifferentiationError
 from .runtime.objects import entries
 
 _ELEMENTS = 12  # of each leaf that are checked one by one; a random direction covers the rest
@@ -92,6 +93,7 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
         state[0] = [None if k in positions else _copied(arg) for k, arg in enumerate(args)]
         return _with_values(point, [value.copy() for value in values])
 
+    has_forward = True
     for level in range(1, order + 1):
         out, pullback = vjp(function, at(leaves))
         out = trees.real_result(out)
@@ -112,10 +114,12 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
             coarse, fine = (values[0] - values[1]) / (2 * step), (values[2] - values[3]) / step
             wanted = (4 * fine - coarse) / 3
             allowed = precision ** (1 / 3) * abs(wanted) + 2 * abs(coarse - fine) + 20 * precision * size / step
-            found = {
-                "reverse": _dot(gradient, tangent),
-                "forward": _dot(jvp(function, (at(leaves),), (tangent,))[1], weights),
-            }
+            found = {"reverse": _dot(gradient, tangent)}
+            try:
+                found |= {"forward": _dot(jvp(function, (at(leaves),), (tangent,))[1], weights)} if has_forward else {}
+            except DifferentiationError as error:  # a custom rule that cannot be transposed
+                has_forward = False
+                warnings.warn(f"only reverse mode is checked, since forward mode is refused: {error}", stacklevel=2)
             for mode, slope in found.items():
                 if not abs(slope - wanted) <= allowed:
                     raise AssertionError(

@@ -176,6 +176,8 @@ class _Lowering:
         reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD
         if op.primitive.effect not in _QUIET:
             self._before_effects()
+        if op.primitive is objects.evaluated and isinstance(node, ast.Name):
+            return None
         if isinstance(node, ast.stmt) or not any(self._counts[var] for var in op.results):
             return self._out.append(Line(node if isinstance(node, ast.stmt) else ast.Expr(node), origin))
         for var in op.results:

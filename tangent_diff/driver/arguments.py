@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import inspect
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -16,8 +17,8 @@ from ..frontend.control import branch
 from ..frontend.intrinsics import map_tree
 from ..frontend.values import MISSING, Bound, Closure, Derived, Partial, Ref, is_numeric, parts_of, rebuild
 from ..ir.nodes import Op, Var, numeric_type, type_of
-from ..ir.types import BOOL, describe, is_array_type
-from ..rules import arithmetic, objects
+from ..ir.types import BOOL, FLOAT, FLOAT64, describe, is_array_type
+from ..rules import arithmetic, objects, python
 from ..runtime.errors import BadArgument, running_chain
 
 
@@ -32,12 +33,15 @@ def parameter_names(cx: Context, callee: Any) -> list[str]:
         return parameter_names(cx, callee.function)[1 if isinstance(callee, Bound) else len(callee.args) :]
     if isinstance(callee, Ref) and (method := classes.special_method(cx, callee, "__call__")) is not MISSING:
         return parameter_names(cx, method)
-    if not isinstance(callee, Closure):
+    if isinstance(callee, Closure):
+        if callee.source is None or callee.code.co_argcount:
+            return list(callee.code.co_varnames[: callee.code.co_argcount])
+        callee = callee.source.example  # a wrapper that passes its arguments on
+    try:
+        parameters = inspect.signature(callee).parameters.values()
+    except (TypeError, ValueError):
         return []
-    if callee.source is not None and not callee.code.co_argcount:  # a wrapper that passes its arguments on
-        parameters = inspect.signature(callee.source.example).parameters.values()
-        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    return list(callee.code.co_varnames[: callee.code.co_argcount])
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def refuse(cx: Context, problem: str, remedy: str) -> NoReturn:
@@ -76,9 +80,15 @@ def _may_hold_floats(leaf: Any) -> bool:
     return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, set, collections.deque)))
 
 
+def _is_cached(cls: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
+
+
 class StandIns:
-    def __init__(self, cx: Context) -> None:
-        self._cx = cx
+    def __init__(self, cx: Context, widens: bool) -> None:
+        """With `widens`, a long list of floats has one vector for its seed."""
+        self._cx, self._widens = cx, widens
+        self._vectors: dict[Ref, Var] = {}
         self.seeds: dict[Var, Op] = {}
         self._originals: dict[Any, Any] = {}  # {seed or container: what it stands in for}
         self._initial: dict[Ref, dict] = {}
@@ -90,9 +100,10 @@ class StandIns:
         With `converts`, an argument that holds numbers but no float is differentiated as float64.
         """
         cx, leaves, copies = self._cx, list[Any](), dict[Ref, Ref]()
-        if map_tree(cx, leaves.append, tree, {}) is MISSING:
+        if map_tree(cx, leaves.append, tree, {}, self._is_long) is MISSING:
             return MISSING
         kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
+        kinds.update("f" for leaf in leaves if isinstance(leaf, Ref))
         for leaf in leaves:
             if not is_numeric(leaf) and _may_hold_floats(leaf):
                 what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {describe(leaf.type)}"
@@ -111,20 +122,43 @@ class StandIns:
         self._converted |= wanted != "f"
 
         def seeded(value: Any) -> Any:
+            if isinstance(value, Ref):
+                seed = self._seed(cx.call(np.array, value), name, value is tree)
+                self._vectors[made := Ref(list, label=value.label)] = seed
+                self._originals[made] = value
+                return made
             return (
                 self._seed(value, name, value is tree)
                 if is_numeric(value) and numeric_type(value).dtype.kind in wanted
                 else value
             )
 
-        stand_in = map_tree(cx, seeded, tree, copies)
+        stand_in = map_tree(cx, seeded, tree, copies, self._is_long)
         for original, copy in copies.items():
+            if copy.has_attributes:
+                items = heap.contents(cx, copy).items
+                copy.cached = {key: heap.read(cx, original, key) for key in items if _is_cached(copy.cls, key)}
+                heap.replace_all(cx, copy, {key: item for key, item in items.items() if key not in copy.cached})
             copy.label, self._originals[copy], self._initial[copy] = (
                 original.label,
                 original,
                 heap.contents(cx, copy).items,
             )
         return stand_in
+
+    def _is_long(self, value: Any) -> bool:
+        cx = self._cx
+        if not (self._widens and isinstance(value, Ref) and value.cls is list and heap.keys(cx, value) is None):
+            return False
+        return heap.element_type(cx, value) in (FLOAT, FLOAT64)
+
+    def fill_long_lists(self) -> None:
+        """Make their items from their seeds. This is the first code to be differentiated."""
+        for made, seed in self._vectors.items():
+            self._cx.state.heap[made] = heap.contents(self._cx, self._as_list(seed))
+
+    def _as_list(self, vector: Any) -> Any:
+        return self._cx.call(python.floats_of, vector)
 
     def _seed(self, leaf: Any, name: str, is_whole: bool) -> Var:
         cx, value = self._cx, leaf
@@ -148,6 +182,8 @@ class StandIns:
             return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
         if not isinstance(value, Ref):
             return leaves.get(value) if isinstance(value, Var) else None
+        if value in self._vectors:
+            return self._as_list(leaves[self._vectors[value]])
         if value not in made and value in self._initial:
             made[value] = heap.new(self._cx, value.cls, {}, value.option)
             entries = {key: self.mirrored(item, leaves, made) for key, item in self._initial[value].items()}
@@ -159,11 +195,22 @@ class StandIns:
             return rebuild(value, list(map(self._restored, parts_of(value) or ())))
         return self._originals.get(value, value) if isinstance(value, (Var, Ref)) else value
 
+    def as_given(self, value: Any) -> Any:
+        """A result, with the user's own containers where it has their stand-ins."""
+        if isinstance(value, tuple):
+            return rebuild(value, list(map(self.as_given, value)))
+        return self._originals.get(value, value) if isinstance(value, Ref) and not self._converted else value
+
     def hand_back(self) -> None:
         """Change the original containers as the function has changed their stand-ins."""
         cx, is_lost = self._cx, False
+        for made in self._vectors:
+            if made.is_changed or heap.contents(cx, made).exposed:
+                cx.call(python.refill, self._originals[made], made)
         for copy, initial in self._initial.items():
             held, original = heap.contents(cx, copy), self._originals[copy]
+            if held.outdated:
+                heap.read(cx, copy, None)  # refuses: the caller would read it next
             if not held.complete:
                 is_lost = True
             elif list(held.items) != list(initial) and not copy.has_attributes:
@@ -174,7 +221,8 @@ class StandIns:
                     if item is not initial.get(key, MISSING):
                         heap.write(cx, original, key, self._restored(item))
         if is_lost and not self._converted:
-            real = [c for c in self._originals if (heap.exists(cx, c) if isinstance(c, Ref) else is_array_type(c.type))]
+            tracked = [c for c in self._originals if c not in self._vectors.values()]
+            real = [c for c in tracked if (heap.exists(cx, c) if isinstance(c, Ref) else is_array_type(c.type))]
             pairs = tuple((heap.box(cx, self._originals[copy]), heap.box(cx, copy)) for copy in real)
 
             def copy_back() -> None:

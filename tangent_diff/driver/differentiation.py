@@ -52,7 +52,7 @@ def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
 
 
 def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
-    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs)
+    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs, widens=True)
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     if not all(map(forward.vary, places)):
         return MISSING
@@ -71,6 +71,7 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     gradients = dict(zip(forward.seeds, found.gradients, strict=True))
     each = tuple(forward.stand_ins.mirrored(forward.given[place], gradients, {}) for place in places)
     forward.close()
+    aux = forward.stand_ins.as_given(aux)
     gradient = each[0] if options.is_single else each
     if options.kind == "value_and_grad":
         return ((value, aux) if options.has_aux else value), gradient

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,25 +13,27 @@ from ..frontend.control import contained, resume
 from ..frontend.values import MISSING, Bet, Ref, parts_of
 from ..ir.builder import Builder
 from ..ir.cloning import clone
-from ..ir.nodes import UNSET, Function, Node, Op, Var, operations, results, substitute, transfers, variables, walk
+from ..ir.nodes import UNSET, Function, Node, Op, Var, operations, results, substitute, variables
 from ..ir.types import Numeric, Object, is_array_type
 from ..rules import arithmetic, creation, indexing, objects
 from ..transforms.activity import is_inexact
+from ..transforms.dependence import reached_from
 from ..transforms.optimise import run_passes
 from ..transforms.reverse import Backward, reverse
 from .arguments import StandIns, parameter_names
 
+_INDICES = Object(slice), Object(tuple), Object(list)
 WHOLE_CODE = Bet("the shapes of the example match")
 
 
 class ForwardPass:
     """One call, with stand-ins for the differentiated arguments. Its code goes where the call stands."""
 
-    def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict) -> None:
+    def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
         self._cx, self._primal, self._mark = cx, primal, cx.mark()
         self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
         self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        self.stand_ins = StandIns(cx)
+        self.stand_ins = StandIns(cx, widens)
         self._doubtful: dict[Bet, list[Var]] = {}
         self._start = 0
 
@@ -72,6 +75,8 @@ class ForwardPass:
         nodes[self._mark.length :] = earlier.body
         self._start = len(nodes)
         nodes += seeds.values()
+        with cx.uncaught():
+            self.stand_ins.fill_long_lists()
         args = tuple(self.given[k] for k in range(self._count))
         kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
         cx.transforming.append(self)
@@ -86,15 +91,9 @@ class ForwardPass:
 
     def _settle_bets(self, nodes: list[Node]) -> None:
         for bet, seeds in self._doubtful.items():
-            reached = set(seeds)
-            for node in [*walk(nodes), *walk(nodes)] if seeds else ():  # twice, for what a loop carries back
-                reached.update(target for source, target in transfers(node) if reached.intersection(variables(source)))
-                if isinstance(node, Op) and reached.intersection(variables(node.args)):
-                    reached.update(
-                        var for var in node.results if is_inexact(var) or var.type in (Object(slice), Object(tuple))
-                    )
-                    if node.primitive in (objects.call, objects.query, objects.foreign) or _takes_an_index(node):
-                        raise Restart(bet)
+            reached = reached_from(nodes, seeds, lambda var: is_inexact(var) or var.type in _INDICES)
+            if any(_wants_integers(op) and reached.intersection(variables(op.args)) for op in operations(nodes)):
+                raise Restart(bet)
 
     def _reachable(self, kept: Any) -> list[Var]:
         """The variables that the code after this call can get at."""
@@ -190,5 +189,7 @@ class ForwardPass:
         resume(self._cx)
 
 
-def _takes_an_index(op: Op) -> bool:
-    return op.primitive is objects.observe and getattr(op.args[0], "__name__", "") == "index"
+def _wants_integers(op: Op) -> bool:
+    """Floats in the place of integers leave the compiler with no rule, or with a conversion that will raise."""
+    is_conversion = op.primitive is objects.observe and op.args[0] is operator.index
+    return is_conversion or op.primitive in (objects.call, objects.query, objects.foreign)

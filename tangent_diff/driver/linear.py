@@ -19,7 +19,7 @@ from ..frontend.values import MISSING, Code, Derived, Partial, is_unknown
 from ..ir.builder import Builder
 from ..ir.cloning import instantiate
 from ..ir.nodes import Function, Op, Var, free_variables, numeric_type
-from ..ir.types import Numeric, Object, fresh_length
+from ..ir.types import Numeric, Object, fresh_length, is_array_type
 from ..rules import objects
 from ..transforms.optimise import run_passes
 from ..transforms.reverse import Backward, reverse
@@ -193,8 +193,8 @@ def hvp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
 
 
 def hessian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
-    gradient = Derived(derived.cls, derived.primal, derived.options._replace(kind="grad"))
-    return jacobian(cx, Derived(derived.cls, gradient, derived.options._replace(mode="forward")), args, kwargs)
+    first = Derived(derived.cls, derived.primal, derived.options._replace(kind="jacobian", mode="reverse"))
+    return jacobian(cx, Derived(derived.cls, first, derived.options._replace(mode="forward")), args, kwargs)
 
 
 def _size(cx: Context, leaves: Any) -> Any:
@@ -216,7 +216,8 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
                 )
         pullback, found = _reverse(forward, result, runs_hooks=by_rows)
         linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result)
-        if cx.transforming or cx.inputs.shared:  # this will be reversed, and a tape's cotangent cannot gather over rows
+        loops = any(is_array_type(var.type) for var in linear_map.params)
+        if loops and (cx.transforming or cx.inputs.shared):  # it will be reversed, and a tape cannot gather over rows
             _spill(forward, linear_map)
         blocks = cx.call(trees.jacobian_blocks, *_as_code(cx, linear_map), result.leaves, tuple(forward.seeds), by_rows)
         forward.protect_inputs(found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import types
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..frontend.context import Context, Unreachable, Unsupported
 from ..frontend.control import Body
 from ..frontend.operators import intrinsic
 from ..frontend.origins import qualified_name, rule_for
-from ..frontend.values import MISSING, Range
+from ..frontend.values import CELL, MISSING, Closure, Compound, Progress, Range, Ref, parts_of
 from ..ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables
 from ..ir.primitive import Effect
 from ..ir.types import UNKNOWN
@@ -21,6 +22,7 @@ from ..rules import arithmetic, objects, steering
 from ..runtime.hooks import writes_to_argument
 from ..transforms.activity import is_inexact
 from ..transforms.aliases import Aliases
+from ..transforms.dependence import may_be_linear
 from . import trees, wrappers
 from .tree_calls import known_floats
 
@@ -96,18 +98,33 @@ def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, 
         return MISSING
     if not values:
         return out
-    types = [replace(numeric_type(value), length=None) for value in values]
-    cotangents, outs = [Var(found, "d_out") for found in types], [Var(found, "out") for found in types]
+    if pull is wrappers.pull_by_rule:
+        read = [*read, *_captured(cx, (args, kwargs), set())]
+    cotangents, outs = ([Var(replace(numeric_type(v), length=None), name) for v in values] for name in ("d_out", "out"))
     with cx.uncaught():
-        pullback = _trace_pullback(cx, pull, (rule, name, kwargs), (out, cotangents, outs), args, inputs)
+        pullback, is_linear = _trace_pullback(cx, pull, (rule, name, kwargs), (out, cotangents, outs), args, inputs)
         saved = free_variables(pullback.body, pullback.result, cotangents + outs)
         pullback.params = cotangents + outs + saved
         is_hook = pull is wrappers.pull_by_hook
         others = [*variables(named), *(var for var in read if is_inexact(var) and var not in inputs)]
-        custom = steering.CustomRule(name, pullback, is_hook)
+        custom = steering.CustomRule(name, pullback, is_hook, is_linear)
         copies = cx.emit(steering.attach, values, inputs, others, saved, custom)
     left = list(copies)[::-1]
     return _with_leaves(cx, out, left)
+
+
+def _captured(cx: Context, value: Any, seen: set[Ref], is_inside: bool = False) -> list[Var]:
+    """The floats that the functions among these values hold. A rule has no way to answer for them."""
+    if isinstance(value, Var):
+        return [value] if is_inside and is_inexact(value) else []
+    if not isinstance(value, Ref):
+        parts = (value.cells, value.defaults) if isinstance(value, Closure) else parts_of(value) or ()
+        return [var for part in parts for var in _captured(cx, part, seen, is_inside or isinstance(value, Compound))]
+    if value in seen:
+        return []
+    seen.add(value)
+    keys = [CELL] if value.cls is types.CellType else heap.keys(cx, value) or []
+    return _captured(cx, tuple(heap.read(cx, value, key) for key in keys), seen, is_inside)
 
 
 def _with_leaves(cx: Context, like: Any, left: list) -> Any:
@@ -118,8 +135,13 @@ def _with_leaves(cx: Context, like: Any, left: list) -> Any:
     return cx.call(trees.rebuilt, like, heap.new(cx, dict, {k: _with_leaves(cx, c, left) for k, c in children.items()}))
 
 
-def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, inputs: tuple) -> Function:
-    """Inline the rule if it only computes and reports. Otherwise it is called, as it stands, when it is due."""
+def _trace_pullback(
+    cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, inputs: tuple
+) -> tuple[Function, bool]:
+    """Inline the rule if it only computes and reports. Otherwise it is called, as it stands, when it is due.
+
+    Also tells whether it may be linear in the cotangent.
+    """
     out, cotangents, outs = result
     rule = first[0]
 
@@ -127,7 +149,7 @@ def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: t
         own = [cx.emit(arithmetic.snapshot, var) for var in cotangents]  # the rule may write into them
         return cx.call(trees.with_floats, out, tuple(own)), _with_leaves(cx, out, outs[::-1]), args
 
-    before, nodes = cx.state, list[Node]()
+    before, nodes, is_linear = cx.state, list[Node](), True
     if not any(rule is each for each in cx.transforming):
         cx.state = before.copy()
         cx.transforming.append(rule)
@@ -135,14 +157,15 @@ def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: t
             with cx.builder.into(nodes):
                 found = cx.call(pull, *first, *operands())
                 found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
+            is_linear = may_be_linear(Function(nodes, found), cotangents)
             is_quiet = all(cx.state.heap.get(ref) is held for ref, held in before.heap.items())
             is_quiet &= not any(
                 op.primitive.effect is Effect.STORE or op.primitive in _NOT_FOLLOWED for op in operations(nodes)
             )
             if is_quiet and cx.state.changed == before.changed and not _writes_outside(nodes):
-                return Function(nodes, found)
+                return Function(nodes, found), is_linear
         except Unreachable:
-            return Function(nodes, [None] * len(inputs))
+            return Function(nodes, [None] * len(inputs)), True
         except Unsupported:
             pass
         finally:
@@ -156,12 +179,24 @@ def _trace_pullback(cx: Context, pull: Any, first: tuple, result: tuple, args: t
         found = cx.emit(objects.call, pull, (*boxed, *given), {})
         found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
     cx.state = before
-    return Function(nodes, found)
+    return Function(nodes, found), is_linear
 
 
 def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
     """A loop as about sqrt(n) stretches of sqrt(n) iterations. Only the state between stretches is kept."""
     marker: Any = runtime.recomputed, (), {}
+    if isinstance(iterable, Progress):
+        bar = iterable.bar
+
+        def ticking(item: Any) -> Any:
+            go_on = body(item)
+            cx.call(cx.call(getattr, bar, "update"))
+            return go_on
+
+        in_stretches(cx, ticking, iterable.iterable)
+        return cx.call(cx.call(getattr, bar, "close"))
+    if not iteration.is_indexed(iterable):
+        iterable = cx.call(list, iterable)
     items = iteration.sequence(cx, iterable)
     if items.unroll:  # a short list, of layers perhaps: each item is a stretch
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..frontend.inputs import is_container
 from ..rules.table import static
-from ..runtime import check_shape
+from ..runtime import check_shape, instance
 from ..runtime.arrays import namespace
 from ..runtime.errors import BadArgument, running_chain
 from ..runtime.objects import entries
@@ -34,9 +34,11 @@ def rebuilt(like: Any, values: dict) -> Any:
     """A container of the class of `like`, with these entries."""
     if isinstance(like, tuple):
         return tuple.__new__(type(like), values.values())
+    if not type(like).__module__.startswith(("builtins", "collections")):
+        return instance(type(like), values)
     made = copy.copy(like)
     for key, value in values.items():
-        made.__setitem__(key, value) if hasattr(made, "clear") else object.__setattr__(made, key, value)
+        made[key] = value
     return made
 
 
@@ -174,9 +176,9 @@ def cotangents_by_rule(args: tuple, found: Any, name: str) -> tuple:
     )
     if not is_each and not floats(args[1:]):
         return matched(args[0], found, what, False) if args else ()
-    if not is_each or len(found) < len(args):
+    if not is_each or floats(args[len(found) :]):
         mismatch(f"{what} should be a tuple with an entry for each of its {len(args)} arguments")
-    return matched(args, found[: len(args)], what, False)
+    return matched(args[: len(found)], found[: len(args)], what, False)
 
 
 def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cotangent: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import inspect
 import operator
@@ -13,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import UNSET, Var, type_of
-from ..ir.types import Kind, Numeric
-from ..rules import stdlib
+from ..ir.types import INT, Kind, Numeric
+from ..rules import objects, python, stdlib
 from ..rules.table import ATTRIBUTES
-from ..runtime import Generator
+from ..runtime import Generator, require_current
 from ..runtime.errors import DifferentiationError
 from . import foreign, heap
 from .context import Context, Declined, Restart
-from .origins import is_library, is_plain_class
+from .origins import ADJOINTS, is_library, is_plain_class, is_plain_collection, rule_for
 from .values import (
     MISSING,
     Bound,
@@ -101,6 +102,26 @@ def _function(cx: Context, member: Any, source: Any, attribute: str) -> Any:
     return held if source is None else cx.inputs.value(cx.inputs.part(source, f".{attribute}", held, source.label))
 
 
+def _holder(cx: Context, owner: Any) -> Ref:
+    """The attributes of a class, or of a function that came from outside."""
+    return cx.inputs.attributes_of(
+        owner.source if isinstance(owner, Closure) else cx.inputs.root(owner, owner.__name__)
+    )
+
+
+def _is_counter(owner: Any, name: str) -> bool:
+    example = getattr(owner.source, "example", None) if isinstance(owner, Closure) else owner
+    return isinstance(example, (type, types.FunctionType)) and type(vars(example).get(name)) is int
+
+
+def _counter(cx: Context, owner: Any, name: str) -> Any:
+    """An integer that a class or function holds. Calls may count in it."""
+    holder = _holder(cx, owner)
+    if heap.is_known(cx, holder, name):
+        return heap.read(cx, holder, name)
+    return cx.emit(objects.load, heap.real(cx, holder), name, True, type_=INT)
+
+
 def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name: str) -> Any:
     """Apply the descriptor protocol. `receiver` is None for a look-up on the class itself."""
     if isinstance(member, staticmethod):
@@ -111,15 +132,22 @@ def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name:
         return cx.call(_function(cx, member, source, "fget"), receiver)
     if isinstance(member, functools.cached_property) and receiver is not None:
         value = cx.call(_function(cx, member, source, "func"), receiver)
+        if name in receiver.cached:
+            pair = heap.literal(cx, receiver.cached[name]), heap.literal(cx, value)
+            cx.emit(objects.observe, require_current, (name, *pair), {}, type_=())
         heap.write(cx, receiver, name, value)
         return value
     if source is None:
         if receiver is None or not hasattr(member, "__get__"):
             return getattr(cls, name)
         return Bound(member, receiver) if callable(member) else foreign.as_written(cx, getattr, (receiver, name), {})
+    if type(member) is int:
+        return _counter(cx, next(base for base in cls.__mro__ if name in vars(base)), name)
     value = cx.inputs.value(source)
-    if isinstance(member, (types.FunctionType, Transformed)):
+    if isinstance(member, (types.FunctionType, Transformed, types.MethodDescriptorType, types.WrapperDescriptorType)):
         return value if receiver is None else Bound(value, receiver)
+    if (get := special_method(cx, value, "__get__")) is not MISSING:
+        return cx.call(get, receiver, cls)
     if hasattr(type(member), "__get__"):
         return foreign.as_written(cx, getattr, (cls if receiver is None else receiver, name), {})
     return value
@@ -128,7 +156,7 @@ def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name:
 def special_method(cx: Context, value: Any, name: str) -> Any:
     """A method such as `__add__` of an instance of the user's, or MISSING."""
     cls = class_of(value)
-    if cls is None or is_library(cls) or not isinstance(value, (Ref, tuple)):
+    if cls is None or is_library(cls) or not isinstance(value, (Ref, tuple, enum.Enum)):
         return MISSING
     member, source = class_member(cx, cls, name)
     if name in _COMPARISONS and _is_generated(cls, member):
@@ -155,7 +183,8 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     if is_library(cls) and name in ("maxlen", "default_factory") and hasattr(cls, name):
         return instance.option
     is_builtin = issubclass(cls, (list, dict, tuple, deque, Generator))
-    if is_builtin and (is_library(cls) or name in ("_replace", "_asdict", "index", "count")):
+    is_inherited = isinstance(static, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    if is_builtin and (is_library(cls) or is_inherited or name in ("_replace", "_asdict", "index", "count")):
         return Method(instance, name) if hasattr(cls, name) else MISSING
     member, source = class_member(cx, cls, name)
     if member is not MISSING and not is_slot:
@@ -193,6 +222,11 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Any:
         member, source = class_member(cx, owner, name)
         if source is not None:
             return _bind(cx, member, source, None, owner, name)
+    if isinstance(owner, enum.Enum) and isinstance(
+        inspect.getattr_static(type(owner), name, None), (types.FunctionType, property)
+    ):
+        if (method := special_method(cx, owner, name)) is not MISSING:
+            return method
     held = getattr(owner, name, MISSING)
     if callable(held) and isinstance(owner, (str, bytes, tuple, frozenset, range)):
         return Method(owner, name)
@@ -202,11 +236,33 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Any:
     return cx.inputs.value(cx.inputs.part(root, cx.inputs.guard.access("", name, True), held, name, "global"))
 
 
+def _method_with_rule(cx: Context, value: Any, name: str) -> Any:
+    """A bound method that has a custom rule, or a compiled method that has one for its whole class."""
+    cls = value if isinstance(value, type) else class_of(value)
+    if cls is None or all(getattr(callee, "__name__", None) != name for callee, _ in ADJOINTS.values()):
+        return MISSING
+    source = value.source if isinstance(value, Ref) else cx.inputs.source_of(value)
+    if source is not None:
+        guard = cx.inputs.guard
+        known = ADJOINTS.get((id(source.example), name))
+        key = f"(id({source.expression}), {guard.literal(name)})"
+        guard.require(f"{guard.constant(ADJOINTS)}.get({key}) is {guard.literal(known)}")
+        if known is not None:
+            return known[0]
+    member = inspect.getattr_static(cls, name, None)
+    if isinstance(member, classmethod) and rule_for(getattr(cls, name)) is not None:
+        return getattr(cls, name)
+    is_compiled = isinstance(member, types.MethodDescriptorType) and cls is not value
+    return Bound(member, value) if is_compiled and rule_for(member) is not None else MISSING
+
+
 def find_attribute(cx: Context, value: Any, name: str) -> Any:
     """`getattr(value, name)`, or MISSING."""
     found = type_of(value)
     if name == "__class__" and class_of(value):
         return class_of(value)
+    if ADJOINTS and (method := _method_with_rule(cx, value, name)) is not MISSING:
+        return method
     if isinstance(found, Numeric):
         return _of_number(cx, value, found, name)
     if isinstance(value, Var):
@@ -226,6 +282,8 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
         return member if member is MISSING else _bind(cx, member, source, value.receiver, cls or object, name)
     if isinstance(value, (Range, slice, Derived)) and name in ("start", "stop", "step", "primal"):
         return getattr(value, name, MISSING)
+    if isinstance(value, Closure) and _is_counter(value, name):
+        return _counter(cx, value, name)
     if isinstance(value, Thrown) and name == "args":
         return value.args
     if isinstance(value, Progress):
@@ -254,17 +312,25 @@ def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /)
     return default if found is MISSING else found
 
 
+def _sets_attributes(cls: type, plain: bool) -> bool:
+    return (
+        not plain and is_plain_collection(cls) and inspect.getattr_static(cls, "__setattr__") is not object.__setattr__
+    )
+
+
 def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: bool = False) -> None:
     known = cx.wish_constant(name)
     if known is MISSING or is_unknown(target):
         foreign.at_runtime(cx, setattr, (target, name, value), {})
+    elif _is_counter(target, known) and type_of(value) == INT:
+        heap.write(cx, _holder(cx, target), known, value)
     elif isinstance(target, (type, types.ModuleType, Closure)) or isinstance(type_of(target), Numeric):
         raise DifferentiationError(
             f"assigning to an attribute of a {(class_of(target) or object).__name__} cannot be differentiated",
             cx.chain(),
             remedy="Keep what changes in a dict or an instance. For an array's shape, use reshape.",
         )
-    elif not (isinstance(target, Ref) and target.has_attributes):
+    elif not (isinstance(target, Ref) and (target.has_attributes or _sets_attributes(target.cls, plain))):
         foreign.as_written(cx, setattr, (target, name, value), {})
     elif not plain and (custom := special_method(cx, target, "__setattr__")) is not MISSING:
         if dataclasses.is_dataclass(target.cls) and target.cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
@@ -275,7 +341,11 @@ def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: boo
         if isinstance(member, property) and member.fset is not None:
             cx.call(_function(cx, *class_member(cx, target.cls, known), "fset"), target, value)
         elif inspect.isdatadescriptor(member) and not isinstance(member, types.MemberDescriptorType):
-            foreign.as_written(cx, setattr, (target, name, value), {})
+            source = class_member(cx, target.cls, known)[1]
+            store = MISSING if source is None else special_method(cx, cx.inputs.value(source), "__set__")
+            foreign.as_written(cx, setattr, (target, name, value), {}) if store is MISSING else cx.call(
+                store, target, value
+            )
         else:
             heap.write(cx, target, known, value)
 
@@ -318,6 +388,10 @@ def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
         return tuple.__new__(cls, [given[n] if n in given else _held_by(cx, defaults[n], n) for n in cls._fields])
     if cls is types.SimpleNamespace and not args:
         return heap.new(cx, cls, kwargs)
+    if is_plain_collection(cls) and isinstance(inspect.getattr_static(cls, "__init__"), types.WrapperDescriptorType):
+        made = heap.new(cx, cls, ())
+        cx.apply(python.extend if made.is_sequence else python.update, (made, *(args or [()])), kwargs)
+        return made
     custom = cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls)
     if custom or not is_plain_class(cls) or hasattr(cls, "__del__"):
         return MISSING

@@ -47,6 +47,7 @@ def _observer(function: Any, result: Any) -> None:
 for _function, _result in (
     (runtime.require_separate, ()),
     (runtime.check_length, ()),
+    (runtime.require_current, ()),
     (runtime.shares_memory, BOOL),
     (runtime.any_changed, BOOL),
 ):
@@ -109,7 +110,8 @@ def instance(cx: Context, cls: Any, values: Any) -> Any:
     keys = heap.keys(cx, values) if isinstance(values, Ref) and isinstance(cls, type) else None
     if keys is None:
         return foreign.at_runtime(cx, runtime.instance, (cls, values), {})
-    return heap.new(cx, cls, {key: heap.read(cx, values, key) for key in keys})
+    entries = {key: heap.read(cx, values, key) for key in keys}
+    return heap.new(cx, cls, entries.values() if issubclass(cls, list) else entries)
 
 
 def _sequence_helper(function: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
+import pickle
 import random
 import time
 import warnings
@@ -214,12 +215,27 @@ def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
-            value = callee(*args, **kwargs)
+            value = callee(*args, **kwargs) if pure else _call_if_repeatable(callee, args, kwargs)
     except Exception:
         return MISSING
     if type(value) is list and all(map(_is_immutable, value)):
         return heap.new(cx, list, value)
     return value if _is_immutable(value) else MISSING
+
+
+def _call_if_repeatable(callee: Any, args: tuple, kwargs: dict) -> Any:
+    """Raises if the function draws random numbers, as `scipy.stats.norm.rvs` does. The user's stream is left alone."""
+    if package(callee) != "scipy":
+        return callee(*args, **kwargs)
+    state = np.random.get_state()
+    try:
+        first, second = callee(*args, **kwargs), callee(*args, **kwargs)
+        has_drawn = pickle.dumps(np.random.get_state()) != pickle.dumps(state)
+    finally:
+        np.random.set_state(state)
+    if has_drawn or pickle.dumps(first) != pickle.dumps(second):
+        raise ValueError("the function is not repeatable")
+    return first
 
 
 def _is_immutable(value: Any) -> bool:
@@ -236,6 +252,8 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
     if any(not isinstance(var.type, Numeric) and var not in generators for var in operands):
         return MISSING
     if any(callable(each) and not isinstance(each, type) for each in (*args, *kwargs.values())):
+        return MISSING
+    if generators and not _is_draw(callee, args):  # it is handed a generator, and will advance it
         return MISSING
     name, draws = _name(callee, args), _is_draw(callee, args)
     if name == "default_rng" or callee is np.random.RandomState:
@@ -283,7 +301,7 @@ class _Trial:
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             args, kwargs = map_operand(self._example, (args, kwargs))
-            result = callee(*args, **kwargs)
+            result = callee(*args, **kwargs) if _is_draw(callee, args) else _call_if_repeatable(callee, args, kwargs)
             if all(np.array_equal(array, before) for array, before in self._arrays):
                 self.result = result
 

@@ -11,6 +11,8 @@ import types
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type, fresh_length, is_fixed, join, maybe_one
 from ..rules import objects
@@ -61,6 +63,20 @@ def contents(cx: Context, ref: Ref) -> Contents:
     return cx.state.heap.get(ref, _UNTOUCHED)
 
 
+def pair(original: Ref, copy: Ref) -> None:
+    original.twins.append(copy)
+    copy.twins.append(original)
+
+
+def _require_current(cx: Context, held: Contents) -> None:
+    if held.outdated:
+        raise DifferentiationError(
+            "a container that went through stop_gradient or vars() has changed, and is read here by its other name",
+            cx.chain(),
+            remedy="Take a copy there with copy.deepcopy, or make the call again after the change.",
+        )
+
+
 def _as_on_entry(cx: Context, ref: Ref, key: Any) -> bool:
     """Whether an input still holds at `key` what its example does. None stands for the set of keys."""
     if ref.source is None or not ref.volatile(key):
@@ -91,7 +107,15 @@ def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
     if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
         cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
         return None
+    if cx.inputs.shared and issubclass(ref.cls, dict) and any(map(_is_measured, ref.source.example)):
+        cx.inputs.guard.require(f"any(map({cx.inputs.guard.constant(_is_measured)}, {ref.source.expression}))")
+        return None
     return list(dict.fromkeys([*cx.inputs.keys(ref), *held.items]))
+
+
+def _is_measured(key: Any) -> bool:
+    """Whether a key may have a derivative, and so cannot be taken for a constant."""
+    return isinstance(key, (float, np.floating)) or (isinstance(key, tuple) and any(map(_is_measured, key)))
 
 
 def items(cx: Context, value: Any, limit: int | None = LONG) -> list | None:
@@ -115,6 +139,7 @@ def opened(cx: Context, value: Any) -> Any:
 def read(cx: Context, ref: Ref, key: Any) -> Any:
     """What `ref` holds at a constant key, or MISSING. The key of a list must be in range."""
     held = contents(cx, ref)
+    _require_current(cx, held)
     if key in held.items or held.complete:
         return held.items.get(key, MISSING)
     return cx.inputs.entry(ref, key) if _as_on_entry(cx, ref, key) else load(cx, ref, key)
@@ -174,6 +199,10 @@ def element_type(cx: Context, ref: Ref) -> Type | None:
 def _about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
     if ref.merged_at is not None:
         raise Restart(ref.merged_at)
+    ref.is_changed = True
+    for twin in ref.twins:
+        if twin in cx.state.heap or twin.source is not None:
+            cx.state.heap[twin] = replace(contents(cx, twin), outdated=True)
     if ref.source is None:
         return
     # Another input may be this same object.
@@ -189,6 +218,11 @@ def _about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
 
 def write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     """Store at a constant key. The key of a list must be in range."""
+    if ref.owner is not None and not exists(cx, ref):
+        held = contents(cx, ref)
+        write(cx, ref.owner, key, value)
+        cx.state.heap[ref] = replace(held, items={**held.items, key: value})
+        return
     known = keys(cx, ref) if ref.source is not None and ref.rebindable is None else None
     if known is not None and (ref.is_sequence or key not in known):
         # Its other entries are fetched now, before the change hides them.
@@ -314,7 +348,7 @@ def _box_compound(cx: Context, value: Compound) -> Any:
     if isinstance(value, Partial):
         return wrap(make_partial, value.function, value.args, new(cx, dict, value.keywords))
     if isinstance(value, Method):
-        return build(getattr, value.receiver, value.name)
+        return (build if is_numeric(value.receiver) else wrap)(getattr, value.receiver, value.name)
     if isinstance(value, DictView) and keys(cx, value.mapping) is None:
         return build(call_method, value.mapping, value.kind)
     if isinstance(value, DictView):

@@ -26,7 +26,7 @@ from ..rules import objects, stdlib
 from ..runtime import manage
 from ..runtime.objects import attributes, entries
 from . import source as source_text
-from .origins import ADJOINTS, is_internal, is_library, is_plain_class, module_name, rule_for
+from .origins import ADJOINTS, is_internal, is_library, is_plain_class, is_plain_collection, module_name, rule_for
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
 
 CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
@@ -45,7 +45,13 @@ class NeedsDevice(Exception):
 
 def is_container(cls: type) -> bool:
     is_record = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return cls in CONTAINERS or is_record or issubclass(cls, BaseException) or is_plain_class(cls)
+    return (
+        cls in CONTAINERS
+        or is_record
+        or is_plain_collection(cls)
+        or issubclass(cls, BaseException)
+        or is_plain_class(cls)
+    )
 
 
 class Inputs:
@@ -168,6 +174,17 @@ class Inputs:
                 self._values[source] = self._interpret(source)
         return self._values[source]
 
+    def attributes_of(self, source: Source) -> Ref:
+        if "attributes" not in source.children:
+            source.type = Object(type(source.example))
+            source.children["attributes"] = Ref(types.SimpleNamespace, source, source.label)
+        return source.children["attributes"]
+
+    def source_of(self, value: Any) -> Source | None:
+        return next(
+            (source for source, known in self._values.items() if known is value and isinstance(value, Var)), None
+        )
+
     def without_rule(self, callee: Any) -> Any:
         """A callable that has a custom rule, as it would be seen if it had none."""
         source = self.root(callee, getattr(callee, "__name__", "function"))
@@ -211,6 +228,12 @@ class Inputs:
                 return Partial(_GETTERS[cls], (arguments,), ())
         if cls is types.MethodType and not is_library(getattr(example.__func__, "__wrapped__", example.__func__)):
             return Bound(part("__func__"), part("__self__", "self"))
+        if cls in (types.MethodDescriptorType, types.WrapperDescriptorType):
+            guard.require(f"{name} is {guard.constant(example)}")
+            return example
+        if cls is types.MethodWrapperType and example == object.__setattr__.__get__:  # as attrs binds it
+            guard.require(f"{name} == {guard.constant(example)}")
+            return Partial(types.MethodType, (object.__setattr__,), ())
         if cls in (types.MethodType, types.BuiltinMethodType) and hasattr(type(example.__self__), example.__name__):
             if self.shared and isinstance(example.__self__, (float, np.floating)):
                 return source.var  # no slot holds the scalar's cotangent, so the call stays opaque
@@ -225,6 +248,10 @@ class Inputs:
             return Partial(part("func"), tuple(self.entry(args, key) for key in self.keys(args)), pairs)
         if cls in (range, slice):
             return (Range if cls is range else slice)(*(part(each, each) for each in ("start", "stop", "step")))
+        if is_plain_collection(cls) and hasattr(example, "__dict__"):
+            guard.require(f"bool({name}.__dict__) is {bool(vars(example))}")
+            if vars(example):  # it has attributes beside its items
+                return source.var
         if is_container(cls):
             holder = source.parent
             while holder is not None and holder.example is not example:

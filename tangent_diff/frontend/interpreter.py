@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import sys
 import types
@@ -78,7 +79,7 @@ class Interpreter(Context):
         if isinstance(callee, Derived) and self._driver is not None:
             return self._driver.differentiate(self, callee, args, kwargs)
         if (
-            isinstance(callee, (Ref, tuple))
+            isinstance(callee, (Ref, tuple, enum.Enum))
             and (method := classes.special_method(self, callee, "__call__")) is not MISSING
         ):
             return self.apply(method, args, kwargs)
@@ -86,6 +87,8 @@ class Interpreter(Context):
             return emitted.call_shadows(self, callee, *args)
         if is_unknown(callee) or issubclass(classes.class_of(callee) or object, Compiled):
             return foreign.at_runtime(self, callee, args, kwargs)
+        if (member := numerics.method_rule(callee, "__call__")) is not None:
+            return numerics.call_rule(self, member, (callee, *args), kwargs, (callee, args))
         if isinstance(callee, (Var, Ref, tuple)) or not callable(callee):
             return foreign.as_written(self, callee, args, kwargs)
         in_rule = bool(self.stack) and self.frame.internal and is_library(callee)

@@ -19,10 +19,14 @@ from . import classes, control, foreign, generators, heap, iteration, numerics, 
 from .classes import class_of, special_method
 from .context import Context, Declined, NeedsRuntime
 from .operators import INTRINSICS, intrinsic, settled
+from .origins import is_library
 from .values import (
     CELL,
     MISSING,
+    Bound,
+    Closure,
     Compound,
+    Contents,
     DictView,
     Lazy,
     Method,
@@ -255,13 +259,15 @@ def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
         return foreign.as_written(cx, np.add.at, (target, index, value), {}, str(reason))
 
 
-def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref]) -> Any:
+def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: Any = None) -> Any:
     """A copy of a tree's containers, with `leaf` applied to the rest. MISSING if run time must tell."""
     value = heap.opened(cx, value)
     if isinstance(value, Ref) and value in memo:
         return memo[value]
+    if is_leaf is not None and is_leaf(value):
+        return leaf(value)
     if isinstance(value, tuple):
-        parts = [map_tree(cx, leaf, part, memo) for part in value]
+        parts = [map_tree(cx, leaf, part, memo, is_leaf) for part in value]
         return MISSING if any(part is MISSING for part in parts) else rebuild(value, parts)
     if not isinstance(value, Ref):
         return MISSING if is_unknown(value) else leaf(value)
@@ -269,7 +275,7 @@ def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref]) -> Any:
     if keys is None:
         return MISSING
     result = memo[value] = heap.new(cx, value.cls, {}, value.option)
-    entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo) for key in keys}
+    entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo, is_leaf) for key in keys}
     heap.replace_all(cx, result, entries.values() if value.is_sequence else entries)
     return MISSING if any(entry is MISSING for entry in entries.values()) else result
 
@@ -277,10 +283,40 @@ def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref]) -> Any:
 def hold_constant(cx: Context, tree: Any) -> Any:
     """`stop_gradient`. MISSING if the tree's structure is not known yet."""
 
+    memo: dict[Ref, Ref] = {}
+
     def leaf(value: Any) -> Any:
+        if isinstance(value, Closure):
+            return dataclasses.replace(value, cells=tuple(map(cell, value.cells)))
+        if isinstance(value, (Bound, Partial)):
+            parts = [map_tree(cx, leaf, part, memo) for part in value.parts()]
+            return MISSING if any(part is MISSING for part in parts) else rebuild(value, parts)
         return cx.emit(constant_copy, value) if isinstance(value, Var) and is_numeric(value) else value
 
-    return map_tree(cx, leaf, tree, {})
+    def cell(original: Ref) -> Ref:
+        if original not in memo:
+            memo[original] = made = Ref(original.cls, None, original.label, original.rebindable)
+            held = map_tree(cx, leaf, heap.read(cx, original, CELL), memo)
+            if held is MISSING:
+                cx.unsupported("stop_gradient of this function", "Apply stop_gradient to the values that it captures.")
+            cx.state.heap[made] = Contents({CELL: held})
+        return memo[original]
+
+    found = map_tree(cx, leaf, tree, memo)
+    for original, made in memo.items():
+        heap.pair(original, made)
+    return found
+
+
+def _copies_itself(cls: type) -> bool:
+    hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")  # whose hooks are generated, for slots
+    return any(
+        name in vars(base)
+        for base in cls.__mro__
+        if not is_library(base)
+        for name in hooks[: 1 if is_record and hasattr(cls, "__slots__") else None]
+    )
 
 
 @intrinsic(copy.deepcopy)
@@ -294,7 +330,7 @@ def deep_copy(cx: Context, tree: Any, /) -> Any:
 
     memo: dict[Ref, Ref] = {}
     result = map_tree(cx, leaf, tree, memo)
-    if result is MISSING or any(hasattr(ref.cls, "__deepcopy__") for ref in memo):
+    if result is MISSING or any(_copies_itself(ref.cls) for ref in memo):
         return (foreign.at_runtime if is_unknown(tree) else foreign.as_written)(cx, copy.deepcopy, (tree,), {})
     return result
 
@@ -310,6 +346,8 @@ def shallow_copy(cx: Context, value: Any, /) -> Any:
     if (method := special_method(cx, value, "__copy__")) is not MISSING:
         return cx.call(method)
     keys = heap.keys(cx, value) if isinstance(value, Ref) and value.has_attributes else None
+    if keys is not None and _copies_itself(value.cls):
+        return foreign.as_written(cx, copy.copy, (value,), {})
     if keys is None:
         return foreign.at_runtime(cx, copy.copy, (value,), {})
     return heap.new(cx, value.cls, {key: heap.read(cx, value, key) for key in keys})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,6 +88,14 @@ def _is_pushed(value: Any) -> bool:
     return not isinstance(value.kind, type) or any(map(_is_pushed, value.operands))
 
 
+def is_indexed(value: Any) -> bool:
+    """Whether an iterable has a length, and gives any item by its position."""
+    if isinstance(value, Lazy):
+        sources = value.operands if value.kind is reversed else value.operands[1:]
+        return isinstance(value.kind, type) and all(is_numeric(each) or isinstance(each, Range) for each in sources)
+    return isinstance(value, (tuple, Range, range)) or is_numeric(value) or getattr(value, "is_sequence", False)
+
+
 def delegate(cx: Context, value: Any) -> Any:
     """What an object of the user's hands its iteration to. Anything else stands for itself."""
     if isinstance(value, Flat):
@@ -106,7 +115,7 @@ def sequence(cx: Context, value: Any) -> Sequence:
     value = heap.opened(cx, value)
     if is_text(value) and (known := cx.specialise(value)) is not MISSING:
         value = known
-    if isinstance(value, (tuple, str, frozenset)):
+    if isinstance(value, (tuple, str, frozenset, enum.EnumMeta)):
         return _of_items(list(value))
     if isinstance(value, (Range, range)):
         bounds = Range(value.start, value.stop, value.step)

@@ -17,6 +17,8 @@ from .context import Context
 from .inputs import ANY_LENGTH
 from .values import MISSING, Closure, Contents, Ref, Source, State, is_constant, is_numeric, is_text, parts_of, rebuild
 
+_DEEPEST = 8  # past this, as along a linked list, objects are left to run time
+
 
 @dataclass
 class Side:
@@ -215,6 +217,8 @@ class Join:
             return first
         if (left, right) in self._pairs:
             return self._pairs[left, right]
+        if len(path) > _DEEPEST:
+            return MISSING
         entries = []
         for side, ref in present:
             with self._on(side):
@@ -256,6 +260,9 @@ class Join:
         left, right = (side.state.heap.get(ref) for side in sides)
         if left is not None and left is right and not self._is_forced(path):
             return left
+        if any(each is not None and each.outdated for each in (left, right)):
+            self.outline += [] if left is not None and left.outdated else [(path, "outdated")]
+            return replace(left or right or Contents({}), outdated=True)
         held, entries = [], []
         for side in sides:
             with self._on(side):

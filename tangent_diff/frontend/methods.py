@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections import deque
 from typing import Any
 
@@ -19,6 +20,7 @@ from .context import Context
 from .operators import position, settled
 from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
 
+_OPERATORS = {f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")}
 _OF_SEQUENCES: dict[str, Any] = {
     "extend": python.extend,
     "index": python.index,
@@ -109,6 +111,10 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
         return foreign.at_runtime(cx, call_method, written, kwargs)
     if isinstance(receiver, np.ufunc):
         return cx.apply(getattr(receiver, name), args, kwargs)
+    if is_numeric(receiver) and name.startswith("__") and hasattr(operator, name) and not kwargs:
+        return cx.call(getattr(operator, name), receiver, *args)
+    if is_numeric(receiver) and name in ("as_integer_ratio", "hex"):
+        cx.unsupported(f"float.{name}", "Keep the value a float.")
     if is_numeric(receiver) and name in METHODS:
         return numerics.call_rule(cx, METHODS[name], (receiver, *args), kwargs, (call_method, written))
     if is_numeric(receiver) and name == "get" and receiver.type.device:
@@ -123,6 +129,8 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
     if (member := numerics.method_rule(receiver, name)) is not None:
         return numerics.call_rule(cx, member, (receiver, *args), kwargs, (call_method, written))
     receiver, result = settled(cx, receiver), MISSING
+    if isinstance(receiver, Ref) and not receiver.has_attributes and name in _OPERATORS:
+        return cx.call(_OPERATORS[name], receiver, *args)
     cls = receiver.cls if isinstance(receiver, Ref) else type(receiver)
     for base, table in _IN_PYTHON.items():
         if issubclass(cls, base) and name in table:
@@ -130,7 +138,7 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
     if isinstance(receiver, Ref) and not kwargs:
         result = (
             _of_list(cx, receiver, name, args)
-            if cls in (list, deque)
+            if issubclass(cls, (list, deque))
             else _of_dict(cx, receiver, name, args)
             if issubclass(cls, dict)
             else MISSING

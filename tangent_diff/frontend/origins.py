@@ -12,7 +12,9 @@ _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas",
 _INTERNAL = tuple(
     f"tangent_diff.{name}" for name in ("rules", "nn", "runtime", "checking", "driver.trees", "driver.wrappers")
 )
-_STANDARD = sys.stdlib_module_names
+_HARMLESS = {"__doc__", "__init__", "__repr__", "__hash__"}
+_INLINED = {"colorsys"}  # of the standard library
+_STANDARD = sys.stdlib_module_names - _INLINED
 _STANDARD_HOME = (types.__file__ or "").rpartition("types.py")[0]
 
 
@@ -53,6 +55,15 @@ def is_plain_class(cls: type) -> bool:
         return False
     made_in_python = all(base.__flags__ & 1 << 9 and not base.__flags__ & 1 << 8 for base in cls.__mro__[:-1])
     return made_in_python and not any(package(base) in ("enum", "logging", "threading") for base in cls.__mro__)
+
+
+def is_plain_collection(cls: type) -> bool:
+    """Whether a class of the user's adds methods to a list or dict, and leaves those for its items alone."""
+    base = next((each for each in (list, dict) if issubclass(cls, each)), None)
+    if base is None or not all(each in (base, object) or not is_library(each) for each in cls.__mro__):
+        return False
+    own = {name for each in cls.__mro__ if each not in (base, object) for name in vars(each)}
+    return cls is not base and own.isdisjoint({*vars(base), "__missing__", "__del__"} - _HARMLESS)
 
 
 def qualified_name(value: Any) -> str:

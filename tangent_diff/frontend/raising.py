@@ -16,6 +16,7 @@ _NEVER |= {
     objects.clear,
     objects.make_function,
     objects.wrap,
+    objects.evaluated,
     logic.negation,
     logic.same_object,
     shapes.dimension,

@@ -12,14 +12,15 @@ from typing import Any
 import gast
 
 from ..ir.nodes import UNSET, Var, type_of
+from ..ir.primitive import Effect
 from ..ir.types import is_array_type
-from ..rules import indexing
+from ..rules import indexing, objects
 from . import iteration, names, operators
 from .context import Context
 from .control import both, branch, contained, negate, repeat, resume
 from .expressions import BINARY, assign, attribute_name, condition, evaluate, make_closure
 from .scopes import always_exits
-from .values import is_numeric
+from .values import is_numeric, variables_in
 
 SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<result>"
 Live = Collection[str] | None
@@ -181,7 +182,15 @@ _HANDLERS.update(dict.fromkeys((gast.Pass, gast.Global, gast.Nonlocal), lambda c
 @handles(gast.Expr)
 def _expression(cx: Context, node: Any) -> None:
     if not isinstance(node.value, (gast.Yield, gast.YieldFrom)):
-        evaluate(cx, node.value)
+        for var in variables_in(evaluate(cx, node.value))[:1]:
+            op = cx.builder.definitions.get(var)
+            if (
+                op
+                and op.primitive.effect is Effect.PURE
+                and op in cx.builder.nodes[-1:]
+                and isinstance(node.value, gast.Call)
+            ):
+                cx.emit(objects.evaluated, var)  # a call whose result is thrown away is there to raise
         return
     consume, frame, value = cx.frame.on_yield, cx.frame, evaluate(cx, node.value.value)
     assert consume is not None

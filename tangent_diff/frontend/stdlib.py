@@ -83,14 +83,13 @@ INTRINSICS[collections.OrderedDict] = lambda cx, /, *args, **named: _mapping(
 
 @intrinsic(vars)
 def attributes_of(cx: Context, instance: Any = MISSING, /) -> Any:
-    """A copy, on the bet that neither it nor the instance changes afterwards."""
-    if is_unknown(instance):
-        cx.unsupported("vars() of an object of unknown class", "Name the attributes, or keep them in a dict.")
+    """A copy whose stores are written through. Once the instance changes in another way, it cannot be read."""
     keys = heap.keys(cx, instance) if isinstance(instance, Ref) and instance.has_attributes else None
-    if keys is None or (bet := Bet(cx.site(vars))) in cx.lost_bets:
-        cx.unsupported("vars() or __dict__ of something that changes", "Name the attributes, or keep them in a dict.")
+    if keys is None:
+        cx.unsupported("vars() or __dict__ of this object", "Name the attributes, or keep them in a dict.")
     found = heap.new(cx, dict, {key: heap.read(cx, instance, key) for key in keys})
-    found.merged_at = instance.merged_at = bet
+    found.owner = instance
+    heap.pair(instance, found)
     return found
 
 

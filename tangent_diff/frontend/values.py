@@ -63,6 +63,10 @@ class Ref:
     label: str | None = None
     rebindable: Collection[str] | None = None  # for globals and cells: all that unknown code can change
     merged_at: Any = None  # where it was merged with another object on the bet that neither changes
+    twins: list[Ref] = field(default_factory=list)  # copies that in plain code are the same object
+    cached: dict[str, Any] = field(default_factory=dict)  # what cached properties held, which are computed again
+    is_changed: bool = False  # on any path
+    owner: Ref | None = None  # the instance whose `__dict__` this is
     option: Any = None  # a deque's `maxlen`, or a defaultdict's factory
 
     @property
@@ -89,6 +93,7 @@ class Contents:
     exposed: bool = False  # unknown code can reach it
     stale: bool = False  # the example no longer tells what an input holds
     element: Type | None = None  # for an incomplete list: the type of its items, if it has any
+    outdated: bool = False  # its twin has changed
 
 
 EVERYTHING = "everything"

@@ -11,6 +11,8 @@ from ..ir.types import BOOL, FLOAT64, INT, UNKNOWN, Object
 from ..runtime import Shadows, call_method
 from .table import same_type, unit_slope
 
+_PLAIN_STORES = (types.CellType, types.FunctionType, types.SimpleNamespace)
+
 
 def _heap(name: str, infer: Any, spell: Any, effect: Effect, **options: Any) -> Primitive:
     return Primitive(name, infer, spell, Derivative.MEMORY, None, effect, Aliasing.ESCAPE, **options)
@@ -24,6 +26,8 @@ def _spell_new(py: Any, cls: Any, items: dict, *option: Any) -> Any:
     actual = py.result.cls
     if actual in (list, tuple):
         return actual(items.values())
+    if issubclass(actual, (list, dict)) and not actual.__module__.startswith(("builtins", "collections")):
+        return py.runtime.instance(cls, items)
     if actual is collections.deque:
         return py.value(cls)(list(items.values()), *option)
     if actual is types.CellType:
@@ -42,7 +46,13 @@ def _place(py: Any, container: Any, key: Any, is_attribute: bool) -> Any:
 
 def _spell_store(py: Any, container: Any, key: Any, is_attribute: bool, value: Any) -> Any:
     cls = py.type(container).cls
-    if is_attribute and cls is not None and cls.__setattr__ is not object.__setattr__ and cls is not types.CellType:
+    if (
+        is_attribute
+        and cls is not None
+        and cls.__setattr__ is not object.__setattr__
+        and cls not in _PLAIN_STORES
+        and not issubclass(cls, type)
+    ):
         return py.builtin("object").member("__setattr__")(container, key, value)
     return py.assign(_place(py, container, key, is_attribute), value)
 
@@ -115,6 +125,7 @@ throw = Primitive(
     effect=Effect.OBSERVE,
 )
 
+evaluated = Primitive("evaluated", _nothing, lambda py, value: value, effect=Effect.OBSERVE)
 is_instance = Primitive(
     "isinstance",
     lambda value, classes: BOOL,
@@ -154,7 +165,7 @@ shares_memory = Primitive(
 refuse = Primitive(
     "refuse",
     lambda *operands: FLOAT64,
-    lambda py, shadow, cotangent, problem: shadow.refuse(cotangent, problem),
+    lambda py, shadow, cotangent, *text: shadow.refuse(cotangent, *text),
     Derivative.REFUSED,
     effect=Effect.OBSERVE,
     hint="refused",

@@ -118,6 +118,8 @@ def reduce(function: Any, items: Any, initial: Any = _NOTHING, /) -> Any:
 @composite(float, arrays=0, samples=[case(float, ())])
 def as_float(x: Any = 0.0, /) -> Any:
     if not is_numeric(x):
+        if hasattr(type(x), "__float__"):
+            return x.__float__()
         raise NotImplementedError("text has no derivative")
     return to_float(x)
 
@@ -416,3 +418,12 @@ def store_flat(array: Any, key: Any, value: Any) -> None:
         index.append(places % length)
         places = places // length
     array[tuple(index[::-1])] = values[np.arange(len(places)) % len(values)]
+
+
+def floats_of(vector: Any) -> Any:
+    return [float(item) for item in vector]
+
+
+def refill(target: Any, items: Any) -> None:
+    target.clear()
+    target.extend(items)

@@ -1,5 +1,6 @@
-"""`itertools`, `heapq`, `operator` and `collections`, written as the loops that they are."""
+"""`itertools`, `heapq`, `bisect`, `operator` and `collections`, written as the loops that they are."""
 
+import bisect
 import copy
 import heapq
 import itertools
@@ -363,6 +364,44 @@ def memoised(function: Any) -> Any:
         return table[key]
 
     return cached
+
+
+# Sorted lists
+
+
+def _place_for(a: Any, x: Any, lo: Any, hi: Any, key: Any, goes_right: bool) -> Any:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        item = a[middle] if key is None else key(a[middle])
+        if not x < item if goes_right else item < x:
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
+
+
+def _use_a_sorted_list(x: Any) -> Any:
+    items = sorted(x[2:])
+    bisect.insort_left(items, x[0])
+    bisect.insort_right(items, x[1])
+    return items[bisect.bisect_left(items, x[2])] * items[bisect.bisect_right(items, x[3]) - 2]
+
+
+def _bisection(find: Any, insert: Any, goes_right: bool) -> None:
+    samples = [case(_use_a_sorted_list, (4,))]
+
+    @composite(find, arrays=-1, samples=samples)
+    def place(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+        return _place_for(a, x, lo, hi, key, goes_right)
+
+    @composite(insert, arrays=-1, samples=samples)
+    def put(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+        a.insert(_place_for(a, x if key is None else key(x), lo, hi, key, goes_right), x)
+
+
+_bisection(bisect.bisect_left, bisect.insort_left, False)
+_bisection(bisect.bisect_right, bisect.insort_right, True)
 
 
 # Getters

@@ -17,6 +17,7 @@ class CustomRule:
     name: str
     pullback: Function
     is_hook: bool
+    is_linear: bool  # as far as can be seen
 
 
 # Operands: the values, the inputs that the rule answers for, other inputs, what the rule reads, and the rule.

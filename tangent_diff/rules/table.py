@@ -234,3 +234,7 @@ def _one(out: Any, *operands: Any) -> Any:
 
 def same_type(operand: Any, *options: Any) -> Numeric:
     return replace(numeric_type(operand), length=None)
+
+
+def has_unit_slope(primitive: Primitive) -> bool:
+    return primitive.rule is _one

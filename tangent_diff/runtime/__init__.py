@@ -14,7 +14,7 @@ from .arrays import (
     zeros_if_bound,
 )
 from .dynamic import backward, forward
-from .hooks import call_untouched, check_shape, fork, recomputed
+from .hooks import call_untouched, check_shape, fork, recomputed, require_current
 from .iterators import Generator, as_sequence, has_item, indexable
 from .linalg import cofactor_slope, cofactors, real_root
 from .objects import (
@@ -68,6 +68,7 @@ __all__ = [
     "real_root",
     "real_scalar",
     "recomputed",
+    "require_current",
     "require_separate",
     "shares_memory",
     "slot_key",

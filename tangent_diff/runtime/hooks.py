@@ -1,4 +1,4 @@
-"""Helpers for custom rules and checkpoints."""
+"""Helpers for custom rules, checkpoints and cached properties."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from .arrays import is_array, namespace
 from .errors import BadArgument, DifferentiationError, running_chain
+from .objects import entries
 
 
 def recomputed() -> contextlib.AbstractContextManager:
@@ -32,6 +33,21 @@ def call_untouched(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def writes_to_argument(name: str, chain: list) -> DifferentiationError:
     problem = f"{name} has a custom rule, but writes into an array that it did not make"
     return DifferentiationError(problem, chain, remedy="Give the rule to a function that copies the array first.")
+
+
+def require_current(name: str, cached: Any, computed: Any) -> None:
+    """A cached property of a differentiated object is computed again, so that its derivative is known."""
+    if isinstance(computed, (list, tuple, dict)):
+        for old, new in zip(entries(cached).values(), entries(computed).values(), strict=False):
+            require_current(name, old, new)
+    elif (is_array(computed) or isinstance(computed, float)) and not namespace(computed).allclose(
+        cached, computed, 1e-6, 0, True
+    ):
+        raise DifferentiationError(
+            f"the cached property `{name}` no longer agrees with the attributes that it was computed from",
+            running_chain(),
+            remedy=f"Clear it with `del instance.{name}` whenever they change.",
+        )
 
 
 def check_shape(what: str, shape: tuple, wanted: tuple) -> None:

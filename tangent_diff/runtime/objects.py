@@ -50,8 +50,12 @@ def make_partial(function: Any, args: tuple, keywords: dict) -> Any:
 
 
 def instance(cls: type, values: dict[str, Any]) -> Any:
-    """An object with these attributes, made without running its `__init__`."""
+    """An object with these attributes or items, made without running its `__init__`."""
     made: Any
+    if issubclass(cls, (list, dict)):
+        made = cls.__new__(cls)
+        made.extend(values.values()) if issubclass(cls, list) else made.update(values)
+        return made
     if issubclass(cls, BaseException):
         made = cls(*values["args"])
     else:

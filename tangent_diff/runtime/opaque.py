@@ -6,7 +6,8 @@ NaN, and `Shadows.check` refuses only when that NaN reaches a gradient.
 
 from __future__ import annotations
 
-import functools
+import gc
+import io
 import logging
 import types
 from collections import deque
@@ -44,6 +45,10 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
+def _is_namespace(value: Any) -> bool:
+    return isinstance(value, (types.FrameType, types.CodeType)) or (isinstance(value, dict) and "__name__" in value)
+
+
 def _memory(roots: Any, home: Any) -> dict[int, tuple[Any, Any]]:
     """{id: (object, its present contents)} for the arrays and containers within reach of `roots`."""
     found: dict[int, tuple[Any, Any]] = {}
@@ -61,6 +66,9 @@ def _memory(roots: Any, home: Any) -> dict[int, tuple[Any, Any]]:
             elif value.dtype.kind == "O":
                 found[id(value)] = value, {_HIDDEN: None}
                 pending.extend(value.flat)
+            elif value.dtype.names:
+                found[id(value)] = value, {}
+                pending.extend(value[name] for name in value.dtype.names)
             continue
         contents = entries(value)
         pending.extend(contents.values())
@@ -74,34 +82,31 @@ def _memory(roots: Any, home: Any) -> dict[int, tuple[Any, Any]]:
                 used = {name: scope[name] for name in _global_names(value.__code__) if name in scope}
                 pending.extend(used.values())
                 found[id(scope)] = scope, found.get(id(scope), (None, {}))[1] | used
-        elif isinstance(value, functools.partial):
-            pending.extend((value.func, value.args, value.keywords))
-        elif isinstance(value, (set, frozenset)):
-            pending.extend(value)
-        elif isinstance(value, types.GeneratorType) and value.gi_frame is not None:
-            pending.extend(value.gi_frame.f_locals.values())
         if isinstance(value, (types.MethodType, types.BuiltinFunctionType, property, staticmethod, classmethod)):
             pending.extend(getattr(value, name, None) for name in ("__self__", "__func__", "fget", "fset"))
         if not isinstance(value, _TRANSPARENT):
-            pending.append(type(value))
+            held = gc.get_referents(value)  # what compiled classes hold too
+            pending.extend(each for each in (type(value), *held) if not _is_namespace(each))
             contents[_HIDDEN] = None
         found[id(value)] = value, contents
     return found
 
 
-def _written(before: dict[int, tuple[Any, Any]], scalars: int) -> Iterator[tuple[Any, Any]]:
+def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool) -> Iterator[tuple[Any, Any]]:
+    """What has changed, and, unless the call is known only to read, what may have changed unseen."""
     arrays = sum(is_array(contents) for _, contents in before.values())
     held = sum(isinstance(item, float) for _, c in before.values() if not is_array(c) for item in c.values())
     for value, contents in before.values():
         if is_array(contents):
             # Another input may have been copied over it without changing a bit.
-            rivals = arrays + scalars + held > 1 and getattr(value.flags, "writeable", True)
+            rivals = not reads_only and arrays + scalars + held > 1 and getattr(value.flags, "writeable", True)
             if rivals or not namespace(value).array_equal(value, contents, equal_nan=True):
                 yield value, None
         elif not isinstance(value, (tuple, type)):
             now = entries(value)
             keys = contents if "__builtins__" in now else {**contents, **now}
-            yield value, [key for key in keys if key is _HIDDEN or now.get(key) is not contents.get(key)]
+            hides = not reads_only or isinstance(value, io.IOBase)
+            yield value, [key for key in keys if (key is _HIDDEN and hides) or now.get(key) is not contents.get(key)]
 
 
 def forward(error: DifferentiationError, reads_only: bool, home: Any, callee: Any, args: tuple, kwargs: dict) -> Any:
@@ -112,7 +117,7 @@ def forward(error: DifferentiationError, reads_only: bool, home: Any, callee: An
     made = [
         (v, None if is_array(c) else list(c)) for key, (v, c) in _memory([result], home).items() if key not in before
     ]
-    written = [] if reads_only else list(_written(before, sum(isinstance(x, float) for x in operands)))
+    written = list(_written(before, sum(isinstance(x, float) for x in operands), reads_only))
     for value, keys in written:
         moved = [] if keys is None else [entries(value).get(key) for key in keys]
         made += [(v, None if is_array(c) else list(c)) for k, (v, c) in _memory(moved, home).items() if k not in before]

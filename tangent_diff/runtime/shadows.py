@@ -58,7 +58,8 @@ class Shadows:
     def __call__(self, value: Any) -> Any:
         known = self._known.get(id(value))
         if known is None:
-            known = self._known[id(value)] = value, self._window(value) if is_array(value) else Slots()
+            is_numeric = is_array(value) and value.dtype.kind not in "OV"
+            known = self._known[id(value)] = value, self._window(value) if is_numeric else Slots()
         return known[1]
 
     def _window(self, array: Any) -> Any:
@@ -75,11 +76,11 @@ class Shadows:
         number = self._refusals.setdefault(str(error), (len(self._refusals) + 1, error))[0]
         return float(np.uint64(_QUIET_NAN | number % _PAYLOADS << _PAYLOAD_SHIFT).view(np.float64))
 
-    def refuse(self, cotangent: Any, problem: str) -> float:
+    def refuse(self, cotangent: Any, problem: str, remedy: str = NO_RULE_REMEDY) -> float:
         """The cotangent of the inputs of an operation that has no rule."""
         if not namespace(cotangent).any(cotangent != 0):
             return 0.0
-        return self.poison(DifferentiationError(problem, running_chain(), remedy=NO_RULE_REMEDY))
+        return self.poison(DifferentiationError(problem, running_chain(), remedy=remedy))
 
     def check(self, *gradients: tuple[str, Any]) -> None:
         """Raise the pending refusal if it has reached the gradient of one of these arguments."""

@@ -14,7 +14,7 @@ from ..frontend.interpreter import expand_rule
 from ..ir.builder import TO_DEVICE, TO_HOST, Builder
 from ..ir.nodes import If, Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Derivative, Effect, Primitive
-from ..ir.types import Kind, Numeric, Object, is_array_type
+from ..ir.types import Kind, Numeric, Object, is_array_type, is_fixed
 from ..rules import arithmetic, indexing, objects, shapes
 from ..rules.table import Only
 from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because
@@ -148,7 +148,9 @@ class Adjoints:
             return operand if is_weak else algebra.cast(operand, dtype_of(out))
 
         values = self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))
-        partials = self._expand(op, values, bool(term.mask))
+        # A count of selected elements may well be zero.
+        count = getattr(type_of(op.args[-1]), "length", None)
+        partials = self._expand(op, values, bool(term.mask) or (count is not None and not is_fixed(count)))
         partials = partials if type(partials) is tuple else (partials,)
         wanted = [
             (x, p) for x, p in zip(op.args, partials, strict=False) if p is not None and self.activity.is_active(x)
@@ -284,20 +286,23 @@ class Adjoints:
 
     # Refusals
 
-    def refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
+    def _refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
         seed = self.activity.seed_behind(op.args)
         why = needed_because(seed.name) if seed is not None and seed.name else ""
+        if self.cotangents.is_transposing:
+            why = "Forward mode transposes a custom rule, so each step of the rule needs a derivative too."
         return DifferentiationError(problem, op.location.chain() if op.location else [], why, remedy)
 
     def _require_real(self, op: Op) -> None:
         if any(self.activity.is_active(var) and dtype_of(var).kind == "c" for var in variables((op.args, op.results))):
-            raise self.refusal(
+            raise self._refusal(
                 op, "complex numbers cannot be differentiated", "Keep the real and imaginary parts in real arrays."
             )
 
     def _no_rule(self, op: Op) -> None:
         is_text = op.primitive.derivative is not Derivative.REFUSED
         problem = "text that is made from a number has no derivative" if is_text else op.args[-1]
+        problem = op.args[2] if op.primitive is objects.refuse else problem
         if not any(map(self.activity.is_active, variables(op.args))):
             return
         terms = [
@@ -305,6 +310,10 @@ class Adjoints:
             for var in op.results
             if self.activity.is_active(var)
         ]
+        self.refuse(op, problem, NO_RULE_REMEDY, terms, variables(op.args))
+
+    def refuse(self, op: Op, problem: str, remedy: str, terms: list[tuple[Var, Any]], operands: list[Var]) -> None:
+        """The results have these cotangents, and what that means for `operands` is not known."""
         scope, is_certain = self.saver.scope, not self.activity.heap_is_active
         while scope.parent is not None:
             scope, is_certain = scope.parent, is_certain and scope.mirror is not None
@@ -312,9 +321,10 @@ class Adjoints:
             if term is None:
                 continue
             if is_certain:
-                raise self.refusal(op, problem, NO_RULE_REMEDY)
+                raise self._refusal(op, problem, remedy)
             # Only run time can tell whether this matters.
             self.may_refuse = True
-            poison = self.emit(objects.refuse, self.cotangents.shadow, self.algebra.dense(term, dtype_of(var)), problem)
-            for operand in variables(op.args):
+            text = (problem,) if remedy is NO_RULE_REMEDY else (problem, remedy)
+            poison = self.emit(objects.refuse, self.cotangents.shadow, self.algebra.dense(term, dtype_of(var)), *text)
+            for operand in operands:
                 self.cotangents.add(operand, Term(poison))

@@ -41,6 +41,7 @@ from .dead_code import find_live, remove_dead_code
 from .saving import twin
 from .terms import term_of
 
+_HEAP = (objects.new, objects.load, objects.store, objects.append)
 _QUESTIONS = (bool, len, hasattr, isinstance, operator.index, operator.contains, runtime.ranking)
 
 
@@ -91,6 +92,19 @@ def _is_repeatable(op: Op) -> bool:
     return is_seeded or any(callee is question for question in _QUESTIONS)
 
 
+def _objects_made_from_outside(nodes: list[Node]) -> list[Node]:
+    """Objects that are older than the block, but built in it. Built again, they would not be the user's."""
+    inside: set[Var] = set()
+    found: list[Node] = []
+    for node in nodes:
+        is_maker = isinstance(node, Op) and node.primitive in (objects.new, objects.wrap, objects.make_function)
+        if is_maker and inside.isdisjoint(uses([node])):
+            found.append(node)
+        else:
+            inside.update(results(node))
+    return found
+
+
 class _Outliner:
     def __init__(self, function: Function, seeds: Collection[Var]) -> None:
         self._aliases = Aliases(function, seeds)
@@ -119,9 +133,9 @@ class _Outliner:
         for node in nodes:
             for inner in blocks(node):
                 self._without_effects(inner)
-            if isinstance(node, Op) and node.primitive.effect is Effect.CALL:
+            if isinstance(node, Op) and node.primitive in (objects.call, objects.query):
                 _refuse(node, "a call that is resolved at run time", "Move it out of the checkpointed code.")
-            if isinstance(node, Op) and node.primitive.aliasing is Aliasing.ESCAPE and self._activity.heap_is_active:
+            if isinstance(node, Op) and node.primitive in _HEAP and self._activity.heap_is_active:
                 remedy = (
                     "Keep the values in an array that is made beforehand, or move this out of the checkpointed code."
                 )
@@ -145,6 +159,8 @@ class _Outliner:
         return list(found)
 
     def _outline(self, nodes: list[Node]) -> list[Node]:
+        hoisted = _objects_made_from_outside(nodes)
+        nodes = [node for node in nodes if node not in hoisted]
         body, inside = nodes[1:-1], Counter(uses(nodes))
         outputs = [var for node in body for var in results(node) if self._uses[var] > inside[var]]
         targets = [op.args[0] for op in operations(body) if op.primitive.effect is Effect.WRITE]
@@ -173,12 +189,14 @@ class _Outliner:
             Op(indexing.assign, (var, indexing.WHOLE, new), [], nodes[0].location)
             for var, new in zip(written, after, strict=True)
         ]
-        return [Op(outline, (*code.params, block), outputs + after, nodes[0].location), *block.stand_ins]
+        return [*hoisted, Op(outline, (*code.params, block), outputs + after, nodes[0].location), *block.stand_ins]
 
     def _check(self, code: Function) -> None:
         for op in operations(code.body):
             if op.primitive.name == "dropped" or (op.tried and op.primitive.effect is Effect.STORE):
                 _refuse(op, "a side effect whose result is used", "Move it out of the checkpointed code.")
+            if op.primitive is objects.new and not issubclass(op.args[0], tuple):
+                _refuse(op, "a hook or rule that captures values from this block", "Give it only what is made outside.")
             if op.primitive in (objects.load, objects.length, objects.has_key):
                 if self._heap_changes or any(map(self._aliases.is_mutable, op.results)):
                     _refuse(op, "a read of a list, dict or object that changes", "Pass the value in as a variable.")

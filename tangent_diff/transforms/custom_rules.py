@@ -20,9 +20,12 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
     terms = [cotangents.take(result) if is_active(result) else None for result in op.results]
     if not any(terms):
         return
-    if any(map(is_active, others)):
+    if unexplained := list(filter(is_active, others)):
         problem = f"the rule for {rule.name} gives no derivative for a keyword or a captured value that needs one"
-        raise adjoints.refusal(op, problem, "Pass that value as a positional argument, and return its cotangent.")
+        remedy = "Pass that value as a positional argument, and return its cotangent."
+        adjoints.refuse(op, problem, remedy, list(zip(op.results, terms, strict=True)), unexplained)
+    if not (rule.is_linear or rule.is_hook or adjoints.runs_hooks is True):
+        _refuse_forward_mode(op, adjoints)
     if rule.is_hook and adjoints.runs_hooks is False:
         for operand, term in zip(inputs, terms, strict=True):
             cotangents.add(operand, term)
@@ -39,6 +42,17 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
     builder.nodes += code.body
     for operand, value in zip(inputs, found, strict=True):
         cotangents.add(operand, None if value is None else term_of(value))
+
+
+def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
+    problem = (
+        f"forward mode transposes the rule for {op.args[-1].name}, which tests its cotangent or is not linear in it"
+    )
+    remedy = "Use reverse mode, or compute the cotangent with linear steps only, such as np.linalg.solve."
+    if adjoints.runs_hooks is False:
+        raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
+    refusal = Op(objects.throw, (DifferentiationError, None, (f"{problem}\n  {remedy}",)), [], op.location)
+    adjoints.builder.nodes.append(If(adjoints.runs_hooks, [], [refusal], [], op.location))
 
 
 def check_copies(function: Function, aliases: Aliases) -> None:

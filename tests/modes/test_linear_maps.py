@@ -267,7 +267,7 @@ def test_sixth_derivative():
         (lambda: vjp(layer, X)[1](V), r"cotangent has shape \(3,\), but should have shape \(2,\)"),
         (lambda: vjp(lambda x: (x, A), X)[1]((V, V)), r"at \[1\] has shape \(3,\).*\(2, 3\)"),
         (lambda: hvp(energy)(X, np.ones(1)), r"shape \(1,\), but should have shape \(3,\)"),
-        (lambda: hessian(layer)(X), "jacobian"),
+        (lambda: hvp(layer)(X, V), "jacobian"),
         (lambda: jacobian(layer, mode="sideways"), "mode must be"),
         (lambda: jvp(lambda x: np.frombuffer(x.tobytes()), (X,), (V,)), "no derivative is known"),
     ],
