@@ -12,6 +12,7 @@ import numpy as np
 from .api import ArgNums, jvp, vjp
 from .driver import trees
 from .driver.options import make_options
+from .frontend.origins import rule_for
 from .runtime.arrays import is_array, namespace, on_device
 from .runtime.errors import BadArgument, DifferentiationError
 from .runtime.objects import entries
@@ -50,12 +51,12 @@ def _next_order(function: Callable[[Any], Any], weights: Any) -> Callable[[Any],
     return lambda point: vjp(function, point)[1](weights)[0]
 
 
-def _as_function(f: Callable[..., Any], args: tuple, positions: list[int], state: list) -> Callable[[Any], Any]:
-    """`f` of its differentiated arguments alone. `state[0]` holds the others."""
+def _as_function(args: tuple, positions: list[int], state: list) -> Callable[[Any], Any]:
+    """A function of the differentiated arguments alone. `state` holds all the arguments, then the callable."""
     order = tuple(positions.index(k) if k in positions else None for k in range(len(args)))
 
     def function(point: tuple) -> Any:
-        return f(*[state[0][k] if place is None else point[place] for k, place in enumerate(order)])
+        return state[1](*[state[0][k] if place is None else point[place] for k, place in enumerate(order)])
 
     return function
 
@@ -82,15 +83,19 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
     targets: Any = make_options("grad", argnums).targets
     if order < 1 or not all(-len(args) <= k < len(args) for k in targets):
         raise BadArgument(f"cannot check argnums={argnums} of {len(args)} arguments to order {order}")
-    positions, state, rng = [k % len(args) for k in targets], [args], np.random.default_rng(0)
+    positions, state, rng = [k % len(args) for k in targets], [args, f], np.random.default_rng(0)
     point = tuple(trees.real_result(args[k]) for k in positions)
     names = [name for k, tree in zip(positions, point, strict=True) for name in _paths(tree, f"argument {k}")]
     leaves = [_host(leaf) for leaf in trees.floats(point)]
-    function = _as_function(f, tuple(args), positions, state)
+    function = _as_function(tuple(args), positions, state)
+    is_stateful = trees.form(getattr(f, "__self__", f)) == "object" and rule_for(f) is None
+    global_state = np.random.get_state()
 
     def at(values: Sequence[np.ndarray]) -> Any:
         """Fresh arguments for one call, which may change them or draw from them."""
         state[0] = [None if k in positions else _copied(arg) for k, arg in enumerate(args)]
+        state[1] = _copied(f) if is_stateful else f
+        np.random.set_state(global_state)
         return _with_values(point, [value.copy() for value in values])
 
     has_forward = True

@@ -77,7 +77,7 @@ def _may_hold_floats(leaf: Any) -> bool:
     looks_numeric = any(hasattr(cls, name) for name in ("__array__", "__float__", "toarray")) and not issubclass(
         cls, int
     )
-    return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, set, collections.deque)))
+    return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, collections.deque)))
 
 
 def _is_cached(cls: type, name: str) -> bool:

@@ -26,7 +26,7 @@ def compiling() -> Iterator[None]:
         yield
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Half(Compiled):
     """A function that other emitted code calls, and that can be split to differentiate that call."""
 

@@ -10,15 +10,18 @@ from typing import Any
 
 from .. import runtime
 from ..frontend import control, foreign, heap, iteration, managers, names, templates
+from ..frontend.classes import class_of
 from ..frontend.context import Context, Unreachable, Unsupported
 from ..frontend.control import Body
+from ..frontend.intrinsics import map_tree
 from ..frontend.operators import intrinsic
 from ..frontend.origins import qualified_name, rule_for
-from ..frontend.values import CELL, MISSING, Closure, Compound, Progress, Range, Ref, parts_of
+from ..frontend.values import CELL, MISSING, Closure, Compound, Progress, Range, Ref, is_numeric, is_text, parts_of
 from ..ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables
 from ..ir.primitive import Effect
 from ..ir.types import UNKNOWN
 from ..rules import arithmetic, objects, steering
+from ..runtime.errors import DifferentiationError
 from ..runtime.hooks import writes_to_argument
 from ..transforms.activity import is_inexact
 from ..transforms.aliases import Aliases
@@ -96,6 +99,8 @@ def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, 
     values, inputs, named = (known_floats(cx, tree) for tree in (out, args, kwargs))
     if values is None or inputs is None or named is None:
         return MISSING
+    if pull is wrappers.pull_by_rule:
+        _require_plain(cx, out, name)
     if not values:
         return out
     if pull is wrappers.pull_by_rule:
@@ -110,7 +115,18 @@ def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, 
         custom = steering.CustomRule(name, pullback, is_hook, is_linear)
         copies = cx.emit(steering.attach, values, inputs, others, saved, custom)
     left = list(copies)[::-1]
-    return _with_leaves(cx, out, left)
+    return _with_leaves(cx, out, left, is_hook)
+
+
+def _require_plain(cx: Context, out: Any, name: str) -> None:
+    """A float inside an object that is not a tree would get no derivative."""
+    leaves: list[Any] = []
+    map_tree(cx, leaves.append, out, {})
+    for leaf in leaves:
+        if isinstance(leaf, (Var, Compound)) and not (is_numeric(leaf) or is_text(leaf)):
+            problem = f"{name} has a custom rule, but returns a {(class_of(leaf) or object).__name__}"
+            remedy = "Give the rule to a function that returns numbers, arrays, or tuples, lists and dicts of them."
+            raise DifferentiationError(problem, cx.chain(), remedy=remedy)
 
 
 def _captured(cx: Context, value: Any, seen: set[Ref], is_inside: bool = False) -> list[Var]:
@@ -127,12 +143,16 @@ def _captured(cx: Context, value: Any, seen: set[Ref], is_inside: bool = False) 
     return _captured(cx, tuple(heap.read(cx, value, key) for key in keys), seen, is_inside)
 
 
-def _with_leaves(cx: Context, like: Any, left: list) -> Any:
+def _with_leaves(cx: Context, like: Any, left: list, stands_for_it: bool = False) -> Any:
     """`like`, with its floats taken from the end of `left`."""
     if not cx.call(trees.is_branch, like):
         return left.pop() if cx.call(trees.is_float, like) else like
     children = heap.contents(cx, cx.call(trees.entries, like)).items
-    return cx.call(trees.rebuilt, like, heap.new(cx, dict, {k: _with_leaves(cx, c, left) for k, c in children.items()}))
+    entries = {key: _with_leaves(cx, child, left, stands_for_it) for key, child in children.items()}
+    made = cx.call(trees.rebuilt, like, heap.new(cx, dict, entries))
+    if stands_for_it and isinstance(made, Ref):
+        heap.pair(like, made)
+    return made
 
 
 def _trace_pullback(
@@ -196,6 +216,9 @@ def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
         in_stretches(cx, ticking, iterable.iterable)
         return cx.call(cx.call(getattr, bar, "close"))
     if not iteration.is_indexed(iterable):
+        if not iteration.is_fixed_in_advance(iterable):
+            problem = "checkpointed needs items that can be read twice, such as a range, an array or a list"
+            raise DifferentiationError(problem, cx.chain(), remedy="Loop over checkpointed(range(n)), and index.")
         iterable = cx.call(list, iterable)
     items = iteration.sequence(cx, iterable)
     if items.unroll:  # a short list, of layers perhaps: each item is a stretch

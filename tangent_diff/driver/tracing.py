@@ -53,6 +53,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     result = obstacle = None
     try:
         found = cx.apply(called, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True)))
+        heap.require_inputs_current(cx)
         result = heap.box(cx, found)
     except Unreachable:
         pass

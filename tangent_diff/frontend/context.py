@@ -22,7 +22,8 @@ from .scopes import Scope
 from .source import Definition
 from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
 
-MAX_OPERATIONS = 400_000
+MAX_OPERATIONS = 200_000
+MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
 
 
 class Unsupported(DifferentiationError):
@@ -131,7 +132,7 @@ class Context(abc.ABC):
         self.effects = 0
         self.transforming: list[Any] = []  # the derivatives and custom rules that are being expanded
         self.dropped: list[Op] = []  # by optimising an inner derivative; the guard takes over their checks
-        self.recursive_inlinings = 0
+        self.inlined = self.recursive_inlinings = 0
         self.unrolled: set = set()
         self.opened: dict[int, tuple[tuple, Ref]] = {}  # input tuples, by the identity of their items
         self.python_scalars = False  # inside the rule of a `math` function
@@ -156,12 +157,7 @@ class Context(abc.ABC):
         return self.nesting + sum(not isinstance(each.node.condition, Attempt) for each in self.exits)
 
     def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
-        if len(self.builder.definitions) > MAX_OPERATIONS:
-            raise DifferentiationError(
-                f"the function expands to more than {MAX_OPERATIONS:,} operations",
-                self.chain(),
-                remedy="Keep long data in arrays, and loop over those instead of over lists.",
-            )
+        self.check_limits()
         nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
             result = self.builder.emit(primitive, *args, type_=type_)
@@ -172,6 +168,17 @@ class Context(abc.ABC):
                 self._try(op)
         self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
         return result
+
+    def check_limits(self) -> None:
+        if len(self.builder.definitions) + self.inlined > MAX_OPERATIONS:
+            problem = f"the function expands to more than {MAX_OPERATIONS:,} operations and calls"
+            remedy = "Keep long data in arrays, and loop over those instead of over lists."
+        elif len(self.loops) > MAX_LOOP_NESTING or self.nesting > MAX_NESTING:
+            problem = f"more than {MAX_LOOP_NESTING} loops, or {MAX_NESTING} branches and loops, are nested here"
+            remedy = "Merge some of the loops, or choose among the branches with an index into a table."
+        else:
+            return
+        raise DifferentiationError(problem, self.chain()[-6:], remedy=remedy)
 
     def site(self, token: Any = None) -> tuple:
         """Names a place in the program, alike in every attempt to compile it."""

@@ -178,6 +178,8 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
             else ()
         )
         return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=result) or None
+    if callee is logging.getLogger and is_constant((*args, *kwargs.values())):
+        return cx.inputs.value(cx.inputs.root(callee(*args, **kwargs), "logger"))
     if name == "view" and owner is np.ndarray:
         cx.unsupported("ndarray.view", "Use reshape, astype or x[...] instead.")
     numerical = is_constant(callee) and is_numerical(callee, args, kwargs)

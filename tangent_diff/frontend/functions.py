@@ -94,6 +94,8 @@ def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple,
     frame = Frame(closure.code, definition, definition.scope, closure.scope, cells, cx.builder.location, internal)
     frame.depth, frame.skeleton, frame.on_yield = cx.depth, skeleton, on_yield
     frame.first_argument = values[closure.code.co_varnames[0]] if closure.code.co_argcount else MISSING
+    cx.inlined += not internal
+    cx.check_limits()
     with cx.entered(frame):
         names.open_cells(cx, frame)
         for name, value in values.items():

@@ -64,8 +64,17 @@ def contents(cx: Context, ref: Ref) -> Contents:
 
 
 def pair(original: Ref, copy: Ref) -> None:
+    """Stores into the copy are written through. After any other change to one, the other cannot be read."""
+    copy.owner = original
     original.twins.append(copy)
     copy.twins.append(original)
+
+
+def require_inputs_current(cx: Context) -> None:
+    """The caller reads them next."""
+    for ref, held in cx.state.heap.items():
+        if ref.source is not None:
+            _require_current(cx, held)
 
 
 def _require_current(cx: Context, held: Contents) -> None:

@@ -96,6 +96,15 @@ def is_indexed(value: Any) -> bool:
     return isinstance(value, (tuple, Range, range)) or is_numeric(value) or getattr(value, "is_sequence", False)
 
 
+def is_fixed_in_advance(value: Any) -> bool:
+    """Whether listing an iterable's items runs no code of the user's."""
+    if isinstance(value, Lazy):
+        return value.kind in (zip, enumerate, reversed) and all(
+            map(is_fixed_in_advance, value.operands[value.kind is not reversed :])
+        )
+    return is_indexed(value) or isinstance(value, DictView) or issubclass(getattr(value, "cls", object), dict)
+
+
 def delegate(cx: Context, value: Any) -> Any:
     """What an object of the user's hands its iteration to. Anything else stands for itself."""
     if isinstance(value, Flat):

@@ -60,7 +60,9 @@ class _Finish(ast.NodeTransformer):
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.Return):
-            return _code("_value\nreturn False", node, value=node.value or [])
+            if node.value is not None and getattr(node.value, "value", node) is not None:
+                raise CannotResume(node)  # the value would have to travel in StopIteration
+            return _code("return False", node)
         if isinstance(node, (ast.Global, ast.Nonlocal)):
             self.declarations.append(node)
             return _code("pass", node)

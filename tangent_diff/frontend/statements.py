@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import operator
@@ -26,6 +27,7 @@ SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<resu
 Live = Collection[str] | None
 _HANDLERS: dict[type, Callable[[Context, Any], Any]] = {}
 _REMEDIES = {"ClassDef": "Define the class outside the function.", "TryStar": "Use a plain `except`."}
+_FLAT_PAST = 16  # this many levels of nesting, what follows an early exit is guarded statement by statement
 _OPEN_EXITS = 4  # each indents the emitted code by one level
 
 
@@ -71,13 +73,17 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
         if flag(cx, SKIP) is True:
             break
         if flag(cx, SKIP) is not False:
+            is_last = cx.nesting < _FLAT_PAST or k + 1 == len(statements)
+            after = live if is_last else cx.frame.names.live_after.get(node)
 
-            def proceed(rest: list = statements[k:]) -> None:
+            def proceed(rest: list = statements[k : None if is_last else k + 1], after: Live = after) -> None:
                 set_flags(cx, False, False, False)
-                run_block(cx, rest, live)
+                run_block(cx, rest, after)
 
-            branch(cx, flag(cx, SKIP), lambda: run_block(cx, [], live), proceed)
-            break
+            branch(cx, flag(cx, SKIP), functools.partial(run_block, cx, [], live), proceed)
+            if is_last:
+                break
+            continue
         announce(cx, node)
         if isinstance(node, gast.If):
             if _if(cx, node, statements[k + 1 :], live):
@@ -98,7 +104,7 @@ def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
         test = bool(cx.specialise(test))  # the guard makes this package's own checks, where it can
     sides = [node.body, node.orelse]
     exits = [always_exits(side) for side in sides]
-    absorbs = isinstance(test, Var) and exits[0] != exits[1]
+    absorbs = isinstance(test, Var) and exits[0] != exits[1] and cx.nesting < _FLAT_PAST
     if absorbs:
         sides[exits.index(False)] = sides[exits.index(False)] + rest
     after = live if absorbs else cx.frame.names.live_after[node]

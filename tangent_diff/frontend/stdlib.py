@@ -83,12 +83,10 @@ INTRINSICS[collections.OrderedDict] = lambda cx, /, *args, **named: _mapping(
 
 @intrinsic(vars)
 def attributes_of(cx: Context, instance: Any = MISSING, /) -> Any:
-    """A copy whose stores are written through. Once the instance changes in another way, it cannot be read."""
     keys = heap.keys(cx, instance) if isinstance(instance, Ref) and instance.has_attributes else None
     if keys is None:
         cx.unsupported("vars() or __dict__ of this object", "Name the attributes, or keep them in a dict.")
     found = heap.new(cx, dict, {key: heap.read(cx, instance, key) for key in keys})
-    found.owner = instance
     heap.pair(instance, found)
     return found
 

@@ -66,7 +66,7 @@ class Ref:
     twins: list[Ref] = field(default_factory=list)  # copies that in plain code are the same object
     cached: dict[str, Any] = field(default_factory=dict)  # what cached properties held, which are computed again
     is_changed: bool = False  # on any path
-    owner: Ref | None = None  # the instance whose `__dict__` this is
+    owner: Ref | None = None  # the twin that this one was copied from
     option: Any = None  # a deque's `maxlen`, or a defaultdict's factory
 
     @property

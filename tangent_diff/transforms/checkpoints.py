@@ -42,6 +42,7 @@ from .saving import twin
 from .terms import term_of
 
 _HEAP = (objects.new, objects.load, objects.store, objects.append)
+_NOT_AGAIN = (objects.observe, objects.refuse, steering.attach)
 _QUESTIONS = (bool, len, hasattr, isinstance, operator.index, operator.contains, runtime.ranking)
 
 
@@ -268,39 +269,45 @@ def replay(op: Op, adjoints: Adjoints, reverse: Callable[..., Any]) -> None:
     if any(var in activity.region for var in block.overlapping):
         _refuse(op, "a write into results that share memory", "Return copies from the checkpointed code.")
     wanted = [k for k, var in enumerate(op.results) if is_inexact(var) or k >= len(op.results) - len(block.written)]
-    pairs = [(k, d) for k, j in enumerate(wanted) if (d := _cotangent(op, j, adjoints)) is not None]
-    if not pairs:
+    given = {k: d for k, j in enumerate(wanted) if (d := _cotangent(op, j, adjoints)) is not None}
+    if not given:
         return
     originals = block.code.params
     params = [twin(var) for var in originals]
     code = instantiate(block.code, params)
-    code.result = tuple(code.result[k] for k, _ in pairs)
+    code.result = tuple(code.result[k] for k in given)
     forks = _fork(op, adjoints, code) if block.generators else {}
     seeds = [new for old, new in zip(originals, params, strict=True) if activity.is_active(old) and is_inexact(old)]
-    found = reverse(
-        code, seeds, tuple(d for _, d in pairs), builder.device, runs_hooks=adjoints.runs_hooks is not False
-    )
+    found = reverse(code, seeds, tuple(given.values()), builder.device, runs_hooks=adjoints.runs_hooks is not False)
     whole = Function(code.body + found.nodes, found.gradients)
     read = _values_read(whole, params)
     arrays = [adjoints.saver.fetch(var) for var in originals if is_array_type(var.type) and is_inexact(var)]
-    for old, new in zip(originals, params, strict=True):
-        value = forks.get(old) or (adjoints.saver.value(old, op) if new in read else adjoints.saver.fetch(old))
+    for written in adjoints.saver.fetch(block.written) if len(arrays) > 1 else ():
+        others = (array for array in arrays if array is not written)
+        adjoints.emit(objects.observe, runtime.require_separate, (written, *others), {}, type_=())
+    pairs = list(zip(originals, params, strict=True))
+    values = [
+        forks.get(old) or (adjoints.saver.value(old, op) if new in read else adjoints.saver.fetch(old))
+        for old, new in pairs
+    ]
+    # The copy and its backward pass are a block to recompute in turn, so that higher orders save memory too.
+    is_plain = not any(
+        each.primitive.aliasing is Aliasing.ESCAPE or each.primitive in _NOT_AGAIN for each in operations(whole.body)
+    )
+    entering = []
+    for (old, new), value in zip(pairs, values, strict=True):
         is_apart = old in block.written or found.activity.region.get(new) in found.activity.by_address
-        if not isinstance(old.type, Numeric):
-            primitive = objects.recall_object
+        if not isinstance(old.type, Numeric):  # a generator must be an input of the new block
+            builder.nodes.append(Op(objects.recall_object, (value,), [new], op.location))
         else:
             primitive = objects.detach if is_apart and is_array_type(old.type) else objects.recall
-        builder.nodes.append(Op(primitive, (value,), [new], op.location))
-        if old in block.written and len(arrays) > 1:
-            written = adjoints.saver.fetch(old)
-            adjoints.emit(
-                objects.observe,
-                runtime.require_separate,
-                (written, *(a for a in arrays if a is not written)),
-                {},
-                type_=(),
-            )
+            entering.append(Op(primitive, (value,), [new], op.location))
+    if is_plain:
+        builder.emit(objects.enter, runtime.recomputed, (), {})
+    builder.nodes += entering
     builder.nodes += whole.body
+    if is_plain:
+        builder.emit(objects.leave, runtime.recomputed, (), {})
     if found.may_refuse:
         adjoints.emit(
             objects.check_gradients, found.shadow, [(s.name, g) for s, g in zip(seeds, found.gradients, strict=True)]
