@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,17 +72,16 @@ class Printer:
             if s is not None and not (isinstance(s, Name) and names[s.var] == names[t])
         ]
         lines = []
-        is_simple = len(waiting) <= 4 and not any(variables_of(source) for _, source in waiting)
-        while waiting and not (is_simple and len(waiting) > 1):
-            reads = [{names[var] for var in variables_of(source)} for _, source in waiting]
-            free = [
-                k
-                for k, (t, _) in enumerate(waiting)
-                if not any(names[t] in read for read in reads[:k] + reads[k + 1 :])
-            ]
-            if not free:
-                break
-            lines.append(self._assignment(*waiting.pop(free[0])))
+        reads = {target: {names[var] for var in variables_of(source)} - {names[target]} for target, source in waiting}
+        readers = Counter(name for read in reads.values() for name in read)
+        is_simple = 1 < len(waiting) <= 4 and not any(variables_of(source) for _, source in waiting)
+        # A variable is assigned once nothing that waits reads its old value.
+        while (
+            not is_simple
+            and (k := next((k for k, (t, _) in enumerate(waiting) if not readers[names[t]]), None)) is not None
+        ):
+            readers.subtract(reads[waiting[k][0]])
+            lines.append(self._assignment(*waiting.pop(k)))
         if waiting:
             lines.append(f"{', '.join(names[t] for t, _ in waiting)} = {', '.join(self._text(s) for _, s in waiting)}")
         return lines
