@@ -105,7 +105,4 @@ def needed_because(argument: str) -> str:
     return f"Its input depends on the argument `{argument}`, and its output reaches the result."
 
 
-NO_RULE_REMEDY = (
-    "Write it with functions that have a derivative, or pass its inputs through "
-    "tangent_diff.stop_gradient to hold it constant."
-)
+NO_RULE_REMEDY = "Give it a rule with @adjoint, or pass its inputs through stop_gradient to hold it constant."
