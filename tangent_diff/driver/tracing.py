@@ -13,6 +13,7 @@ from ..frontend.interpreter import Driver, Interpreter
 from ..frontend.values import Derived, Source
 from ..ir.builder import Builder
 from ..ir.nodes import Function, Op, Var
+from ..rules.optional import load_optional_rules
 from ..runtime.errors import DifferentiationError
 from .arguments import parameter_names
 from .differentiation import differentiate
@@ -32,6 +33,7 @@ class Trace:
 
 
 def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, device: bool, lost_bets: set) -> Trace:
+    load_optional_rules()
     shared = wrap is None
     inputs = Inputs(Builder(device=device), shared)
     guard, builder = inputs.guard, Builder(device=device)

@@ -41,7 +41,6 @@ _REPORTING_METHODS = {"debug", "info", "warning", "error", "critical", "log", "e
 _REPORTING_PACKAGES = {"matplotlib", "seaborn", "plotly", "tqdm", "rich", "logging", "pprint", "IPython", "wandb"}
 _WRITERS = (np.save, np.savez, np.savez_compressed, np.savetxt)
 _CLOCKS = {time.time, time.perf_counter, time.process_time, time.monotonic}
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _FOLDABLE = {
     abs,
     ord,
@@ -83,6 +82,10 @@ _SHAPE_FOLLOWS = {"argmax", "argmin", "argsort", "round", "around", "eye", "iden
 _STATIC_KEYWORDS = ("axis", "axes", "keepdims", "dtype", "mode", "ord")
 
 
+def _generators() -> tuple[type, ...]:
+    return np.random.Generator, np.random.RandomState, random.Random  # a function, since np.random is slow to import
+
+
 def _name(callee: Any, args: tuple) -> str:
     return args[1] if callee is call_method else getattr(callee, "__name__", "")
 
@@ -108,7 +111,7 @@ def is_numerical(callee: Any, args: tuple, kwargs: dict) -> bool:
     if _name(callee, args) in _IMPURE_NUMPY or any(k in ("out", "output", "copy") or "overwrite" in k for k in kwargs):
         return False
     if callee is call_method:
-        return issubclass(_receiver(callee, args), (np.ndarray, *_GENERATORS))
+        return issubclass(_receiver(callee, args), (np.ndarray, *_generators()))
     numerical = package(callee) in ("numpy", "scipy", "math", "cmath") or _receiver(callee, args) is np.ufunc
     return (numerical or _is_draw(callee, args)) and "scimath" not in module_name(callee)
 
@@ -118,7 +121,7 @@ def is_progress_bar(cls: Any) -> bool:
 
 
 def _is_draw(callee: Any, args: tuple) -> bool:
-    return issubclass(_receiver(callee, args), _GENERATORS) or module_name(callee).startswith("numpy.random")
+    return issubclass(_receiver(callee, args), _generators()) or module_name(callee).startswith("numpy.random")
 
 
 def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
@@ -250,7 +253,7 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
     kwargs = {k: v if k not in _STATIC_KEYWORDS or (c := cx.specialise(v)) is MISSING else c for k, v in kwargs.items()}
     args, kwargs = _literals(cx, args, kwargs)
     operands = variables((args, kwargs))
-    generators = [var for var in operands if issubclass(getattr(var.type, "cls", None) or object, _GENERATORS)]
+    generators = [var for var in operands if issubclass(getattr(var.type, "cls", None) or object, _generators())]
     if any(not isinstance(var.type, Numeric) and var not in generators for var in operands):
         return MISSING
     if any(callable(each) and not isinstance(each, type) for each in (*args, *kwargs.values())):
@@ -298,7 +301,7 @@ class _Trial:
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self.result: Any = MISSING
         owner = getattr(callee, "__self__", None)
-        if isinstance(owner, _GENERATORS):  # leave the global generators alone
+        if isinstance(owner, _generators()):  # leave the global generators alone
             callee = getattr(self._generator(type(owner)), callee.__name__)
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")

@@ -11,7 +11,7 @@ import numpy as np
 from .arguments import numeric, require_real
 from .arithmetic import astype
 from .shapes import as_shape, common_shape
-from .table import POSITIVE, Body, Input, case, composite, constant, is_constant
+from .table import POSITIVE, Body, Input, case, composite, constant, is_array, is_constant
 
 
 def _parameters(size: Any, *values: Any) -> Any:
@@ -124,3 +124,33 @@ _register(
     _ROW,
     Input((3, 3)),
 )
+
+
+def _shuffle(source: Any, x: Any) -> None:
+    """A shuffle makes the same swaps whatever the array holds."""
+    if not is_array(x) or x.ndim == 0:
+        raise NotImplementedError("only an array is shuffled in sight of the compiler")
+    x[...] = x[source.permutation(len(x))]
+
+
+def _shuffled(make: Body) -> Any:
+    def call(x: Any) -> Any:
+        y = 2 * x
+        make(7).shuffle(y)
+        return y
+
+    return [case(call, (4, 2))]
+
+
+def _seeded_module(seed: int) -> Any:
+    np.random.seed(seed)
+    return np.random
+
+
+composite(np.random.Generator.shuffle, arrays=0, samples=_shuffled(np.random.default_rng))(_shuffle)
+composite(np.random.RandomState.shuffle, arrays=0, samples=_shuffled(np.random.RandomState))(_shuffle)
+
+
+@composite(np.random.shuffle, arrays=0, samples=_shuffled(_seeded_module))
+def shuffle(x: Any) -> None:
+    _shuffle(np.random, x)

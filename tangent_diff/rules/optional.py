@@ -1,9 +1,13 @@
-"""Rules for libraries that this package never imports first."""
+"""Rules that load at the first compilation, to keep the import quick, or only once the program has their library."""
 
 import importlib
 import sys
 
 _WAITING = {  # {our module: the library that it has rules for}
+    **dict.fromkeys(
+        "calculus einsum factorisations linalg matrices nans norms padding polynomials running sorting splitting statistics ufuncs".split(),
+        "numpy",
+    ),
     "draws": "numpy.random",
     "polynomial_series": "numpy.polynomial",
     "scipy_linalg": "scipy.linalg",

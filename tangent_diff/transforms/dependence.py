@@ -6,25 +6,36 @@ from collections.abc import Callable, Iterable
 
 from ..ir.nodes import Function, If, Loop, Node, Op, Var, blocks, operations, results, transfers, variables, walk
 from ..ir.primitive import Derivative, Effect
-from ..rules import arithmetic, objects, shapes
+from ..ir.types import Numeric
+from ..rules import arithmetic, objects, shapes, steering
 from ..rules.selection import select
 from ..rules.table import has_unit_slope
+from ..runtime import call_untouched
+
+_MEASURES = (shapes.dimension, shapes.size, objects.length)
 
 
 def _written(op: Op) -> list[Var]:
     return variables(op.args[0]) if op.primitive.effect in (Effect.WRITE, Effect.STORE) else []
 
 
-def reached_from(nodes: list[Node], start: Iterable[Var], passes: Callable[[Var], bool] = lambda var: True) -> set[Var]:
+def _read(op: Op, by_shape: bool) -> list[Var]:
+    if op.primitive is steering.attach:  # its values count as computed by the rule
+        return variables(op.args[1:3])
+    return variables(op.args) if by_shape or op.primitive not in _MEASURES else []
+
+
+def reached_from(
+    nodes: list[Node], start: Iterable[Var], passes: Callable[[Var], bool] = lambda var: True, by_shape: bool = False
+) -> set[Var]:
     """The variables whose values depend on those in `start`, by way of variables that `passes` accepts."""
     found, count = set(start), 0
     while count < len(found):
         count = len(found)
         for node in walk(nodes):
             found.update(target for source, target in transfers(node) if not found.isdisjoint(variables(source)))
-            if isinstance(node, Op) and node.primitive not in (shapes.dimension, shapes.size):
-                if not found.isdisjoint(variables(node.args)):
-                    found.update(filter(passes, (*node.results, *_written(node))))
+            if isinstance(node, Op) and not found.isdisjoint(_read(node, by_shape)):
+                found.update(filter(passes, (*node.results, *_written(node))))
     return found
 
 
@@ -33,22 +44,32 @@ def _is_linear(op: Op, varying: set[Var]) -> bool:
     places = [k for k, arg in enumerate(op.args) if not varying.isdisjoint(variables(arg))]
     if primitive is arithmetic.multiply or primitive.derivative is Derivative.GENERAL:
         return len(places) == 1
-    if primitive in (arithmetic.constant_copy, objects.length):
-        return primitive is objects.length
+    if primitive in _MEASURES or (primitive is objects.observe and op.args[0] is call_untouched):
+        return True
+    if any(isinstance(var.type, Numeric) and not var.type.inexact for var in op.results):
+        return False
     if primitive in (arithmetic.divide, select):
         return (1 if primitive is arithmetic.divide else 0) not in places
     if primitive.derivative is Derivative.ELEMENTWISE:
         return has_unit_slope(primitive) or primitive in (arithmetic.add, arithmetic.subtract, arithmetic.negative)
-    return primitive.derivative is not Derivative.ZERO or primitive in (shapes.dimension, shapes.size)
+    return primitive.derivative is not Derivative.ZERO
 
 
 def may_be_linear(function: Function, inputs: Iterable[Var]) -> bool:
     """False if the result is seen to pass through a test or a curve of the inputs."""
     varying = reached_from(function.body, inputs)
     ops = [op for op in operations(function.body) if not varying.isdisjoint(variables(op.args))]
-    bent = reached_from(function.body, [var for op in ops if not _is_linear(op, varying) for var in op.results])
+    bent = reached_from(
+        function.body, [var for op in ops if not _is_linear(op, varying) for var in op.results], by_shape=True
+    )
     for node in walk(function.body):
-        tests = node.condition if isinstance(node, If) else (node.enter, node.go_on) if isinstance(node, Loop) else ()
+        tests = (
+            node.condition
+            if isinstance(node, If)
+            else (node.enter, node.go_on, node.bounds)
+            if isinstance(node, Loop)
+            else ()
+        )
         if not bent.isdisjoint(variables(tests)):
             bent.update(results(node), *(_written(op) for block in blocks(node) for op in operations(block)))
     return reached_from(function.body, bent).isdisjoint(variables(function.result))

@@ -21,6 +21,8 @@ from tangent_diff import (
     stop_gradient,
 )
 
+pytestmark = pytest.mark.filterwarnings("error:only reverse mode")
+
 X = np.array([0.9, -1.3, 0.7])
 
 compiled_sinh = ctypes.CDLL(ctypes.util.find_library("m")).sinh
