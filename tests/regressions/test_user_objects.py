@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -108,3 +109,23 @@ def test_model_counts_its_calls_on_its_class():
 
     assert_allclose(grad(Model())(X), 2 * X)
     assert Model.calls == 1
+
+
+def test_set_of_names_in_a_model_gets_none():
+    gradient = grad(lambda model: model.w @ model.w)(types.SimpleNamespace(w=X, frozen={"bias"}))
+    assert_allclose(gradient.w, 2 * X)
+    assert gradient.frozen is None
+
+
+def test_long_linked_list_is_a_parameter():
+    def total(node):
+        result = 0.0
+        while node is not None:
+            result, node = result + node.value**2, node.next
+        return result
+
+    chain = None
+    for k in range(200):
+        chain = types.SimpleNamespace(value=float(k), next=chain)
+    gradient = grad(total)(chain)
+    assert (gradient.value, gradient.next.value) == (398.0, 396.0)

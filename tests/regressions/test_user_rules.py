@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.ndimage
+import scipy.optimize
 import scipy.sparse
 import scipy.sparse.linalg
 from differences import assert_gradient
@@ -107,3 +108,12 @@ def test_constant_is_refilled_after_a_call_with_a_rule():
         return total
 
     assert_gradient(f, X)
+
+
+def test_rule_for_a_function_that_returns_an_optimize_result_is_refused():
+    def inner(p):
+        return scipy.optimize.minimize(lambda y: np.sum((y - 2 * p) ** 2), 0 * p, tol=1e-10)
+
+    adjoint(inner)(lambda d, out, p: 2 * d["x"])
+    with pytest.raises(DifferentiationError, match="OptimizeResult"):
+        grad(lambda p: np.sum(inner(p).x))(X)
