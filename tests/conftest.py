@@ -11,6 +11,7 @@ import pytest
 from tangent_diff.transforms.optimise import settings
 
 settings.verify = True
+gc.set_threshold(100_000)  # the compiler makes many small objects
 pytest.register_assert_rewrite("differences")
 
 _MODULE_NUMBERS = itertools.count()

@@ -12,14 +12,16 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose
 from observed import observe
 
-from tangent_diff import grad, jvp, rules, value_and_grad
+from tangent_diff import jvp, rules, value_and_grad
 from tangent_diff.driver.cache import variants
 from tangent_diff.ir.nodes import variables
 from tangent_diff.ir.primitive import Aliasing, Derivative, Effect, Primitive
 from tangent_diff.ir.types import Kind, Length
+from tangent_diff.rules.optional import load_optional_rules
 from tangent_diff.rules.table import RULES, SAMPLES
 
 # The rules of optional libraries are registered only once something imports them.
+load_optional_rules()
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
 
@@ -118,7 +120,10 @@ def test_derivatives(sample):
     """First and second order against differences, then forward mode and float32 against the gradient."""
     loss, wide, narrow = loss_of(sample.call), draw(sample), draw(sample, np.float32)
     assert_gradient(loss, *wide, argnums=every(wide))
-    derivative = grad(loss, every(wide))
+
+    def derivative(*args):
+        return value_and_grad(loss, every(wide))(*args)[1]  # as assert_gradient has compiled it
+
     slope = sum(np.sum(gradient * x) for gradient, x in zip(derivative(*draw(sample)), wide, strict=True))
     assert_allclose(jvp(loss, draw(sample), wide)[1], slope, rtol=1e-9, atol=1e-10)
     for got, wanted in zip(derivative(*narrow), derivative(*wide), strict=True):
