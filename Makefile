@@ -3,9 +3,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: test demo lint bench fuzz
+.PHONY: test test-all demo lint bench fuzz
 
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m "not thorough" $(ARGS)
+
+test-all: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 demo: $(VENV)/.installed-demo

@@ -6,9 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir.guard import Guard
+from ..runtime.errors import DifferentiationError
 
 MISS: Any = object()
 Entry = Callable[[Any, tuple, dict], Any]
+_FAILURES = "(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)"
+
+
+def _compile(lines: list[str], guard: Guard, run: Callable[..., Any]) -> Callable[..., Any]:
+    scope = {"__name__": __name__, **guard.constants, "MISS": MISS, "run": run, "is_retired": False}
+    scope["DifferentiationError"] = DifferentiationError
+    exec(compile("\n".join(lines), "<tangent_diff guard>", "exec", dont_inherit=True), scope)
+    return scope["entry"]
 
 
 def make_entry(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Entry:
@@ -18,10 +27,38 @@ def make_entry(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Entr
         "def entry(callee, args, kwargs):",
         "    try:",
         *(f"        {step}" for step in steps),
-        "    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):",
+        f"    except {_FAILURES}:",
         "        return MISS",
         f"    return run({', '.join(inputs)})",
     ]
-    scope = {"__name__": __name__, **guard.constants, "MISS": MISS, "run": run}
-    exec(compile("\n".join(lines), "<tangent_diff guard>", "exec", dont_inherit=True), scope)
-    return scope["entry"]
+    return _compile(lines, guard, run)
+
+
+def make_method(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Callable[..., Any]:
+    """The same as a method of a derivative whose function has passed the guard before, which saves a call.
+
+    Where the guard fails, or once `retire` has been called, it turns to the derivative's `_dispatch`.
+    """
+    settled = ("type(callee) is ", "callee.__globals__ is ")
+    kept = [(local, text) for local, text in guard.steps if not text.startswith(settled)]
+    steps = [f"{local} = {text}" if local else f"if not ({text}): raise LookupError" for local, text in kept]
+    lines = [
+        "def entry(self, /, *args, **kwargs):",
+        "    try:",
+        "        if is_retired: raise LookupError",
+        "        callee = self.primal",
+        *(f"        {step}" for step in steps),
+        f"    except {_FAILURES}:",
+        "        pass",
+        "    else:",
+        "        try:",
+        f"            return run({', '.join(inputs)})",
+        "        except DifferentiationError as error:",
+        "            raise error.with_traceback(None) from None",
+        "    return self._dispatch(*args, **kwargs)",
+    ]
+    return _compile(lines, guard, run)
+
+
+def retire(method: Callable[..., Any]) -> None:
+    method.__globals__["is_retired"] = True

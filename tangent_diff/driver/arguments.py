@@ -111,9 +111,10 @@ class StandIns:
         if "c" in kinds:
             refuse(cx, f"the argument `{name}` is complex", "Pass its real and imaginary parts as real arrays.")
         if must_be_numeric and not kinds and len(leaves) == 1 and leaves[0] is tree:
+            what = (classes.class_of(tree) or object).__name__
             refuse(
                 cx,
-                f"the argument `{name}` is not a number, an array or a container of them",
+                f"the argument `{name}` is not a number, an array or a container of them, but a {what}",
                 "Choose another with argnums.",
             )
         if not must_be_numeric and not ("f" in kinds or (converts and kinds)):

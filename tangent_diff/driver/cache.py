@@ -6,12 +6,19 @@ import functools
 import types
 import weakref
 from collections.abc import Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..frontend.values import Transformed
 
 MAX_VARIANTS = 128
-T = TypeVar("T")
+
+
+class Variant(Protocol):
+    def retire(self) -> None:
+        """Stop whatever has kept this from running it."""
+
+
+T = TypeVar("T", bound=Variant)
 _EVERY: weakref.WeakSet = weakref.WeakSet()
 
 
@@ -23,11 +30,15 @@ class Variants(Generic[T]):
         _EVERY.add(self)
 
     def add(self, variant: T) -> None:
+        for evicted in self.all[MAX_VARIANTS - 1 :]:
+            evicted.retire()
         self.all = (variant, *self.all[: MAX_VARIANTS - 1])
 
 
 def forget_all() -> None:
     for each in list(_EVERY):
+        for variant in each.all:
+            variant.retire()
         each.all = ()
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..codegen.entry import MISS, Entry, make_entry
+from ..codegen.entry import MISS, Entry, make_entry, make_method, retire
+from ..codegen.masks import spell_large_masks
 from ..codegen.module import emit
 from ..frontend.inputs import Inputs
 from ..frontend.values import Derived, Transformed
@@ -26,11 +28,20 @@ class Program:
     text: str
     guard: Guard
     entry: Entry
+    make_method: Callable[[], Callable[..., Any]]
     is_plausible: bool  # nothing in it is known to raise, or had to be left to run time
 
     @functools.cached_property
     def _probe(self) -> Entry:
         return make_entry(self.guard, [], lambda: None)
+
+    @functools.cached_property
+    def method(self) -> Callable[..., Any]:
+        return self.make_method()
+
+    def retire(self) -> None:
+        if "method" in vars(self):
+            retire(self.method)
 
     def accepts(self, primal: Any, args: tuple, kwargs: dict) -> bool:
         return self._probe(primal, args, kwargs) is not MISS
@@ -73,12 +84,12 @@ def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: 
     if not _guard_lengths(traced.dropped, traced.inputs):
         return compile_derivative(derivative, name, args, kwargs, [WHOLE_CODE])
     is_valid = _guard_lengths(run_passes(function), traced.inputs)
+    spell_large_masks(function, lambda dim: (traced.inputs.length(dim) or ("", 1))[1])
     # With lengths that do not match, the function must run whole, and raise.
     module = emit(function if is_valid else traced.function, traced.kinds, finishing=is_valid)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]
     is_plausible = is_valid and not any(
         isinstance(n, Op) and n.primitive in (objects.throw, objects.call) for n in function.body
     )
-    return Program(
-        module.text, traced.inputs.guard, make_entry(traced.inputs.guard, inputs, module.function), is_plausible
-    )
+    parts = traced.inputs.guard, inputs, module.function
+    return Program(module.text, parts[0], make_entry(*parts), functools.partial(make_method, *parts), is_plausible)

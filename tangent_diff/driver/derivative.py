@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import operator
 import sys
 import types
-from typing import Any
+from typing import Any, cast
 
 from ..codegen.entry import MISS
 from ..frontend.values import Transformed
@@ -40,11 +41,17 @@ class Derivative(Transformed):
         self.__module__ = getattr(primal, "__module__", None) or __name__
         self.__doc__ = f"The {_WHAT[options.kind]} of {name}."
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    # A derivative that is called again and again gets the program's own method in the place of `_dispatch`.
+    __call__: Any = property(operator.attrgetter("_call"))
+
+    def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             for program in self._programs.all:
                 result = program.entry(self.primal, args, kwargs)
                 if result is not MISS:
+                    if program is self._latest:
+                        self._call = types.MethodType(program.method, self)
+                    self._latest = program
                     return result
             result = self._program(args, kwargs).entry(self.primal, args, kwargs)
         except DifferentiationError as error:
@@ -54,6 +61,8 @@ class Derivative(Transformed):
                 "the function's inputs changed while it was being compiled", running_chain(), remedy="Call it again."
             )
         return result
+
+    _call, _latest = _dispatch, cast(Any, None)
 
     def _program(self, args: tuple, kwargs: dict) -> Program:
         with compiling():

@@ -25,6 +25,9 @@ class _Variant:
     half: Half | None
     obstacle: DifferentiationError | None
 
+    def retire(self) -> None:
+        """Nothing keeps it: it is looked up at each call."""
+
 
 def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
     traced = trace(callee, args, kwargs)

@@ -172,6 +172,8 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     if name == "__dict__":
         return cx.call(vars, instance)
     static = inspect.getattr_static(cls, name, MISSING)
+    if issubclass(cls, BaseException) and isinstance(static, types.MemberDescriptorType):  # such as OSError.errno
+        return foreign.as_written(cx, getattr, (instance, name), {})
     is_slot = isinstance(static, types.MemberDescriptorType) or static is vars(BaseException)["args"]
     if isinstance(instance, Ref) and instance.has_attributes and (is_slot or not inspect.isdatadescriptor(static)):
         if heap.is_known(cx, instance, name):
@@ -269,6 +271,10 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
         cls = class_of(value)
         if cls is not None and callable(inspect.getattr_static(cls, name, None)):
             return Method(value, name)
+        source = cx.inputs.source_of(value) if cls is not None and cls.__module__.startswith("scipy.stats") else None
+        if source is not None and name in vars(source.example):  # the parameters of a frozen distribution
+            access = cx.inputs.guard.access("", name, True)
+            return cx.inputs.value(cx.inputs.part(source, access, getattr(source.example, name), name))
         return (
             foreign.as_written(cx, getattr, (value, name), {})
             if cls

@@ -37,7 +37,7 @@ def make_cache(cx: Context, maxsize: Any = None, typed: Any = False) -> Any:
 
 
 def call_wrapped(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
-    """A function of the user's under `singledispatch` or `lru_cache`. MISSING for any other, or if it can run as it is."""
+    """A function of the user's under `singledispatch` or `lru_cache`. MISSING if the call can run as written."""
     guard = cx.inputs.guard
     if getattr(callee, "__code__", None) is _DISPATCHER and args:
         if (cls := class_of(args[0])) is None:

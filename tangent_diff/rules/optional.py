@@ -3,11 +3,9 @@
 import importlib
 import sys
 
+_OF_NUMPY = "calculus einsum factorisations linalg matrices nans norms padding polynomials running sorting splitting"
 _WAITING = {  # {our module: the library that it has rules for}
-    **dict.fromkeys(
-        "calculus einsum factorisations linalg matrices nans norms padding polynomials running sorting splitting statistics ufuncs".split(),
-        "numpy",
-    ),
+    **dict.fromkeys([*_OF_NUMPY.split(), "statistics", "ufuncs"], "numpy"),
     "draws": "numpy.random",
     "polynomial_series": "numpy.polynomial",
     "scipy_linalg": "scipy.linalg",

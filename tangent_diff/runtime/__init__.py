@@ -11,6 +11,8 @@ from .arrays import (
     stretch,
     unbroadcast,
     write_back,
+    zero_unless,
+    zero_where,
     zeros_if_bound,
 )
 from .dynamic import backward, forward
@@ -75,5 +77,7 @@ __all__ = [
     "stretch",
     "unbroadcast",
     "write_back",
+    "zero_unless",
+    "zero_where",
     "zeros_if_bound",
 ]

@@ -32,6 +32,7 @@ def modes(path, case):
             mode,
             {"ok"} if path.stem in FULLY_SUPPORTED else {"ok", "refused"},
             id=f"{run.label(path, case)}-{mode}",
+            marks=() if path.stem in FULLY_SUPPORTED or mode == "grad" else pytest.mark.thorough,
         )
         for path in sorted((HERE / "cases").glob("*.py"))
         for case in run.load(path)

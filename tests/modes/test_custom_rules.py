@@ -96,7 +96,7 @@ def test_rule_takes_effect_in_a_compiled_derivative():
         return x * x
 
     slope = grad(lambda x, f: f(x))
-    assert slope(3.0, square) == 6.0
+    assert [slope(3.0, square) for _ in range(4)] == [6.0] * 4  # by now it skips the search for a program
     adjoint(square)(lambda d_out, out, x: 7.0 * d_out)
     assert (slope(3.0, twin), slope(3.0, square), grad(square)(3.0)) == (6.0, 7.0, 7.0)
     adjoint(square)(lambda d_out, out, x: 8.0 * d_out)

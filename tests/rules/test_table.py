@@ -51,14 +51,14 @@ def takes_only_integers(function):
     return isinstance(ufunc, np.ufunc) and not any(loop.startswith("d") for loop in ufunc.types)
 
 
-def samples(*, integers):
-    """Each sample once, though several names of a function share it."""
+def samples(*, integers, thorough=()):
+    """Each sample once, though several names of a function share it. All but a rule's first are `thorough`."""
     names = {}
     for function in RULES:
         if takes_only_integers(function) == integers:
             for k, sample in enumerate(SAMPLES.get(function, ())):
                 names.setdefault(sample, f"{label(function)}-{k}")
-    return [pytest.param(sample, id=name) for sample, name in names.items()]
+    return [pytest.param(each, id=name, marks=() if name.endswith("-0") else thorough) for each, name in names.items()]
 
 
 each_sample = pytest.mark.parametrize("sample", samples(integers=False))
@@ -115,7 +115,7 @@ def test_every_differentiable_rule_has_samples():
     assert missing == []
 
 
-@each_sample
+@pytest.mark.parametrize("sample", samples(integers=False, thorough=pytest.mark.thorough))
 def test_derivatives(sample):
     """First and second order against differences, then forward mode and float32 against the gradient."""
     loss, wide, narrow = loss_of(sample.call), draw(sample), draw(sample, np.float32)
@@ -126,6 +126,8 @@ def test_derivatives(sample):
 
     slope = sum(np.sum(gradient * x) for gradient, x in zip(derivative(*draw(sample)), wide, strict=True))
     assert_allclose(jvp(loss, draw(sample), wide)[1], slope, rtol=1e-9, atol=1e-10)
+    if sample.call is math.trunc:  # NumPy's float32 has no __trunc__
+        return
     for got, wanted in zip(derivative(*narrow), derivative(*wide), strict=True):
         assert np.asarray(got).dtype == np.float32
         assert_allclose(got, wanted, rtol=0, atol=2e-4 * max(1.0, np.abs(wanted).max()))
