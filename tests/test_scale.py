@@ -5,7 +5,7 @@ import pytest
 import scaling
 from numpy.testing import assert_allclose
 
-from tangent_diff import grad
+from tangent_diff import DifferentiationError, grad
 from tangent_diff.transforms.optimise import settings
 
 
@@ -37,3 +37,15 @@ def test_endless_recursion_raises_as_the_function_does():
 
     with pytest.raises(RecursionError):
         grad(endless)(1.0)
+
+
+def test_many_early_returns(write_module):
+    body = "".join(f"    if x < {k}:\n        return x * x * {k}\n" for k in range(120))
+    assert grad(write_module(f"def f(x):\n{body}    return x\n").f)(99.5) == 2 * 99.5 * 100
+
+
+def test_loops_past_the_limit_are_refused(write_module):
+    loops = "".join(f"{' ' * k} for _ in range(n):\n" for k in range(13))
+    module = write_module(f"def f(x, n):\n{loops}{' ' * 14}x = x * x\n return x\n")
+    with pytest.raises(DifferentiationError, match="more than 12 loops"):
+        grad(module.f)(0.5, 1)

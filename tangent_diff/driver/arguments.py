@@ -202,12 +202,9 @@ class StandIns:
             return rebuild(value, list(map(self.as_given, value)))
         return self._originals.get(value, value) if isinstance(value, Ref) and not self._converted else value
 
-    def hand_back(self) -> None:
-        """Change the original containers as the function has changed their stand-ins."""
+    def hand_back_simply(self) -> bool:
+        """Make the changes that are known while compiling. Tells whether there may be others."""
         cx, is_lost = self._cx, False
-        for made in self._vectors:
-            if made.is_changed or heap.contents(cx, made).exposed:
-                cx.call(python.refill, self._originals[made], made)
         for copy, initial in self._initial.items():
             held, original = heap.contents(cx, copy), self._originals[copy]
             if held.outdated:
@@ -221,7 +218,15 @@ class StandIns:
                 for key, item in held.items.items():
                     if item is not initial.get(key, MISSING):
                         heap.write(cx, original, key, self._restored(item))
-        if is_lost and not self._converted:
+        return is_lost
+
+    def hand_back(self) -> None:
+        """Change the original containers as the function has changed their stand-ins."""
+        cx = self._cx
+        for made in self._vectors:
+            if made.is_changed or heap.contents(cx, made).exposed:
+                cx.call(python.refill, self._originals[made], made)
+        if self.hand_back_simply() and not self._converted:
             tracked = [c for c in self._originals if c not in self._vectors.values()]
             real = [c for c in tracked if (heap.exists(cx, c) if isinstance(c, Ref) else is_array_type(c.type))]
             pairs = tuple((heap.box(cx, self._originals[copy]), heap.box(cx, copy)) for copy in real)

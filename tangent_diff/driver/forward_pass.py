@@ -80,10 +80,12 @@ class ForwardPass:
         args = tuple(self.given[k] for k in range(self._count))
         kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
         cx.transforming.append(self)
+        cx.cleanups.append(self.stand_ins.hand_back_simply)
         try:
             outcome = contained(cx, lambda: finish(cx.apply(self._primal, args, kwargs)))
         finally:
             cx.transforming.pop()
+            cx.cleanups.pop()
             self._settle_bets(nodes[self._start :])
         if outcome is UNSET:
             self.close()

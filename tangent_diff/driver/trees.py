@@ -10,7 +10,7 @@ from ..rules.table import static
 from ..runtime import check_shape, instance
 from ..runtime.arrays import namespace
 from ..runtime.errors import BadArgument, running_chain
-from ..runtime.objects import entries
+from ..runtime.objects import Pullback, entries
 
 
 @static
@@ -185,6 +185,9 @@ def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cota
     """The pullback that `vjp` returns."""
     leaves = matched(outputs, cotangent, "the cotangent", True)
     return filled(inputs, code(saved, (joined(leaves),) if is_flat else leaves))
+
+
+pull.partial_class = Pullback  # type: ignore[attr-defined]
 
 
 # A result whose structure only run time knows stands as one vector.

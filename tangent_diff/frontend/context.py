@@ -131,6 +131,7 @@ class Context(abc.ABC):
         self.nesting = 0
         self.effects = 0
         self.transforming: list[Any] = []  # the derivatives and custom rules that are being expanded
+        self.cleanups: list[Callable[[], Any]] = []  # what must be done before an exception leaves
         self.dropped: list[Op] = []  # by optimising an inner derivative; the guard takes over their checks
         self.inlined = self.recursive_inlinings = 0
         self.unrolled: set = set()
@@ -228,7 +229,18 @@ class Context(abc.ABC):
         """Python would raise here, so the emitted code does."""
         if self.regions and issubclass(cls, self.regions[-1].classes):
             raise Raised(self.leaving(Thrown(cls, args)))
-        self.emit(objects.throw, cls, None, args)
+        self.give_up(cls, None, args)
+
+    def give_up(self, *operands: Any) -> NoReturn:
+        """Emit a `raise` that nothing here catches."""
+        cleanups, self.cleanups = self.cleanups, []
+        try:
+            with self.uncaught():
+                for cleanup in reversed(cleanups):
+                    cleanup()
+        finally:
+            self.cleanups = cleanups
+        self.emit(objects.throw, *operands)
         raise Unreachable
 
     # Exceptions that are caught

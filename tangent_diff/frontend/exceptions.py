@@ -43,8 +43,7 @@ def throw(cx: Context, error: Any, cause: Any = None) -> NoReturn:
         if cx.regions[-1].classes == (BaseException,):
             leave()
         branch(cx, cx.builder.emit(objects.is_instance, error, cx.regions[-1].classes), leave, lambda: None)
-    cx.emit(objects.throw, error, heap.box(cx, cause))
-    raise Unreachable
+    cx.give_up(error, heap.box(cx, cause))
 
 
 @handles(gast.Raise)

@@ -24,7 +24,7 @@ from ..ir.nodes import Var
 from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
 from ..rules import objects, stdlib
 from ..runtime import manage
-from ..runtime.objects import attributes, entries
+from ..runtime.objects import Pullback, attributes, entries
 from . import source as source_text
 from .origins import ADJOINTS, is_internal, is_library, is_plain_class, is_plain_collection, module_name, rule_for
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
@@ -242,7 +242,7 @@ class Inputs:
         if isinstance(example, Transformed):
             guard.require(f"{name}._options == {guard.constant(example._options)}")
             return Derived(cls, part("primal"), example._options)
-        if cls is functools.partial:
+        if cls in (functools.partial, Pullback):
             args, keywords = part("args", "args"), part("keywords", "keywords")
             pairs = tuple((key, self.entry(keywords, key)) for key in self.keys(keywords))
             return Partial(part("func"), tuple(self.entry(args, key) for key in self.keys(args)), pairs)

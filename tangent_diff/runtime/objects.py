@@ -42,9 +42,16 @@ def make_function(code: Any, scope: dict, cells: tuple, defaults: Any, keyword_d
     return function
 
 
+class Pullback(functools.partial):
+    """Maps a cotangent of a function's output to a tuple with one for each argument."""
+
+    def __repr__(self) -> str:
+        return "<pullback>"
+
+
 def make_partial(function: Any, args: tuple, keywords: dict) -> Any:
     """A `functools.partial` that holds this very tuple and dict."""
-    made: Any = functools.partial(function)
+    made: Any = getattr(function, "partial_class", functools.partial)(function)
     made.__setstate__((function, args, keywords, None))
     return made
 

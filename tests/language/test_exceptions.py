@@ -343,3 +343,18 @@ def test_errstate_stays_a_with_and_covers_the_backward_pass():
         warnings.simplefilter("error")
         assert grad(f)(np.array([-1.0, 0.0, 1.0])).tolist() == [0.0, 0.0, 1.0]
     assert "with np.errstate(" in source(grad(f)) and "try" not in source(grad(f))
+
+
+def test_changes_to_a_differentiated_object_outlast_its_raise():
+    def f(model):
+        model["calls"] += 1
+        model["last"] = 2 * model["w"]
+        if model["w"] > 1:
+            raise FloatingPointError("diverged")
+        return model["w"] ** 2
+
+    model = {"w": 3.0, "calls": 0}
+    with pytest.raises(FloatingPointError):
+        grad(f)(model)
+    assert model == {"w": 3.0, "calls": 1, "last": 6.0}
+    assert grad(f)({"w": 0.5, "calls": 0}) == {"w": 1.0, "calls": None}

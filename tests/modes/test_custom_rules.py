@@ -250,3 +250,19 @@ def test_check_grads_takes_float32_randomness_and_writes():
         return np.sum(np.sin(scratch) * x)
 
     check_grads(f, (X.astype(np.float32), np.random.default_rng(0), np.ones(3)))
+
+
+def test_rule_that_looks_at_its_cotangent_is_refused_in_forward_mode():
+    def double(x):
+        return 2 * x
+
+    @adjoint(double)
+    def sparse_rule(d_out, out, x):
+        d_x = np.zeros(len(x))
+        for k in np.flatnonzero(d_out):
+            d_x[k] = 2 * d_out[k]
+        return d_x
+
+    assert grad(lambda x: double(x)[1])(X).tolist() == [0.0, 2.0, 0.0]
+    with pytest.raises(DifferentiationError, match="tests its cotangent"):
+        jvp(double, (X,), (X,))

@@ -232,6 +232,7 @@ def test_inner_derivatives_are_expanded_into_one_source(program):
 
 def test_pullback_from_outside_is_differentiable():
     pullback = vjp(layer, X)[1]
+    assert repr(pullback) == "<pullback>"
     assert_allclose(grad(lambda c: pullback(c)[0] @ V)(np.ones(2)), layer_jacobian(X) @ V)
 
 
