@@ -29,6 +29,8 @@ def parameter_names(cx: Context, callee: Any) -> list[str]:
         if callee.options.kind == "hvp":
             return [*(names[:1] or ["x"]), "v", *names[1:]]
         return ["args", "tangents"] if callee.options.kind == "jvp" else names
+    if isinstance(callee, Partial) and callee.function is python.under_errstate:
+        return parameter_names(cx, callee.args[1])
     if isinstance(callee, (Bound, Partial)):
         return parameter_names(cx, callee.function)[1 if isinstance(callee, Bound) else len(callee.args) :]
     if isinstance(callee, Ref) and (method := classes.special_method(cx, callee, "__call__")) is not MISSING:

@@ -7,7 +7,7 @@ import inspect
 import operator
 import sys
 import types
-from typing import Any, cast
+from typing import Any
 
 from ..codegen.entry import MISS
 from ..frontend.values import Transformed
@@ -62,7 +62,8 @@ class Derivative(Transformed):
             )
         return result
 
-    _call, _latest = _dispatch, cast(Any, None)
+    _call: Any = _dispatch
+    _latest: Program | None = None
 
     def _program(self, args: tuple, kwargs: dict) -> Program:
         with compiling():

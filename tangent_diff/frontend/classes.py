@@ -104,9 +104,8 @@ def _function(cx: Context, member: Any, source: Any, attribute: str) -> Any:
 
 def _holder(cx: Context, owner: Any) -> Ref:
     """The attributes of a class, or of a function that came from outside."""
-    return cx.inputs.attributes_of(
-        owner.source if isinstance(owner, Closure) else cx.inputs.root(owner, owner.__name__)
-    )
+    source = owner.source if isinstance(owner, Closure) else None
+    return cx.inputs.attributes_of(source or cx.inputs.root(owner, owner.__name__))
 
 
 def _is_counter(owner: Any, name: str) -> bool:

@@ -22,20 +22,29 @@ from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Var
 from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
-from ..rules import objects, stdlib
+from ..rules import objects, python, stdlib
 from ..runtime import manage
 from ..runtime.objects import Pullback, attributes, entries
 from . import source as source_text
 from .origins import ADJOINTS, is_internal, is_library, is_plain_class, is_plain_collection, module_name, rule_for
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
 
-CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
+CONTAINERS = (
+    list,
+    tuple,
+    dict,
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.deque,
+    collections.Counter,
+)
 ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
 CACHED: Any = type(functools.cache(id))
 _BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
 
 
 _MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type, attr-defined]
+_UNDER_ERRSTATE = np.errstate()(id).__code__
 _GETTERS = {operator.itemgetter: stdlib.get_items, operator.attrgetter: stdlib.get_attributes}
 
 
@@ -201,6 +210,10 @@ class Inputs:
         if isinstance(example, np.dtype):
             guard.require(f"isinstance({name}, {guard.constant(np.dtype)}) and {name} == {guard.constant(example)}")
             return example
+        if cls is types.FunctionType and (settings := _error_settings(example)) is not None:
+            guard.require(f"{name} is {guard.constant(example)}")
+            wrapped = self.value(self.part(source, ".__wrapped__", example.__wrapped__, source.label))
+            return Partial(python.under_errstate, (settings, wrapped), ())
         is_manager = (
             getattr(example, "__code__", None) is _MANAGER and not is_library(example.__wrapped__)
             if cls is types.FunctionType
@@ -371,6 +384,16 @@ _LENGTHS: dict[Any, Any] = {
 def _may_pass_for(example: Any, other: Any) -> bool:
     """Whether a guard that was made for one callable could let the other through."""
     return type(example) is type(other) and getattr(example, "__code__", None) is getattr(other, "__code__", None)
+
+
+def _error_settings(function: types.FunctionType) -> tuple | None:
+    """The arguments of the `np.errstate` that decorates a function, if one does."""
+    if function.__code__ is not _UNDER_ERRSTATE:
+        return None
+    state = next(cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is np.errstate)
+    found = {name: getattr(state, f"_{name}", MISSING) for name in ("all", "divide", "over", "under", "invalid")}
+    is_plain = all(how in (None, "ignore", "warn", "raise") for how in found.values())
+    return tuple((name, how) for name, how in found.items() if how) if is_plain else None
 
 
 def _is_one(expression: str, length: Dim) -> str:

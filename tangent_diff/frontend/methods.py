@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ _OF_SEQUENCES |= {"reverse": python.reverse}
 _IN_PYTHON: dict[type, dict[str, Any]] = {
     list: _OF_SEQUENCES | {"sort": python.sort, "copy": list},
     deque: _OF_SEQUENCES | stdlib.DEQUE_METHODS,
+    Counter: stdlib.COUNTER_METHODS,
     dict: {"get": python.get, "setdefault": python.setdefault, "update": python.update, "popitem": python.pop_item},
     tuple: {"index": python.index, "count": python.count},
     Generator: {"send": python.send, "__next__": next, "__iter__": iter},

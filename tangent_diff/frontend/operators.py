@@ -185,7 +185,7 @@ def in_place(function: Any, plain: Any, cx: Context, target: Any, value: Any, /)
             cx.emit(indexing.assign, target, indexing.WHOLE, result)
         return target
     if isinstance(target, Ref) and not target.has_attributes and not issubclass(target.cls, tuple):
-        if plain in (operator.add, operator.or_):
+        if plain in (operator.add, operator.or_) and target.cls is not collections.Counter:
             cx.call(cx.call(getattr, target, "extend" if plain is operator.add else "update"), value)
             return target
         return foreign.as_written(cx, function, (target, value), {})
@@ -338,7 +338,10 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
         return _item_of_sequence(cx, container, key)
     if isinstance(container, Ref) and issubclass(container.cls, dict):
         known = cx.wish_constant(heap.opened(cx, key))
-        if container.option is not None and not (cx.stack and cx.frame.code is python.present.__code__):
+        is_present = bool(cx.stack) and cx.frame.code in (python.present.__code__, python.get.__code__)
+        if container.cls is collections.Counter and not is_present:
+            return cx.call(python.get, container, key if known is MISSING else known, 0)
+        if container.option is not None and not is_present:
             return cx.call(python.get_or_make, container, key if known is MISSING else known, container.option)
         found = heap.load(cx, container, key) if known is MISSING else heap.read(cx, container, known)
         return cx.throw(KeyError, known) if found is MISSING else found
@@ -413,7 +416,7 @@ def _store(cx: Context, container: Ref, key: Any, value: Any) -> None:
 @intrinsic(operator.delitem)
 def delete_item(cx: Context, container: Any, key: Any, /) -> None:
     if isinstance(container, Ref) and issubclass(container.cls, (list, dict)) and not isinstance(key, slice):
-        cx.call(cx.call(getattr, container, "pop"), key)
+        cx.call(cx.call(getattr, container, "pop"), key, *[None] * (container.cls is collections.Counter))
     elif isinstance(container, Ref) and container.cls is collections.deque:
         cx.call(python.pop_at, container, key)
     elif (method := special_method(cx, container, "__delitem__")) is not MISSING:

@@ -81,6 +81,13 @@ INTRINSICS[collections.OrderedDict] = lambda cx, /, *args, **named: _mapping(
 )
 
 
+@intrinsic(collections.Counter)
+def make_counter(cx: Context, /, *args: Any, **named: Any) -> Any:
+    counter = heap.new(cx, collections.Counter, {})
+    cx.apply(stdlib.count_into, (counter, *args), named)
+    return counter
+
+
 @intrinsic(vars)
 def attributes_of(cx: Context, instance: Any = MISSING, /) -> Any:
     keys = heap.keys(cx, instance) if isinstance(instance, Ref) and instance.has_attributes else None

@@ -427,3 +427,8 @@ def floats_of(vector: Any) -> Any:
 def refill(target: Any, items: Any) -> None:
     target.clear()
     target.extend(items)
+
+
+def under_errstate(settings: tuple, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with np.errstate(**dict(settings)):
+        return function(*args, **kwargs)

@@ -426,6 +426,31 @@ def call_named(call: tuple, receiver: Any) -> Any:
     return getattr(receiver, name)(*args, **dict(keywords))
 
 
+# Counters
+
+
+def count_into(counter: Any, iterable: Any = (), /, **named: Any) -> None:
+    if isinstance(iterable, dict):
+        for key, amount in iterable.items():
+            counter[key] += amount
+    else:
+        for key in iterable:
+            counter[key] += 1
+    for key, amount in named.items():
+        counter[key] += amount
+
+
+def _most_common(counter: Any, n: Any = None) -> Any:
+    return sorted(counter.items(), key=operator.itemgetter(1), reverse=True)[:n]
+
+
+def _total(counter: Any) -> Any:
+    return sum(counter.values())
+
+
+COUNTER_METHODS = {"update": count_into, "most_common": _most_common, "total": _total}
+
+
 # Deques
 
 

@@ -56,11 +56,12 @@ def make_partial(function: Any, args: tuple, keywords: dict) -> Any:
     return made
 
 
-def instance(cls: type, values: dict[str, Any]) -> Any:
+def instance(cls: Any, values: dict[str, Any]) -> Any:
     """An object with these attributes or items, made without running its `__init__`."""
     made: Any
     if issubclass(cls, (list, dict)):
-        made = cls.__new__(cls)
+        base: Any = list if issubclass(cls, list) else dict
+        made = base.__new__(cls)
         made.extend(values.values()) if issubclass(cls, list) else made.update(values)
         return made
     if issubclass(cls, BaseException):

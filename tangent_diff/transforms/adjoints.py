@@ -17,7 +17,7 @@ from ..ir.primitive import Derivative, Effect, Primitive
 from ..ir.types import Kind, Numeric, Object, is_array_type, is_fixed
 from ..rules import arithmetic, indexing, objects, shapes
 from ..rules.table import Only
-from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because
+from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
 from ..runtime.shadows import KEYS
 from .activity import Activity, may_be_scalar
 from .aliases import Aliases
@@ -291,7 +291,7 @@ class Adjoints:
         why = needed_because(seed.name) if seed is not None and seed.name else ""
         if self.cotangents.is_transposing:
             why = "Forward mode transposes a custom rule, so each step of the rule needs a derivative too."
-        return DifferentiationError(problem, op.location.chain() if op.location else [], why, remedy)
+        return DifferentiationError(problem, op.location.chain() if op.location else running_chain(), why, remedy)
 
     def _require_real(self, op: Op) -> None:
         if any(self.activity.is_active(var) and dtype_of(var).kind == "c" for var in variables((op.args, op.results))):

@@ -358,3 +358,13 @@ def test_changes_to_a_differentiated_object_outlast_its_raise():
         grad(f)(model)
     assert model == {"w": 3.0, "calls": 1, "last": 6.0}
     assert grad(f)({"w": 0.5, "calls": 0}) == {"w": 1.0, "calls": None}
+
+
+def test_errstate_as_a_decorator():
+    @np.errstate(all="ignore")
+    def f(scale, x):
+        return scale * np.sum(np.where(x > 0, np.log(x), 0.0))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert grad(f, argnames="x")(2.0, np.array([0.0, 4.0])).tolist() == [0.0, 0.5]

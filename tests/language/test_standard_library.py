@@ -109,7 +109,11 @@ def ordered(x):
 
 def counted(x):
     counts = collections.Counter("abca")
-    return counts["a"] * x[0] ** 2 + counts["z"] * x[1]
+    losses = collections.Counter()
+    for k in (0, 1, 3):
+        losses["even" if k % 2 == 0 else "odd"] += x[k] ** 2
+    losses.update({"odd": x[2]})
+    return counts["a"] * losses.total() * losses.most_common(1)[0][1] + counts["z"] * x[1]
 
 
 def priority_queue(x):

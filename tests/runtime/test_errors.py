@@ -317,3 +317,7 @@ def test_the_functions_own_mistakes_raise_what_they_would_without_grad(function,
         with pytest.raises(exception) as caught:
             each(np.ones(3))
         assert not isinstance(caught.value, DifferentiationError)
+
+
+def test_a_library_function_given_to_grad_names_the_call():
+    assert __file__ in str(refusal(grad(integrate.simpson), np.ones(3)))
