@@ -62,6 +62,7 @@ def samples(*, integers, thorough=()):
 
 
 each_sample = pytest.mark.parametrize("sample", samples(integers=False))
+each_rule = pytest.mark.parametrize("sample", samples(integers=False, thorough=pytest.mark.thorough))
 
 
 @pytest.fixture(autouse=True)
@@ -115,7 +116,7 @@ def test_every_differentiable_rule_has_samples():
     assert missing == []
 
 
-@pytest.mark.parametrize("sample", samples(integers=False, thorough=pytest.mark.thorough))
+@each_rule
 def test_derivatives(sample):
     """First and second order against differences, then forward mode and float32 against the gradient."""
     loss, wide, narrow = loss_of(sample.call), draw(sample), draw(sample, np.float32)
@@ -197,7 +198,7 @@ def test_inferred_types_and_aliasing_of_integer_rules(sample):
     assert_claims_hold(sample, tuple(np.abs(2 * x).astype(int) + 1 for x in draw(sample)))
 
 
-@each_sample
+@each_rule
 def test_a_later_write_to_an_argument_reaches_the_result_only_if_it_is_a_view(sample):
     call = sample.call
 
