@@ -150,3 +150,12 @@ def test_tuple_of_one_index_array_is_unpacked():
         return np.sum(x[index] ** 2) * len(index)
 
     assert_gradient(f, X)
+
+
+def test_result_is_a_0d_array_that_was_written():
+    def f(x):
+        s = np.array(x[2])
+        s *= s
+        return s
+
+    assert_gradient(f, np.array([1.0, 2.0, 3.0]))
