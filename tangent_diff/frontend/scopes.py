@@ -9,7 +9,6 @@ from typing import Any
 import gast
 
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 EXITS = (gast.Return, gast.Break, gast.Continue)
 YIELDS = (gast.Yield, gast.YieldFrom)
 _CONSUMERS = {"sum", "max", "min", "any", "all", "list", "tuple", "sorted", "dict"}
