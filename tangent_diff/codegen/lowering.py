@@ -176,7 +176,7 @@ class _Lowering:
             self._flush([longest])
             node = self._spell(op)
         origin = Origin(op.location, op.location if op.derived else None, op.derived)
-        reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD
+        reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD or op.may_fail
         if op.primitive.effect not in _QUIET:
             self._before_effects()
         if op.primitive is objects.evaluated and isinstance(node, ast.Name):

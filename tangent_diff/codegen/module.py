@@ -123,22 +123,20 @@ def _header(
     return [comment(part) for line in lines for part in textwrap.wrap(line, 98, subsequent_indent="    ")]
 
 
-def emit(original: Function, kinds: dict[Var, str], finishing: bool = True, tune: Tuner | None = None) -> Module:
+def emit(original: Function, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
     """`kinds` tells, for each input that is not a parameter, what it is to the user."""
     function, namespace = clone(original), Namespace()
     replaced: dict[Var, Any] = {}
     function.recomputes = any(op.primitive is objects.recall for op in operations(function.body))
     _polish(function.body, replaced)
     substitute(function, replaced)
-    if finishing:
-        run_passes(function, ["dead_code", "copies"])
+    run_passes(function, ["dead_code", "copies"])
     captures = free_variables(function.body, function.result, function.params)
     inputs = {var: namespace.reserve(var.name or "value") for var in (*function.params, *captures)}
     name = namespace.reserve(function.name)
     tuning = tune(function, namespace) if tune and not switch.is_on else Tuning()
     _name_shapes(function.body, {})
-    if finishing:
-        run_passes(function, ["dead_code"])
+    run_passes(function, ["dead_code"])
     if switch.is_on:
         watch(function, checks_result=not function.shared or function.name == "pullback")
     statements, twins = lower(function, namespace)

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import runtime
 from ..frontend import heap
 from ..frontend.context import Context, Restart
@@ -26,7 +28,6 @@ from .arguments import StandIns, parameter_names
 from .tuning import sizes_of
 
 _INDICES = Object(slice), Object(tuple), Object(list)
-WHOLE_CODE = Bet("the shapes of the example match")
 INTERPRETED = Bet("Python runs the loops")
 
 
@@ -120,14 +121,13 @@ class ForwardPass:
 
     def _tidied(self, function: Function, kept: Any) -> list[Node]:
         """Optimise a function that holds a backward pass. Gives the code that defines its old variables again."""
-        if WHOLE_CODE in self._cx.lost_bets or not any(op.derived for op in operations(function.body)):
+        if not any(op.derived for op in operations(function.body)):
             return []
         count = len(self.stand_ins.seeds)
         defined = {var for node in function.body[count:] for var in results(node)}
         wanted = [var for var in self._reachable(kept) if var in defined]
         copy = clone(Function(function.body[count:], (function.result, wanted)))
-        dropped = run_passes(copy)
-        self._cx.dropped += [] if self._cx.depth else dropped
+        self._cx.dropped += run_passes(copy)
         function.body[count:], function.result = copy.body, copy.result[0]
         return [
             Op(arithmetic.identity if isinstance(old.type, Numeric) else objects.recall_object, (new,), [old])
@@ -154,6 +154,9 @@ class ForwardPass:
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
         found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
         nodes[self._start :] = function.body + renamed
+        if cx.watches_errors:  # it is the function's arithmetic that is watched
+            silence = np.errstate, (), {"all": "ignore"}
+            found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
         with cx.builder.into(found.nodes):
             if found.may_refuse and runs_hooks:
                 pairs = [(seed.name, gradient) for seed, gradient in zip(self.seeds, found.gradients, strict=True)]

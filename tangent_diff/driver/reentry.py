@@ -13,7 +13,6 @@ from ..ir.nodes import free_variables, operations
 from ..rules import objects
 from ..runtime import opaque
 from ..runtime.errors import DifferentiationError, running_chain
-from ..transforms.optimise import run_passes
 from .cache import key_of, variants
 from .halves import Half, compiling
 from .tracing import trace
@@ -38,7 +37,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
         obstacle = foreign.no_rule(callee, args)  # compiling it only leads back to the same call
     if obstacle is not None:
         return _Variant(make_entry(traced.inputs.guard, [], lambda: ()), None, obstacle)
-    run_passes(function)
+    traced.optimise()
     function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
     function.params += free_variables(function.body, function.result, function.params)
     entry = make_entry(traced.inputs.guard, [traced.places[var] for var in function.params], lambda *inputs: inputs)

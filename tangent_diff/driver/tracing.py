@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,15 @@ from ..frontend import heap
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
 from ..frontend.inputs import Inputs, NeedsDevice
 from ..frontend.interpreter import Driver, Interpreter
+from ..frontend.raising import meeting_lengths
 from ..frontend.values import Derived, Source
 from ..ir.builder import Builder
+from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
 from ..rules.optional import load_optional_rules
+from ..runtime import floating_point
 from ..runtime.errors import DifferentiationError
+from ..transforms.optimise import run_passes
 from .arguments import parameter_names
 from .differentiation import differentiate
 from .steering import call_with_rule
@@ -29,7 +34,26 @@ class Trace:
     places: dict[Var, str]  # where the guard has each parameter and capture
     kinds: dict[Var, str]  # what each capture is to the user
     dropped: list[Op]
+    watches_errors: bool  # the caller has NumPy's floating-point errors raised
+    is_mismatched: bool  # the example is known to raise, for lengths that do not agree
     obstacle: Unsupported | None = None
+
+    def optimise(self) -> None:
+        """The guard takes over the checks of lengths from the operations that are dropped."""
+        for op in (*self.dropped, *run_passes(self.function)):
+            for pair in () if op.derived else meeting_lengths(op):
+                first, second = map(self.inputs.length, pair)
+                if first and second and first[1] == second[1]:
+                    self.inputs.guard.require(f"{first[0]} == {second[0]}")
+
+
+def _guard_error_settings(guard: Guard) -> bool:
+    ask, last = guard.constant(floating_point.errors_are_watched), guard.constant(floating_point.last_unwatched)
+    settings, module = guard.constant(floating_point.current_settings), guard.constant(vars(warnings))
+    is_watched = floating_point.errors_are_watched()
+    as_before = f"{settings}() is {last}[0] and {module}['filters'] == {last}[1]"
+    guard.require(f"{ask}()" if is_watched else f"{as_before} or not {ask}()")
+    return is_watched
 
 
 def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, device: bool, lost_bets: set) -> Trace:
@@ -52,6 +76,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     sources: list[Source] = [inputs.parameter(locals_[k], arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)]
     sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
     values = [inputs.value(source) for source in sources]
+    watches_errors = cx.watches_errors = _guard_error_settings(guard)
     result = obstacle = None
     try:
         found = cx.apply(called, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True)))
@@ -70,7 +95,8 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     places = {source.var: source.expression for source in ([root] if shared else []) + sources}
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
-    return Trace(traced, inputs, places, {var: kind for var, (_, kind) in guard.captures.items()}, cx.dropped, obstacle)
+    kinds = {var: kind for var, (_, kind) in guard.captures.items()}
+    return Trace(traced, inputs, places, kinds, cx.dropped, watches_errors, cx.is_mismatched, obstacle)
 
 
 _SIMPLIFY = "Write this step with simpler NumPy operations."

@@ -21,6 +21,8 @@ from ..runtime import Generator, require_current
 from ..runtime.errors import DifferentiationError
 from . import foreign, heap, stand_ins
 from .context import Context, Declined, Restart
+from .control import branch
+from .guesses import guess_of
 from .origins import ADJOINTS, is_library, is_plain_collection, package, rule_for
 from .values import (
     MISSING,
@@ -81,6 +83,7 @@ def class_member(cx: Context, cls: type, name: str, after: type | None = None) -
     """(what a class or one of its bases defines under a name, its `Source`). MISSING if none does."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     guard = cx.inputs.guard
+    cx.inputs.watch_class(cls)
     for base in bases:
         if is_library(base):
             if name in vars(base):
@@ -93,8 +96,6 @@ def class_member(cx: Context, cls: type, name: str, after: type | None = None) -
             if isinstance(source.example, (property, staticmethod, classmethod, functools.cached_property)):
                 guard.require(f"type({source.expression}) is {guard.constant(type(source.example))}")
             return source.example, source
-        if not name.startswith("__"):
-            guard.require(f"{guard.literal(name)} not in {guard.constant(vars(base))}")
     return MISSING, None
 
 
@@ -125,6 +126,8 @@ def _counter(cx: Context, owner: Any, name: str) -> Any:
 def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name: str) -> Any:
     """Apply the descriptor protocol. `receiver` is None for a look-up on the class itself."""
     if name in ("__init__", "__new__") and (owner := _generator_of(cls, member)) is not None:
+        if source is not None:
+            cx.inputs.guard.require(f"{source.expression} is {cx.inputs.guard.constant(member)}")
         return Partial(
             stdlib.generated_method, (owner, name, *[receiver] * (name == "__init__" and receiver is not None)), ()
         )
@@ -198,7 +201,7 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     is_builtin = issubclass(cls, (list, dict, tuple, deque, Generator))
     is_inherited = isinstance(static, (types.MethodDescriptorType, types.WrapperDescriptorType))
     if is_builtin and (is_library(cls) or is_inherited or name in ("_replace", "_asdict", "index", "count")):
-        return Method(instance, name) if hasattr(cls, name) else MISSING
+        return Method(instance, name) if has_member(cls, name) else MISSING
     member, source = class_member(cx, cls, name)
     if member is not MISSING and not is_slot:
         return _bind(cx, member, source, instance, cls, name)
@@ -206,9 +209,16 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     return MISSING if fallback is MISSING else cx.call(fallback, name)
 
 
+def has_member(cls: type, name: str) -> bool:
+    """`hasattr(cls, name)` would also find what the class has as an object, such as `__call__`."""
+    return any(name in vars(base) for base in cls.__mro__)
+
+
 def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
     in_rule = bool(cx.stack) and cx.frame.internal
-    if not (hasattr(class_of(value), name) or (in_rule and hasattr(np.ndarray, name))):
+    if not in_rule and name in ("dtype", "itemsize", "nbytes"):
+        cx.exactly(value)
+    if not (has_member(class_of(value) or object, name) or (in_rule and has_member(np.ndarray, name))):
         return MISSING
     if name == "shape":
         return tuple(cx.length(value, axis) for axis in range(found.ndim))
@@ -228,6 +238,13 @@ def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
     return foreign.as_written(cx, getattr, (value, name), {})
 
 
+def _is_settled(cx: Context, module: types.ModuleType) -> bool:
+    """Mathematics stays as it is. A clock, a generator or a setting may be replaced, as tests do with mocks."""
+    is_mathematics = package(module) in ("numpy", "scipy", "math", "cmath", "operator", "cupy", "cupyx", "tangent_diff")
+    is_ours = not cx.stack or cx.frame.internal
+    return is_ours or (is_mathematics and "random" not in module.__name__)
+
+
 def _of_constant(cx: Context, owner: Any, name: str) -> Any:
     if isinstance(owner, types.ModuleType) and not is_library(owner):
         return heap.read(cx, cx.inputs.module(owner), name)
@@ -243,7 +260,11 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Any:
     held = getattr(owner, name, MISSING)
     if callable(held) and isinstance(owner, (str, bytes, tuple, frozenset, range)):
         return Method(owner, name)
-    if held is MISSING or callable(held) or isinstance(held, _STABLE):
+    is_replaced = isinstance(owner, types.ModuleType) and callable(held) and not is_library(held)
+    if (held is MISSING or callable(held) or isinstance(held, _STABLE)) and not is_replaced:
+        if isinstance(owner, types.ModuleType) and name in vars(owner) and not _is_settled(cx, owner):
+            guard = cx.inputs.guard
+            guard.require(f"{guard.constant(vars(owner))}[{guard.literal(name)}] is {guard.constant(held)}")
         return held
     root = cx.inputs.root(owner, getattr(owner, "__name__", "owner"))
     return cx.inputs.value(cx.inputs.part(root, cx.inputs.guard.access("", name, True), held, name, "global"))
@@ -288,7 +309,7 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
     if stand_ins.is_known_to_rules(value) and (member := _of_library_object(cx, value, name)) is not MISSING:
         return member
     if name == "__class__" and class_of(value):
-        return class_of(value)
+        return cx.call(type, value)
     if ADJOINTS and (method := _method_with_rule(cx, value, name)) is not MISSING:
         return method
     if isinstance(found, Numeric):
@@ -342,6 +363,9 @@ def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /)
     cannot_tell |= isinstance(value, Ref) and known is not MISSING and not heap.is_known(cx, value, known)
     if known is MISSING or (default is not MISSING and cannot_tell):
         return foreign.at_runtime(cx, getattr, (value, name, *([] if default is MISSING else [default])), {})
+    if default is not MISSING and (isinstance(value, Compound) or guess_of(value)):
+        has_it = cx.call(hasattr, value, known)
+        return branch(cx, has_it, lambda: get_attribute(cx, value, known), lambda: default)
     if default is not MISSING and may_raise_on_read(value, known):
         return cx.call(python.attribute_or, value, known, default)
     found = find_attribute(cx, value, known)

@@ -77,6 +77,7 @@ def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
     """A new instance, or MISSING if the class is not one whose instances can be followed."""
     if (cls is types.SimpleNamespace or issubclass(cls, objects.StandIn)) and not args:
         return heap.new(cx, cls, kwargs)
+    cx.inputs.watch_class(cls)
     if typing.is_typeddict(cls):
         return cx.apply(dict, args, kwargs)
     if is_plain_collection(cls) and isinstance(inspect.getattr_static(cls, "__init__"), types.WrapperDescriptorType):

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, NoReturn
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import Numeric
+from ..ir.types import Numeric, possible_types
 from ..rules import objects
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
+from .guesses import guess_of, propagate
 from .inputs import Inputs
-from .raising import Classes, fewest, may_raise, overlap
+from .raising import Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
 from .scopes import Scope
 from .source import Definition
 from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
@@ -128,7 +129,13 @@ class Context(abc.ABC):
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []
         self.joins: dict[Var, If] = {}  # the branch that each merged variable comes from
+        self.sources: dict[Var, tuple] = {}  # what a NumPy scalar that is Python's on some paths was joined from
+        self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
+        self.counters: set[Var] = set()  # indices of loops that are never negative
+        self.watches_errors = False  # NumPy's floating-point errors may raise here
+        self.is_mismatched = False  # the lengths of the example do not agree somewhere
         self.regions: list[Region] = []
+        self.is_own_work = False  # the operations are the compiler's, and cannot fail
         self.exits: list[Exit] = []
         self.handling: list[Any] = []  # the exceptions whose handlers are running
         self.nesting = 0
@@ -163,21 +170,44 @@ class Context(abc.ABC):
 
     def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
         self.check_limits()
-        if primitive.effect is Effect.WRITE and objects.READ_ONLY:
+        if primitive.effect is Effect.WRITE:
             self._require_writable(args[0])
         nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
             result = self.builder.emit(primitive, *args, type_=type_)
         except (TypeError, ValueError, IndexError) as error:
             raise Declined(str(error)) from error
-        if self.regions and len(nodes) > count and isinstance(op := nodes[-1], Op):
-            if overlap(may_raise(op), self.regions[-1].classes):
+        if not self.builder.derived and len(nodes) > count and isinstance(op := nodes[-1], Op):
+            propagate(op)
+            if self.regions and overlap(may_raise(op), self.regions[-1].classes):
                 self._try(op)
+            elif not self.is_own_work and (self.builder.location is not None or self.inputs.shared):
+                self._keep_errors(op)
         self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
         return result
 
+    def _keep_errors(self, op: Op) -> None:
+        """See to it that what the operation raises is not lost if its result turns out not to be needed."""
+        op.may_fail = fails_for_some_values(op, self.builder.definitions.get, self.counters)
+        for pair in meeting_lengths(op):  # if it is dropped, the guard takes over those that agree
+            first, second = map(self.inputs.length, pair)
+            op.may_fail |= not (first and second and first[1] == second[1])
+            self.is_mismatched |= bool(first and second and first[1] != second[1] and not self.depth)
+        if self.watches_errors and op.primitive.effect is Effect.PURE and op.primitive.aliasing is Aliasing.FRESH:
+            if op.results and any(getattr(var.type, "dtype", bool) != bool for var in op.results):  # noqa: E721
+                self.builder.emit(objects.evaluated, op.result)
+
+    def exactly(self, *values: Any) -> None:
+        """The program is about to tell the class of these numbers, so none may be a guess."""
+        bets = [bet for value in values if (guess := guess_of(value)) for bet in guess.bets - self.lost_bets]
+        if bets:
+            self.lost_bets.update(set(bets) - {bets[0]})
+            raise Restart(bets[0])
+
     def _require_writable(self, array: Any) -> None:
-        op = self.builder.definitions.get(array)
+        if guess_of(array) and any(each.dtype.kind != array.type.dtype.kind for each in possible_types(array.type)):
+            self.exactly(array)  # an array of integers would round what it is given
+        op = self.builder.definitions.get(array) if objects.READ_ONLY else None
         while op is not None and op.primitive.aliasing is Aliasing.VIEW:
             op = self.builder.definitions.get(op.args[0])
         if op is not None and op.primitive in objects.READ_ONLY:
@@ -272,11 +302,12 @@ class Context(abc.ABC):
     @contextlib.contextmanager
     def uncaught(self) -> Iterator[None]:
         """For operations of the compiler's own, which no `try` of the user's is around."""
-        regions, self.regions = self.regions, []
+        outer = self.regions, self.is_own_work
+        self.regions, self.is_own_work = [], True
         try:
             yield
         finally:
-            self.regions = regions
+            self.regions, self.is_own_work = outer
 
     def leaving(self, error: Any) -> State:
         """The state in which an exception that is raised here reaches the innermost `try`."""
@@ -312,7 +343,7 @@ class Context(abc.ABC):
 
     # Values at compile time
 
-    def _on_entry(self, value: Any) -> tuple[str, Any] | None:
+    def on_entry(self, value: Any) -> tuple[str, Any] | None:
         """How the guard can compute a value, and what it is for the example."""
         if not isinstance(value, Var):
             return self.inputs.guard.literal(value), value
@@ -325,7 +356,7 @@ class Context(abc.ABC):
         op = self.builder.definitions.get(value)
         if op is None or op.primitive.evaluate is None:
             return None
-        parts = [self._on_entry(arg) for arg in op.args]
+        parts = [self.on_entry(arg) for arg in op.args]
         known = [part for part in parts if part]
         if len(known) < len(parts):
             return None
@@ -341,7 +372,7 @@ class Context(abc.ABC):
     def peek(self, value: Any) -> Any:
         """What a value is for the example, if the guard could test it. Otherwise MISSING."""
         inexact = isinstance(value, Var) and isinstance(value.type, Numeric) and value.type.inexact
-        found = None if inexact else self._on_entry(value)
+        found = None if inexact else self.on_entry(value)
         return MISSING if found is None else found[1]
 
     def specialise(self, value: Any) -> Any:
@@ -351,7 +382,7 @@ class Context(abc.ABC):
         if isinstance(value, Var):
             example = self.peek(value)
             if example is not MISSING:
-                text = (self._on_entry(value) or ("",))[0]
+                text = (self.on_entry(value) or ("",))[0]
                 self.inputs.guard.require(f"{text} == {self.inputs.guard.literal(example)}")
             return example
         if isinstance(value, (tuple, list, slice, Range)):

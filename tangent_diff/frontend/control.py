@@ -11,6 +11,7 @@ from typing import Any
 from ..ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var, results
 from ..ir.types import BOOL, INT
 from ..rules import logic, objects
+from ..rules.signs import is_nonnegative
 from . import facts, heap, templates
 from .context import ActiveLoop, Context, Raised, Unreachable, Unroll
 from .merging import Join, Phi, Side, Widening
@@ -178,12 +179,21 @@ def both(cx: Context, first: Any, second: Callable[[], Any]) -> Any:
     return branch(cx, first, second, lambda: False)
 
 
+def _stays_nonnegative(cx: Context, start: Any, stop: Any, step: Any) -> bool:
+    if isinstance(step, Var):
+        return False
+    lowest = start if step > 0 else stop if isinstance(stop, Var) else stop + 1
+    return is_nonnegative(lowest, cx.builder.definitions.get, cx.counters)
+
+
 def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callable[[Join], None]) -> None:
     """Trace the body until the types at its head stop changing."""
     entry, widening = Side(cx.state, cx.builder.nodes), Widening()
     head, outline, params = entry.state, list[Any](), list[Phi]()
     for _ in range(_MAX_PASSES):
         loop.body, loop.index = [], Var(INT, "k") if loop.bounds else None
+        if loop.bounds and loop.index and _stays_nonnegative(cx, *loop.bounds):
+            cx.counters.add(loop.index)
         cx.loops[-1].owned = {phi.var for phi in params} | set(variables_in(loop.index))
         cx.state = head.copy()
         _clear_error(cx)
@@ -265,7 +275,9 @@ def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool =
         return
     how: type | None = Unroll
     if site not in cx.unrolled or not can_unroll():
-        how = _run(cx, Loop(bounds=(start, stop, step), location=cx.builder.location), body, site, can_unroll, on_loss)
+        loop = Loop(bounds=(start, stop, step), location=cx.builder.location)
+        how = _run(cx, loop, body, site, can_unroll, on_loss)
+        cx.once_run.update({carry.result: runs for carry in loop.carries if carry.next is True and runs is not None})
     if how is Unroll:
         cx.unrolled.add(site)
         indices = cx.specialise(bounds)
@@ -289,6 +301,7 @@ def repeat(cx: Context, enter: Any, body: Callable[[], Any], token: Any, may_pee
     if isinstance(enter, Var) or enter:
         loop = Loop(enter=enter, location=cx.builder.location)
         how = _run(cx, loop, lambda _: body(), cx.site(token), lambda: False, on_loss)
+        cx.once_run.update({carry.result: enter for carry in loop.carries if carry.next is True})
         if how is _Once:
             both(cx, enter, body)
         elif how is _Peel:

@@ -48,6 +48,9 @@ for _function, _result in (
     (runtime.require_separate, ()),
     (runtime.check_length, ()),
     (runtime.require_current, ()),
+    (runtime.require_rows, ()),
+    (runtime.require_cached, ()),
+    (runtime.refuse_complex_power, ()),
     (runtime.shares_memory, BOOL),
     (runtime.any_changed, BOOL),
 ):

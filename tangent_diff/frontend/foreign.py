@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import io
 import logging
-import pickle
 import random
 import sys
 import time
@@ -23,10 +23,10 @@ from ..rules import exclusions, logic, objects, python
 from ..rules.shapes import as_dim
 from ..runtime import call_method
 from ..runtime.errors import NO_RULE_REMEDY
-from . import heap
+from . import heap, purity
 from .context import Context, Unsupported
-from .origins import module_name, package, qualified_name
-from .values import MISSING, is_constant, is_text, parts_of
+from .origins import is_library, module_name, package, qualified_name
+from .values import MISSING, is_constant, is_text
 
 _REPORTERS = {
     print,
@@ -42,31 +42,8 @@ _REPORTING_METHODS = {"debug", "info", "warning", "error", "critical", "log", "e
 _REPORTING_PACKAGES = {"matplotlib", "seaborn", "plotly", "tqdm", "rich", "logging", "pprint", "IPython", "wandb"}
 _WRITERS = (np.save, np.savez, np.savez_compressed, np.savetxt)
 _CLOCKS = {time.time, time.perf_counter, time.process_time, time.monotonic}
-_FOLDABLE = {
-    abs,
-    ord,
-    chr,
-    round,
-    str,
-    repr,
-    format,
-    bin,
-    hex,
-    complex,
-    frozenset,
-    sorted,
-    issubclass,
-    int,
-    float,
-    bool,
-}
-_IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.finfo, np.iinfo, frozenset, type)
-_IMPURE_NUMPY = (
-    "load save savez savez_compressed savetxt loadtxt genfromtxt fromfile memmap seterr set_printoptions errstate "
-    "put place putmask put_along_axis copyto fill_diagonal at shuffle seed set_state tofile dump resize partition "
-    "setflags setfield byteswap view getfield nditer roots eig eigvals real_if_close min_scalar_type"
-).split()
 _SHAPE_FOLLOWS = {"argmax", "argmin", "argsort", "round", "around", "eye", "identity", "tri", "isclose", "tril", "triu"}
+_ABOUT_MEMORY = ("shares_memory", "may_share_memory", "isfortran")
 _STATIC_KEYWORDS = ("axis", "axes", "keepdims", "dtype", "mode", "ord")
 
 
@@ -102,13 +79,32 @@ def describe(callee: Any, args: tuple) -> str:
 
 
 def is_numerical(callee: Any, args: tuple, kwargs: dict) -> bool:
-    """Whether this is a function of NumPy or SciPy that only reads its arguments."""
-    if _name(callee, args) in _IMPURE_NUMPY or any(k in ("out", "output", "copy") or "overwrite" in k for k in kwargs):
+    """Whether this is a function of NumPy or SciPy that only reads its arguments. It may read or write files."""
+    if purity.may_write(_name(callee, args), kwargs):
         return False
     if callee is call_method:
         return issubclass(_receiver(callee, args), (np.ndarray, *_generators()))
     numerical = package(callee) in ("numpy", "scipy", "math", "cmath") or _receiver(callee, args) is np.ufunc
-    return (numerical or _is_draw(callee, args)) and "scimath" not in module_name(callee)
+    return numerical or _is_draw(callee, args)
+
+
+def _is_pure(callee: Any, args: tuple, kwargs: dict) -> bool:
+    if callee is call_method:
+        return _receiver(callee, args) is np.ndarray and purity.is_pure_method(args[1], kwargs)
+    return not _is_draw(callee, args) and purity.is_pure(callee, args, kwargs)
+
+
+def _can_be_tried(callee: Any, args: tuple, kwargs: dict) -> bool:
+    """Whether a call on made-up values would leave no trace. A draw is tried on a generator of its own."""
+    if _receiver(callee, args) in _generators():
+        return not purity.may_write(_name(callee, args), kwargs)
+    return _makes_generator(callee) or _is_pure(callee, args, kwargs)
+
+
+def _makes_generator(callee: Any) -> bool:
+    if package(callee) != "numpy":
+        return callee is random.Random
+    return getattr(callee, "__name__", "") in ("default_rng", "RandomState")
 
 
 def is_progress_bar(cls: Any) -> bool:
@@ -125,7 +121,7 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
         return reads_only(args[1], args[2:], kwargs)
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
         return True
-    if any(callee is known for known in (*_REPORTERS, *_FOLDABLE, *_WRITERS, getattr)):
+    if any(callee is known for known in (*_REPORTERS, *purity.BUILTINS, *_WRITERS, getattr)):
         return True
     if package(args[0] if callee is call_method else callee) in _REPORTING_PACKAGES:
         return True
@@ -188,14 +184,15 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
             else ()
         )
         return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=result) or None
-    if callee is logging.getLogger and is_constant((*args, *kwargs.values())):
-        return cx.inputs.value(cx.inputs.root(callee(*args, **kwargs), "logger"))
+    if callee is np.seterr or callee is warnings.simplefilter or callee is warnings.filterwarnings:
+        cx.watches_errors |= any(how not in ("ignore", "warn") for how in (*args[:1], *kwargs.values()))
+    if callee is logging.getLogger:
+        return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=Object(logging.Logger))
     if name == "default_rng" and package(callee) == "cupy" and _device_generators():
         return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=Object(_device_generators()[0]))
     if name == "view" and owner is np.ndarray:
         cx.unsupported("ndarray.view", "Use reshape, astype or x[...] instead.")
-    numerical = is_constant(callee) and (callee is random.Random or is_numerical(callee, args, kwargs))
-    if numerical:
+    if is_constant(callee) and _can_be_tried(callee, args, kwargs):
         mark = cx.mark()
         typed = _typed(cx, callee, args, kwargs, no_rule(callee, args, reason)._problem)
         if typed is not MISSING:
@@ -219,42 +216,22 @@ def _literals(cx: Context, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
 
 def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     """Evaluate a pure function of constants now."""
-    if not (is_constant((callee, *args, *kwargs.values()))):
+    operands = (*args, *kwargs.values())
+    if not (is_constant((callee, *operands)) and purity.is_inert(operands)):
         return MISSING
-    pure = any(callee is known for known in _FOLDABLE) or package(callee) == "_operator"
-    if callee is call_method:
-        pure = isinstance(args[0], (*_IMMUTABLE, tuple, range)) and not isinstance(args[0], type)
-    if not (pure or (is_numerical(callee, args, kwargs) and not _is_draw(callee, args))):
+    is_method = callee is call_method and not isinstance(args[0], (type, np.generic, enum.Enum))
+    if not (is_method or purity.is_pure_builtin(callee) or _is_pure(callee, args, kwargs)):
+        return MISSING
+    if any(isinstance(each, type) for each in kwargs.values()) and callee is sorted:  # the key would be called
         return MISSING
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            value = callee(*args, **kwargs) if pure else _call_if_repeatable(callee, args, kwargs)
+        with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
+            value = callee(*args, **kwargs)
     except Exception:
         return MISSING
-    if type(value) is list and all(map(_is_immutable, value)):
+    if type(value) is list and all(map(purity.is_immutable, value)):
         return heap.new(cx, list, value)
-    return value if _is_immutable(value) else MISSING
-
-
-def _call_if_repeatable(callee: Any, args: tuple, kwargs: dict) -> Any:
-    """Raises if the function draws random numbers, as `scipy.stats.norm.rvs` does. The user's stream is left alone."""
-    if package(callee) != "scipy":
-        return callee(*args, **kwargs)
-    state = np.random.get_state()
-    try:
-        first, second = callee(*args, **kwargs), callee(*args, **kwargs)
-        has_drawn = pickle.dumps(np.random.get_state()) != pickle.dumps(state)
-    finally:
-        np.random.set_state(state)
-    if has_drawn or pickle.dumps(first) != pickle.dumps(second):
-        raise ValueError("the function is not repeatable")
-    return first
-
-
-def _is_immutable(value: Any) -> bool:
-    parts = parts_of(value) if type(value) in (tuple, slice) else None
-    return value is Ellipsis or isinstance(value, _IMMUTABLE) if parts is None else all(map(_is_immutable, parts))
+    return value if purity.is_immutable(value) else MISSING
 
 
 def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) -> Any:
@@ -265,12 +242,12 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
     generators = [var for var in operands if issubclass(getattr(var.type, "cls", None) or object, _generators())]
     if any(not isinstance(var.type, Numeric) and var not in generators for var in operands):
         return MISSING
-    if any(callable(each) and not isinstance(each, type) for each in (*args, *kwargs.values())):
+    if _holds_code((args, kwargs)):
         return MISSING
     if generators and not _is_draw(callee, args):  # it is handed a generator, and will advance it
         return MISSING
     name, draws = _name(callee, args), _is_draw(callee, args)
-    if name == "default_rng" or callee is np.random.RandomState or callee is random.Random:
+    if _makes_generator(callee):
         cls = np.random.Generator if name == "default_rng" else callee
         return cx.emit(objects.observe, callee, args, kwargs, type_=Object(cls))
     for distinct, pinned in ((True, False), (False, False), (True, True)):
@@ -290,7 +267,9 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
     example = trials[0].result
     is_single = not isinstance(example, (tuple, list))
     wanted = found[0] if is_single else found
-    if exclusions.ZERO.get(describe(callee, args)) is exclusions.STEPS:
+    if name in _ABOUT_MEMORY:
+        result = cx.emit(objects.about_memory, callee, args, kwargs, type_=wanted)
+    elif exclusions.ZERO.get(describe(callee, args)) is exclusions.STEPS:
         result = cx.emit(objects.discrete, callee, args, kwargs, type_=wanted)
     else:
         result = cx.emit(objects.draw if draws else objects.foreign, callee, args, kwargs, problem, type_=wanted)
@@ -299,6 +278,15 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
     if is_single:
         return result
     return heap.new(cx, list, result) if isinstance(example, list) else tuple.__new__(type(example), result)
+
+
+def _holds_code(operand: Any) -> bool:
+    """Whether a function that is handed this may run code of the user's."""
+    if type(operand) in (tuple, list, dict):
+        return any(map(_holds_code, operand.values() if type(operand) is dict else operand))
+    if isinstance(operand, type):
+        return not is_library(operand)
+    return not (isinstance(operand, (Var, slice)) or purity.is_inert(operand))
 
 
 class _Trial:
@@ -316,13 +304,13 @@ class _Trial:
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             args, kwargs = map_operand(self._example, (args, kwargs))
-            result = callee(*args, **kwargs) if _is_draw(callee, args) else _call_if_repeatable(callee, args, kwargs)
+            result = callee(*args, **kwargs)
             if all(np.array_equal(array, before) for array, before in self._arrays):
                 self.result = result
 
     @staticmethod
     def _generator(cls: Any) -> Any:
-        return cls(0) if issubclass(cls, (np.random.RandomState, random.Random)) else np.random.default_rng(0)
+        return cls(0) if cls in (np.random.RandomState, random.Random) else np.random.default_rng(0)
 
     def _length(self, dim: Dim) -> int:
         return (
@@ -370,7 +358,7 @@ def _result_types(trials: list[_Trial], trust_lengths: bool) -> tuple[Numeric, .
 
 def text(cx: Context, parts: list) -> Any:
     """An f-string. A part is a string, or (value, conversion, format)."""
-    if is_constant(tuple(parts)):
+    if is_constant(tuple(parts)) and purity.is_inert(tuple(parts)):
         convert: dict[str, Any] = {"": lambda value: value, "r": repr, "s": str, "a": ascii}
         with contextlib.suppress(ValueError, TypeError):
             return "".join(p if isinstance(p, str) else format(convert[p[1]](p[0]), p[2]) for p in parts)

@@ -25,6 +25,7 @@ from .values import (
     CELL,
     EVERYTHING,
     MISSING,
+    Bet,
     Bound,
     Closure,
     Code,
@@ -55,6 +56,7 @@ LONG = 64  # an input list with more items than this is known by their type
 _LONGEST_RECORD, _DEEPEST_RECORD = 16, 4
 _UNTOUCHED = Contents({}, complete=False, exposed=True)
 _LIST_SHAPE = "the length of a list"
+_MIXED_ITEMS = Bet("the program does not tell apart the classes of the numbers in a list")
 
 
 def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
@@ -174,6 +176,8 @@ def load(cx: Context, ref: Ref, key: Any) -> Any:
 def loaded(cx: Context, container: Var, key: Any, is_attribute: bool, found: Any) -> Any:
     if isinstance(found, Family):
         return cx.layouts.load(container, key, is_attribute, found)
+    if isinstance(found, Numeric) and is_vague(cx, found):
+        found = UNKNOWN
     if not isinstance(found, Record):
         return cx.emit(objects.load, container, key, is_attribute, type_=instantiate(found))
     whole = cx.emit(objects.load, container, key, is_attribute, type_=Object(found.cls))
@@ -195,10 +199,12 @@ def listed(cx: Context, items: Var, element: Type | Record | None, cls: type = l
     return ref
 
 
-def is_vague(found: Type | Record | None) -> bool:
-    return (
-        any(map(is_vague, found.parts)) if isinstance(found, Record) else found == UNKNOWN or isinstance(found, Family)
-    )
+def is_vague(cx: Context, found: Type | Record | None) -> bool:
+    if isinstance(found, Numeric):
+        return found.guess is not None and not found.guess.bets.isdisjoint(cx.lost_bets)
+    if isinstance(found, Record):
+        return any(is_vague(cx, part) for part in found.parts)
+    return found == UNKNOWN or isinstance(found, Family)
 
 
 def generalise(found: Type) -> Type:
@@ -221,7 +227,7 @@ def join_elements(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return first or second
     if not (isinstance(first, Record) and isinstance(second, Record)):
-        return generalise(join(first, second))
+        return generalise(join(first, second, _MIXED_ITEMS))
     is_alike = first.cls is second.cls and len(first.parts) == len(second.parts)
     return Record(first.cls, tuple(map(_join_parts, first.parts, second.parts))) if is_alike else UNKNOWN
 

@@ -75,6 +75,7 @@ class Inputs:
         self.local_cells: dict[int, tuple[Any, Ref]] = {}  # the cells of its methods, and what they stand for
         self._values: dict[Source, Any] = {}
         self._roots: dict[int, Any] = {}
+        self._watched: set[type] = set()
         self._gpus: dict[int, str] = {}  # the first input that is on each
 
     # Sources
@@ -275,6 +276,7 @@ class Inputs:
             if vars(example):  # it has attributes beside its items
                 return source.var
         if is_container(cls):
+            self.watch_class(cls)
             holder = source.parent
             while holder is not None and holder.example is not example:
                 holder = holder.parent
@@ -374,6 +376,18 @@ class Inputs:
             self.pin(source.expression, source.example)  # reads better as a literal
             return source.example
         return self.value(source)
+
+    def watch_class(self, cls: type) -> None:
+        """Compile again if a class of the user's gets other bases, or gains or loses a member."""
+        if cls in self._watched or cls in self.local_classes:
+            return
+        self._watched.add(cls)
+        guard = self.guard
+        for base in cls.__mro__:
+            if not is_library(base):
+                guard.require(f"[*{guard.constant(vars(base))}] == {guard.constant([*vars(base)])}")
+        if not is_library(cls):
+            guard.require(f"{guard.constant(cls)}.__mro__ is {guard.constant(cls.__mro__)}")
 
     def pin(self, expression: str, value: Any) -> None:
         """Specialise on a value."""

@@ -31,6 +31,7 @@ from . import (
     methods,
     numerics,
     patterns,
+    reflection,
     stand_ins,
     stdlib,
     templates,
@@ -49,6 +50,7 @@ __all__ = [
     "local_classes",
     "managers",
     "patterns",
+    "reflection",
     "stdlib",
 ]  # the modules register handlers
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import Var, numeric_type, type_of
-from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object, is_array_type
+from ..ir.types import BOOL, INT, Numeric, Object, is_array_type
 from ..rules import indexing, logic, objects, python
 from ..rules.arithmetic import constant_copy
 from ..runtime import Generator, as_sequence, call_method
@@ -27,7 +27,6 @@ from .values import (
     MISSING,
     Bound,
     Closure,
-    Compound,
     Contents,
     DictView,
     Lazy,
@@ -39,7 +38,6 @@ from .values import (
     Super,
     is_constant,
     is_numeric,
-    is_stand_in,
     is_text,
     is_unknown,
     rebuild,
@@ -54,7 +52,7 @@ INTRINSICS[functools.partial] = lambda cx, function, /, *args, **named: Partial(
 INTRINSICS[slice] = lambda cx, *parts: slice(*parts)
 
 
-def _ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
+def ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
     """A question about objects that only run time can answer, and whose answer has no derivative."""
     return cx.emit(objects.observe, function, tuple(heap.box(cx, arg) for arg in args), {}, type_=result)
 
@@ -79,7 +77,7 @@ def length(cx: Context, value: Any, /) -> Any:
         keys = heap.keys(cx, value)
         return cx.emit(objects.length, heap.real(cx, value)) if keys is None else len(keys)
     is_fixed = isinstance(value, (tuple, str, frozenset, range, enum.EnumMeta))
-    return len(value) if is_fixed else _ask(cx, len, (value,), INT)
+    return len(value) if is_fixed else ask(cx, len, (value,), INT)
 
 
 def _as_index(cx: Context, value: Any) -> Any:
@@ -87,7 +85,8 @@ def _as_index(cx: Context, value: Any) -> Any:
     found = type_of(value)
     if isinstance(found, Numeric) and found.dtype.kind in "iu" and not found.ndim:
         return cx.call(int, value) if found.device or is_array_type(found) or is_constant(value) else value
-    return _ask(cx, operator.index, (value,), INT)
+    cx.exactly(value)
+    return ask(cx, operator.index, (value,), INT)
 
 
 @intrinsic(range)
@@ -168,64 +167,6 @@ def make_dict(cx: Context, source: Any = (), /, **named: Any) -> Any:
     result = heap.new(cx, dict, {})
     cx.apply(python.update, (result, source), named)
     return result
-
-
-@intrinsic(type)
-def type_of_object(cx: Context, value: Any, /) -> Any:
-    is_hidden = is_stand_in(value) and not stand_ins.is_in_their_rules(cx)
-    return (None if is_hidden else class_of(value)) or _ask(cx, type, (value,), UNKNOWN)
-
-
-@intrinsic(isinstance)
-def is_instance(cx: Context, value: Any, classinfo: Any, /) -> Any:
-    cls, wanted = class_of(value), numerics.operand(cx, classinfo) if isinstance(classinfo, (tuple, Ref)) else classinfo
-    if not is_constant(wanted):
-        return _ask(cx, isinstance, (value, classinfo), BOOL)
-    if is_stand_in(value) and not stand_ins.is_in_their_rules(cx):
-        classes = getattr(wanted, "__args__", wanted if type(wanted) is tuple else (wanted,))
-        if not any(map(value.cls.may_be, classes)):
-            return False
-        cls = None
-    if cls is None:
-        return cx.emit(objects.is_instance, heap.box(cx, value), wanted if type(wanted) is tuple else (wanted,))
-    found = type_of(value)
-    if isinstance(found, Numeric) and found.device and is_array_type(found):
-        # The same function serves both sides, so a device array passes for a NumPy one.
-        return issubclass(cls, wanted) or any(each.__name__ == "ndarray" for each in np.atleast_1d(wanted))
-    return issubclass(cls, wanted)
-
-
-@intrinsic(hasattr)
-def has_attribute(cx: Context, value: Any, name: Any, /) -> Any:
-    cls, known = class_of(value), cx.specialise(name)
-    if is_stand_in(value):
-        return _ask(cx, hasattr, (value, name), BOOL)
-    if cls is not None and known is not MISSING:
-        if classes.may_raise_on_read(value, known):
-            return cx.call(python.has_attribute, value, known)
-        if is_numeric(value) or (hasattr(cls, known) and not isinstance(value, Ref)):
-            return hasattr(cls, known)
-        if is_constant(value) or (isinstance(value, Ref) and heap.is_known(cx, value, known)):
-            return classes.find_attribute(cx, value, known) is not MISSING
-    return _ask(cx, hasattr, (value, name), BOOL)
-
-
-@intrinsic(callable)
-def is_callable(cx: Context, value: Any, /) -> Any:
-    if isinstance(value, Compound):
-        return not isinstance(value, (Range, DictView, Lazy))
-    cls = class_of(value)
-    return _ask(cx, callable, (value,), BOOL) if cls is None else any("__call__" in vars(base) for base in cls.__mro__)
-
-
-@intrinsic(np.isscalar)
-def is_scalar(cx: Context, value: Any, /) -> Any:
-    cls = class_of(value)
-    return (
-        _ask(cx, np.isscalar, (value,), BOOL)
-        if cls is None
-        else issubclass(cls, (int, float, complex, str, np.generic))
-    )
 
 
 @intrinsic(super)

@@ -15,6 +15,7 @@ from ..ir.types import FLOAT, FLOAT64, UNKNOWN, Object
 from ..rules import objects
 from . import heap
 from .context import Context, Restart
+from .guesses import guesses_in
 from .origins import is_plain_class
 from .values import EVERYTHING, Bet, Contents, Family, Ref, is_stand_in
 
@@ -33,7 +34,7 @@ class Layouts:
         self.sets: dict[Var, Family] = {}
         for bet in cx.lost_bets:
             if isinstance(bet, Bet) and isinstance(bet.site, tuple) and isinstance(bet.site[0], Family):
-                family, key, found = bet.site
+                family, key, found, _ = bet.site
                 self._types[family, key] = heap.join_elements(self._types.get((family, key)), found)
 
     def type_of(self, ref: Ref) -> Family | Object:
@@ -77,8 +78,8 @@ class Layouts:
     def _widen(self, family: Family, key: Any, found: Any) -> None:
         old = self._types.get((family, key))
         new = self._types[family, key] = heap.join_elements(old, found)
-        if new != old and (family, key) in self._used:
-            bet = Bet((family, key, new))
+        if (new, guesses_in(new)) != (old, guesses_in(old)) and (family, key) in self._used:
+            bet = Bet((family, key, new, guesses_in(new)))
             raise Restart(Bet(family) if bet in self._cx.lost_bets else bet)
 
     def _type(self, family: Family, key: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from .. import runtime
 from ..ir.nodes import Var
 from ..rules import objects, python
+from ..runtime.floating_point import is_watching
 from . import foreign, functions, heap
 from .classes import class_of
 from .context import Context, Unreachable
@@ -51,11 +52,16 @@ def as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], An
         cx.emit(objects.leave, call[0], (), {k: v for k, v in call[2].items() if isinstance(v, str)})
 
     cx.emit(objects.enter, *call)
+    was_watching = cx.watches_errors
+    is_errstate = call[0] is np.errstate or (call[0] is None and class_of(call[1][0]) is np.errstate)
+    cx.watches_errors |= is_errstate and (call[0] is None or any(map(is_watching, call[2].values())))
     try:
         value = contained(cx, body, if_raised)
     except Unreachable:
         leave()
         raise
+    finally:
+        cx.watches_errors = was_watching if is_errstate or call[0] is warnings.catch_warnings else cx.watches_errors
     leave()
     resume(cx)
     return value

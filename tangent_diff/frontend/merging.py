@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.nodes import UNSET, Node, Var, type_of
-from ..ir.types import UNKNOWN, Dim, Kind, Numeric, Object, Type, join, maybe_one
+from ..ir.types import UNKNOWN, Dim, Guess, Kind, Numeric, Object, Type, join, maybe_one
 from ..rules.arithmetic import cast
 from . import heap
 from .context import Context
+from .guesses import guesses_in
 from .inputs import ANY_LENGTH
 from .values import (
     MISSING,
+    Bet,
     Closure,
     Contents,
     Family,
@@ -168,7 +171,7 @@ class Join:
         if not all(isinstance(value, Var) or is_numeric(value) or is_text(value) for value in present):
             return MISSING
         found = self._type([type_of(value) for value in present], path)
-        if found == UNKNOWN:
+        if found == UNKNOWN or not all(self._survives(value, found) for value in present):
             return MISSING
         return self._phi(
             self._convert(self.left, left, found), self._convert(self.right, right, found), found, path, name
@@ -194,7 +197,9 @@ class Join:
         return found
 
     def _join(self, first: Any, second: Any) -> Type:
-        found = join(first, second)
+        found = join(first, second, bet := Bet((self.site, Guess)))
+        if isinstance(found, Numeric) and found.guess and bet in found.guess.bets & self.cx.lost_bets:
+            return UNKNOWN
         if first == second or not isinstance(found, Numeric):
             return found
         dims = zip(found.shape, first.shape, second.shape, strict=True)
@@ -211,12 +216,22 @@ class Join:
                 self.cx.inputs.guard.require(f"{each[0]} == {exact[0]}")
         return exact[0]
 
-    def _convert(self, side: Side, value: Any, wanted: Type) -> Any:
+    def _survives(self, value: Any, wanted: Any) -> bool:
+        """Whether a number that is to be converted is surely within the range of its new type."""
+        if not _is_narrowed(value, wanted) or (isinstance(value, Var) and not value.type.inexact):  # type: ignore[union-attr]
+            return True
+        if (found := self.cx.on_entry(value)) is None:
+            return False
+        low, high = float(np.finfo(wanted.dtype).tiny), float(np.finfo(wanted.dtype).max)
+        text, size = f"abs({found[0]})", abs(found[1])
+        fits = not (0 < size < low or high < size < math.inf)
+        if fits and isinstance(value, Var):
+            self.cx.inputs.guard.require(f"not (0 < {text} < {low} or {high} < {text} < 1e999)")
+        return fits
+
+    def _convert(self, side: Side, value: Any, wanted: Any) -> Any:
         """A Python number meets a narrow float as NumPy would take it."""
-        found = type_of(value)
-        if not (isinstance(wanted, Numeric) and isinstance(found, Numeric)) or wanted.kind is Kind.ARRAY:
-            return value
-        if wanted.dtype == found.dtype or wanted.dtype == np.float64 or not wanted.inexact:
+        if not _is_narrowed(value, wanted):
             return value
         with self._on(side):
             return self.cx.emit(cast, value, wanted.dtype)
@@ -234,10 +249,13 @@ class Join:
         if self.widening is not None:
             self.widening.types[path] = found
             self.widening.prefixes.update(path[:k] for k in range(1, len(path) + 1))
-        self.outline.append((path, found, optional))
+        self.outline.append((path, found, guesses_in(found), optional))
         hidden = name is None or name.startswith("<")
         var = Var(heap.instantiate(found), name and name.strip("<>"), not hidden, optional)
         self.phis.append(Phi(left, right, var))
+        is_settled = self.widening is None or not (guesses_in(type_of(right)) or _is_python(right))
+        if guesses_in(found) and is_settled:  # otherwise each iteration may give another Python number
+            self.cx.sources[var] = tuple(value for value in (left, right) if value is not UNSET)
         return var
 
     # Objects
@@ -357,7 +375,20 @@ class Join:
             left, items=dict.fromkeys(left.items), real=None
         ):
             self.outline.append((path, common, same_keys, joined.exposed, stale, element))
+        if guesses_in(element) != guesses_in(left.element):
+            self.outline.append((path, guesses_in(element)))
         return joined
+
+
+def _is_python(value: Any) -> bool:
+    return getattr(type_of(value), "kind", None) is Kind.PYTHON
+
+
+def _is_narrowed(value: Any, wanted: Type) -> bool:
+    found = type_of(value)
+    if not (isinstance(wanted, Numeric) and isinstance(found, Numeric)) or wanted.kind is Kind.ARRAY:
+        return False
+    return wanted.inexact and wanted.dtype not in (found.dtype, np.float64)
 
 
 def _is_label(part: Any) -> bool:

@@ -18,7 +18,7 @@ from ..rules import indexing, logic, objects, python, stdlib
 from ..rules.arithmetic import negative
 from ..runtime import Generator
 from ..runtime.shadows import Slots
-from . import foreign, heap, iteration, numerics, stand_ins
+from . import foreign, heap, iteration, numerics, powers, stand_ins
 from .classes import class_of, special_method
 from .context import Context, Declined, NeedsRuntime
 from .control import branch, negate, truth
@@ -135,6 +135,8 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
     if is_numeric(left) and is_numeric(right):
         if function in (operator.eq, operator.ne) and (_is_not_one(left, right) or _is_not_one(right, left)):
             return function is operator.ne
+        if function is operator.pow and (result := powers.power(cx, left, right)) is not None:
+            return result
         return numerics.call_rule(cx, function, (left, right), {})
     if is_unknown(left) or is_unknown(right):
         return foreign.at_runtime(cx, function, (left, right), {})
@@ -262,6 +264,8 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
     if left is right:
         return True
     for one, other in ((left, right), (right, left)):
+        if isinstance(other, int):
+            cx.exactly(one)
         if isinstance(other, bool) and logic.is_boolean(one):
             if type_of(one) != BOOL and isinstance(one, Var):  # NumPy's on one path may be Python's on another
                 return cx.emit(logic.same_object, one, other)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from ..ir.nodes import Op, Var, variables
+from collections.abc import Callable
+from typing import Any
+
+from ..ir.nodes import Op, Var, numeric_type, variables
 from ..ir.primitive import Derivative, Effect
-from ..ir.types import Kind, Numeric
-from ..rules import arithmetic, logic, objects, shapes
+from ..ir.types import Dim, Kind, Numeric
+from ..rules import arithmetic, creation, indexing, logic, objects, products, reductions, shapes, steering
+from ..rules.signs import is_nonnegative
 
 Classes = tuple[type, ...]
 
@@ -40,6 +44,65 @@ def may_raise(op: Op) -> Classes:
     else:
         return (BaseException,)
     return (*found, ValueError) if len({each.shape for each in types if each.ndim}) > 1 else found
+
+
+def _is_pointwise(op: Op) -> bool:
+    primitive = op.primitive
+    is_ufunc = primitive.evaluate is not None and len(primitive.numeric) == len(op.args)
+    return primitive.effect is Effect.PURE and (primitive.derivative is Derivative.ELEMENTWISE or is_ufunc)
+
+
+def meeting_lengths(op: Op) -> list[tuple[Dim, Dim]]:
+    """The pairs of lengths that must agree for an operation not to raise, and are not known to."""
+    found = [var.type.shape for var in variables(op.args) if isinstance(var.type, Numeric)]
+    pairs: list[tuple[Dim, Dim]] = []
+    if op.primitive is products.matmul:
+        left, right = found[0], found[-1]
+        pairs, found = [(left[-1], right[-min(2, len(right))])], [left[:-2], right[:-2]]
+    elif not _is_pointwise(op):
+        return []
+    for k, shape in enumerate(found):
+        for other in found[:k]:
+            pairs += [(a, b) for a, b in zip(shape[::-1], other[::-1], strict=False) if 1 not in (a, b)]
+    return [(a, b) for a, b in pairs if a != b]
+
+
+_TOTAL = _NEVER | {objects.field, objects.has_key, objects.about_memory, steering.attach}
+_TOTAL |= {steering.smaller, steering.larger, shapes.transposed, shapes.raveled, reductions.summed}
+_ALLOCATIONS = (creation.zeros, creation.ones, creation.empty)
+_OF_ANY_NUMBERS = {arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative, arithmetic.positive}
+_OF_ANY_NUMBERS |= {arithmetic.absolute, arithmetic.to_float, arithmetic.cast, arithmetic.copy, logic.invert}
+_OF_ANY_NUMBERS |= {logic.both, logic.either}
+_FORMATS = (objects.text, objects.format_call)
+
+
+def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: Any) -> bool:
+    """Whether an operation without effects may raise under NumPy's default settings, even if its lengths agree."""
+    primitive, args = op.primitive, op.args
+    if primitive in _TOTAL or primitive is products.matmul or primitive.effect not in (Effect.PURE, Effect.LOAD):
+        return False
+    if primitive is logic.truth:
+        return bool(numeric_type(args[0]).ndim)
+    if primitive is indexing.view:
+        return any(part is not None and part is not ... and not _is_plain_slice(part) for part in args[1])
+    if primitive in _ALLOCATIONS:
+        return not all(is_nonnegative(length, made, counters) for length in args[0])
+    if primitive is creation.assembled:
+        return len({numeric_type(var).shape for var in variables(args[0])}) > 1
+    if not _is_pointwise(op):
+        return primitive not in _FORMATS or bool(variables(args))
+    result = numeric_type(op.result)
+    if result.kind is not Kind.PYTHON:  # NumPy only warns, but for an integer to a negative power
+        return primitive is arithmetic.power and not (result.inexact or is_nonnegative(args[1], made, counters))
+    if primitive in _OF_ANY_NUMBERS or result.dtype.kind == "b":
+        return False
+    if len(args) == 2 and not isinstance(args[1], Var) and not primitive.name.startswith("math."):
+        return bool(args[1] < 0 if primitive is arithmetic.power else args[1] <= 0)
+    return True
+
+
+def _is_plain_slice(part: Any) -> bool:
+    return type(part) is slice and not isinstance(part.step, Var) and part.step != 0
 
 
 def overlap(first: Classes, second: Classes) -> bool:

@@ -102,6 +102,7 @@ class Scope:
         ]
         self.captured = self.locals & {name for n in inner for name in _free(n)}
         self.may_fall_off = False
+        self.may_be_unbound: set[str] = set()  # where they are read, as far as the syntax tells
         self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
         self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
         self.live_at_yields: set[str] = set()
@@ -113,7 +114,9 @@ class Scope:
         self.must_pause = any(isinstance(n, YIELDS) for body in guarded for n in own_nodes(body))
         self.must_pause |= any(isinstance(n, YIELDS) and n not in statements for n in nodes)
         if self.is_function and isinstance(node.body, list):
-            self._live(node.body, set(), frozenset())
+            read_first = self._live(node.body, set(), frozenset()) - set(parameters(node.args))
+            deleted = names_in(*(n for n in nodes if isinstance(getattr(n, "ctx", None), gast.Del)))
+            self.may_be_unbound = self.locals & (read_first | deleted)
             self.may_fall_off = _may_finish(node.body)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from ..ir.nodes import variables
@@ -148,6 +149,11 @@ def _observed(cx: Context, result: Any, function: Any, *args: Any) -> Any:
     return cx.emit(objects.observe, function, operands, {}, type_=() if result is None else result) or None
 
 
+def _specimen(cx: Context, items: Any) -> Any:
+    with cx.uncaught():
+        return cx.call(operator.getitem, items, 0)
+
+
 def read(cx: Context, stand_in: Ref, name: str) -> Any:
     """An attribute that the stand-in itself has, for rules to read."""
     if _is_out_of_date(cx, stand_in) or is_unknown(found := heap.read(cx, stand_in, name)):
@@ -156,6 +162,7 @@ def read(cx: Context, stand_in: Ref, name: str) -> Any:
 
 
 HELPERS: dict[Any, Any] = {
+    objects.specimen: _specimen,
     objects.held_by: _held_by,
     objects.probe: _probe,
     objects.is_private: lambda cx, value: is_stand_in(value) and not heap.exists(cx, value),

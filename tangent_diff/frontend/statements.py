@@ -16,7 +16,7 @@ from ..ir.nodes import UNSET, Var, type_of
 from ..ir.primitive import Effect
 from ..ir.types import is_array_type
 from ..rules import indexing, objects
-from . import iteration, names, operators
+from . import foreign, iteration, names, operators
 from .context import Context
 from .control import both, branch, contained, negate, repeat, resume
 from .expressions import BINARY, assign, attribute_name, condition, evaluate, make_closure
@@ -27,6 +27,10 @@ SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<resu
 Live = Collection[str] | None
 _HANDLERS: dict[type, Callable[[Context, Any], Any]] = {}
 _REMEDIES = {"TryStar": "Use a plain `except`."}
+_QUIET_PACKAGES = set(
+    """numpy scipy cupy cupyx tangent_diff bisect cmath collections contextlib copy dataclasses enum functools heapq
+    itertools math numbers operator random statistics typing""".split()
+)
 _FLAT_PAST = 16  # this many levels of nesting, what follows an early exit is guarded statement by statement
 _OPEN_EXITS = 4  # each indents the emitted code by one level
 
@@ -270,26 +274,46 @@ def _define(cx: Context, node: Any) -> None:
     names.bind(cx, node.name, function)
 
 
-def _imported(cx: Context, name: str, optional: bool = False) -> Any:
+def _is_at_hand(cx: Context, name: str) -> bool:
+    """Whether importing a module now runs no code but a library's own. Any other waits until its statement runs."""
+    guard = cx.inputs.guard
+    if name.partition(".")[0] in _QUIET_PACKAGES:
+        return True
+    found = sys.modules.get(name)
+    guard.require(f"{guard.constant(sys.modules)}.get({guard.literal(name)}) is {guard.literal(found)}")
+    return found is not None
+
+
+def _imported(cx: Context, name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        return None if optional else cx.throw(type(error), str(error))
+        cx.throw(type(error), str(error))
 
 
 @handles(gast.Import)
 def _import(cx: Context, node: Any) -> None:
     for alias in node.names:
-        module, top = _imported(cx, alias.name), alias.name.partition(".")[0]
-        names.bind(cx, alias.asname or top, module if alias.asname else sys.modules[top])
+        top = alias.name.partition(".")[0]
+        if _is_at_hand(cx, alias.name):
+            module = _imported(cx, alias.name)
+            module = module if alias.asname else sys.modules[top]
+        else:
+            module = foreign.at_runtime(cx, importlib.import_module if alias.asname else __import__, (alias.name,), {})
+        names.bind(cx, alias.asname or top, module)
 
 
 @handles(gast.ImportFrom)
 def _import_from(cx: Context, node: Any) -> None:
     scope = cx.frame.scope if cx.frame.internal else cx.frame.scope.source.example
     name = importlib.util.resolve_name("." * (node.level or 0) + (node.module or ""), scope.get("__package__"))
-    module = _imported(cx, name)
     for alias in node.names:
-        if not hasattr(module, alias.name):
-            _imported(cx, f"{name}.{alias.name}", optional=True)
+        module = _imported(cx, name) if _is_at_hand(cx, name) else None
+        if module is not None and alias.name not in vars(module):
+            if not _is_at_hand(cx, f"{name}.{alias.name}"):
+                module = None
+            elif not hasattr(module, alias.name):
+                _imported(cx, f"{name}.{alias.name}")
+        if module is None:
+            module = foreign.at_runtime(cx, __import__, (name, None, None, (alias.name,)), {})
         names.bind(cx, alias.asname or alias.name, cx.call(getattr, module, alias.name))

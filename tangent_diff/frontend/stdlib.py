@@ -10,15 +10,18 @@ import functools
 import operator
 from typing import Any
 
-from ..ir.nodes import Var
+from ..ir.nodes import Var, operations
 from ..ir.types import Object
 from ..rules import objects, python, stdlib
+from ..runtime import require_cached
 from . import foreign, heap, numerics
 from .classes import class_member, class_of
 from .context import Context
 from .inputs import CACHED
 from .operators import INTRINSICS, intrinsic
+from .origins import package
 from .values import (
+    EVERYTHING,
     MISSING,
     Bet,
     Closure,
@@ -54,19 +57,53 @@ def call_wrapped(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     """A function of the user's under `singledispatch` or `lru_cache`. MISSING if the call can run as written."""
     guard = cx.inputs.guard
     if getattr(callee, "__code__", None) is _DISPATCHER and args:
-        if (cls := class_of(args[0])) is None or is_stand_in(args[0]):
+        if not isinstance(cls := cx.call(type, args[0]), type):
             return foreign.at_runtime(cx, callee, args, kwargs)
         suffix, chosen = f".dispatch({guard.constant(cls)})", callee.dispatch(cls)
     elif isinstance(callee, CACHED):
         if numerics.holds_unknown(cx, (*args, *kwargs.values())):
             return foreign.at_runtime(cx, callee, args, kwargs)
-        if cx.call(stdlib.holds_float, (*args, *kwargs.values())) is not True:
-            return MISSING
-        suffix, chosen = ".__wrapped__", callee.__wrapped__
+        return _past_the_cache(cx, callee, args, kwargs) if _may_vary(cx, (*args, *kwargs.values())) else MISSING
     else:
         return MISSING
-    source = cx.inputs.part(cx.inputs.root(callee, "wrapper"), suffix, chosen, "wrapped")
-    return cx.apply(cx.inputs.value(source), args, kwargs)
+    return cx.apply(_held(cx, callee, suffix, chosen), args, kwargs)
+
+
+def _held(cx: Context, wrapper: Any, suffix: str, function: Any) -> Any:
+    return cx.inputs.value(cx.inputs.part(cx.inputs.root(wrapper, "wrapper"), suffix, function, "wrapped"))
+
+
+@intrinsic(stdlib.may_vary)
+def _may_vary(cx: Context, value: Any) -> bool:
+    """Whether a key of a cache holds a float that may have a derivative."""
+    if isinstance(value := heap.opened(cx, value), tuple):
+        return any(_may_vary(cx, part) for part in value)
+    if not (isinstance(value, Var) and (is_unknown(value) or getattr(value.type, "inexact", False))):
+        return False
+    return cx.inputs.shared or cx.on_entry(value) is None
+
+
+def _past_the_cache(cx: Context, cached: Any, args: tuple, kwargs: dict) -> Any:
+    """Equal floats need not have equal derivatives, so the function runs again. It must give what the cache holds.
+
+    MISSING if running it again would show.
+    """
+    mark = cx.mark()
+    result = cx.apply(_held(cx, cached, ".__wrapped__", cached.__wrapped__), args, kwargs)
+    made = operations(mark.nodes[mark.length :])
+    acts = any(op.primitive in (objects.draw, objects.observe) and package(op.args[0]) != "tangent_diff" for op in made)
+    if (
+        acts
+        or cx.state.changed - {EVERYTHING} != mark.state.changed - {EVERYTHING}
+        or cx.builder.nodes is not mark.nodes
+    ):
+        cx.rollback(mark)
+        return foreign.as_written(cx, cached, args, kwargs, "it is cached, and has side effects")
+    if cx.inputs.shared and not cx.stack and any(op.primitive is objects.call for op in made):
+        return result  # a recursion is checked once, where it starts
+    given = tuple(heap.literal(cx, arg) for arg in (cached, result, *args))
+    cx.emit(objects.observe, require_cached, given, {k: heap.literal(cx, v) for k, v in kwargs.items()}, type_=())
+    return result
 
 
 @intrinsic(collections.deque)

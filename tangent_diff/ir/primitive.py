@@ -63,6 +63,7 @@ class Primitive:
     takes_shape: bool = False  # its first operand that is a tuple may be spelled `x.shape`
     overlaps: bool = False  # elements of the view that it gives may share an address
     singular: bool = False  # finite operands can give a value or partial that is not finite
+    identifies: bool = False  # it tells one array from another that has the same elements
     on_complex: Complex | None = None  # by default, only what moves or adds elements takes them
     sources: Callable[..., Any] | None = None  # (operands, k) -> those that result k may view, if not all
     hint: str = "z"  # what to call a result that the user did not name

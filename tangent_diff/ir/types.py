@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,21 @@ class Kind(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class Guess:
+    """The other classes that a number has on some paths, and the bets to give up if the program can tell."""
+
+    others: frozenset[Numeric]
+    bets: frozenset
+
+
+@dataclass(frozen=True, slots=True)
 class Numeric:
     dtype: np.dtype
     shape: Shape = ()
     kind: Kind = Kind.ARRAY
     device: bool = False
     length: Dim | None = None  # for an integer: the length that it is known to equal
+    guess: Guess | None = field(default=None, compare=False)
 
     @property
     def ndim(self) -> int:
@@ -146,8 +155,32 @@ def sample(type_: Numeric, shape: tuple[int, ...] | None = None) -> Any:
     return one.item() if type_.kind is Kind.PYTHON else one
 
 
-def join(first: Type, second: Type) -> Type:
-    """The type of a value that has one type or the other. Lengths that differ become new symbols."""
+def class_only(found: Numeric) -> Numeric:
+    return Numeric(found.dtype, (), found.kind)
+
+
+def possible_types(found: Numeric) -> list[Numeric]:
+    others = found.guess.others if found.guess else ()
+    return [found, *(replace(found, dtype=each.dtype, kind=each.kind, guess=None) for each in others)]
+
+
+def join(first: Type, second: Type, bet: Hashable = None) -> Type:
+    """The type of a value that has one type or the other. Lengths that differ become new symbols.
+
+    Numbers of two classes get the wider one, on `bet`.
+    """
+    found = _widest(first, second)
+    if not (isinstance(found, Numeric) and isinstance(first, Numeric) and isinstance(second, Numeric)):
+        return found
+    if first == second and first.guess == second.guess:
+        return found
+    others = {class_only(each) for side in (first, second) for each in possible_types(side)} - {class_only(found)}
+    bets = {each for side in (first, second) if side.guess for each in side.guess.bets}
+    bets.update([bet] * (bet is not None and class_only(first) != class_only(second)))
+    return replace(found, guess=Guess(frozenset(others), frozenset(bets)) if others else None)
+
+
+def _widest(first: Type, second: Type) -> Type:
     if first == second:
         return first
     if not (isinstance(first, Numeric) and isinstance(second, Numeric)):

@@ -365,6 +365,9 @@ class Expander:
             raise StaysInNumPy("it has a `with` statement")
 
     def _check(self, op: Op) -> None:
+        if op.args[0] in (runtime.require_rows, runtime.refuse_complex_power):
+            self._emit(require, self._emit(logic.greater, *op.args[1], 0) if op.args[1] else False)
+            return
         if op.args[0] is not runtime.check_length or op.args[1][2:] not in ((), (False,)):
             raise StaysInNumPy(_describe(op))
         self._require_equal(*op.args[1][:2])

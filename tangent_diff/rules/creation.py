@@ -9,9 +9,11 @@ import numpy as np
 from ..ir.nodes import numeric_type, variables
 from ..ir.primitive import Aliasing, Complex, Primitive
 from ..ir.types import Dim, Kind, Numeric, fresh_length, maybe_one, sample
+from ..runtime import require_rows
 from .arguments import numpy_call
 from .arithmetic import as_dtype, astype
 from .arithmetic import copy as _copy
+from .objects import specimen
 from .shapes import as_dim, as_shape, infer_stretched
 from .table import (
     case,
@@ -178,8 +180,8 @@ def _pieces(d: Any, index: tuple, nested: Any) -> Any:
     return [_pieces(d, (*index, k), part) for k, part in enumerate(nested)]
 
 
-def stack_items(items: Any) -> Any:
-    first = np.asarray(items[0])
+def stack_items(items: Any, dtype: Any = None) -> Any:
+    first = np.asarray(specimen(items), dtype)
     result = np.empty((len(items), *first.shape), first.dtype)
     for k in range(len(items)):
         item = items[k]
@@ -202,7 +204,9 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     elif isinstance(object, range):
         result = arange(object.start, object.stop, object.step, wanted)
     elif is_long_list(object):
-        result = array(stack_items(object), wanted, copy=False)
+        if np.ndim(specimen(object)):
+            require_rows(len(object))
+        result = stack_items(object, wanted)
     else:
         result = assembled(object, wanted)
     result = in_order(result, order)

@@ -12,6 +12,8 @@ def _table(*groups: tuple[str, dict[str, str]]) -> dict[str, str]:
 
 
 STEPS = "it is constant between steps"
+FILES = "it reads or writes a file"
+SETTINGS = "it concerns the library, not numbers"
 
 ZERO = _table(
     (
@@ -59,14 +61,14 @@ ZERO = _table(
         },
     ),
     (
-        "it reads or writes a file, whose contents are constants",
+        FILES,
         {
             "numpy": "fromfile fromregex genfromtxt load loadtxt memmap save savetxt savez savez_compressed",
             "ndarray": "dump tofile",
         },
     ),
     (
-        "it concerns the library, not numbers",
+        SETTINGS,
         {
             "numpy": """errstate get_include get_printoptions getbufsize geterr geterrcall info printoptions
                 set_printoptions setbufsize seterr seterrcall show_config show_runtime test""",
@@ -126,3 +128,5 @@ REFUSED = _table(
     ),
     ("it moves the array's memory: use np.resize", {"ndarray": "resize"}),
 )
+
+COMPUTING = {name for name, reason in (ZERO | REFUSED).items() if reason not in (FILES, SETTINGS)}

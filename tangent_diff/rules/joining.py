@@ -83,6 +83,8 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 @composite(np.stack, arrays=0, samples=[case(lambda x, y: np.stack([x, y], axis=1), (2, 3), (2, 3))])
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    if is_long_list(arrays) and len(arrays) == 0:
+        raise ValueError("need at least one array to stack")
     stacked = stack_items(arrays) if is_long_list(arrays) else np.array(arrays if is_array(arrays) else list(arrays))
     stacked = np.asarray(stacked, dtype)
     return stacked if normalize_axis(axis, stacked.ndim) == 0 else np.moveaxis(stacked, 0, axis)

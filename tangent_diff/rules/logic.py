@@ -51,4 +51,6 @@ truth = Primitive("bool", lambda x: BOOL, lambda py, x: py.builtin("bool")(x), e
 negation = Primitive(
     "not", lambda x: BOOL, lambda py, x: py.operator(operator.not_, x), evaluate=operator.not_, hint="flag"
 )
-same_object = Primitive("is", lambda x, y: BOOL, lambda py, x, y: py.operator(operator.is_, x, y), hint="flag")
+same_object = Primitive(
+    "is", lambda x, y: BOOL, lambda py, x, y: py.operator(operator.is_, x, y), identifies=True, hint="flag"
+)

@@ -105,6 +105,7 @@ query = _heap("query", lambda *operands: UNKNOWN, _spell_call, Effect.OBSERVE, h
 # Calls with typed operands and results, that keep no reference and write nothing.
 foreign = Primitive("foreign", _nothing, _spell_opaque, Derivative.REFUSED, aliasing=Aliasing.MAYBE_VIEW, hint="result")
 discrete = Primitive("discrete", _nothing, _spell_call, hint="result")
+about_memory = Primitive("about_memory", _nothing, _spell_call, identifies=True, hint="result")
 draw = Primitive("draw", _nothing, _spell_opaque, Derivative.REFUSED, effect=Effect.OBSERVE, hint="result")
 observe = Primitive("observe", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
 text = Primitive(
@@ -228,6 +229,7 @@ def _of_front_end(name: str) -> Callable[..., Any]:
     return marker
 
 
+specimen = _of_front_end("specimen")  # (list): an item, of which only the type and shape may be used
 held_by = _of_front_end("held_by")  # (input, name): an attribute, with its type
 probe = _of_front_end("probe")  # (function, input): what the function gives for it, under a guard
 is_private = _of_front_end("is_private")  # (object): whether it is a stand-in that only compiled code has seen

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir.nodes import type_of
 from ..ir.types import Kind, Numeric
-from ..runtime import as_sequence, has_item, indexable, ranking
+from ..runtime import as_sequence, has_item, indexable, ranking, refuse_complex_power
 from .arithmetic import to_float, to_int
 from .steering import larger, smaller
 from .table import case, composite, inspects, is_numeric, unset
@@ -137,6 +137,11 @@ def as_int(x: Any = 0, /) -> Any:
 @composite(pow, arrays=0, samples=[case(lambda x: pow(x, 3), (3,))])
 def raise_to(base: Any, exp: Any) -> Any:
     return base**exp
+
+
+def require_real_power(base: Any, exponent: Any) -> None:
+    if base < 0 and exponent % 1 != 0:
+        refuse_complex_power()
 
 
 @composite(divmod, arrays=0, samples=[case(lambda x: divmod(x, 0.7)[1], (3,))])

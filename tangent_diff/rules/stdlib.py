@@ -354,10 +354,9 @@ def generated_method(cls: type, name: str, first: Any, /, *args: Any, **keywords
 # Caches
 
 
-def holds_float(values: Any) -> bool:
-    return any(
-        [isinstance(v, (float, complex, np.inexact)) or (isinstance(v, tuple) and holds_float(v)) for v in values]
-    )
+def may_vary(key: Any) -> bool:
+    """Whether a key holds a float that may have a derivative."""
+    return False
 
 
 def memoised(function: Any) -> Any:
@@ -365,7 +364,7 @@ def memoised(function: Any) -> Any:
 
     def cached(*args: Any, **kwargs: Any) -> Any:
         key = (*args, *kwargs.items())
-        if holds_float(key):  # equal values need not have equal derivatives
+        if may_vary(key):  # equal values need not have equal derivatives
             return function(*args, **kwargs)
         if key not in table:
             table[key] = function(*args, **kwargs)

@@ -48,6 +48,7 @@ from .objects import (
 from .polynomials import series
 from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .recurrences import fold_back
+from .refusals import refuse_complex_power, require_cached, require_rows
 from .shadows import Shadows, as_slot, from_slot, slot_key
 from .special import bessel_i, polygamma
 from .spellings import floats, halved_where, outer_sum, rows_times
@@ -119,7 +120,10 @@ __all__ = [
     "real_matrix",
     "real_scalar",
     "recomputed",
+    "refuse_complex_power",
+    "require_cached",
     "require_current",
+    "require_rows",
     "require_separate",
     "resize",
     "resize_grad",

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
-from ..ir.nodes import Function, Loop, Node, Op, Var, blocks, transfers, variables, walk
+from ..ir.nodes import Function, Loop, Node, Op, Var, blocks, operations, transfers, variables, walk
 from ..ir.primitive import Aliasing, Derivative, Effect
 from ..ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
-from ..rules import arithmetic, indexing, steering
+from ..rules import arithmetic, indexing, objects, steering
 from .aliases import Aliases, closure, holds_array, item_type
 from .infinities import passing_infinities
 from .shifts import cancelled_shifts
@@ -40,6 +40,15 @@ def is_singular(op: Op) -> bool:
     return op.primitive.singular
 
 
+def _shows(op: Op, aliases: Aliases) -> bool:
+    """Whether the caller can tell that an operation other than a write into an array has run."""
+    if op.primitive.effect is Effect.STORE:
+        made = aliases.definition.get(op.args[0])
+        return aliases.born[op.args[0]] < 0 if made is None else made.primitive is not objects.new
+    is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
+    return op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check
+
+
 class Activity:
     def __init__(self, function: Function, aliases: Aliases, seeds: Collection[Var]) -> None:
         self._aliases = aliases
@@ -50,6 +59,7 @@ class Activity:
         self.written = closure(targets, aliases.parents)
         writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
         self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
+        self.has_no_effects = not writes_outside and not any(_shows(op, aliases) for op in operations(function.body))
         self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
         self.fragile = self._find_fragile(function)

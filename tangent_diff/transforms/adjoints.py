@@ -15,7 +15,7 @@ from ..ir.builder import TO_DEVICE, TO_HOST, Builder
 from ..ir.nodes import If, Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Complex, Derivative, Effect, Primitive
 from ..ir.types import Kind, Numeric, Object, is_array_type, is_fixed
-from ..rules import arithmetic, complex_numbers, indexing, logic, objects, shapes, transcendental
+from ..rules import arithmetic, complex_numbers, indexing, logic, objects, products, shapes, transcendental
 from ..rules.table import Only
 from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
 from ..runtime.shadows import KEYS
@@ -115,6 +115,8 @@ class Adjoints:
             self.emit(objects.enter if op.primitive is objects.leave else objects.leave, manager, (), ignored)
 
     def _pull_back(self, op: Op, term: Term) -> None:
+        if self.activity.has_no_effects and self._fails_alike(op):
+            op.may_fail = False
         if not _takes_its_operands(op):
             problem = f"the derivative of {op.primitive.name} is known for real numbers only"
             remedy = "Apply it to the real and imaginary parts, or give it a rule with @adjoint."
@@ -130,6 +132,12 @@ class Adjoints:
             self.cotangents.add(op.args[0], term_of(self.emit(back, value) if moves else value))
         else:
             self._read(op, term)
+
+    def _fails_alike(self, op: Op) -> bool:
+        """Whether the adjoint raises where the operation does, so that the operation need not run for that alone."""
+        if op.primitive.derivative is not Derivative.ELEMENTWISE:
+            return op.primitive is not products.matmul
+        return op.primitive is arithmetic.divide and not rank(op.result)
 
     def _possible_view(self, op: Op) -> None:
         """A view shares its parent's shadow, so only a copy has an adjoint."""

@@ -72,6 +72,7 @@ class Aliases:
         self.inputs: dict[Var, None] = {}
         self.loaded: set[Var] = set()
         self.escaping: set[Var] = set()
+        self._identified: set[Var] = set()
         self.writes: list[Op] = []
         self.has_calls = self.has_loads = self.ends_with_writes = False
         self._around: dict[Node, list[int]] = {}  # the starts of the loops around a node, outermost first
@@ -85,7 +86,7 @@ class Aliases:
         if function.shared:
             self.escaping |= self.returned
         self._roots = self._find_roots()
-        self._exposed = {_INPUT, _LOADED}.union(*map(self.roots, self.escaping | self.returned))
+        self._exposed = {_INPUT, _LOADED}.union(*map(self.roots, self.escaping | self.returned | self._identified))
         self._exposed |= {Earlier(key) if isinstance(key, Var) else getattr(key, "root", key) for key in self._exposed}
         self._times: dict[Hashable, list[int]] = defaultdict(list)
         for op in self.writes:
@@ -154,6 +155,8 @@ class Aliases:
         aliasing, effect = op.primitive.aliasing, op.primitive.effect
         if effect in (Effect.WRITE, Effect.CALL):
             self.writes.append(op)
+        if op.primitive.identifies:
+            self._identified.update(filter(holds_array, variables(op.args)))
         if aliasing is Aliasing.ESCAPE:
             self.escaping.update(filter(holds_array, variables(op.args)))
             self.has_calls |= effect in (Effect.CALL, Effect.OBSERVE)

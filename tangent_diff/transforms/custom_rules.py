@@ -33,7 +33,7 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
     given = [cotangents.label(adjoints.algebra.full(*pair), pair[1]) for pair in zip(terms, op.results, strict=True)]
     code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
     for inner in operations(code.body):
-        inner.derived = builder.derived
+        inner.derived, inner.may_fail = builder.derived, False
     found: Any = code.result
     if rule.is_hook and adjoints.runs_hooks is not True:
         found = [Var(result.type) for result in rule.pullback.params[: len(given)]]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from ..ir.nodes import Function, If, Loop, Node, Op, blocks, transfers, variables
+from ..ir.nodes import Function, If, Loop, Node, Op, blocks, operations, transfers, variables
 from ..ir.primitive import Effect, Primitive
 from .aliases import Aliases, closure
 
@@ -39,7 +39,7 @@ def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
         needs[op] += () if op.primitive in ignored else variables(op.args)
         for result in op.results:
             needs[result].append(op)
-        if op.tried:
+        if op.tried or op.may_fail:
             roots.append(op)
         elif op.primitive.effect is Effect.WRITE and not aliases().is_exposed(op.args[0]):
             for root in aliases().roots(op.args[0]):
@@ -59,7 +59,7 @@ def find_live(function: Function, ignored: Collection[Primitive] = ()) -> set:
 
 
 def remove_dead_code(function: Function) -> list[Op]:
-    """Returns the operations that it took out of the function's outermost block."""
+    """Returns the operations that it took out."""
     live = find_live(function)
 
     def sweep(nodes: list[Node]) -> None:
@@ -74,6 +74,6 @@ def remove_dead_code(function: Function) -> list[Op]:
             for block in blocks(node):
                 sweep(block)
 
-    removed = [node for node in function.body if isinstance(node, Op) and node not in live]
+    removed = [op for op in operations(function.body) if op not in live]
     sweep(function.body)
     return removed

@@ -55,7 +55,7 @@ def run_pass(name: str, apply: Callable[..., Any], function: Function, *args: An
 
 
 def run_passes(function: Function, names: list[str] = _SCHEDULE) -> list[Op]:
-    """Returns the unconditional operations that were dropped as unused."""
+    """Returns the operations that were dropped as unused."""
     inputs = {*function.params, *free_variables(function.body, function.result)} if settings.verify else set()
     removed: list[Op] = []
     for name in ["", *names]:

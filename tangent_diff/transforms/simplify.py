@@ -59,6 +59,8 @@ def _can_stand_for(operand: Any, var: Var) -> bool:
     if not (isinstance(have, Numeric) and isinstance(want, Numeric)):
         return False
     is_scalar = have.kind is Kind.PYTHON and want.kind is Kind.SCALAR and want.dtype.kind == "b"
+    if have.guess and not want.guess:  # the operation settles its class
+        return False
     same_side = have.device == want.device or want.kind is not Kind.ARRAY
     return (have.dtype, have.ndim) == (want.dtype, want.ndim) and (have.kind is want.kind or is_scalar) and same_side
 

@@ -41,6 +41,12 @@ def _step(op: Op | None) -> tuple[Var, int] | None:
     return (first, second if op.primitive is add else -second) if type(second) is int else None
 
 
+def _has_index(dim: Length, index: int) -> bool:
+    """The signature tells that an axis of an input has at least two elements."""
+    is_of_input = isinstance(dim.key, tuple) and dim.key[0] not in ("less", "sum", "product")
+    return is_of_input and dim.fixed and not dim.maybe_one and -2 <= index < 2
+
+
 class _Bounds:
     """What is known of integers that are made from lengths and from the indices of loops."""
 
@@ -157,10 +163,11 @@ class _Attempt:
             )
 
     def _is_within(self, array: Var, index: tuple) -> bool:
-        """A constant index counts as in range: one that is not would be a mistake whether the loop runs or not."""
+        """Whether the index is in range even if the loop would not have run."""
         pairs = zip(index, shape_of(array), strict=False)
         return all(
-            type(part) in (int, slice)
+            type(part) is slice
+            or (type(part) is int and (-dim <= part < dim if isinstance(dim, int) else _has_index(dim, part)))
             or (
                 isinstance(part, Var)
                 and not shape_of(part)

@@ -1,0 +1,93 @@
+"""`**` on Python's numbers, where the values decide the class: `2 ** -1` is a float and `(-1.0) ** 0.5` complex."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+from ..ir.nodes import Var, numeric_type
+from ..ir.types import FLOAT, INT, Guess, Kind, possible_types
+from ..rules import arithmetic, python
+from ..rules.signs import is_nonnegative
+from . import foreign
+from .context import Context
+from .values import Bet
+
+_DEEPEST = 6  # operations that the guard repeats to find a sign
+
+
+def _on_entry(cx: Context, value: Any, depth: int = 0) -> tuple[str, Any] | None:
+    """How the guard can compute a Python number, even a differentiated one, and what it is for the example."""
+    op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
+    if (found := cx.on_entry(value)) or op is None or depth > _DEEPEST or numeric_type(value).kind is not Kind.PYTHON:
+        return found
+    if op.primitive is arithmetic.identity:
+        return _on_entry(cx, op.args[0], depth)
+    if op.primitive not in (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative):
+        return None
+    parts = [part for arg in op.args if (part := _on_entry(cx, arg, depth + 1))]
+    if len(parts) < len(op.args) or op.primitive.evaluate is None:
+        return None
+    call = f"{cx.inputs.guard.constant(op.primitive.evaluate)}({', '.join(text for text, _ in parts)})"
+    return call, op.primitive.evaluate(*(example for _, example in parts))
+
+
+def _is_negative(cx: Context, value: Any) -> bool | None:
+    """Under a guard if need be. None if only run time knows."""
+    if not isinstance(value, Var):
+        return bool(value < 0)
+    if is_nonnegative(value, cx.builder.definitions.get, cx.counters):
+        return False
+    if (found := _on_entry(cx, value)) is None:
+        return None
+    cx.inputs.guard.require(f"{found[0]} < 0" if found[1] < 0 else f"not {found[0]} < 0")
+    return bool(found[1] < 0)
+
+
+def _may_be_negative_python(cx: Context, value: Any) -> bool:
+    """For a number that is NumPy's on some paths: whether it is Python's, and may be negative, on another."""
+    if all(each.kind is not Kind.PYTHON for each in possible_types(numeric_type(value))):
+        return False
+    if isinstance(value, Var) and value in cx.sources:
+        return any(_may_be_negative_python(cx, each) for each in cx.sources[value])
+    op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
+    if op is not None and op.primitive in (arithmetic.add, arithmetic.multiply, arithmetic.divide):
+        return any(_may_be_negative_python(cx, each) for each in op.args)
+    return not is_nonnegative(value, cx.builder.definitions.get, cx.counters)
+
+
+def power(cx: Context, base: Any, exponent: Any) -> Any:
+    """None where the ordinary rule gives the right type."""
+    types = numeric_type(base), numeric_type(exponent)
+    if not any(isinstance(each, Var) for each in (base, exponent)) or any(t.ndim or t.dtype.kind == "c" for t in types):
+        return None
+    may_be_python = all(any(each.kind is Kind.PYTHON for each in possible_types(t)) for t in types)
+    is_whole = not types[1].inexact or (not isinstance(exponent, Var) and exponent % 1 == 0)
+    if any(t.kind is not Kind.PYTHON for t in types):
+        if may_be_python and not is_whole and _may_be_negative_python(cx, base):
+            cx.exactly(base, exponent)
+        return None
+    if not (types[0].inexact or types[1].inexact):
+        return _of_integers(cx, base, exponent)
+    if is_whole or (is_negative := _is_negative(cx, base)) is False:
+        return None
+    known = _on_entry(cx, exponent) if is_negative else None
+    if known is not None:
+        cx.inputs.guard.require(f"{known[0]} % 1 {'!=' if known[1] % 1 else '=='} 0")
+        return cx.call(operator.pow, cx.call(operator.add, base, 0j), exponent) if known[1] % 1 else None
+    with cx.uncaught():
+        cx.call(python.require_real_power, base, exponent)
+    return None
+
+
+def _of_integers(cx: Context, base: Any, exponent: Any) -> Any:
+    is_negative, bet = _is_negative(cx, exponent), Bet(cx.site(operator.pow))
+    if is_negative is False:
+        return None
+    if is_negative is None and bet in cx.lost_bets:
+        return foreign.at_runtime(cx, operator.pow, (base, exponent), {}, writes=False)
+    result = cx.emit(arithmetic.power, cx.emit(arithmetic.to_float, base) if is_negative else base, exponent)
+    if is_negative is None:
+        result.type = replace(FLOAT, guess=Guess(frozenset([INT]), frozenset([bet])))
+    return result

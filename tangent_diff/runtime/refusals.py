@@ -1,0 +1,46 @@
+"""Stops a call whose values have taken it where the compiled code is not right."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .arrays import INEXACT, is_array, namespace
+from .errors import DifferentiationError, running_chain
+from .objects import entries
+
+
+def refuse_complex_power() -> None:
+    raise DifferentiationError(
+        "a negative Python float is raised to a fractional power, which gives a complex number",
+        running_chain(),
+        "The code after it was compiled for a real one.",
+        "Write complex(base) ** exponent if that is meant. Otherwise keep the base from being negative.",
+    )
+
+
+def _agrees(held: Any, computed: Any) -> bool:
+    if isinstance(computed, (list, tuple, dict)):
+        return all(map(_agrees, entries(held).values(), entries(computed).values()))
+    is_float = is_array(computed) or isinstance(computed, INEXACT)
+    return not is_float or bool(namespace(computed).allclose(held, computed, 1e-6, 1e-12, True))
+
+
+def require_cached(cached: Any, computed: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A cached function is run again on floats that have a derivative. Its cache must hold the same."""
+    if not _agrees(cached(*args, **kwargs), computed):
+        raise DifferentiationError(
+            f"the cache of {cached.__name__} holds another result than the function gives now",
+            running_chain(),
+            "It is called with floats that may have a derivative, so it was run again to find that.",
+            f"Call {cached.__name__}.cache_clear() when what it reads changes, or remove the cache.",
+        )
+
+
+def require_rows(count: int) -> None:
+    if not count:
+        raise DifferentiationError(
+            "an array is made from a list of arrays that is empty",
+            running_chain(),
+            "It then has one axis, and the code after it was compiled for more.",
+            "Test for the empty list first, or fill an array that is made beforehand.",
+        )
