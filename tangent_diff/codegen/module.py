@@ -80,7 +80,7 @@ def _polish(nodes: list[Node], replaced: dict[Var, Any]) -> None:
     for node in nodes:
         for block in blocks(node):
             _polish(block, replaced)
-        if is_marker(node):
+        if is_marker(node) or (isinstance(node, Op) and node.primitive is objects.hold):
             continue
         if isinstance(node, Op) and node.primitive is steering.attach:
             pairs = zip(node.args[0], node.results, strict=True)

@@ -1,24 +1,39 @@
-"""Differentiated arguments. The function gets a stand-in for each, whose leaves are the seeds."""
+"""Finds the differentiated arguments, and gives their leaves the variables whose cotangents are wanted: the seeds."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import inspect
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import runtime
 from ..frontend import classes, heap
 from ..frontend.context import Context
-from ..frontend.control import branch
+from ..frontend.identity import key_of, origin
 from ..frontend.intrinsics import map_tree
-from ..frontend.values import MISSING, Bound, Closure, Derived, Partial, Ref, is_numeric, is_stand_in, parts_of, rebuild
+from ..frontend.values import (
+    CELL,
+    MISSING,
+    Bound,
+    Closure,
+    Contents,
+    Derived,
+    Method,
+    Partial,
+    Ref,
+    Source,
+    is_numeric,
+    is_stand_in,
+    parts_of,
+    rebuild,
+)
 from ..ir.nodes import Op, Var, numeric_type, type_of
-from ..ir.types import BOOL, FLOAT, FLOAT64, describe, is_array_type
-from ..rules import arithmetic, objects, python
+from ..ir.types import FLOAT, FLOAT64, describe, is_array_type
+from ..rules import arithmetic, python
 from ..runtime.errors import BadArgument, running_chain
 
 
@@ -86,18 +101,20 @@ def _is_cached(cls: type, name: str) -> bool:
     return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
 
 
-class StandIns:
+class Seeds:
     def __init__(self, cx: Context, widens: bool) -> None:
         """With `widens`, a long list of floats has one vector for its seed."""
         self._cx, self._widens = cx, widens
         self._vectors: dict[Ref, Var] = {}
         self.seeds: dict[Var, Op] = {}
-        self._originals: dict[Any, Any] = {}  # {seed or container: what it stands in for}
-        self._initial: dict[Ref, dict] = {}
-        self._converted = False
+        self.originals: dict[Any, Any] = {}  # {seed or seeded container: what it is}
+        self.initial: dict[Ref, dict] = {}  # what each seeded container held at first
+        self.relinked: set[Source] = set()  # arrays of the argument that its own closures hold too
+        self.has_converted = False
+        self.is_plain = True  # the originals hold each seed as it is, and nothing that was derived from one
 
     def make(self, tree: Any, name: str, converts: bool = True, must_be_numeric: bool = True) -> Any:
-        """The stand-in for an argument, or MISSING if only run time knows its structure.
+        """An argument with seeds for its leaves, or MISSING if only run time knows its structure.
 
         With `converts`, an argument that holds numbers but no float is differentiated as float64.
         """
@@ -127,13 +144,13 @@ class StandIns:
         if not must_be_numeric and not (has_floats or (converts and kinds)):
             return tree
         wanted = "fc" if has_floats else "iub"
-        self._converted |= not has_floats
+        self.has_converted |= not has_floats
 
         def seeded(value: Any) -> Any:
             if isinstance(value, Ref):
                 seed = self._seed(cx.call(np.array, value), name, value is tree)
                 self._vectors[made := Ref(list, label=value.label)] = seed
-                self._originals[made] = value
+                self.originals[made] = value
                 return made
             return (
                 self._seed(value, name, value is tree)
@@ -141,18 +158,23 @@ class StandIns:
                 else value
             )
 
-        stand_in = map_tree(cx, seeded, tree, copies, self._is_long)
+        whole = map_tree(cx, seeded, tree, copies, self._is_long)
+        relink = _Relinker(cx, copies, {self.originals[seed]: seed for seed in self.seeds}, self.relinked)
         for original, copy in copies.items():
+            items = heap.contents(cx, copy).items
             if copy.has_attributes:
-                items = heap.contents(cx, copy).items
                 copy.cached = {key: heap.read(cx, original, key) for key in items if _is_cached(copy.cls, key)}
-                heap.replace_all(cx, copy, {key: item for key, item in items.items() if key not in copy.cached})
-            copy.label, self._originals[copy], self._initial[copy] = (
+            self.is_plain &= not (copy.cached or is_stand_in(copy))
+            items = {key: relink(item) for key, item in items.items() if key not in copy.cached}
+            cx.state.heap[copy] = replace(heap.contents(cx, copy), items=items)
+            copy.label, copy.is_changed, self.originals[copy], self.initial[copy] = (
                 original.label,
+                False,
                 original,
-                heap.contents(cx, copy).items,
+                items,
             )
-        return stand_in
+        self.is_plain &= has_floats and not self._vectors
+        return relink(whole)
 
     def _is_long(self, value: Any) -> bool:
         cx = self._cx
@@ -178,68 +200,93 @@ class StandIns:
             )
         seed = cx.emit(arithmetic.identity, value, type_=replace(numeric_type(value), length=None))
         seed.name, seed.named = name if is_whole else getattr(leaf, "name", None) or name, is_whole
-        self.seeds[seed], self._originals[seed] = cx.builder.definitions[seed], leaf
+        self.seeds[seed], self.originals[seed] = cx.builder.definitions[seed], leaf
         return seed
 
     def is_converted(self, seed: Var) -> bool:
-        return not numeric_type(self._originals[seed]).inexact
+        return not numeric_type(self.originals[seed]).inexact
 
     def mirrored(self, value: Any, leaves: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
-        """A tree that is built as the stand-in first was, with these leaves for the seeds and None for the rest."""
+        """A tree that is built as the argument was at first, with these leaves for the seeds and None for the rest."""
         if isinstance(value, tuple):
             return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
         if not isinstance(value, Ref):
             return leaves.get(value) if isinstance(value, Var) else None
         if value in self._vectors:
             return self._as_list(leaves[self._vectors[value]])
-        if value not in made and value in self._initial:
+        if value not in made and value in self.initial:
             made[value] = heap.new(self._cx, value.cls, {}, value.option)
-            entries = {key: self.mirrored(item, leaves, made) for key, item in self._initial[value].items()}
+            entries = {key: self.mirrored(item, leaves, made) for key, item in self.initial[value].items()}
             heap.replace_all(self._cx, made[value], entries.values() if value.is_sequence else entries)
         return made.get(value)
 
-    def _restored(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return rebuild(value, list(map(self._restored, parts_of(value) or ())))
-        return self._originals.get(value, value) if isinstance(value, (Var, Ref)) else value
-
-    def as_given(self, value: Any) -> Any:
-        """A result, with the user's own containers where it has their stand-ins."""
-        if isinstance(value, tuple):
-            return rebuild(value, list(map(self.as_given, value)))
-        return self._originals.get(value, value) if isinstance(value, Ref) and not self._converted else value
-
-    def hand_back_simply(self) -> bool:
-        """Make the changes that are known while compiling. Tells whether there may be others."""
-        cx, is_lost = self._cx, False
-        for copy, initial in self._initial.items():
-            held, original = heap.contents(cx, copy), self._originals[copy]
-            if held.outdated:
-                heap.read(cx, copy, None)  # refuses: the caller would read it next
-            if not held.complete:
-                is_lost = True
-            elif list(held.items) != list(initial) and not copy.has_attributes:
-                entries = {key: self._restored(item) for key, item in held.items.items()}
-                heap.replace_all(cx, original, entries.values() if copy.is_sequence else entries)
-            else:
-                for key, item in held.items.items():
-                    if item is not initial.get(key, MISSING):
-                        heap.write(cx, original, key, self._restored(item))
-        return is_lost
-
-    def hand_back(self) -> None:
-        """Change the original containers as the function has changed their stand-ins."""
-        cx = self._cx
+    def refill_long_lists(self) -> None:
         for made in self._vectors:
-            if made.is_changed or heap.contents(cx, made).exposed:
-                cx.call(python.refill, self._originals[made], made)
-        if self.hand_back_simply() and not self._converted:
-            tracked = [c for c in self._originals if c not in self._vectors.values()]
-            real = [c for c in tracked if (heap.exists(cx, c) if isinstance(c, Ref) else is_array_type(c.type))]
-            pairs = tuple((heap.box(cx, self._originals[copy]), heap.box(cx, copy)) for copy in real)
+            if made.is_changed or heap.contents(self._cx, made).exposed:
+                self._cx.call(python.refill, self.originals[made], made)
 
-            def copy_back() -> None:
-                cx.emit(objects.call, runtime.copy_back, pairs, {})
-                heap.unknown_code_ran(cx)
 
-            branch(cx, cx.emit(objects.observe, runtime.any_changed, pairs, {}, type_=BOOL), copy_back, lambda: None)
+class _Relinker:
+    """Points the methods and closures that an argument holds at its seeded parts."""
+
+    def __init__(self, cx: Context, seeded: dict[Ref, Ref], seeds: dict[Any, Var], found: set[Source]) -> None:
+        self._cx, self._seeds, self._found = cx, seeds, found
+        self._seeded = {key_of(original): (original, made) for original, made in reversed(seeded.items())}
+        self._classes = {original.cls for original in seeded}
+        self._cells: dict[Ref, Ref] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return _with_parts(value, map(self, value))
+        return self._inside(value) if isinstance(value, (Closure, Bound, Partial, Method, Derived)) else value
+
+    def _inside(self, value: Any) -> Any:
+        if isinstance(value, Closure):
+            return self._closure(value)
+        if isinstance(value, Ref):
+            if value.source is not None and value.cls in self._classes:
+                others = [origin(each).source for each, _ in self._seeded.values() if each.cls is value.cls]
+                self._cx.inputs.compare(value.source, *filter(None, others))
+            return self._seeded.get(key_of(value), (None, value))[1]
+        if isinstance(value, Var):
+            return self._seed_of(value) if is_array_type(value.type) else value
+        return _with_parts(value, map(self._inside, parts_of(value) or ()))
+
+    def _seed_of(self, array: Var) -> Var:
+        inputs = self._cx.inputs
+        if (source := inputs.source_of(array)) is None:
+            return self._seeds.get(array, array)
+        known = {inputs.source_of(self._cx.identities.outward(leaf, True)): seed for leaf, seed in self._seeds.items()}
+        known = {each: seed for each, seed in known.items() if each is not None and is_array_type(seed.type)}
+        inputs.compare(source, *(each for each in known if type(each.example) is type(source.example)))  # type: ignore[union-attr, misc]
+        seed = next((seed for each, seed in known.items() if each.example is source.example), array)  # type: ignore[union-attr]
+        self._found.update([source] * (seed is not array))
+        return seed
+
+    def _cell(self, cell: Ref) -> Ref:
+        if cell not in self._cells:
+            self._cells[cell] = cell
+            held = heap.read(self._cx, cell, CELL)
+            if (found := self._inside(held)) is not held:
+                self._cells[cell] = made = Ref(cell.cls, None, cell.label, cell.rebindable)
+                self._cx.state.heap[made] = Contents({CELL: found})
+                heap.pair(cell, made)
+        return self._cells[cell]
+
+    def _closure(self, closure: Closure) -> Closure:
+        defaults, named = closure.defaults, closure.keyword_defaults
+        if (source := closure.source) is not None:
+            default, function = self._cx.inputs.default, source.example
+            count = len(function.__defaults__ or ())
+            defaults = tuple(default(source, "default", position) for position in range(-count, 0))
+            named = tuple((name, default(source, name, None)) for name in function.__kwdefaults__ or ())
+        given = closure.cells, defaults, named
+        found = _with_parts(closure.cells, map(self._cell, closure.cells)), self._inside(defaults), self._inside(named)
+        is_same = all(new is old for new, old in zip(found, given, strict=True))
+        return closure if is_same else Closure(closure.code, closure.scope, *found)
+
+
+def _with_parts(value: Any, parts: Iterable[Any]) -> Any:
+    found = list(parts)
+    is_same = all(new is old for new, old in zip(found, parts_of(value) or (), strict=True))
+    return value if is_same else rebuild(value, found)

@@ -69,9 +69,9 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         heap.unknown_code_ran(cx)  # a hook may have run
     forward.protect_inputs(found)
     gradients = dict(zip(forward.seeds, found.gradients, strict=True))
-    each = tuple(forward.stand_ins.mirrored(forward.given[place], gradients, {}) for place in places)
+    each = tuple(forward.arguments.mirrored(forward.given[place], gradients, {}) for place in places)
     forward.close()
-    aux = forward.stand_ins.as_given(aux)
+    aux = forward.loan.as_given(aux)
     gradient = each[0] if options.is_single else each
     if options.kind == "value_and_grad":
         return ((value, aux) if options.has_aux else value), gradient

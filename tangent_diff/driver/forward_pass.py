@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import runtime
 from ..frontend import heap
-from ..frontend.context import Context, Restart
+from ..frontend.context import Context, Restart, Unreachable
 from ..frontend.control import contained, resume
 from ..frontend.values import MISSING, Bet, Ref, parts_of
 from ..ir.builder import Builder
@@ -24,7 +24,9 @@ from ..transforms.lists import lists_to_arrays
 from ..transforms.optimise import run_pass, run_passes
 from ..transforms.reverse import Backward, reverse
 from ..transforms.vectorising import vectorise
-from .arguments import StandIns, parameter_names
+from .arguments import Seeds, parameter_names
+from .infinities import note_infinities
+from .lending import Loan
 from .tuning import sizes_of
 
 _INDICES = Object(slice), Object(tuple), Object(list)
@@ -32,19 +34,20 @@ INTERPRETED = Bet("Python runs the loops")
 
 
 class ForwardPass:
-    """One call, with stand-ins for the differentiated arguments. Its code goes where the call stands."""
+    """One call, with seeds in the differentiated arguments. Its code goes where the call stands."""
 
     def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
         self._cx, self._primal, self._mark = cx, primal, cx.mark()
         self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
         self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        self.stand_ins = StandIns(cx, widens)
+        self.arguments = Seeds(cx, widens)
         self._doubtful: dict[Bet, list[Var]] = {}
         self._start = 0
+        self._varied: set[Any] = set()
 
     @property
     def seeds(self) -> list[Var]:
-        return list(self.stand_ins.seeds)
+        return list(self.arguments.seeds)
 
     def name(self, place: Any) -> str:
         return place if isinstance(place, str) else self._names.get(place, f"arg_{place}")
@@ -58,20 +61,21 @@ class ForwardPass:
         cx, known, bet = self._cx, self.seeds, Bet(self._cx.site(("converts", place)))
         is_tried = bool(converts) and bet not in cx.lost_bets
         with cx.uncaught():
-            made = self.stand_ins.make(
+            made = self.arguments.make(
                 self.given[place], self.name(place), converts is None or is_tried, converts is None
             )
         if made is MISSING:
             cx.rollback(self._mark)
             return False
+        self._varied.update([place] * (made is not self.given[place]))
         self.given[place] = made
         if is_tried:
-            self._doubtful[bet] = [seed for seed in self.seeds[len(known) :] if self.stand_ins.is_converted(seed)]
+            self._doubtful[bet] = [seed for seed in self.seeds[len(known) :] if self.arguments.is_converted(seed)]
         return True
 
     def run(self, finish: Callable[[Any], Any]) -> Any:
         """What `finish` makes of the result. The paths that have raised are joined in until `close`."""
-        cx, nodes, seeds = self._cx, self._mark.nodes, self.stand_ins.seeds
+        cx, nodes, seeds = self._cx, self._mark.nodes, self.arguments.seeds
         # Until here a seed is only the argument that it stands for.
         earlier = Function(
             [node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(results(node))], None
@@ -81,17 +85,25 @@ class ForwardPass:
         self._start = len(nodes)
         nodes += seeds.values()
         with cx.uncaught():
-            self.stand_ins.fill_long_lists()
+            self.arguments.fill_long_lists()
         args = tuple(self.given[k] for k in range(self._count))
         kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
         cx.transforming.append(self)
-        cx.cleanups.append(self.stand_ins.hand_back_simply)
+        others = [value for place, value in self.given.items() if place not in self._varied]
+        self.loan = Loan(cx, self.arguments, [self._primal, *others])
+        self.loan.open()
+        cx.cleanups.append(self.arguments.refill_long_lists)
         try:
             outcome = contained(cx, lambda: finish(cx.apply(self._primal, args, kwargs)))
+        except Unreachable:
+            self.replace_nodes(self.loan.watch(self.nodes, len(seeds)))
+            raise
         finally:
             cx.transforming.pop()
             cx.cleanups.pop()
+            self.loan.end()
             self._settle_bets(nodes[self._start :])
+        nodes[self._start + len(seeds) : self._start + len(seeds)] = self.loan.holds(self.nodes)
         if outcome is UNSET:
             self.close()
         return outcome
@@ -123,7 +135,7 @@ class ForwardPass:
         """Optimise a function that holds a backward pass. Gives the code that defines its old variables again."""
         if not any(op.derived for op in operations(function.body)):
             return []
-        count = len(self.stand_ins.seeds)
+        count = len(self.arguments.seeds)
         defined = {var for node in function.body[count:] for var in results(node)}
         wanted = [var for var in self._reachable(kept) if var in defined]
         copy = clone(Function(function.body[count:], (function.result, wanted)))
@@ -151,6 +163,7 @@ class ForwardPass:
                     sizes_of(Function(nodes[: self._start] + function.body, result), cx.inputs),
                 )
         renamed = self._tidied(function, kept)
+        note_infinities(function, self.seeds, cx.inputs)
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
         found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
         nodes[self._start :] = function.body + renamed
@@ -174,7 +187,7 @@ class ForwardPass:
 
     def protect_inputs(self, found: Backward) -> None:
         """Keep each differentiated array apart from the other inputs, and leave it as the function did."""
-        activity, first, seeds = found.activity, Builder(), self.stand_ins.seeds
+        activity, first, seeds = found.activity, Builder(), self.arguments.seeds
         arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
         last_uses, born = found.aliases.last_use, found.aliases.born
         start = max((born[seed] for seed in seeds), default=0)
@@ -183,9 +196,12 @@ class ForwardPass:
         for var, array in sources.items():
             rivals = [each for other, each in sources.items() if other is not var]
             is_written = var in activity.written
+            if var in self.loan.held:
+                continue
             if var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address):
                 seeds[var].primitive = objects.detach
                 if is_written or activity.inputs_escape:
+                    self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)
                     before = first.emit(objects.remember, array)
                     self._cx.builder.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
             elif is_written and not activity.inputs_escape:
@@ -194,6 +210,7 @@ class ForwardPass:
                 if rivals:
                     first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
         self._mark.nodes[self._start : self._start] = first.nodes
+        self._start += len(first.nodes)
 
     @property
     def nodes(self) -> list[Node]:
@@ -203,8 +220,11 @@ class ForwardPass:
         self._mark.nodes[self._start :] = nodes
 
     def close(self) -> None:
+        nodes = self.nodes
+        count = 1 + max((k for k, node in enumerate(nodes) if self.arguments.seeds.keys() & results(node)), default=-1)
+        self.replace_nodes(self.loan.watch(nodes, count))
         with self._cx.uncaught():
-            self.stand_ins.hand_back()
+            self.loan.hand_back()
         resume(self._cx)
 
 

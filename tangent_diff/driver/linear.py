@@ -119,7 +119,7 @@ def _spill(forward: ForwardPass, *templates: Function) -> None:
 def _positions(forward: ForwardPass, places: list, is_single: bool = False) -> Any:
     """The differentiated arguments as trees of positions among the seeds."""
     positions = {seed: k for k, seed in enumerate(forward.seeds)}
-    each = tuple(forward.stand_ins.mirrored(forward.given[place], positions, {}) for place in places)
+    each = tuple(forward.arguments.mirrored(forward.given[place], positions, {}) for place in places)
     return each[0] if is_single else each
 
 

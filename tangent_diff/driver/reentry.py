@@ -15,6 +15,7 @@ from ..runtime import opaque
 from ..runtime.errors import DifferentiationError, running_chain
 from .cache import key_of, variants
 from .halves import Half, compiling
+from .infinities import note_infinities
 from .tracing import trace
 
 
@@ -38,6 +39,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
     if obstacle is not None:
         return _Variant(make_entry(traced.inputs.guard, [], lambda: ()), None, obstacle)
     traced.optimise()
+    note_infinities(function, None, traced.inputs)
     function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
     function.params += free_variables(function.body, function.result, function.params)
     entry = make_entry(traced.inputs.guard, [traced.places[var] for var in function.params], lambda *inputs: inputs)

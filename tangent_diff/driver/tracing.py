@@ -92,6 +92,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
         obstacle = error
     except RecursionError:
         raise DifferentiationError("the function nests too deeply", cx.chain()[:3], remedy=_SIMPLIFY) from None
+    inputs.guard_identities()
     places = {source.var: source.expression for source in ([root] if shared else []) + sources}
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}

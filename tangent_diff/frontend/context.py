@@ -17,6 +17,7 @@ from ..rules import objects
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
 from .guesses import guess_of, propagate
+from .identity import Identities
 from .inputs import Inputs
 from .raising import Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
 from .scopes import Scope
@@ -125,6 +126,7 @@ class Context(abc.ABC):
         self.builder = builder
         self.inputs = inputs
         self.lost_bets = lost_bets
+        self.identities = Identities(inputs)
         self.state = State()
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []

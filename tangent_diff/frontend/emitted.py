@@ -39,9 +39,8 @@ def _typed(function: Any) -> Any:
 def _observer(function: Any, result: Any) -> None:
     @intrinsic(function)
     def observe(cx: Context, *args: Any) -> Any:
-        return (
-            cx.emit(objects.observe, function, tuple(heap.literal(cx, arg) for arg in args), {}, type_=result) or None
-        )
+        spell = heap.box if function is runtime.require_held else heap.literal
+        return cx.emit(objects.observe, function, tuple(spell(cx, arg) for arg in args), {}, type_=result) or None
 
 
 for _function, _result in (
@@ -52,7 +51,8 @@ for _function, _result in (
     (runtime.require_cached, ()),
     (runtime.refuse_complex_power, ()),
     (runtime.shares_memory, BOOL),
-    (runtime.any_changed, BOOL),
+    (runtime.require_held, ()),
+    (runtime.Copies, Object(runtime.Copies)),
 ):
     _observer(_function, _result)
 

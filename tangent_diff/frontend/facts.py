@@ -9,7 +9,7 @@ from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Type
 from ..rules import logic
 from .context import Context
-from .heap import generalise, instantiate
+from .elements import generalise, instantiate
 from .values import State
 
 _DEPTH = 8

@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import functools
 import types
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import UNSET, Var, type_of
-from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type, fresh_length, is_fixed, join, maybe_one
+from ..ir.nodes import UNSET, Var
+from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type
 from ..rules import objects
 from ..rules.creation import assembled
-from ..runtime import call_method, make_partial
+from ..runtime import call_method, make_partial, require_held
 from ..runtime.errors import DifferentiationError
 from .context import Context, Restart
-from .inputs import ANY_LENGTH
+from .elements import instantiate, is_vague, join_elements, stored_type
+from .identity import is_model, origin
 from .values import (
     CELL,
     EVERYTHING,
     MISSING,
-    Bet,
     Bound,
     Closure,
     Code,
@@ -43,6 +44,7 @@ from .values import (
     Range,
     Record,
     Ref,
+    Source,
     Thrown,
     is_constant,
     is_numeric,
@@ -53,10 +55,8 @@ from .values import (
 )
 
 LONG = 64  # an input list with more items than this is known by their type
-_LONGEST_RECORD, _DEEPEST_RECORD = 16, 4
 _UNTOUCHED = Contents({}, complete=False, exposed=True)
 _LIST_SHAPE = "the length of a list"
-_MIXED_ITEMS = Bet("the program does not tell apart the classes of the numbers in a list")
 
 
 def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
@@ -86,8 +86,9 @@ def require_inputs_current(cx: Context) -> None:
 def _require_current(cx: Context, held: Contents) -> None:
     if held.outdated:
         raise DifferentiationError(
-            "a container that went through stop_gradient or vars() has changed, and is read here by its other name",
+            "a container has changed, and is read here by another name that it has",
             cx.chain(),
+            "It went through stop_gradient or vars(), or is a differentiated argument, so the two names are kept apart.",
             remedy="Take a copy there with copy.deepcopy, or make the call again after the change.",
         )
 
@@ -113,8 +114,9 @@ def _shared_key(ref: Ref, key: Any) -> Any:
 
 def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
     """All the keys, or None if only run time knows them."""
-    held = contents(cx, ref)
+    held = contents(cx, ref := resolved(cx, ref))
     if held.complete:
+        _confirm(cx, ref, None)
         return list(held.items)
     if not _as_on_entry(cx, ref, None):
         return None
@@ -153,19 +155,59 @@ def opened(cx: Context, value: Any) -> Any:
 
 def read(cx: Context, ref: Ref, key: Any) -> Any:
     """What `ref` holds at a constant key, or MISSING. The key of a list must be in range."""
-    held = contents(cx, ref)
+    held = contents(cx, ref := resolved(cx, ref))
     _require_current(cx, held)
     if key in held.items or held.complete:
+        _confirm(cx, ref, key if key in held.items else None)
         return held.items.get(key, MISSING)
     return cx.inputs.entry(ref, key) if _as_on_entry(cx, ref, key) else load(cx, ref, key)
 
 
+def resolved(cx: Context, ref: Ref) -> Ref:
+    """The seeded name of a differentiated model, by whatever way it was reached."""
+    seeded = cx.identities.others(ref) if not cx.is_own_work else []
+    for each in seeded:
+        if _is_copied(cx, each) and each.is_changed:
+            raise DifferentiationError(
+                "a differentiated argument has changed, and is read here through a second reference",
+                cx.chain(),
+                "Only run time could place that change, so it was made to a copy.",
+                "Use one name for it throughout the function, or pass a copy.deepcopy of it.",
+            )
+    is_itself = seeded and is_model(ref.cls) and ref not in cx.identities.held_fixed and seeded[-1].copies is None
+    return seeded[-1] if is_itself else ref
+
+
+def _is_copied(cx: Context, ref: Ref) -> bool:
+    return ref.copies is not None and contents(cx, ref).real is not None
+
+
+def _confirm(cx: Context, ref: Ref, key: Any) -> None:
+    """Check at run time that unknown code has left an entry of a differentiated argument alone."""
+    held, source = contents(cx, ref), origin(ref).source
+    if key not in held.doubted or cx.is_own_work or source is None:
+        return
+    cx.state.heap[ref] = replace(held, doubted=held.doubted - {key})
+    expected = list(held.items) if key is None else cx.identities.outward(held.items[key])
+    if isinstance(expected, Var) and key is not None and not ref.is_changed:
+        expected = cx.identities.outward(expected, with_leaves=True)
+    if isinstance(expected, Ref):
+        expected = real(cx, expected)
+    elif parts_of(expected) is not None or (isinstance(expected, Var) and expected in cx.identities.leaves):
+        first = None if origin(ref).is_changed else source.children.get((type(key), key))
+        if not isinstance(first, Source):
+            return
+        expected = first.var
+    cx.builder.emit(objects.observe, require_held, (source.var, key, expected), {}, type_=())
+
+
 def is_known(cx: Context, ref: Ref, key: Any) -> bool:
-    held = contents(cx, ref)
+    held = contents(cx, ref := resolved(cx, ref))
     return key in held.items or held.complete or _as_on_entry(cx, ref, key)
 
 
 def load(cx: Context, ref: Ref, key: Any) -> Any:
+    ref = resolved(cx, ref)
     found = element_type(cx, ref) if has_element_type(ref) else UNKNOWN
     if found is None:
         cx.throw(*((IndexError, "list index out of range") if ref.is_sequence else (KeyError, key)))
@@ -185,68 +227,11 @@ def loaded(cx: Context, container: Var, key: Any, is_attribute: bool, found: Any
         return tuple.__new__(found.cls, [loaded(cx, whole, k, False, part) for k, part in enumerate(found.parts)])
 
 
-def is_discrete(found: Any, with_text: bool = True) -> bool:
-    """Whether no value of this type has a derivative."""
-    if isinstance(found, Record):
-        return all(is_discrete(part, with_text) for part in found.parts)
-    return not found.inexact if isinstance(found, Numeric) else found is None or (with_text and found == Object(str))
-
-
 def listed(cx: Context, items: Var, element: Type | Record | None, cls: type = list) -> Ref:
     """A new list that exists at run time."""
     ref = Ref(cls)
     cx.state.heap[ref] = Contents({}, complete=False, real=items, element=element)
     return ref
-
-
-def is_vague(cx: Context, found: Type | Record | None) -> bool:
-    if isinstance(found, Numeric):
-        return found.guess is not None and not found.guess.bets.isdisjoint(cx.lost_bets)
-    if isinstance(found, Record):
-        return any(is_vague(cx, part) for part in found.parts)
-    return found == UNKNOWN or isinstance(found, Family)
-
-
-def generalise(found: Type) -> Type:
-    """Forget the lengths that differ from one iteration of a loop to the next."""
-    if not isinstance(found, Numeric):
-        return found
-    dims = tuple(dim if is_fixed(dim) else ANY_LENGTH[maybe_one(dim)] for dim in found.shape)
-    return replace(found, shape=dims, length=None)
-
-
-def instantiate(found: Type) -> Type:
-    if not isinstance(found, Numeric):
-        return found
-    return replace(
-        found, shape=tuple(fresh_length(maybe_one(d)) if d in ANY_LENGTH.values() else d for d in found.shape)
-    )
-
-
-def join_elements(first: Any, second: Any) -> Any:
-    if first is None or second is None:
-        return first or second
-    if not (isinstance(first, Record) and isinstance(second, Record)):
-        return generalise(join(first, second, _MIXED_ITEMS))
-    is_alike = first.cls is second.cls and len(first.parts) == len(second.parts)
-    return Record(first.cls, tuple(map(_join_parts, first.parts, second.parts))) if is_alike else UNKNOWN
-
-
-def _join_parts(first: Any, second: Any) -> Any:
-    """Records and dicts mix counts, flags and measures, which the program may tell apart."""
-    is_mixed = isinstance(first, Numeric) and isinstance(second, Numeric) and first.dtype != second.dtype
-    return UNKNOWN if is_mixed else join_elements(first, second)
-
-
-def stored_type(cx: Context, value: Any, depth: int = 0) -> Any:
-    if isinstance(value, tuple) and len(value) <= _LONGEST_RECORD and depth < _DEEPEST_RECORD:
-        return Record(type(value), tuple(stored_type(cx, part, depth + 1) for part in value))
-    if isinstance(value, Ref):
-        return cx.layouts.type_of(value)
-    found = type_of(value)
-    if not isinstance(found, Numeric):
-        return found if is_text(value) else UNKNOWN
-    return generalise(replace(found, kind=Kind.ARRAY) if found.device else found)
 
 
 def has_element_type(ref: Ref) -> bool:
@@ -285,17 +270,68 @@ def _about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
                 cx.state.heap[other] = replace(held, items={}, complete=False, stale=True)
 
 
+def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]], Any] | None) -> Ref:
+    """Make a change under all the names of an object. `change` is given one, and how that name sees a value.
+
+    Without `change`, only run time can make it, so the other names forget what they hold.
+    """
+    ref = resolved(cx, ref)
+    seeded, top = cx.identities.seeded_as(ref), ref
+    while top.original is not None and top in seeded and not _is_copied(cx, top):
+        top = top.original
+    # A copy goes its own way, with the names that were made from it, until it is handed back.
+    names = [each for each in seeded if each is not top and _first_copy(cx, each) is _first_copy(cx, top)]
+    names = [each for each in names if each in cx.state.heap]
+    if change is not None and not any(exists(cx, each) for each in names):
+        change(top, cx.identities.outward if names and top.original is None else _as_it_is)
+        for each in names:
+            change(each, _as_it_is)
+        return ref
+    if change is not None:
+        real(cx, ref) if ref.original is not None else None
+        if not _is_copied(cx, ref):
+            change(ref, _as_it_is)
+        else:
+            return _change(cx, ref, change)
+    for each in (top, *names) if names else ():
+        if each is not ref and each.copies is not None and not exists(cx, each):
+            cx.state.heap[each] = replace(contents(cx, each), outdated=True)
+        elif each is not ref:
+            real(cx, each)
+            _about_to_change(cx, each, _LIST_SHAPE)
+            cx.state.heap[each] = replace(contents(cx, each), items={}, complete=False, stale=True, element=UNKNOWN)
+    return ref
+
+
+def _first_copy(cx: Context, ref: Ref | None) -> Ref | None:
+    while ref is not None and not _is_copied(cx, ref):
+        ref = ref.original
+    return ref
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
 def write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     """Store at a constant key. The key of a list must be in range."""
+    if ref.original is None or contents(cx, ref).items.get(key, MISSING) is not value or contents(cx, ref).doubted:
+        _change(cx, ref, lambda each, seen: _write(cx, each, key, seen(value)))
+
+
+def _write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     if ref.owner is not None and not exists(cx, ref):
         held = contents(cx, ref)
         write(cx, ref.owner, key, value)
         cx.state.heap[ref] = replace(held, items={**held.items, key: value})
         return
-    known = keys(cx, ref) if ref.source is not None and ref.rebindable is None else None
-    if known is not None and (ref.is_sequence or key not in known):
-        # Its other entries are fetched now, before the change hides them.
-        cx.state.heap[ref] = replace(contents(cx, ref), items={k: read(cx, ref, k) for k in known}, complete=True)
+    with cx.uncaught():
+        known = keys(cx, ref) if ref.source is not None and ref.rebindable is None else None
+        is_reshaped = known is not None and (ref.is_sequence or key not in known)
+        if is_reshaped:  # its other entries are fetched now, before the change hides them
+            fetched = {k: read(cx, ref, k) for k in known or ()}
+            cx.state.heap[ref] = replace(contents(cx, ref), items=fetched, complete=True)
+    if is_reshaped:
         _about_to_change(cx, ref, *(() if ref.is_sequence else (None,)), key)
     else:
         _about_to_change(cx, ref, key)
@@ -304,13 +340,19 @@ def write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     held = contents(cx, ref)
     if not held.complete and not ref.is_sequence and has_element_type(ref):
         held = replace(held, element=join_elements(held.element, stored_type(cx, (key, value))))
-    cx.state.heap[ref] = replace(held, items={**held.items, key: value})
+    cx.state.heap[ref] = replace(held, items={**held.items, key: value}, doubted=held.doubted - {key})
     cx.layouts.stored(ref, key, value)
 
 
 def forget(cx: Context, ref: Ref, *added: Any) -> Var:
     """Make `ref` real and stop tracking its entries, ahead of a change that only run time can place."""
-    element = element_type(cx, ref) if has_element_type(ref) else None
+    real(cx, resolved(cx, ref))
+    return _forget(cx, _change(cx, ref, None), *added)
+
+
+def _forget(cx: Context, ref: Ref, *added: Any) -> Var:
+    with cx.uncaught():
+        element = element_type(cx, ref) if has_element_type(ref) else None
     var = real(cx, ref)
     _about_to_change(cx, ref, _LIST_SHAPE)
     element = functools.reduce(join_elements, [stored_type(cx, each) for each in added], element)
@@ -320,10 +362,14 @@ def forget(cx: Context, ref: Ref, *added: Any) -> Var:
 
 
 def append(cx: Context, ref: Ref, value: Any) -> None:
+    _change(cx, ref, lambda each, seen: _append(cx, each, seen(value)))
+
+
+def _append(cx: Context, ref: Ref, value: Any) -> None:
     held = contents(cx, ref)
     if ref.source is not None or not held.complete:
         boxed = box(cx, value)
-        cx.emit(objects.append, forget(cx, ref, value), boxed)
+        cx.emit(objects.append, _forget(cx, ref, value), boxed)
         return
     _about_to_change(cx, ref)
     if held.real is not None:
@@ -335,8 +381,13 @@ def append(cx: Context, ref: Ref, value: Any) -> None:
 def replace_all(cx: Context, ref: Ref, entries: Any) -> None:
     """Give a list or dict new contents."""
     entries = dict(enumerate(entries)) if ref.is_sequence else dict(entries)
-    if ref.owner and ref.owner.has_attributes and ref.cls is dict and not (exists(cx, ref) or exists(cx, ref.owner)):
-        held = contents(cx, ref)  # it is what `vars` gave
+    _change(cx, ref, lambda each, seen: _replace_all(cx, each, {key: seen(item) for key, item in entries.items()}))
+
+
+def _replace_all(cx: Context, ref: Ref, entries: dict) -> None:
+    is_vars = ref.owner and ref.owner.has_attributes and ref.cls is dict
+    if ref.owner and is_vars and not (exists(cx, ref) or exists(cx, origin(ref.owner))):
+        held = contents(cx, ref)
         replace_all(cx, ref.owner, entries)
         cx.state.heap[ref] = replace(held, items=entries)
         return
@@ -370,6 +421,11 @@ def real(cx: Context, ref: Ref) -> Var:
     if ref.source is not None or held.real is not None:
         return ref.source.var if ref.source is not None else held.real  # type: ignore[return-value]
     _require_free_to_leave(cx, ref.cls)
+    ref.is_needed = True
+    if ref.original is not None and ref.copies is None:
+        cx.state.heap[ref] = replace(held, real=(var := real(cx, ref.original)), doubted=frozenset())
+        _expose_seeded(cx, tuple(held.items.values()))
+        return var
     if is_stand_in(ref):
         with cx.uncaught():
             var = cx.call(ref.cls.realised, ref)  # type: ignore[attr-defined]
@@ -386,7 +442,17 @@ def real(cx: Context, ref: Ref) -> Var:
         cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(
             objects.store, var, key, ref.has_attributes, boxed
         )
+    if ref.original is not None:
+        cx.builder.emit(objects.observe, call_method, (ref.copies, "add", real(cx, ref.original), var), {}, type_=())
     return var
+
+
+def _expose_seeded(cx: Context, value: Any) -> None:
+    """What an object holds goes wherever the object goes."""
+    if isinstance(value, Ref) and value.original is not None and value.copies is None:
+        box(cx, value)
+    for part in parts_of(value) or ():
+        _expose_seeded(cx, part)
 
 
 def box(cx: Context, value: Any) -> Any:
@@ -399,7 +465,7 @@ def box(cx: Context, value: Any) -> Any:
         is_merged = value not in cx.builder.definitions  # one of its branches may give a Python int
         return cx.emit(assembled, value, value.type.dtype if is_merged else None)  # type: ignore[union-attr]
     if isinstance(value, Ref):
-        var = real(cx, value)
+        var = real(cx, value := resolved(cx, value))
         if value.cls is tuple and var.type == Object(list):
             return cx.emit(objects.query, tuple, (var,), {})
         if not contents(cx, value).exposed:
@@ -494,6 +560,9 @@ def literal(cx: Context, value: Any, limit: int | None = LONG) -> Any:
 
 def unknown_code_ran(cx: Context) -> None:
     cx.state.changed |= {EVERYTHING}
+    for ref in cx.identities.all_seeded:
+        if (held := cx.state.heap.get(ref)) is not None and not _is_copied(cx, ref):
+            cx.state.heap[ref] = replace(held, doubted=frozenset([None, *held.items]))
     for ref, held in cx.state.heap.items():
         if held.exposed and (ref.volatile(CELL) or ref.cls is dict):
             if ref.merged_at is not None:

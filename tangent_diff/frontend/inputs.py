@@ -40,7 +40,6 @@ CONTAINERS = (
     collections.Counter,
 )
 ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
-_LARGEST_SEARCHED = 1 << 24  # elements of an input in which to look for an infinity
 CACHED: Any = type(functools.cache(id))
 _BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
 
@@ -75,6 +74,8 @@ class Inputs:
         self.local_cells: dict[int, tuple[Any, Ref]] = {}  # the cells of its methods, and what they stand for
         self._values: dict[Source, Any] = {}
         self._roots: dict[int, Any] = {}
+        self.sources: dict[Var, Source] = {}
+        self._compared: dict[type, dict[Source, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
         self._gpus: dict[int, str] = {}  # the first input that is on each
 
@@ -150,7 +151,7 @@ class Inputs:
             var.name = name
             return var
 
-        return Source(guard.bind(expression), held, name, fetch, parent=parent)
+        return Source(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
 
     def keys(self, ref: Ref) -> list:
         assert ref.source is not None
@@ -188,7 +189,9 @@ class Inputs:
                 self.guard.require(f"{source.expression} {test} {self.guard.constant(source.example)}")
                 self._values[source] = source.example
             else:
-                self._values[source] = self._interpret(source)
+                self._values[source] = found = self._interpret(source)
+                if isinstance(found, Var):
+                    self.sources.setdefault(found, source)
         return self._values[source]
 
     def attributes_of(self, source: Source) -> Ref:
@@ -198,9 +201,23 @@ class Inputs:
         return source.children["attributes"]
 
     def source_of(self, value: Any) -> Source | None:
-        return next(
-            (source for source, known in self._values.items() if known is value and isinstance(value, Var)), None
-        )
+        return self.sources.get(value) if isinstance(value, Var) else None
+
+    def compare(self, *sources: Source) -> None:
+        """It matters which of these, and of those of their class that were given before, are one object."""
+        self._compared[type(sources[0].example)].update(dict.fromkeys(sources))
+
+    def guard_identities(self) -> None:
+        for sources in self._compared.values():
+            firsts: dict[int, str] = {}
+            for source in sources:
+                if (first := firsts.setdefault(id(source.example), source.expression)) != source.expression:
+                    self.guard.require(f"{source.expression} is {first}")
+            names = list(firsts.values())
+            if len(names) == 2:
+                self.guard.require(f"{names[0]} is not {names[1]}")
+            elif len(names) > 2:
+                self.guard.require(f"len({{*map(id, [{', '.join(names)}])}}) == {len(names)}")
 
     def without_rule(self, callee: Any) -> Any:
         """A callable that has a custom rule, as it would be seen if it had none."""
@@ -322,8 +339,6 @@ class Inputs:
                 self.known[dim] = local, length
         if found.kind is not Kind.ARRAY:
             self.known[source.var] = name, source.example
-        if found.dtype.kind == "f" and not found.device and np.size(source.example) <= _LARGEST_SEARCHED:
-            source.var.infinite = bool(np.isinf(source.example).any())
         return source.var
 
     def _closure(self, source: Source) -> Closure:

@@ -12,7 +12,7 @@ from ..ir.nodes import Var
 from ..ir.types import UNKNOWN, Numeric, Object
 from ..rules import objects, python
 from ..runtime import Generator, as_sequence, check_length, has_item, indexable, keys_of
-from . import control, heap, stand_ins
+from . import control, elements, heap, stand_ins
 from .context import Context, Restart
 from .control import Body, both, branch
 from .values import (
@@ -188,7 +188,7 @@ def _keys_of(cx: Context, mapping: Ref) -> Sequence:
         return _of_items(known)
     pair = heap.element_type(cx, mapping) if heap.has_element_type(mapping) else None
     element = pair.parts[0] if isinstance(pair, Record) else UNKNOWN
-    if heap.is_discrete(element):
+    if elements.is_discrete(element):
         items = cx.emit(objects.observe, list, (heap.real(cx, mapping),), {}, type_=Object(list))
     else:  # a key that has a derivative is refused, if that reaches the result
         items = cx.emit(objects.query, keys_of, (heap.box(cx, mapping),), {}, type_=Object(list))

@@ -13,7 +13,7 @@ from typing import Any
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import FLOAT, FLOAT64, UNKNOWN, Object
 from ..rules import objects
-from . import heap
+from . import elements, heap
 from .context import Context, Restart
 from .guesses import guesses_in
 from .origins import is_plain_class
@@ -35,7 +35,7 @@ class Layouts:
         for bet in cx.lost_bets:
             if isinstance(bet, Bet) and isinstance(bet.site, tuple) and isinstance(bet.site[0], Family):
                 family, key, found, _ = bet.site
-                self._types[family, key] = heap.join_elements(self._types.get((family, key)), found)
+                self._types[family, key] = elements.join_elements(self._types.get((family, key)), found)
 
     def type_of(self, ref: Ref) -> Family | Object:
         """Make an object a member of its family, if it can be one."""
@@ -55,7 +55,7 @@ class Layouts:
             if self._keys.setdefault(family, list(items)) != list(items):
                 raise Restart(Bet(family))
             for key, item in items.items():
-                self._widen(family, key, heap.stored_type(cx, item))
+                self._widen(family, key, elements.stored_type(cx, item))
             return family
         finally:
             self._joining.remove(ref)
@@ -77,7 +77,7 @@ class Layouts:
 
     def _widen(self, family: Family, key: Any, found: Any) -> None:
         old = self._types.get((family, key))
-        new = self._types[family, key] = heap.join_elements(old, found)
+        new = self._types[family, key] = elements.join_elements(old, found)
         if (new, guesses_in(new)) != (old, guesses_in(old)) and (family, key) in self._used:
             bet = Bet((family, key, new, guesses_in(new)))
             raise Restart(Bet(family) if bet in self._cx.lost_bets else bet)
@@ -137,7 +137,7 @@ class Layouts:
             raise Restart(Bet(family))
         key = ITEMS if ref.cls is list else key
         for value in values if is_typed else ():
-            self._widen(family, key, heap.stored_type(cx, value))
+            self._widen(family, key, elements.stored_type(cx, value))
         for other, held in list(cx.state.heap.items()):
             if other.family == family and other is not ref and held.exposed and (ref.is_loaded or other.is_loaded):
                 other.is_changed = True

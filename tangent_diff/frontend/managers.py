@@ -28,7 +28,7 @@ from .values import Closure, Manager, Partial, Progress
 
 _LEAVING = SKIP, BROKE, RETURNED
 _SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings, runtime.recomputed)
-_RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate)
+_RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate, runtime.Copies)
 _AS_GENERATORS = {contextlib.suppress: python.suppressing, contextlib.nullcontext: python.giving}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..ir.nodes import UNSET, Node, Var, type_of
 from ..ir.types import UNKNOWN, Dim, Guess, Kind, Numeric, Object, Type, join, maybe_one
 from ..rules.arithmetic import cast
-from . import heap
+from . import elements, heap
 from .context import Context
 from .guesses import guesses_in
 from .inputs import ANY_LENGTH
@@ -184,7 +184,7 @@ class Join:
     def _type(self, types: list[Type], path: tuple) -> Type:
         if self.widening is None:
             return self._join(types[0], types[-1])
-        found = self.widening.types.get(path) or (types[0] if len(types) == 2 else heap.generalise(types[0]))
+        found = self.widening.types.get(path) or (types[0] if len(types) == 2 else elements.generalise(types[0]))
         for each in types:
             wider = self._join(found, each)
             if isinstance(wider, Numeric) and isinstance(found, Numeric):
@@ -251,7 +251,7 @@ class Join:
             self.widening.prefixes.update(path[:k] for k in range(1, len(path) + 1))
         self.outline.append((path, found, guesses_in(found), optional))
         hidden = name is None or name.startswith("<")
-        var = Var(heap.instantiate(found), name and name.strip("<>"), not hidden, optional)
+        var = Var(elements.instantiate(found), name and name.strip("<>"), not hidden, optional)
         self.phis.append(Phi(left, right, var))
         is_settled = self.widening is None or not (guesses_in(type_of(right)) or _is_python(right))
         if guesses_in(found) and is_settled:  # otherwise each iteration may give another Python number
@@ -364,17 +364,18 @@ class Join:
                 known = [key for key in wanted if heap.is_known(self.cx, ref, key)]
                 entries.append({key: value for key in known if (value := heap.read(self.cx, ref, key)) is not MISSING})
                 if heap.has_element_type(ref) and not same_keys:
-                    element = heap.join_elements(element, heap.element_type(self.cx, ref))
+                    element = elements.join_elements(element, heap.element_type(self.cx, ref))
         common = [key for key in wanted if key in entries[0] and key in entries[1]]
         firsts, seconds = ({key: each[key] for key in common} for each in entries)
         items = self._entries(ref, firsts, seconds, path)
         real = self._value(left.real, right.real, (*path, Object), ref.label)
         stale = left.stale or right.stale or len(common) < len({**left.items, **right.items})
         joined = Contents(items, same_keys, real, left.exposed or right.exposed, stale, element)
+        joined = replace(joined, doubted=left.doubted | right.doubted)
         if replace(joined, items=dict.fromkeys(items), real=None) != replace(
             left, items=dict.fromkeys(left.items), real=None
         ):
-            self.outline.append((path, common, same_keys, joined.exposed, stale, element))
+            self.outline.append((path, common, same_keys, joined.exposed, stale, element, joined.doubted))
         if guesses_in(element) != guesses_in(left.element):
             self.outline.append((path, guesses_in(element)))
         return joined

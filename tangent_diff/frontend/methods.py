@@ -11,11 +11,11 @@ import numpy as np
 
 from ..ir.builder import TO_HOST
 from ..ir.nodes import Var, type_of
-from ..ir.types import Object
+from ..ir.types import BOOL, Object
 from ..rules import objects, python, stdlib
 from ..rules.table import METHODS
-from ..runtime import Generator, Shadows, call_method
-from . import foreign, heap, numerics, stand_ins
+from ..runtime import Copies, Generator, Shadows, call_method
+from . import elements, foreign, heap, numerics, stand_ins
 from .context import Context
 from .operators import position, settled
 from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
@@ -113,8 +113,8 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
     if stand_ins.has_method(receiver, name):
         return stand_ins.call(cx, name, (receiver, *args), kwargs, (call_method, written))
     if name in ("add", "discard", "remove") and isinstance(receiver, Var) and receiver in cx.layouts.sets:
-        if len(args) == 1 and heap.is_discrete(
-            element := heap.stored_type(cx, heap.opened(cx, args[0])), is_constant(args)
+        if len(args) == 1 and elements.is_discrete(
+            element := elements.stored_type(cx, heap.opened(cx, args[0])), is_constant(args)
         ):
             cx.layouts.add_to_set(receiver, element)
             return (
@@ -130,6 +130,9 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
         return numerics.call_rule(cx, METHODS[name], (receiver, *args), kwargs, (call_method, written))
     if is_numeric(receiver) and name == "get" and receiver.type.device:
         return cx.emit(TO_HOST, receiver)
+    if type_of(receiver) == Object(Copies) and name != "hand_back":
+        operands = [heap.box(cx, each) for each in written]
+        return cx.emit(objects.observe, call_method, (*operands,), {}, type_=() if args else BOOL) or None
     if type_of(receiver) == Object(Shadows):
         operands = [heap.literal(cx, arg) for arg in args]
         return (

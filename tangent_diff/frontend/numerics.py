@@ -16,7 +16,7 @@ from ..rules.objects import IN_NUMPY, MEMBERS
 from ..rules.optional import load_optional_rules
 from ..rules.signatures import UFUNC_OPTIONS, standard_form, with_options
 from ..rules.table import AT_COMPILE_TIME, MATH_TWINS, OPERATORS, RULES, Composite
-from . import foreign, heap
+from . import elements, foreign, heap
 from .context import Context, Declined, NeedsRuntime
 from .origins import package
 from .values import (
@@ -52,7 +52,7 @@ def holds_unknown(cx: Context, value: Any, depth: int = 0) -> bool:
             return holds_unknown(cx, tuple(known), depth + 1)
         element = heap.element_type(cx, value)
         is_row = isinstance(element, Family) and element.cls is list and EVERYTHING not in cx.state.changed
-        return not isinstance(cx.layouts.element_of(element), Numeric) if is_row else heap.is_vague(cx, element)  # type: ignore[arg-type]
+        return not isinstance(cx.layouts.element_of(element), Numeric) if is_row else elements.is_vague(cx, element)  # type: ignore[arg-type]
     if isinstance(value, (tuple, slice)):
         return any(holds_unknown(cx, part, depth) for part in parts_of(value) or ())
     return is_unknown(value)

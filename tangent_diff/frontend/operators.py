@@ -169,7 +169,7 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
     if name in _MIRRORED and is_text(left) and is_text(right) and not is_constant((left, right)):
         return cx.emit(objects.discrete, function, (left, right), {}, type_=BOOL)
     if name in ("eq", "ne") and all(isinstance(x, Ref) and x.cls.__eq__ is object.__eq__ for x in (left, right)):
-        if any(x.source is None for x in (left, right)) and not any(map(is_stand_in, (left, right))):
+        if not any(map(is_stand_in, (left, right))):
             return is_same(cx, left, right) if name == "eq" else negate(cx, is_same(cx, left, right))
     if name == "or" and all(isinstance(each, Ref) and each.cls is dict for each in (left, right)):
         return cx.call(python.merge_dicts, left, right)
@@ -261,6 +261,13 @@ for _function in (operator.neg, operator.pos, operator.invert, operator.abs, abs
 
 @intrinsic(operator.is_)
 def is_same(cx: Context, left: Any, right: Any, /) -> Any:
+    if any(map(is_unknown, (left, right))):  # run time may hold either of the names of a differentiated argument
+        known, unknown = (right, left) if is_unknown(left) else (left, right)
+        if (given := cx.identities.outward(known, with_leaves=True)) is not known and not isinstance(known, tuple):
+            first, second = (cx.emit(logic.same_object, unknown, heap.box(cx, each)) for each in (known, given))
+            return cx.emit(logic.either, first, second)
+    left, right = (cx.opened[id(each)][1] if id(each) in cx.opened else each for each in (left, right))
+    left, right = cx.identities.outward((left, right), with_leaves=True)
     if left is right:
         return True
     for one, other in ((left, right), (right, left)):
@@ -280,6 +287,8 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
                 and left == right
             )
         is_new = any(isinstance(each, Ref) and each.source is None for each in (left, right))
+        if all(isinstance(each, Ref) and each.source is not None for each in (left, right)):
+            return cx.emit(logic.same_object, left.source.var, right.source.var)
         if (is_new or cx.frame.internal) and not any(getattr(each, "is_loaded", False) for each in (left, right)):
             return False
     return cx.emit(logic.same_object, heap.box(cx, left), heap.box(cx, right))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import Var, type_of
-from ..ir.types import BOOL, UNKNOWN, Numeric, is_array_type, possible_types
+from ..ir.types import BOOL, INT, UNKNOWN, Numeric, is_array_type, possible_types
 from ..rules import objects, python
 from . import classes, generators, heap, numerics, stand_ins
 from .classes import class_of, has_member
@@ -127,6 +127,13 @@ def has_attribute(cx: Context, value: Any, name: Any, /) -> Any:
         if not isinstance(value, Ref) and has_member(cls, known) and callable(getattr(cls, known)):
             return True
     return ask(cx, hasattr, (value, name), BOOL)
+
+
+@intrinsic(id)
+def identity_of(cx: Context, value: Any, /) -> Any:
+    given = cx.identities.outward(cx.opened[id(value)][1] if id(value) in cx.opened else value, with_leaves=True)
+    operand = given.source.var if isinstance(given, Ref) and given.source else heap.box(cx, given)
+    return cx.emit(objects.about_memory, id, (operand,), {}, type_=INT)
 
 
 @intrinsic(callable)

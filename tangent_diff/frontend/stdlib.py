@@ -14,9 +14,10 @@ from ..ir.nodes import Var, operations
 from ..ir.types import Object
 from ..rules import objects, python, stdlib
 from ..runtime import require_cached
-from . import foreign, heap, numerics
+from . import elements, foreign, heap, numerics
 from .classes import class_member, class_of
 from .context import Context
+from .identity import origin
 from .inputs import CACHED
 from .operators import INTRINSICS, intrinsic
 from .origins import package
@@ -145,7 +146,7 @@ def make_set(cx: Context, iterable: Any = (), /) -> Any:
         return foreign.as_written(cx, set, (iterable,), {})
     items = cx.call(list, iterable)
     is_literal = (known := heap.items(cx, items)) is not None and is_constant((*known,))  # text may hide a number
-    if not heap.is_discrete(element := heap.element_type(cx, items), is_literal):
+    if not elements.is_discrete(element := heap.element_type(cx, items), is_literal):
         return foreign.as_written(cx, set, (items,), {})
     members = cx.emit(objects.observe, set, (heap.literal(cx, items),), {}, type_=Object(set))
     cx.layouts.add_to_set(members, element, is_new=True)
@@ -208,7 +209,7 @@ def delete_attribute(cx: Context, instance: Any, name: Any, /) -> Any:
         member, source = class_member(cx, instance.cls, name)
         if isinstance(member, property) and member.fdel is not None and source is not None:
             return cx.call(cx.inputs.value(cx.inputs.part(source, ".fdel", member.fdel, name)), instance)
-    keys = heap.keys(cx, instance) if isinstance(instance, Ref) and not heap.exists(cx, instance) else None
+    keys = heap.keys(cx, instance) if isinstance(instance, Ref) and not heap.exists(cx, origin(instance)) else None
     if keys is None or name not in keys or instance.cls.__delattr__ is not object.__delattr__:
         return foreign.at_runtime(cx, delattr, (instance, name), {})
     return heap.replace_all(cx, instance, {key: heap.read(cx, instance, key) for key in keys if key != name})

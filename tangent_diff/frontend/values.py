@@ -48,6 +48,7 @@ class Source:
     fetch: Callable[[Type], Var]
     type: Type = UNKNOWN
     parent: Source | None = None  # the container that holds it
+    place: tuple[Any, bool] = (None, False)  # its key there, and whether that is an attribute
     children: dict[Any, Any] = field(default_factory=dict)
 
     @functools.cached_property
@@ -80,6 +81,9 @@ class Ref:
     origin: Any = None  # where it was made
     family: Family | None = None
     is_loaded: bool = False  # it may be the same object as any other of its family
+    original: Ref | None = None  # the object that this is, with seeds in the place of its leaves
+    copies: Var | None = None  # if run time gets a copy of the original, the `Copies` that keeps the two alike
+    is_needed: bool = False  # at run time, on any path
 
     @property
     def is_sequence(self) -> bool:
@@ -114,6 +118,7 @@ class Contents:
     stale: bool = False  # the example no longer tells what an input holds
     element: Type | Record | None = None  # for an incomplete list or dict: see `heap.element_type`
     outdated: bool = False  # its twin has changed
+    doubted: frozenset = frozenset()  # keys that unknown code may have changed through a reference of its own
 
 
 EVERYTHING = "everything"

@@ -20,7 +20,7 @@ class Var:
     name: str | None = None
     named: bool = False  # the name means something to the user, so it keeps its own statement
     optional: bool = False  # some paths leave it unset
-    infinite: bool = False  # an input that held an infinity at the first call, so probably does at others
+    infinite: bool = False  # an input that the guard has found to hold an infinity
 
     def __repr__(self) -> str:
         return f"%{self.name or ''}.{id(self) % 9973}"

@@ -65,6 +65,8 @@ def _spell_remove(py: Any, container: Any, key: Any) -> Any:
 new = _heap("new", lambda cls, *contents: Object(cls), _spell_new, Effect.PURE, hint="items")
 load = _heap("load", lambda *operands: UNKNOWN, _place, Effect.LOAD, hint="item")
 store = _heap("store", _nothing, _spell_store, Effect.STORE)
+# The container holds the value already. This only says so, for code that loads it from there.
+hold = _heap("hold", _nothing, _nothing, Effect.STORE)
 append = _heap("append", _nothing, lambda py, items, value: items.append(value), Effect.STORE)
 remove = _heap("remove", _nothing, _spell_remove, Effect.STORE)
 clear = _heap("clear", _nothing, lambda py, container: container.clear(), Effect.STORE)

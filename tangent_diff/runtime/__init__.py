@@ -15,6 +15,7 @@ from .arrays import (
     zeros_if_bound,
 )
 from .convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
+from .copies import Copies, require_held
 from .device import (
     SummingKernel,
     as_argument,
@@ -33,12 +34,10 @@ from .hooks import call_untouched, check_shape, fork, recomputed, require_curren
 from .iterators import Generator, as_sequence, has_item, indexable, keys_of
 from .linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
 from .objects import (
-    any_changed,
     apply,
     attempt,
     call_method,
     check_length,
-    copy_back,
     instance,
     make_function,
     make_partial,
@@ -55,11 +54,11 @@ from .spellings import floats, halved_where, outer_sum, rows_times
 from .validation import check_indices, check_shapes
 
 __all__ = [
+    "Copies",
     "Generator",
     "Shadows",
     "SummingKernel",
     "add_into",
-    "any_changed",
     "apply",
     "as_argument",
     "as_sequence",
@@ -82,7 +81,6 @@ __all__ = [
     "conv_input_grad",
     "conv_transpose",
     "conv_weight_grad",
-    "copy_back",
     "detach",
     "device_cholesky",
     "device_interp",
@@ -123,6 +121,7 @@ __all__ = [
     "refuse_complex_power",
     "require_cached",
     "require_current",
+    "require_held",
     "require_rows",
     "require_separate",
     "resize",

@@ -1,8 +1,9 @@
-"""Tells whether the caller has asked for NumPy's floating-point errors to be raised or reported."""
+"""What guards ask about floating point: whether its errors are raised, and whether an input holds an infinity."""
 
 from __future__ import annotations
 
 import contextvars
+import math
 import warnings
 from typing import Any
 
@@ -33,6 +34,14 @@ def _warnings_raise() -> bool:
         if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module or line)):
             return action == "error"
     return False
+
+
+def has_infinity(value: Any) -> bool:
+    if not isinstance(value, np.ndarray):
+        return math.isinf(value)
+    is_short = value.ndim == 1 and len(value) < 32
+    total = sum(value.tolist()) if is_short else np.vdot(value, value) if value.flags.c_contiguous else math.nan
+    return not math.isfinite(total) and bool(np.isinf(value).any())
 
 
 def errors_are_watched() -> bool:

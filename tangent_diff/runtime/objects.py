@@ -6,10 +6,7 @@ import contextlib
 import functools
 import types
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
-
-from .arrays import is_array
 
 
 def call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -113,44 +110,3 @@ def entries(container: Any) -> dict[Any, Any]:
         except ValueError:
             return {}
     return attributes(container)
-
-
-def _changes(pairs: tuple[tuple[Any, Any], ...]) -> Iterator[tuple[Any, dict]]:
-    """(original, new contents) for each container whose stand-in the function has changed."""
-    originals = {id(stand_in): original for original, stand_in in pairs}
-
-    def restore(value: Any) -> Any:
-        if isinstance(value, tuple) and any(restore(item) is not item for item in value):
-            return tuple.__new__(type(value), map(restore, value))
-        return originals.get(id(value), value)
-
-    def same(first: Any, second: Any) -> bool:
-        if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-            return all(map(same, first, second))
-        return first is second
-
-    for original, stand_in in pairs:
-        if not is_array(original):
-            old, new = entries(original), {key: restore(value) for key, value in entries(stand_in).items()}
-            if list(old) != list(new) or not all(map(same, old.values(), new.values())):
-                yield original, new
-
-
-def any_changed(*pairs: tuple[Any, Any]) -> bool:
-    return any(True for _ in _changes(pairs))
-
-
-def copy_back(*pairs: tuple[Any, Any]) -> None:
-    """Give each original container the contents of the stand-in that the function was given."""
-    for original, contents in list(_changes(pairs)):
-        if isinstance(original, (list, deque)):
-            original.clear()
-            original.extend(contents.values())
-        elif isinstance(original, dict):
-            original.clear()
-            original.update(contents)
-        else:
-            for name in attributes(original).keys() - contents.keys():
-                object.__delattr__(original, name)
-            for name, value in contents.items():
-                object.__setattr__(original, name, value)

@@ -77,6 +77,7 @@ class Adjoints:
             objects.new: self._new,
             objects.load: self._load,
             objects.store: self._store,
+            objects.hold: self._store,
             objects.append: self._append,
             objects.call: self._call,
             objects.query: self._call,

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from ..ir.nodes import Function, Op, Var, operations, transfers, variables, walk
+from ..ir.nodes import Function, Op, Var, operations, transfers, uses, variables, walk
 from ..ir.primitive import Derivative, Effect
-from ..rules import arithmetic
+from ..rules import arithmetic, products, transcendental
 from ..rules.selection import select
 from .aliases import Aliases, closure
+from .dependence import reached_from
 
 _KEEPING = (
     select,
@@ -46,29 +47,59 @@ def _carried(op: Op) -> Any:
     return op.args if is_kept else ()
 
 
+# These give no finite number for an infinity, so nothing rules an element out through them.
+_SPOILING = (products.matmul, transcendental.sin, transcendental.cos)
+
+
+class _Flow:
+    """Where infinities go as they are, and which variables lead to something that can make one finite again."""
+
+    def __init__(self, function: Function, aliases: Aliases) -> None:
+        self.forward, self.backward = defaultdict[Var, list](list), defaultdict[Var, list](list)
+        self.written: list[Var] = []
+        consumed: list[Var] = []
+        for node in walk(function.body):
+            for operand, target in transfers(node):
+                self._link(operand, variables(target))
+            if not isinstance(node, Op) or node.primitive.derivative is Derivative.ZERO:
+                continue
+            self.written += [var for var in variables(node.args) if var.infinite]
+            if node.primitive.effect is Effect.WRITE:
+                self._link(node.args[2], closure([node.args[0]], aliases.parents))
+            else:
+                self._link(carried := _carried(node), node.results)
+                if node.primitive not in _SPOILING:
+                    consumed += set(variables(node.args)).difference(variables(carried))
+        self.consumed = closure(consumed, self.backward)
+
+    def _link(self, operand: Any, targets: Collection[Var]) -> None:
+        self.written.extend(targets if _is_infinite(operand) else ())
+        for source, target in itertools.product(variables(operand), targets):
+            self.forward[source].append(target)
+            self.backward[target].append(source)
+
+
 def passing_infinities(function: Function, aliases: Aliases) -> set[Var]:
     """The variables that may hold one on its way to something that can make it finite again, such as `exp`."""
     if not any(_is_infinite(op.args) for op in operations(function.body)):
         return set()
-    operands = [op.args for op in operations(function.body)]
-    written = [var for var in variables(operands) if var.infinite]
-    consumed: list[Var] = []
-    forward, backward = defaultdict[Var, list](list), defaultdict[Var, list](list)
+    flow = _Flow(function, aliases)
+    return closure(flow.written, flow.forward) & flow.consumed
 
-    def flow(operand: Any, targets: Collection[Var]) -> None:
-        written.extend(targets if _is_infinite(operand) else ())
-        for source, target in itertools.product(variables(operand), targets):
-            forward[source].append(target)
-            backward[target].append(source)
 
-    for node in walk(function.body):
-        for operand, target in transfers(node):
-            flow(operand, variables(target))
-        if not isinstance(node, Op) or node.primitive.derivative is Derivative.ZERO:
-            continue
-        if node.primitive.effect is Effect.WRITE:
-            flow(node.args[2], closure([node.args[0]], aliases.parents))
-        else:
-            flow(carried := _carried(node), node.results)
-            consumed += set(variables(node.args)).difference(variables(carried))
-    return closure(written, forward) & closure(consumed, backward)
+def scaled_before_use(function: Function, seeds: Iterable[Var] | None) -> list[Var]:
+    """The variables whose infinities would meet a differentiated scale on that way."""
+    scalings = [
+        (op, op.args[k], op.args[1 - k])
+        for op in operations(function.body)
+        if op.primitive in (arithmetic.multiply, arithmetic.divide) and op.args[0] is not op.args[1]
+        for k in range(1 + (op.primitive is arithmetic.multiply))
+        if all(isinstance(each, Var) for each in op.args)
+    ]
+    if not scalings:
+        return []
+    flow = _Flow(function, Aliases(function))
+    scalings = [each for each in scalings if each[0].result in flow.consumed]
+    varied = None if seeds is None or not scalings else reached_from(function.body, seeds)
+    found = closure([scaled for _, scaled, scale in scalings if varied is None or scale in varied], flow.backward)
+    return [var for var in dict.fromkeys(uses(function.body)) if var in found]

@@ -1,0 +1,19 @@
+"""Puts into the signature whether an input holds an infinity, where the derivative is written otherwise if it does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..frontend.inputs import Inputs
+from ..ir.nodes import Function, Var, numeric_type
+from ..runtime.floating_point import has_infinity
+from ..transforms.infinities import scaled_before_use
+
+
+def note_infinities(function: Function, varied: Iterable[Var] | None, inputs: Inputs) -> None:
+    """`varied` holds the seeds. With None, any float may have a derivative."""
+    for var in scaled_before_use(function, varied):
+        source = inputs.source_of(var)
+        if source is not None and numeric_type(var).dtype.kind == "f" and not numeric_type(var).device:
+            var.infinite = has_infinity(source.example)
+            inputs.guard.require(f"{inputs.guard.constant(has_infinity)}({source.expression}) is {var.infinite}")
