@@ -5,21 +5,32 @@ import ast
 import gc
 import hashlib
 import random
+import re
 import sys
 import time
 from pathlib import Path
 
 from .campaign import Campaign
 from .grammar import FAMILIES
-from .oracles import Fault, Plan, check
+from .oracles import Fault, Plan, Undecided, check
+from .semantics import oracles as semantics
+from .semantics.campaign import SemanticsCampaign
+
+PROGRESS_EVERY = 250
 
 
 def replay(paths: list[Path]) -> int:
     failures = 0
     for path in paths:
         text = path.read_text()
+        plan = ast.literal_eval(text.rpartition("PLAN = ")[2])
         try:
-            check(text, Plan(**ast.literal_eval(text.rpartition("PLAN = ")[2])))
+            if "calls" in plan:
+                semantics.check(text, semantics.Plan(**plan))
+            else:
+                check(text, Plan(**plan))
+        except (semantics.Refused, Undecided) as reason:
+            print(f"{path}: {type(reason).__name__.lower()} ({reason})\n")
         except Fault as fault:
             failures += 1
             print(f"{path}: {fault}\n")
@@ -34,9 +45,12 @@ def main() -> int:
     add("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     add("--order", type=int, default=Campaign.order, help="the highest order to check (default: %(default)s)")
     add("--statements", type=int, default=Campaign.max_statements, help="program size (default: %(default)s)")
-    add("--families", nargs="+", choices=FAMILIES, default=Campaign.families, help="the kinds of statement to use")
-    add("--shrink-seconds", type=float, default=Campaign.shrink_seconds, help="per fault (default: %(default)s)")
-    add("--jit", type=float, default=0.2, help="the share of programs to run with jit=True (default: %(default)s)")
+    add("--semantics", action="store_true", help="small programs on types, identities, errors and earlier calls")
+    add("--families", nargs="+", choices=[*FAMILIES, *SemanticsCampaign.families], help="the kinds of statement to use")
+    add("--shrink-seconds", type=float, help="per fault (default: 15, or 1 with --semantics)")
+    add("--jit", type=float, help="the share of programs to run with jit=True (default: 0.2, or 0.01 with --semantics)")
+    add("--history", type=float, help="with --semantics, the share that is called several times (default: 0.15)")
+    add("--higher", type=float, help="with --semantics, the share at second order and in forward mode (default: 0.03)")
     add("--out", type=Path, default=Path("build/fuzz"), help="folder for failing programs (default: %(default)s)")
     add("--replay", nargs="+", type=Path, metavar="FILE", help="check programs that an earlier run wrote")
     options = parser.parse_args()
@@ -44,13 +58,28 @@ def main() -> int:
         return replay(options.replay)
 
     def save(report: str) -> None:
-        options.out.mkdir(parents=True, exist_ok=True)
-        path = options.out / f"{report.split()[1].strip(':')}_{hashlib.sha1(report.encode()).hexdigest()[:8]}.py"
+        kind = re.sub(r"\W+", "_", report.splitlines()[0]).strip("_")[:60]
+        path = options.out / kind / f"{hashlib.sha1(report.encode()).hexdigest()[:8]}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(report)
-        print(f"program {campaign.tally.total()}: {path} {report.splitlines()[0]}", flush=True)
+        print(f"program {campaign.tally.total()}: {path}", flush=True)
 
-    campaign = Campaign(options.seed, options.families, options.order, options.statements, options.shrink_seconds)
-    campaign.on_report, campaign.jit_share = save, options.jit
+    def show_progress() -> None:
+        if (done := campaign.tally.total()) % PROGRESS_EVERY == 0:
+            each = (time.process_time() - start) / done
+            print(f"{done} of {options.count}: {campaign.faults.total()} faulty, {each:.3f} s a program", flush=True)
+
+    kind = SemanticsCampaign if options.semantics else Campaign
+    if unknown := set(options.families or ()) - set(kind.families):
+        parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(kind.families)}")
+    if not options.semantics and (options.history, options.higher) != (None, None):
+        parser.error("--history and --higher need --semantics")
+    given = {"families": options.families, "shrink_seconds": options.shrink_seconds}
+    given |= {"history_share": options.history, "higher_share": options.higher}
+    given = {name: value for name, value in given.items() if value is not None}
+    campaign = kind(options.seed, order=options.order, max_statements=options.statements, **given)
+    campaign.jit_share = (0.01 if options.semantics else 0.2) if options.jit is None else options.jit
+    campaign.on_report, campaign.on_progress = save, show_progress
     gc.set_threshold(100_000)  # the compiler makes many small objects; this saves a seventh of the time
     start = time.process_time()
     try:

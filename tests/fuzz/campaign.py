@@ -52,7 +52,7 @@ def draw_cases(count: int, seed: str, cases: st.SearchStrategy) -> list:
     return drawn
 
 
-def report(functions: str, plan: Plan, fault: Fault) -> str:
+def report(functions: str, plan: object, fault: Fault, complete: Callable[[str], str] = complete) -> str:
     """A module that `--replay` accepts."""
     return f"{textwrap.indent(str(fault).strip(), '# ', lambda _: True)}\n{complete(functions)}PLAN = {vars(plan)}\n"
 
@@ -67,6 +67,7 @@ class Campaign:
     jit_share: float = 0.0
     reports_per_kind: int = 3
     on_report: Callable[[str], None] = print
+    on_progress: Callable[[], None] = lambda: None
     tally: collections.Counter[str] = field(default_factory=collections.Counter)
     faults: collections.Counter[str] = field(default_factory=collections.Counter)
 
@@ -80,6 +81,7 @@ class Campaign:
                 if hash(functions) not in seen and len(seen) < count:
                     seen.add(hash(functions))
                     self.judge(functions, plan)
+                    self.on_progress()
             if len(seen) == before:
                 return  # the chosen families have no more programs of this size
 
@@ -95,7 +97,10 @@ class Campaign:
             if self.faults[fault.kind] <= self.reports_per_kind or fault.kind.startswith("wrong"):
                 self.on_report(report(*shrink(functions, plan, fault, self.shrink_seconds)))
 
+    def describe(self, kind: str) -> str:
+        return kind
+
     def summary(self) -> str:
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in self.tally.most_common())
-        faults = [f"{count:6}  {kind}" for kind, count in self.faults.most_common()]
+        faults = [f"{count:6}  {self.describe(kind)}" for kind, count in self.faults.most_common()]
         return "\n".join([f"{self.tally.total()} programs, seed {self.seed}: {outcomes}", *faults])

@@ -62,14 +62,14 @@ class _Mismatch(Exception):
     """Carries what differs, and how."""
 
 
-class _OutOfTime(BaseException):
+class OutOfTime(BaseException):
     """Not an `Exception`, which the code under test may catch."""
 
 
 @contextlib.contextmanager
-def _cpu_limit(seconds: float) -> Iterator[None]:
+def cpu_limit(seconds: float) -> Iterator[None]:
     def expire(*_: object) -> None:
-        raise _OutOfTime
+        raise OutOfTime
 
     previous = signal.signal(signal.SIGVTALRM, expire)
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
@@ -232,10 +232,10 @@ def _weighted_gradient(function: Callable, point: Point, order: int, plan: Plan)
     return loaded(text, np=np, weights=tuple(weights.values()), **derivative)
 
 
-def _kind_of(error: BaseException) -> str:
+def kind_of(error: BaseException) -> str:
     if isinstance(error, _Mismatch):
         return f"wrong {error.args[0]}"
-    if isinstance(error, _OutOfTime):
+    if isinstance(error, OutOfTime):
         return "too slow"
     message = re.sub(r"`[^`]*`|'[^']*'|\S*\d\S*", "_", str(error).partition("\n")[0])[:70]
     if isinstance(error, tangent_diff.DifferentiationError):
@@ -248,15 +248,15 @@ def _kind_of(error: BaseException) -> str:
 @contextlib.contextmanager
 def _blaming_the_compiler(order: int, on_plain_path: bool) -> Iterator[None]:
     try:
-        with _cpu_limit(COMPILED_CPU_SECONDS):
+        with cpu_limit(COMPILED_CPU_SECONDS):
             yield
-    except (Exception, _OutOfTime) as error:
+    except (Exception, OutOfTime) as error:
         frames = 0 if isinstance(error, tangent_diff.DifferentiationError) else -4
         detail = (
             error.args[1] if isinstance(error, _Mismatch) else "".join(traceback.format_exception(error, limit=frames))
         )
         where = f"order {order}, {'plain' if on_plain_path else 'optimised'} path"
-        raise Fault(_kind_of(error), f"{where}, {detail}", order, on_plain_path) from error
+        raise Fault(kind_of(error), f"{where}, {detail}", order, on_plain_path) from error
 
 
 @contextlib.contextmanager
@@ -299,9 +299,9 @@ def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -
 
 def _plain_expectations(function: Callable, points: list[Point]) -> list[Expectation]:
     try:
-        with _cpu_limit(PLAIN_CPU_SECONDS):
+        with cpu_limit(PLAIN_CPU_SECONDS):
             expectations = _expectations(function, points)
-    except (Exception, _OutOfTime) as error:
+    except (Exception, OutOfTime) as error:
         raise Undecided(f"raises {type(error).__name__}") from error
     if not expectations:
         raise Undecided("not tame")

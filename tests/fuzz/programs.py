@@ -54,17 +54,17 @@ def _names_in(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
-def _read_library() -> dict[str, tuple[str, set[str]]]:
+def read_library(path: Path) -> dict[str, tuple[str, set[str]]]:
     """{name: (its definition, the names that this uses)}"""
     found = {}
-    for node in ast.parse(Path(__file__).with_name("library.py").read_text()).body:
+    for node in ast.parse(path.read_text()).body:
         if isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef):
             name = node.targets[0].id if isinstance(node, ast.Assign) else node.name
             found[name] = ast.unparse(node), _names_in(node)
     return found
 
 
-_LIBRARY = _read_library()
+_LIBRARY = read_library(Path(__file__).with_name("library.py"))
 
 
 def complete(functions: str) -> str:

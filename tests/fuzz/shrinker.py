@@ -52,7 +52,7 @@ def _replacements(tree: ast.Module, parent: ast.AST, name: str, k: int, node: as
         yield text
 
 
-def minimise(text: str, still_fails: Callable[[str], bool], seconds: float) -> str:
+def minimise(text: str, still_fails: Callable[[str], bool], seconds: float, complete: Callable = complete) -> str:
     deadline, text, tried = time.process_time() + seconds, ast.unparse(ast.parse(text)), set()
 
     def is_better(candidate: str) -> bool:
