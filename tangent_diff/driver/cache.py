@@ -27,6 +27,7 @@ class Variants(Generic[T]):
 
     def __init__(self) -> None:
         self.all: tuple[T, ...] = ()
+        self.has_warned = False
         _EVERY.add(self)
 
     def add(self, variant: T) -> None:

@@ -13,6 +13,7 @@ from ..frontend.values import Derived, Transformed
 from ..ir.guard import Guard
 from ..ir.nodes import Op
 from ..rules import objects
+from ..runtime.errors import Location
 from .forward_pass import INTERPRETED
 from .tracing import trace
 from .tuning import tune
@@ -25,6 +26,7 @@ class Program:
     entry: Entry
     make_method: Callable[[], Callable[..., Any]]
     is_plausible: bool  # nothing in it is known to raise, or had to be left to run time
+    first_step: Location | None  # where comparisons or rounding make the whole gradient zero
 
     @functools.cached_property
     def _probe(self) -> Entry:
@@ -64,4 +66,5 @@ def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: 
         isinstance(n, Op) and n.primitive in (objects.throw, objects.call) for n in function.body
     )
     parts = traced.inputs.guard, inputs, module.function
-    return Program(module.text, parts[0], make_entry(*parts), functools.partial(make_method, *parts), is_plausible)
+    method = functools.partial(make_method, *parts)
+    return Program(module.text, parts[0], make_entry(*parts), method, is_plausible, traced.first_step)

@@ -7,6 +7,7 @@ import inspect
 import operator
 import sys
 import types
+import warnings
 from typing import Any
 
 from ..codegen.entry import MISS
@@ -28,6 +29,9 @@ _WHAT = {
     "vjp": "value and pullback",
     "jvp": "value and tangent",
 }
+_ZERO = """{} is zero: the result depends on the arguments only through comparisons or rounding, such as
+{}
+  Use a smooth stand-in for that step, or give the function a rule with @adjoint."""
 
 
 class Derivative(Transformed):
@@ -60,7 +64,11 @@ class Derivative(Transformed):
                         self._call = types.MethodType(program.method, self)
                     self._latest = program
                     return result
-            result = self._program(args, kwargs).entry(self.primal, args, kwargs)
+            program = self._program(args, kwargs)
+            if program.first_step and not self._programs.has_warned:
+                self._programs.has_warned = True
+                warnings.warn(_ZERO.format(self.__name__, program.first_step.render()), stacklevel=2)
+            result = program.entry(self.primal, args, kwargs)
         except DifferentiationError as error:
             raise error.with_traceback(None) from None  # the compiler's own frames tell the user nothing
         if result is MISS:

@@ -63,12 +63,12 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         return value, aux, _as_scalar(cx, total, derived.primal)
 
     value, aux, scalar = forward.run(finish)
-    found = forward.reverse(scalar, 1.0, (value, aux))
+    found = forward.reverse(scalar, 1.0, (value, aux), is_final=not (cx.transforming or cx.stack or cx.inputs.shared))
     cx.builder.nodes += found.nodes
     if any(op.primitive is objects.call for op in operations(found.nodes)):
         heap.unknown_code_ran(cx)  # a hook may have run
     forward.protect_inputs(found)
-    gradients = dict(zip(forward.seeds, found.gradients, strict=True))
+    gradients = dict(zip(forward.seeds, found.gradients, strict=True)) | dict.fromkeys(forward.undetermined)
     each = tuple(forward.arguments.mirrored(forward.given[place], gradients, {}) for place in places)
     forward.close()
     aux = forward.loan.as_given(aux)

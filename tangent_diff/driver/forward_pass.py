@@ -27,6 +27,7 @@ from ..transforms.vectorising import vectorise
 from .arguments import Seeds, parameter_names
 from .infinities import note_infinities
 from .lending import Loan
+from .ties import Ties, first_step, is_setting
 from .tuning import sizes_of
 
 _INDICES = Object(slice), Object(tuple), Object(list)
@@ -43,6 +44,8 @@ class ForwardPass:
         self.arguments = Seeds(cx, widens)
         self._doubtful: dict[Bet, list[Var]] = {}
         self._start = 0
+        self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
+        self.undetermined: set[Var] = set()  # settings that get no gradient
         self._varied: set[Any] = set()
 
     @property
@@ -147,9 +150,18 @@ class ForwardPass:
         ]
 
     def reverse(
-        self, result: Any, d_result: Any, kept: Any, runs_hooks: bool = True, is_later: bool = False
+        self,
+        result: Any,
+        d_result: Any,
+        kept: Any,
+        runs_hooks: bool = True,
+        is_later: bool = False,
+        is_final: bool = False,
     ) -> Backward:
-        """The backward pass, which is not yet placed. `kept` holds what the caller goes on to use."""
+        """The backward pass, which is not yet placed. `kept` holds what the caller goes on to use.
+
+        With `is_final`, the gradients go straight to the user.
+        """
         cx, nodes = self._cx, self._mark.nodes
         function = Function(nodes[self._start :], result)
         if any(isinstance(node, Loop) for node in walk(function.body)):
@@ -165,16 +177,28 @@ class ForwardPass:
         renamed = self._tidied(function, kept)
         note_infinities(function, self.seeds, cx.inputs)
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
+        settings = {
+            seed for seed in self.seeds if not self.directions and is_setting(cx, self.arguments.originals[seed])
+        }
+        ties = Ties(cx, function, self.seeds, settings)
         found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
+        self.undetermined, spared = ties.undetermined, settings if is_final else set()
+        if is_final:
+            cx.first_step = first_step(function, self.seeds, found.activity)
+        ties.check(function, found, self.directions, is_final)
         nodes[self._start :] = function.body + renamed
         if cx.watches_errors:  # it is the function's arithmetic that is watched
             silence = np.errstate, (), {"all": "ignore"}
             found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
         with cx.builder.into(found.nodes):
             if found.may_refuse and runs_hooks:
-                pairs = [(seed.name, gradient) for seed, gradient in zip(self.seeds, found.gradients, strict=True)]
-                cx.builder.emit(objects.check_gradients, found.shadow, pairs)
-            found.gradients = list(map(self.fresh, found.gradients, self.seeds))
+                pairs = zip(self.seeds, found.gradients, strict=True)
+                named = [(seed.name, gradient) for seed, gradient in pairs if seed not in spared | self.undetermined]
+                cx.builder.emit(objects.check_gradients, found.shadow, named)
+            found.gradients = [
+                ties.spared(seed, gradient, found) if seed in spared else self.fresh(gradient, seed)
+                for seed, gradient in zip(self.seeds, found.gradients, strict=True)
+            ]
         return found
 
     def fresh(self, value: Any, like: Var) -> Any:

@@ -118,7 +118,7 @@ def _spill(forward: ForwardPass, *templates: Function) -> None:
 
 def _positions(forward: ForwardPass, places: list, is_single: bool = False) -> Any:
     """The differentiated arguments as trees of positions among the seeds."""
-    positions = {seed: k for k, seed in enumerate(forward.seeds)}
+    positions = {seed: k for k, seed in enumerate(forward.seeds) if seed not in forward.undetermined}
     each = tuple(forward.arguments.mirrored(forward.given[place], positions, {}) for place in places)
     return each[0] if is_single else each
 
@@ -151,7 +151,7 @@ def _push(cx: Context, primal: Any, args: tuple, kwargs: dict, tangents: dict[in
         converts = not has_floats or known_floats(cx, tangent) != ()
         if not forward.vary(place, converts and _may_be_real(cx, args[place])):
             return MISSING
-    given: dict[Var, Any] = {}
+    given = forward.directions
     with cx.uncaught():
         for place, tangent in tangents.items():
             like = cx.call(trees.floats, forward.given[place])

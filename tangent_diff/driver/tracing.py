@@ -18,7 +18,7 @@ from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
-from ..runtime.errors import DifferentiationError
+from ..runtime.errors import DifferentiationError, Location
 from ..transforms.optimise import run_passes
 from .arguments import parameter_names
 from .differentiation import differentiate
@@ -36,6 +36,7 @@ class Trace:
     dropped: list[Op]
     watches_errors: bool  # the caller has NumPy's floating-point errors raised
     is_mismatched: bool  # the example is known to raise, for lengths that do not agree
+    first_step: Location | None
     obstacle: Unsupported | None = None
 
     def optimise(self) -> None:
@@ -97,7 +98,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
     kinds = {var: kind for var, (_, kind) in guard.captures.items()}
-    return Trace(traced, inputs, places, kinds, cx.dropped, watches_errors, cx.is_mismatched, obstacle)
+    return Trace(traced, inputs, places, kinds, cx.dropped, watches_errors, cx.is_mismatched, cx.first_step, obstacle)
 
 
 _SIMPLIFY = "Write this step with simpler NumPy operations."

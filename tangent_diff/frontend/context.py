@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import Numeric, possible_types
-from ..rules import objects
+from ..ir.types import Kind, Numeric, possible_types
+from ..rules import arithmetic, objects, python
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
 from .guesses import guess_of, propagate
@@ -26,6 +26,8 @@ from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, r
 
 MAX_OPERATIONS = 200_000
 MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
+_EXACT = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative)
+_REPEATED_STEPS = 6  # by the guard
 
 
 class Unsupported(DifferentiationError):
@@ -135,6 +137,7 @@ class Context(abc.ABC):
         self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
+        self.first_step: Location | None = None  # where steps make the whole gradient zero
         self.is_mismatched = False  # the lengths of the example do not agree somewhere
         self.regions: list[Region] = []
         self.is_own_work = False  # the operations are the compiler's, and cannot fail
@@ -181,6 +184,7 @@ class Context(abc.ABC):
             raise Declined(str(error)) from error
         if not self.builder.derived and len(nodes) > count and isinstance(op := nodes[-1], Op):
             propagate(op)
+            op.is_test = bool(self.stack) and (not self.frame.internal or self.frame.scope is vars(python))
             if self.regions and overlap(may_raise(op), self.regions[-1].classes):
                 self._try(op)
             elif not self.is_own_work and (self.builder.location is not None or self.inputs.shared):
@@ -370,6 +374,21 @@ class Context(abc.ABC):
         call = f"{guard.constant(op.primitive.evaluate)}({', '.join(text for text, _ in known)})"
         self.inputs.known[value] = guard.bind(call), example
         return self.inputs.known[value]
+
+    def python_number_on_entry(self, value: Any, depth: int = 0) -> tuple[str, Any] | None:
+        """As `on_entry`, but also for a few steps of arithmetic on differentiated Python numbers."""
+        op = self.builder.definitions.get(value) if isinstance(value, Var) else None
+        if (found := self.on_entry(value)) or op is None or depth > _REPEATED_STEPS:
+            return found
+        if op.primitive is arithmetic.identity:
+            return self.python_number_on_entry(op.args[0], depth)
+        if op.primitive not in _EXACT or op.primitive.evaluate is None or value.type.kind is not Kind.PYTHON:
+            return None
+        parts = [part for arg in op.args if (part := self.python_number_on_entry(arg, depth + 1))]
+        if len(parts) < len(op.args):
+            return None
+        call = f"{self.inputs.guard.constant(op.primitive.evaluate)}({', '.join(text for text, _ in parts)})"
+        return call, op.primitive.evaluate(*(example for _, example in parts))
 
     def peek(self, value: Any) -> Any:
         """What a value is for the example, if the guard could test it. Otherwise MISSING."""

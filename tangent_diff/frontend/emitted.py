@@ -52,6 +52,7 @@ for _function, _result in (
     (runtime.refuse_complex_power, ()),
     (runtime.shares_memory, BOOL),
     (runtime.require_held, ()),
+    (runtime.check_ties, ()),
     (runtime.Copies, Object(runtime.Copies)),
 ):
     _observer(_function, _result)

@@ -88,7 +88,7 @@ def _require_current(cx: Context, held: Contents) -> None:
         raise DifferentiationError(
             "a container has changed, and is read here by another name that it has",
             cx.chain(),
-            "It went through stop_gradient or vars(), or is a differentiated argument, so the two names are kept apart.",
+            "It went through stop_gradient or vars(), or is differentiated, so the two are kept apart.",
             remedy="Take a copy there with copy.deepcopy, or make the call again after the change.",
         )
 

@@ -14,24 +14,6 @@ from . import foreign
 from .context import Context
 from .values import Bet
 
-_DEEPEST = 6  # operations that the guard repeats to find a sign
-
-
-def _on_entry(cx: Context, value: Any, depth: int = 0) -> tuple[str, Any] | None:
-    """How the guard can compute a Python number, even a differentiated one, and what it is for the example."""
-    op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
-    if (found := cx.on_entry(value)) or op is None or depth > _DEEPEST or numeric_type(value).kind is not Kind.PYTHON:
-        return found
-    if op.primitive is arithmetic.identity:
-        return _on_entry(cx, op.args[0], depth)
-    if op.primitive not in (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative):
-        return None
-    parts = [part for arg in op.args if (part := _on_entry(cx, arg, depth + 1))]
-    if len(parts) < len(op.args) or op.primitive.evaluate is None:
-        return None
-    call = f"{cx.inputs.guard.constant(op.primitive.evaluate)}({', '.join(text for text, _ in parts)})"
-    return call, op.primitive.evaluate(*(example for _, example in parts))
-
 
 def _is_negative(cx: Context, value: Any) -> bool | None:
     """Under a guard if need be. None if only run time knows."""
@@ -39,7 +21,7 @@ def _is_negative(cx: Context, value: Any) -> bool | None:
         return bool(value < 0)
     if is_nonnegative(value, cx.builder.definitions.get, cx.counters):
         return False
-    if (found := _on_entry(cx, value)) is None:
+    if (found := cx.python_number_on_entry(value)) is None:
         return None
     cx.inputs.guard.require(f"{found[0]} < 0" if found[1] < 0 else f"not {found[0]} < 0")
     return bool(found[1] < 0)
@@ -72,7 +54,7 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
         return _of_integers(cx, base, exponent)
     if is_whole or (is_negative := _is_negative(cx, base)) is False:
         return None
-    known = _on_entry(cx, exponent) if is_negative else None
+    known = cx.python_number_on_entry(exponent) if is_negative else None
     if known is not None:
         cx.inputs.guard.require(f"{known[0]} % 1 {'!=' if known[1] % 1 else '=='} 0")
         return cx.call(operator.pow, cx.call(operator.add, base, 0j), exponent) if known[1] % 1 else None

@@ -45,7 +45,7 @@ class Op:
     was_scalar: bool = False  # it stands for a loop over elements, and keeps track of masks no more than that did
     tried: bool = False  # an `Attempt` catches what it raises, so it is never dropped or rewritten
     may_fail: bool = False  # the function may raise here, so it runs even if its result is not needed
-    is_test: bool = False  # the user's code compares for exact equality here
+    is_test: bool = False  # if it compares, it does so for the user's code, and not for a rule
 
     @property
     def result(self) -> Var:

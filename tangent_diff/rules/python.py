@@ -140,7 +140,7 @@ def raise_to(base: Any, exp: Any) -> Any:
 
 
 def require_real_power(base: Any, exponent: Any) -> None:
-    if base < 0 and exponent % 1 != 0:
+    if base < 0 and exponent % 1 > 0:
         refuse_complex_power()
 
 

@@ -51,6 +51,7 @@ from .refusals import refuse_complex_power, require_cached, require_rows
 from .shadows import Shadows, as_slot, from_slot, slot_key
 from .special import bessel_i, polygamma
 from .spellings import floats, halved_where, outer_sum, rows_times
+from .ties import check_ties, pass_on_ties, unless_tied
 from .validation import check_indices, check_shapes
 
 __all__ = [
@@ -77,6 +78,7 @@ __all__ = [
     "check_shapes",
     "cofactor_slope",
     "cofactors",
+    "check_ties",
     "conv",
     "conv_input_grad",
     "conv_transpose",
@@ -112,6 +114,7 @@ __all__ = [
     "max_pool_indices",
     "normal_cdf",
     "outer_sum",
+    "pass_on_ties",
     "passing_nans",
     "polygamma",
     "ranking",
@@ -137,6 +140,7 @@ __all__ = [
     "softplus",
     "stretch",
     "unbroadcast",
+    "unless_tied",
     "write_back",
     "zeros_if_bound",
 ]

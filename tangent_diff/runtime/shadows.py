@@ -86,6 +86,13 @@ class Shadows:
             self._twins[key] = owner, xp.zeros(size, np.uint8)
         return window(self._twins[key][1], address(array) - start, array)
 
+    def items(self) -> list[tuple[Any, Any]]:
+        return list(self._known.values())
+
+    @property
+    def has_refusals(self) -> bool:
+        return bool(self._refusals)
+
     def poison(self, error: DifferentiationError) -> float:
         """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""
         number = self._refusals.setdefault(str(error), (len(self._refusals) + 1, error))[0]
@@ -106,5 +113,5 @@ class Shadows:
                 numbers = values[np.isnan(values)].view(np.uint64) >> np.uint64(_PAYLOAD_SHIFT)
                 errors = dict(self._refusals.values())
                 error = errors.get(int(numbers.max()) % _PAYLOADS, errors[len(errors)])
-                error._why = needed_because(argument)
+                error._why = error._why or needed_because(argument)
                 raise error

@@ -73,6 +73,8 @@ class Adjoints:
         self.algebra = Algebra(builder, saver.fetch)
         self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
         self.may_refuse = False  # a gradient may hold the NaN that stands for a refusal
+        self.split_calls: dict[Op, Var] = {}
+        self.is_probe = False  # this pass may not run
         self._on_heap: dict[Primitive, Callable[[Op], None]] = {
             objects.new: self._new,
             objects.load: self._load,
@@ -116,7 +118,7 @@ class Adjoints:
             self.emit(objects.enter if op.primitive is objects.leave else objects.leave, manager, (), ignored)
 
     def _pull_back(self, op: Op, term: Term) -> None:
-        if self.activity.has_no_effects and self._fails_alike(op):
+        if self.activity.has_no_effects and not self.is_probe and self._fails_alike(op):
             op.may_fail = False
         if not _takes_its_operands(op):
             problem = f"the derivative of {op.primitive.name} is known for real numbers only"
@@ -347,12 +349,16 @@ class Adjoints:
 
     def _call(self, op: Op) -> None:
         callee, args, kwargs = op.args
-        result, pair = op.result, self.saver.adopt(Var(Object(tuple), "pair"))
-        term = self.cotangents.take(result)
-        op.args, op.results = (runtime.forward, (callee, *args), kwargs), [pair]
-        self.saver.beside(op, objects.load, pair, 0, False, after=True, result=result)
-        saved = self.saver.beside(op, objects.load, pair, 1, False, after=True, result=Var(Object(tuple), "saved"))
-        d_out = 0.0 if term is None else self.cotangents.as_slot(term, result)
+        if op in self.split_calls:  # what it has saved serves this pass too
+            callee, *args = args
+            saved, d_out = self.split_calls[op], self.cotangents.slot(self.cotangents.slots(op.result), 0)
+        else:
+            result, pair = op.result, self.saver.adopt(Var(Object(tuple), "pair"))
+            term = self.cotangents.take(result)
+            op.args, op.results = (runtime.forward, (callee, *args), kwargs), [pair]
+            self.saver.beside(op, objects.load, pair, 0, False, after=True, result=result)
+            saved = self.saver.beside(op, objects.load, pair, 1, False, after=True, result=Var(Object(tuple), "saved"))
+            d_out, self.split_calls[op] = 0.0 if term is None else self.cotangents.as_slot(term, result), saved
         inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
         found = self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
         found.name, self.may_refuse = "d_args", True

@@ -40,6 +40,34 @@ def reached_from(
     return found
 
 
+def decided_by(nodes: list[Node], start: Iterable[Var]) -> set[Var]:
+    """As `reached_from`, but also through the branches and loops that they steer."""
+    found, count = set(start), 0
+    while count < len(found):
+        found = reached_from(nodes, found, by_shape=True)
+        count = len(found)
+        found.update(_steered(nodes, found))
+    return found
+
+
+def _steered(nodes: list[Node], tested: set[Var]) -> list[Var]:
+    found: list[Var] = []
+    for node in walk(nodes):
+        tests = (
+            node.condition
+            if isinstance(node, If)
+            else (node.enter, node.go_on, node.bounds)
+            if isinstance(node, Loop)
+            else ()
+        )
+        if not tested.isdisjoint(variables(tests)):
+            found += [
+                *results(node),
+                *(var for block in blocks(node) for op in operations(block) for var in _written(op)),
+            ]
+    return found
+
+
 def _is_linear(op: Op, varying: set[Var]) -> bool:
     primitive = op.primitive
     places = [k for k, arg in enumerate(op.args) if not varying.isdisjoint(variables(arg))]
@@ -63,14 +91,5 @@ def may_be_linear(function: Function, inputs: Iterable[Var]) -> bool:
     bent = reached_from(
         function.body, [var for op in ops if not _is_linear(op, varying) for var in op.results], by_shape=True
     )
-    for node in walk(function.body):
-        tests = (
-            node.condition
-            if isinstance(node, If)
-            else (node.enter, node.go_on, node.bounds)
-            if isinstance(node, Loop)
-            else ()
-        )
-        if not bent.isdisjoint(variables(tests)):
-            bent.update(results(node), *(_written(op) for block in blocks(node) for op in operations(block)))
+    bent.update(_steered(function.body, bent))
     return reached_from(function.body, bent).isdisjoint(variables(function.result))

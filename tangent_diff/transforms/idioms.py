@@ -90,6 +90,12 @@ class _Stabiliser:
                 op.primitive, op.args = (
                     (complex_numbers.squared_modulus, found) if is_complex else (arithmetic.power, (*found, 2))
                 )
+        for scaled, root in (op.args, op.args[::-1]) if op.primitive is multiply else ():
+            # `-0.5 * r * r` is read as `(-0.5 * r) * r`.
+            factors = self._args(scaled, multiply) or (-1.0, *(self._args(scaled, negative) or [None]))
+            if any(factor is root for factor in factors) and (found := self._under_root(root)):
+                op.args = factors[factors[0] is root], found[0]
+                break
         return added
 
     def block(self, nodes: list[Node]) -> None:

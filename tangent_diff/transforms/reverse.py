@@ -47,6 +47,7 @@ class Backward:
     may_refuse: bool
     aliases: Aliases
     activity: Activity
+    split_calls: dict[Op, Var]  # the calls at run time, each with what it saves
 
 
 def reverse(
@@ -59,13 +60,16 @@ def reverse(
     runs_hooks: bool = True,
     is_transposing: bool = False,
     reachable: Iterable[Var] | None = None,
+    again: Backward | None = None,
 ) -> Backward:
     """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
 
     With `reachable`, other code runs between the two passes, and can reach those variables.
+    `again` is a backward pass that the function has already, for another result.
     """
-    run_passes(function, ["branches", "short_vectors"])
-    stabilise(function)
+    if again is None:
+        run_passes(function, ["branches", "short_vectors"])
+        stabilise(function)
     separate = dict.fromkeys(seeds)
     with checkpoints.outlined(function, separate):
         aliases = Aliases(function, separate)
@@ -76,6 +80,8 @@ def reverse(
         order = 1 + max((op.derived for op in operations(function.body)), default=0)
         builder = RuleBuilder(device=device, derived=order)
         adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow, runs_hooks)
+        if again is not None:
+            adjoints.split_calls, adjoints.is_probe = again.split_calls, True
         adjoints.cotangents.is_transposing = is_transposing
         pairs = (
             zip(function.result, d_result, strict=True) if type(d_result) is tuple else [(function.result, d_result)]
@@ -90,7 +96,8 @@ def reverse(
             builder.location = None
             taken = [adjoints.algebra.full(adjoints.cotangents.take(seed), seed) for seed in seeds]
     gradients = list(map(adjoints.cotangents.label, taken, seeds))
-    return Backward(builder.nodes, gradients, adjoints.cotangents.shadow, adjoints.may_refuse, aliases, activity)
+    shadow = adjoints.cotangents.shadow
+    return Backward(builder.nodes, gradients, shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls)
 
 
 class _Regions:

@@ -12,6 +12,7 @@ from ..ir.nodes import (
     Carry,
     Function,
     Loop,
+    Merge,
     Node,
     Op,
     Var,
@@ -25,10 +26,12 @@ from ..ir.nodes import (
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import FLOAT64, INT, Numeric, Object, Tape
 from ..rules import arithmetic, objects
-from ..runtime import Shadows
+from ..runtime import Shadows, pass_on_ties
 from .activity import may_be_scalar
 from .optimise import run_passes
-from .reverse import reverse
+from .reverse import Backward, reverse
+from .ties.finding import find_ties
+from .ties.probing import Tally
 
 # The caller runs between the two halves, and may change whatever has escaped.
 _RETURN = Primitive(
@@ -78,6 +81,22 @@ def _spill(nodes: list[Node]) -> None:
     nodes[:] = builder.nodes
 
 
+def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward) -> None:
+    """End the backward half with a NaN for each input along which a tie has a slope."""
+    first = Builder()
+    probed = first.emit(objects.new_shadows, False)
+    probe = tally.probe(seeds, main, probed)
+    probe.node.then[:0] = first.nodes
+    inner, after = Builder(probe.node.then), Builder(main.nodes)
+    operands = probe.tied, probe.places, main.shadow, probed if probe.is_known else None, *probe.slopes
+    marks = inner.emit(objects.observe, pass_on_ties, operands, {}, type_=(FLOAT64,) * len(seeds))
+    probe.node.merges = [Merge(mark, 0.0, Var(FLOAT64)) for mark in marks]
+    after.nodes.append(probe.node)
+    main.gradients = [
+        after.emit(arithmetic.add, *pair) for pair in zip(main.gradients, results(probe.node), strict=True)
+    ]
+
+
 def split(original: Function, count: int, padding: int, device: bool) -> Halves:
     """The backward half gives `padding` zeros, then the cotangents of the first `count` parameters."""
     function = clone(original)
@@ -87,7 +106,11 @@ def split(original: Function, count: int, padding: int, device: bool) -> Halves:
         Var(Numeric(FLOAT64.dtype, (), FLOAT64.kind, device), "d_out", True),
     )
     seeds = [var for var in function.params[:count] if may_be_scalar(var)]
+    ties = [tie for tie, _ in find_ties(function, seeds)]
+    tally = Tally(function, ties, device) if ties else None
     found = reverse(function, seeds, d_out, device, shadow)
+    if tally is not None:
+        _pass_on_ties(tally, seeds, found)
     gradients = dict(zip(seeds, found.gradients, strict=True))
     function.body += found.nodes
     function.result = [0.0] * padding + [gradients.get(var, 0.0) for var in function.params[:count]]

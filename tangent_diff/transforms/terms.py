@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -154,7 +155,7 @@ class Algebra:
     def times(self, term: Term, factor: Any, ndim: int, inverse: bool = False) -> Term:
         """The term multiplied, or divided, by a partial of an operation whose result has `ndim` axes."""
         if not isinstance(factor, Var) and not is_complex(factor):
-            if np.isfinite(factor) and factor != 0:
+            if math.isfinite(factor) and factor != 0:
                 return replace(term, number=term.number / float(factor) if inverse else term.number * float(factor))
             factor = np.float64(factor) if inverse else float(factor)
         op = self.builder.definitions.get(factor) if isinstance(factor, Var) else None

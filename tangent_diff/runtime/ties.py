@@ -1,0 +1,74 @@
+"""What happens where a branch was decided by differentiated floats that are exactly equal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import is_array, namespace
+from .errors import DifferentiationError, Location, running_chain
+from .shadows import Shadows
+
+_ROUNDING = 4096  # slopes below this many units in the last place are taken to have cancelled
+
+
+class Undetermined(DifferentiationError):
+    """The path that a tie has taken does not tell the derivative."""
+
+
+def unreadable(key: Any) -> Any:
+    """Zero. It has no rule, so the slope of a number that was turned into text or bytes counts as unknown."""
+    return np.float64(0.0)
+
+
+def _refusal(tied: int, places: tuple, argument: str = "") -> Undetermined:
+    lines = [Location.of_line(*place) for k, place in enumerate(places) if tied >> k & 1]
+    moved = f"They part as `{argument}` changes" if argument else "They may part as the arguments change"
+    return Undetermined(
+        "a branch is taken because differentiated floats are exactly equal, and it does not tell the derivative",
+        lines or running_chain(),
+        f"{moved}, and the other side of the branch then uses what this one leaves out.",
+        "Write the special case so that it has the right slope, or remove it. If the slope of the path taken is "
+        "what you mean, test stop_gradient(value).",
+    )
+
+
+def _has_slope(slope: Any, value: Any = 1.0) -> Any:
+    xp = namespace(slope)
+    return xp.abs(slope) * xp.maximum(abs(value), 1.0) > _ROUNDING * np.finfo(getattr(slope, "dtype", float)).eps
+
+
+def check_ties(tied: int, places: tuple, shadow: Shadows | None, *slopes: tuple[str, Any, Any]) -> None:
+    """Each of `slopes` is (name, value, slope of the ties). A NaN is a kink, unless a refusal has made it."""
+    for name, value, slope in slopes:
+        is_unknown = slope is None or (shadow and shadow.has_refusals and namespace(slope).isnan(slope).any())
+        if is_unknown or _has_slope(slope, value).any():
+            raise _refusal(tied, places, name)
+
+
+def pass_on_ties(tied: int, places: tuple, shadow: Shadows, probed: Shadows | None, *slopes: Any) -> tuple:
+    """In a call at run time, only the caller knows which inputs have a derivative. Those with a slope get a NaN."""
+    if probed is None:
+        raise _refusal(tied, places)
+
+    def marked(slope: Any) -> Any:
+        return shadow.poison(_refusal(tied, places)) if _has_slope(slope) else 0.0
+
+    for value, slope in probed.items():
+        if not is_array(slope):
+            for key, each in slope.items():
+                shadow(value)[key] += marked(each)
+        elif slope.dtype.kind in "fc" and (sloped := _has_slope(slope)).any():
+            shadow(value)[sloped] = shadow.poison(_refusal(tied, places))
+    return tuple(map(marked, slopes))
+
+
+def unless_tied(gradient: Any, slope: Any, shadow: Shadows | None) -> Any:
+    """The gradient of a model's setting, or None where a test of that setting leaves it open."""
+    if shadow is not None and gradient != gradient:
+        try:
+            shadow.check(("setting", gradient))
+        except Undetermined:
+            return None
+    return None if _has_slope(slope) else gradient
