@@ -24,7 +24,7 @@ from .frontend.context import Context
 from .frontend.intrinsics import hold_constant
 from .frontend.operators import INTRINSICS, intrinsic
 from .frontend.origins import ADJOINTS, adjoint_key
-from .frontend.source import EMITTED
+from .frontend.texts import EMITTED
 from .frontend.values import MISSING, Derived, Partial
 from .runtime import dynamic
 from .runtime.errors import BadArgument, DifferentiationError

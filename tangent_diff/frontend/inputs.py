@@ -26,6 +26,7 @@ from ..rules import objects, python, stdlib
 from ..runtime import manage
 from ..runtime.errors import DifferentiationError, running_chain
 from ..runtime.objects import Pullback, attributes, entries
+from . import bytecode
 from . import source as source_text
 from .origins import ADJOINTS, is_internal, is_library, is_plain_class, is_plain_collection, module_name, rule_for
 from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
@@ -449,4 +450,4 @@ def _rebound_names(code: types.CodeType, scope: dict) -> Collection[str]:
     try:
         return source_text.find(code, scope).unit.rebound
     except source_text.NoSource:
-        return code.co_freevars
+        return bytecode.rebound_names(code, scope)

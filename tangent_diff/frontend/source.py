@@ -13,32 +13,30 @@ import re
 import sys
 import warnings
 import weakref
-from collections import deque
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 import gast
 
+from . import bytecode, texts
+from .bytecode import descendants
 from .scopes import Scope, walk
 
-EMITTED: deque[str] = deque(maxlen=256)  # texts handed to users, who may `exec` them
 _MADE: weakref.WeakKeyDictionary[CodeType, Unit] = weakref.WeakKeyDictionary()  # code that has no text of its own
 _LONG_CHAIN = 16
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
-_MEANINGFUL = ("LOAD_", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "CONTAINS_", "IS_OP", "RETURN_CONST")
 
 
 class NoSource(Exception):
     """Carries the problem and its remedy."""
 
 
-def descendants(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from descendants(constant)
+def _by_place(module: CodeType) -> dict[tuple[str, int], list[CodeType]]:
+    found: dict[tuple[str, int], list[CodeType]] = {}
+    for code in descendants(module):
+        found.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+    return found
 
 
 class Unit:
@@ -47,9 +45,8 @@ class Unit:
     def __init__(self, text: str, module: CodeType) -> None:
         self.lines = text.replace("\r\n", "\n").split("\n")
         self._outermost = [each for each in module.co_consts if isinstance(each, CodeType) and each.co_name[0] != "<"]
-        self._codes: dict[tuple[str, int], list[CodeType]] = {}
-        for code in descendants(module):
-            self._codes.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+        self._codes = _by_place(module)
+        self._rewritten: tuple[ast.Module, dict] | None = None  # as pytest compiles it
         self._made: dict[tuple[str, int], list[Any]] = {}
         self._parsed: list[tuple[range, dict[tuple[str, int], list[Any]]]] = []  # (lines, their functions)
         self._definitions: dict[Any, Definition] = {}
@@ -67,10 +64,6 @@ class Unit:
             found.append(node := pending.pop())
             pending += [inner for block in _BLOCKS for inner in getattr(node, block, ())]
         return [node for node in found if isinstance(node, kinds)]
-
-    @functools.cached_property
-    def _assert_lines(self) -> set[int]:
-        return {line for node in self._statements((ast.Assert,)) for line in range(node.lineno, node.end_lineno + 1)}
 
     def _part_around(self, line: int) -> tuple[range, ast.Module]:
         """The top-level function or class that holds a line, if it can be told apart. Otherwise the whole text."""
@@ -106,24 +99,26 @@ class Unit:
         unit.rebound, unit._definitions = self.rebound | set(rebound), {}
         return unit
 
-    def compiled(self, code: CodeType) -> bool:
-        twins = self._codes.get((code.co_name, code.co_firstlineno), [])
-        return any(twin == code for twin in twins) or any(self._digest(twin) == self._digest(code) for twin in twins)
-
-    def _digest(self, code: CodeType) -> list:
-        """What survives pytest's rewriting of asserts and IPython's compiling a cell piece by piece."""
-        found = []
-        for each in (code, *descendants(code)):
-            steps = set()
-            for step in dis.get_instructions(each):
-                at = step.positions
-                if at and at.lineno not in self._assert_lines and step.opname.startswith(_MEANINGFUL):
-                    if step.argval is not None and not isinstance(step.argval, CodeType) or "LOAD" not in step.opname:
-                        meaning = step.opname.replace("METHOD", "ATTR"), repr(step.argval)
-                        steps.add((at.end_lineno, at.end_col_offset, *meaning))
-            if each.co_firstlineno not in self._assert_lines or each is code:
-                found.append((steps, each.co_varnames[: each.co_argcount + each.co_kwonlyargcount]))
-        return found
+    def compiled(self, code: CodeType, scope: dict) -> bool:
+        """Whether this text, compiled in one of the ways that Python's tools do, gives exactly this code."""
+        place, flags = (code.co_name, code.co_firstlineno), code.co_flags & _FUTURE_FLAGS
+        if place not in self._codes:
+            return False
+        if bytecode.is_among(code, self._codes[place]):
+            return True
+        tree = self._tree
+        if bytecode.has_rewritten_asserts(code):
+            if self._rewritten is None:
+                bytecode.rewrite_asserts(tree := _parse(self.lines), "\n".join(self.lines), scope)
+                self._rewritten = tree, _by_place(bytecode.compiled(tree, flags))
+            tree, codes = self._rewritten
+            if bytecode.is_among(code, codes.get(place, [])):
+                return True
+        for piece in bytecode.pieces(tree, code):
+            with contextlib.suppress(SyntaxError):
+                if bytecode.is_among(code, _by_place(bytecode.compiled(piece, flags)).get(place, [])):
+                    return True
+        return False
 
     def node_of(self, code: CodeType) -> Any:
         nodes = self._functions(code.co_name, code.co_firstlineno)
@@ -203,9 +198,7 @@ def _unit(text: str, flags: int, own_module: str | None) -> Unit | None:
     try:
         if own_module is not None:  # its cached bytecode saves compiling it
             return Unit(text, sys.modules[own_module].__spec__.loader.get_code(own_module))  # type: ignore[union-attr]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return Unit(text, compile(text, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))
+        return Unit(text, bytecode.compiled(text, flags))
     except (SyntaxError, ValueError, OSError):
         return None
 
@@ -214,34 +207,6 @@ def _parse(lines: list[str]) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse("\n".join(lines))
-
-
-def _timed_cells(history: list[str]) -> Iterator[str]:
-    """IPython keeps the text under `%%time` or `%time` only as an argument of the call that it became."""
-    shell = sys.modules["IPython"].get_ipython() if history else None
-    for entry in reversed(history):
-        for call in re.findall(r"get_ipython\(\)\.run_(?:cell|line)_magic(\('time', .*\))$", entry, re.MULTILINE):
-            with contextlib.suppress(SyntaxError, ValueError):
-                text = ast.literal_eval(call)[-1]
-                yield shell.transform_cell(text) if shell else text
-
-
-def _texts(code: CodeType, scope: dict) -> Iterator[str]:
-    yield "".join(linecache.getlines(code.co_filename, scope))
-    linecache.checkcache(code.co_filename)
-    yield "".join(linecache.getlines(code.co_filename, scope))
-    if code.co_filename.startswith("<"):
-        if from_prompt := getattr(linecache, "_getlines_from_code", None):  # later releases keep these apart
-            yield "".join(from_prompt(code))
-        if isinstance(file := scope.get("__file__"), str):  # cloudpickle drops the name from the code alone
-            yield "".join(linecache.getlines(file))
-        if sys.argv[:1] == ["-c"]:
-            command = sys.orig_argv[-len(sys.argv)]
-            yield command
-            yield command.partition("c")[2]  # python -cTEXT
-        history = scope.get("_ih") if code.co_filename.startswith("<timed") else None
-        yield from _timed_cells(history if isinstance(history, list) else [])
-        yield from (text for text in reversed(EMITTED) if f"def {code.co_name}(" in text)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -259,15 +224,20 @@ def find(code: CodeType, scope: dict) -> Definition:
     is_own = str(scope.get("__name__")).startswith("tangent_diff.") and scope.get("__file__") == code.co_filename
     if is_own:
         linecache.checkcache(code.co_filename)  # the text must be that of the bytecode
-    for text in _texts(code, scope):
+    for text in texts.candidates(code, scope):
         unit = _unit(text, code.co_flags & _FUTURE_FLAGS, scope["__name__"] if is_own else None) if text else None
-        if unit is not None and unit.compiled(code):
+        if unit is not None and unit.compiled(code, scope):
             known += unit.definition(code), code
             return known[0]
     if linecache.getlines(code.co_filename) and not code.co_filename.startswith("<"):
         raise NoSource(
             f"the source of {code.co_qualname} has changed on disk since it was imported",
             "Reload its module with importlib.reload, or restart Python.",
+        )
+    if code.co_filename in texts.MAGIC_FILES:
+        raise NoSource(
+            f"{code.co_qualname} was defined under %time or %timeit, and IPython's history does not hold that text",
+            "Define it in a cell of its own, and time only the call.",
         )
     raise NoSource(
         f"the source of {code.co_qualname} cannot be found",

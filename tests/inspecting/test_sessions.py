@@ -62,6 +62,35 @@ def test_a_redefinition_takes_effect_at_the_next_call(run, first, function, seco
     assert run(second, CALL) == "12.0"
 
 
+DEFINED = "import math\npower = {}\ndef raised(x):\n    return math.pow(x, power)\nslopes.append(grad(raised)(2.0))"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        DEFINED.format(3),
+        "%%time\n" + DEFINED.format(3),
+        "%%timeit -n 1 -r 1\n" + DEFINED.format(3),
+        "%%timeit -n 1 -r 1 base = 3\n" + DEFINED.format("base"),
+        "%%timeit -n1 -r1 cube = lambda x: x**3\nslopes.append(grad(cube)(2.0))",
+        "%%prun -q\n" + DEFINED.format(3),
+        "%%prun -q -l 3 base = 3\n" + DEFINED.format("base"),
+        "%%capture\n%%timeit -n 1 -r 1\n" + DEFINED.format("1 + 2"),
+        "%timeit -n 1 -r 1 slopes.append(grad(lambda x: x * x**2)(2.0))",
+        "%prun -q slopes.append(grad(lambda x:  x**2 * x)(2.0))",
+        "for k in [3]:\n    %time slopes.append(grad(lambda x: x**k)(2.0))",
+    ],
+)
+def test_a_function_that_is_defined_under_a_magic(run, cell):
+    assert run("slopes = []", cell, "print(*slopes)") == "12.0"
+
+
+def test_a_magic_that_is_not_in_the_history_is_named(run):
+    cell = "get_ipython().run_cell_magic('time', '', 'def unseen(x): return x' + '**3')"
+    asked = "try:\n    grad(unseen)(2.0)\nexcept DifferentiationError as error:\n    print(error)"
+    assert "defined under %time or %timeit" in run(cell, asked)
+
+
 def test_a_cell_shows_the_view(run):
     shown = run("%%time\ndef viewed(x):\n    return np.sin(x)", "source(grad(viewed), 1.0)")
     assert "viewed</span>(x):" in shown["text/html"].partition("<b>derivative")[0]
