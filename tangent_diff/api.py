@@ -219,6 +219,7 @@ def export(df: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, 
     """
     from .inspecting import exporting
 
+    receiver = (df.__self__,) if inspect.ismethod(df) else ()
     df, args = _unbound('export(grad(f), "d_f.py", *args)', df, args, kwargs)
     if not isinstance(path, (str, os.PathLike)):
         raise BadArgument(
@@ -226,9 +227,9 @@ def export(df: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, 
             remedy='Write export(df, "d_f.py", *args).',
         )
     if not (args or kwargs):
-        args = _guess(exporting.without_jit(df), "export(df, path, *args)")[1]
+        args = receiver + _guess(exporting.without_jit(df), "export(df, path, *args)")[1][len(receiver) :]
     try:
-        exporting.write(path, exporting.standalone(df, args, kwargs))
+        exporting.write(path, exporting.standalone(df, args, kwargs, bool(receiver)))
     except DifferentiationError as error:
         raise error.with_traceback(None) from None
 

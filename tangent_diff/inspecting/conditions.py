@@ -1,6 +1,6 @@
 """The part of a guard that tests the arguments, as code for an exported module.
 
-Whatever else the guard reads is evaluated now, and so is fixed in the module.
+Whatever else the guard reads is evaluated now, and so is fixed in the module, unless the function itself changes it.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..frontend.origins import ADJOINTS, is_library, package, rule_for
+from ..frontend.origins import ADJOINTS, is_library, is_plain_class, package, rule_for
 from ..ir.guard import Guard
+from ..runtime.objects import attributes
 from .constants import Constants
 from .helpers import PACKAGE, Helpers, NotPortable
 
@@ -29,10 +30,8 @@ def _parse(text: str) -> ast.expr:
 
 
 class Conditions:
-    def __init__(self, guard: Guard, callee: Any, args: tuple, kwargs: dict, names: list[str]) -> None:
-        """`names` are those of the exported function's parameters."""
-        self._guard, self._count = guard, len(args)
-        self._parameters = dict(zip([*range(len(args)), *kwargs], names, strict=True))
+    def __init__(self, guard: Guard, callee: Any, args: tuple, kwargs: dict) -> None:
+        self._guard = guard
         self.values: dict[str, Any] = {**guard.constants, "callee": callee, "args": args, "kwargs": kwargs}
         for local, text in guard.steps:
             if local:
@@ -41,16 +40,72 @@ class Conditions:
         self.classes: dict[type, str] = {}  # the user's, which the module takes from the arguments
         self.tests: list[str] = []
 
-    def write(self, constants: Constants, helpers: Helpers) -> None:
+    def write(self, places: dict[int | str, str], constants: Constants, helpers: Helpers) -> None:
+        """`places` tells how to get each argument, by its position or keyword. One that it lacks is fixed."""
         self._constants, self._helpers = constants, helpers
         for local, text in self._guard.steps:
             node = _parse(text)
             if text == "args":
-                self.varying |= dict(zip(re.findall(r"\w+", local or ""), self._parameters.values(), strict=False))
+                names = re.findall(r"\w+", local or "")
+                self.varying |= {name: places[k] for k, name in enumerate(names) if k in places}
             elif isinstance(node, ast.Subscript) and text.startswith("kwargs[") and local:
-                self.varying[local] = self._parameters[ast.literal_eval(node.slice)]
+                self.varying[local] = places[ast.literal_eval(node.slice)]
             elif self._varies(node) and not self._mentions_rules(node):
                 self._step(local, node)
+
+    def of_state(self) -> list[str]:
+        """The tests of the module's own containers, which an earlier call may have changed."""
+        state = copy.copy(self)
+        state.varying, state.tests = {}, []
+        for name, value in self._guard.constants.items():
+            state._watch(name, value)
+        for local, text in self._guard.steps:
+            node = _parse(text)
+            if self._varies(node) or local in self.varying or text == "args":
+                continue
+            if state._varies(node) and not self._mentions_rules(node):
+                state._state_step(local, node)
+            if local in self.values and local not in state.varying:
+                state._watch(local, self.values[local])
+        return state.tests
+
+    def _watch(self, local: str, value: Any) -> None:
+        if isinstance(value, (list, dict, set)) or is_plain_class(type(value)):
+            if name := self._constants.name_of(value):
+                self.varying[local] = name
+
+    def _is_stand_in(self, name: str) -> bool:
+        """Whether a local holds an object, of which the module has only the attributes that the function mentions."""
+        return name in self.varying and is_plain_class(type(self.values.get(name)))
+
+    def _state_step(self, local: str | None, node: Any) -> None:
+        keeps = self._constants.keeps
+        match node:
+            case ast.Compare(ast.Call(ast.Name("type"), [ast.Name(name)])) if name in self.varying:
+                value = self.values[name]
+                if self._is_stand_in(name) or (isinstance(value, tuple) and type(value) is not tuple):
+                    found, own = self.varying[name], self._constants.name_of(value)
+                    if isinstance(value, tuple):
+                        return self._require(f"type({found}).__name__ == {type(value).__name__!r}")
+                    return self._require(f"{found} is {own}") if found != own else None
+            case ast.Attribute(ast.Name(name), attribute) if self._is_stand_in(name):
+                if local and keeps(attribute):
+                    self.varying[local] = self._text(node)
+                return None
+            case ast.Compare(ast.Constant(str(key)), [ast.NotIn()], [holder]) if name := self._stand_in_of(holder):
+                return self._require(f"not hasattr({self.varying[name]}, {key!r})") if keeps(key) else None
+            case ast.Compare(ast.List([ast.Starred(holder)])) if name := self._stand_in_of(holder):
+                kept = list(filter(keeps, attributes(self.values[name])))
+                return self._require(f"[*vars({self.varying[name]})] == {kept}")
+        if not self._stand_in_of(node):
+            self._step(local, node)
+            if local in self.varying and any(local == held for held, _ in self._guard.captures.values()):
+                own = self._constants.name_of(value := self.values[local])  # the function has it as a constant
+                self._require(f"{self.varying[local]} {f'is {own}' if own else f'== {self._known(value)}'}")
+
+    def _stand_in_of(self, node: ast.AST) -> str | None:
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+        return next(filter(self._is_stand_in, names), None)
 
     def _varies(self, node: ast.AST) -> bool:
         return any(isinstance(each, ast.Name) and each.id in self.varying for each in ast.walk(node))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import builtins
 import collections
+import functools
 import io
 import sys
 import textwrap
@@ -44,6 +46,22 @@ class Constants:
         self._arrays: dict[str, np.ndarray] = {}
         self.statements: list[str] = []
 
+    @functools.cached_property
+    def omitted(self) -> str:
+        """The name of a default that stands for no value."""
+        self.statements.append(f"{(name := self._namespace.reserve('OMITTED'))} = object()")
+        return name
+
+    def name_of(self, value: Any) -> str | None:
+        """The name of the module's copy of a value that can be written into, if it has one."""
+        return self._names.get(id(value), (None,))[0]
+
+    def keeps(self, attribute: str) -> bool:
+        return attribute in (self._read or ())
+
+    def _reserve(self, label: str) -> str:
+        return self._namespace.reserve(f"{label}_" if hasattr(builtins, label) else label)
+
     def define(self, name: str, value: Any) -> None:
         if (text := self.spell(value, name, name)) != name:
             self.statements.append(f"{name} = {text}")
@@ -61,7 +79,7 @@ class Constants:
             text = self._mutable(value, label)
         finally:
             del self._names[id(value)]
-        name = name or self._namespace.reserve(label)
+        name = name or self._reserve(label)
         self._names[id(value)] = name, value
         self.statements.append(f"{name} = {text}")
         if type(value) is np.ndarray:
@@ -111,7 +129,7 @@ class Constants:
 
     def _record_class(self, cls: Any) -> str:
         if id(cls) not in self._names:
-            self._names[id(cls)] = (name := self._namespace.reserve(cls.__name__)), cls
+            self._names[id(cls)] = (name := self._reserve(cls.__name__)), cls
             self.statements.append(f"{name} = {self._library(collections.namedtuple)}({cls.__name__!r}, {cls._fields})")
         return self._names[id(cls)][0] or ""
 
@@ -139,7 +157,10 @@ class Constants:
         if cls is np.random.Generator:
             bits, resume = value.bit_generator, self._helpers.member(__name__, "resumed")
             state = self.spell(bits.state, f"{label}_state")
-            return f"{self._library(cls)}({resume}({self._library(type(bits))}(), {state}))"
+            seed = ""
+            if isinstance(sequence := bits.seed_seq, np.random.SeedSequence):  # `spawn` starts from it
+                seed = f"{self._library(type(sequence))}(**{self.spell(sequence.state, f'{label}_seed')})"
+            return f"{self._library(cls)}({resume}({self._library(type(bits))}({seed}), {state}))"
         if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
             return self._sparse(value, label)
         if is_plain_class(cls) and package(cls) != PACKAGE and self._read is not None:
