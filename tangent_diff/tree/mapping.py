@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..driver.arguments import _is_cached
-from ..driver.trees import floats, form, is_branch, is_complex, is_float, listed, rebuilt
+from ..driver.trees import form, is_branch, is_complex, is_float, listed, rebuilt
 from ..frontend import foreign, functions
 from ..frontend.context import Context, NeedsRuntime
 from ..frontend.operators import INTRINSICS
 from ..rules.table import static
 from ..runtime.arrays import namespace
 from ..runtime.objects import entries
+from . import linking_values
+from .linking_objects import relinked
 from .paths import extended
 
 
@@ -45,13 +47,21 @@ def _require_only_items(collection: Any) -> None:
 INTRINSICS[_require_only_items] = lambda cx, collection: None  # the compiler does not open such a collection
 
 
-def _inside(holders: tuple, tree: Any, path: str) -> tuple:
-    """The mutable containers on the way to the children of `tree`."""
-    if isinstance(tree, tuple):
-        return holders
-    if any([tree is holder for holder in holders]):
+INTRINSICS[relinked] = linking_values.relinked
+
+
+def is_back_reference(branch: Any, path: str, holders: tuple) -> bool:
+    """Whether this is an attribute, such as `parent`, that leads to one of the containers on the way to it."""
+    if isinstance(branch, tuple) or not any([branch is holder for holder in holders]):
+        return False
+    if _is_item(path):
         raise ValueError(f"the tree holds itself, at {path}")
-    return (*holders, tree)
+    return True
+
+
+@static
+def _is_item(path: str) -> bool:
+    return path.endswith("]")
 
 
 def children(tree: Any) -> dict:
@@ -73,25 +83,41 @@ def _counterparts(tree: Any, keys: tuple, other: Any, path: str, name: str) -> d
     return found
 
 
-def walk(visit: Any, tree: Any, rest: tuple = (), names: tuple = (), path: str = "", holders: tuple = ()) -> Any:
+def walk(visit: Any, tree: Any, rest: tuple = (), names: tuple = (), path: str = "") -> Any:
     """A tree like `tree` of `visit(path, leaf, *others)`, with whatever each tree of `rest` has in the leaf's place.
 
     None in one of `rest` stands for a subtree of Nones. Errors call those trees by their `names`.
+    What referred to a node of `tree` refers to the new node.
     """
+    passed: list = []
+    _walk(visit, tree, rest, names, path, (), passed)
+    return relinked(passed)
+
+
+def _walk(visit: Any, tree: Any, rest: tuple, names: tuple, path: str, holders: tuple, passed: list) -> Any:
     if not is_branch(tree):
-        return visit(path, tree, *rest)
-    own, holders = children(tree), _inside(holders, tree, path)
-    others = [_counterparts(tree, tuple(own), other, path, name) for other, name in zip(rest, names, strict=True)]
-    paths = {key: extended(path, type(tree), key) for key in own}
-    visited = {key: walk(visit, own[key], tuple([o[key] for o in others]), names, paths[key], holders) for key in own}
-    return rebuilt(tree, visited)
+        new = visit(path, tree, *rest)
+    elif is_back_reference(tree, path, holders):
+        new = tree
+    else:
+        own, holders = children(tree), (*holders, tree)
+        others = [_counterparts(tree, tuple(own), other, path, name) for other, name in zip(rest, names, strict=True)]
+        visited = {}
+        for key in own:
+            beside = tuple([other[key] for other in others])
+            visited[key] = _walk(visit, own[key], beside, names, extended(path, type(tree), key), holders, passed)
+        new = rebuilt(tree, visited)
+    passed.append((path, tree, new))
+    return new
 
 
 def named_leaves(tree: Any, path: str = "", holders: tuple = ()) -> list[tuple[str, Any]]:
     """(path, leaf) for each leaf, None included."""
     if not is_branch(tree):
         return [(path, tree)]
-    own, holders = children(tree), _inside(holders, tree, path)
+    if is_back_reference(tree, path, holders):
+        return []
+    own, holders = children(tree), (*holders, tree)
     return [pair for key in own for pair in named_leaves(own[key], extended(path, type(tree), key), holders)]
 
 
@@ -164,16 +190,23 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     The other leaves are left out, and put back as they are, so a tree and its gradient ravel alike.
     """
-    like = walk(lambda path, leaf: leaf, as_differentiated(tree))
-    xp = _namespace_of(floats(like))
-    vector = xp.concatenate([xp.asarray(leaf).reshape(-1) for leaf in floats(like)] or [np.zeros(0)])
-    return vector, functools.partial(_unravel, like)
+    found = []
+
+    def visit(path: str, leaf: Any) -> Any:
+        if is_float(leaf):
+            found.append(leaf)
+        return leaf
+
+    like, floats = walk(visit, as_differentiated(tree)), tuple(found)
+    xp = _namespace_of(floats)
+    vector = xp.concatenate([xp.asarray(leaf).reshape(-1) for leaf in floats] or [np.zeros(0)])
+    return vector, functools.partial(_unravel, like, floats)
 
 
 @inlined
-def _unravel(like: Any, vector: Any) -> Any:
+def _unravel(like: Any, floats: tuple, vector: Any) -> Any:
     vector = namespace(vector).asarray(vector)
-    size = sum([np.size(leaf) for leaf in floats(like)])
+    size = sum([np.size(leaf) for leaf in floats])
     if vector.ndim != 1 or len(vector) != size:
         raise ValueError(f"the vector has shape {vector.shape}, but the tree needs ({size},)")
     stops = [0]

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import re
+import weakref
 import zipfile
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from ..driver.trees import form, is_branch
 from ..runtime.arrays import is_array, namespace, on_device
 from ..runtime.files import replacing
-from .mapping import children, is_number, named_leaves, walk
+from .mapping import children, is_back_reference, is_number, named_leaves, walk
 from .paths import extended, has_literal
 
 VERSION = 1
@@ -32,11 +33,11 @@ def _path(member: str) -> str:
     return member.replace("%5C", "\\").replace("%25", "%")
 
 
-def _require_literal_keys(tree: Any, path: str) -> None:
-    for key, child in children(tree).items() if is_branch(tree) else ():
+def _require_literal_keys(tree: Any, path: str, holders: tuple = ()) -> None:
+    for key, child in children(tree).items() if is_branch(tree) and not is_back_reference(tree, path, holders) else ():
         if form(tree) == "mapping" and not has_literal(key):
             raise TypeError(f"{path} has the key {key!r}; stored keys are strings, numbers, enums or tuples of them")
-        _require_literal_keys(child, extended(path, type(tree), key))
+        _require_literal_keys(child, extended(path, type(tree), key), (*holders, tree))
 
 
 def _stored_leaves(tree: Any) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def _stored_leaves(tree: Any) -> dict[str, Any]:
     leaves, found = named_leaves(tree, _ROOT), {}
     _require_literal_keys(tree, _ROOT)
     for path, leaf in leaves:
-        if leaf is None or callable(leaf) or isinstance(leaf, np.dtype):
+        if leaf is None or callable(leaf) or isinstance(leaf, (weakref.ProxyType, np.dtype)):
             continue
         is_plain = is_number(leaf) and (not is_array(leaf) or leaf.dtype.kind in "biufcSUMm")
         if not (is_plain or type(leaf) is str or isinstance(leaf, np.random.Generator)):
