@@ -28,7 +28,7 @@ def compiled(source: str | ast.Module, flags: int) -> CodeType:
         return compile(source, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
 
 
-def _constant(value: Any) -> Hashable:
+def _constant(value: Any) -> Any:
     """Unlike the values, these tell 0 from 0.0 and -0.0, and are equal for NaNs."""
     if isinstance(value, CodeType):
         return _essence(value)

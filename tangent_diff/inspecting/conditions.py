@@ -92,11 +92,11 @@ class Conditions:
                 if local and keeps(attribute):
                     self.varying[local] = self._text(node)
                 return None
-            case ast.Compare(ast.Constant(str(key)), [ast.NotIn()], [holder]) if name := self._stand_in_of(holder):
-                return self._require(f"not hasattr({self.varying[name]}, {key!r})") if keeps(key) else None
-            case ast.Compare(ast.List([ast.Starred(holder)])) if name := self._stand_in_of(holder):
-                kept = list(filter(keeps, attributes(self.values[name])))
-                return self._require(f"[*vars({self.varying[name]})] == {kept}")
+            case ast.Compare(ast.Constant(str(key)), [ast.NotIn()], [holder]) if owner := self._stand_in_of(holder):
+                return self._require(f"not hasattr({self.varying[owner]}, {key!r})") if keeps(key) else None
+            case ast.Compare(ast.List([ast.Starred(holder)])) if owner := self._stand_in_of(holder):
+                kept = list(filter(keeps, attributes(self.values[owner])))
+                return self._require(f"[*vars({self.varying[owner]})] == {kept}")
         if not self._stand_in_of(node):
             self._step(local, node)
             if local in self.varying and any(local == held for held, _ in self._guard.captures.values()):
@@ -126,6 +126,8 @@ class Conditions:
                 if not is_library(cls := self.values[name]):
                     found = self.classes.setdefault(cls, self._text(left))
                     same = f"{found}.__name__ == {cls.__name__!r}"
+                    if issubclass(cls, tuple) and hasattr(cls, "_fields"):  # they are read by position
+                        same += f" and {found}._fields == {cls._fields}"
                     return self._require(same if found == self._text(left) else f"{self._text(left)} is {found}")
             case ast.BoolOp(ast.Or(), [ast.Compare(_, [ast.Is()], _), equal]):  # the quick test of a dtype
                 node = equal

@@ -155,12 +155,10 @@ class Constants:
                 else f"{cls.__name__}([{text}])"
             )
         if cls is np.random.Generator:
-            bits, resume = value.bit_generator, self._helpers.member(__name__, "resumed")
-            state = self.spell(bits.state, f"{label}_state")
-            seed = ""
-            if isinstance(sequence := bits.seed_seq, np.random.SeedSequence):  # `spawn` starts from it
-                seed = f"{self._library(type(sequence))}(**{self.spell(sequence.state, f'{label}_seed')})"
-            return f"{self._library(cls)}({resume}({self._library(type(bits))}({seed}), {state}))"
+            return f"{self._library(cls)}({self.spell(value.bit_generator, f'{label}_bits')})"
+        if isinstance(value, np.random.BitGenerator):
+            resume, state = self._helpers.member(__name__, "resumed"), self.spell(value.state, f"{label}_state")
+            return f"{resume}({self._library(cls)}(), {state})"
         if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
             return self._sparse(value, label)
         if is_plain_class(cls) and package(cls) != PACKAGE and self._read is not None:
@@ -181,6 +179,10 @@ class Constants:
     def _array(self, array: np.ndarray, label: str) -> str:
         if array.dtype.hasobject:
             raise NotPortable(f"reads `{label}`, an array of objects")
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):  # `order="K"` follows the axes in memory
+            axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+            if axes != sorted(axes) and all(array.strides):
+                return f"{self._array(array.transpose(axes), label)}.transpose({np.argsort(axes).tolist()})"
         is_plain = array.dtype.char in _EXACT_IN_LISTS and array.dtype.isbuiltin == 1 and array.flags.c_contiguous
         if is_plain and 0 < array.size <= _LISTED:
             items = ast.unparse(self._syntax.node(array.tolist()))

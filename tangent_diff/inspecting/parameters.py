@@ -20,7 +20,7 @@ from ..runtime.objects import make_function
 from .constants import Constants
 from .helpers import NotPortable
 
-_STARRED = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+_STARRED: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 _NEEDED = object()  # the default of a differentiated parameter, which a call must pass
 
 

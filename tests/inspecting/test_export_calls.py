@@ -265,3 +265,23 @@ def test_state_that_is_only_read_is_not_tested(exported, tmp_path):
     held = Filter()
     assert_equal(exported(grad(lambda x: np.sum(x * held.weights[1])), X)(X), [0, 1, 2])
     assert "check_state" not in (tmp_path / "exported.py").read_text()
+
+
+def test_a_namedtuple_with_its_fields_in_another_order(exported):
+    first, second = collections.namedtuple("Point", "a b"), collections.namedtuple("Point", "b a")
+    d_f = exported(grad(lambda x, point: x * point.a), 1.0, first(2.0, 3.0))
+    assert d_f(1.0, first(4.0, 5.0)) == 4.0
+    with pytest.raises(TypeError, match="exported for"):
+        d_f(1.0, second(4.0, 5.0))
+
+
+def test_generators_that_share_their_bits(exported):
+    first = np.random.default_rng(1)
+    second = np.random.Generator(first.bit_generator)
+    df = grad(lambda x: x * (first.normal() - second.normal()))
+    assert exported(df, 1.0)(1.0) == df(1.0) != 0
+
+
+def test_a_constant_keeps_its_order_in_memory(exported):
+    table = np.arange(24.0).reshape(2, 3, 4).transpose(2, 0, 1)
+    assert exported(grad(lambda x: np.sum(x * table.ravel("K")[3:6])), X)(X).tolist() == [3, 4, 5]
