@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import inspect
 import operator
 import re
 import types
@@ -17,7 +18,7 @@ import numpy as np
 from ..frontend.origins import ADJOINTS, is_library, is_plain_class, package, rule_for
 from ..ir.guard import Guard
 from ..runtime.objects import attributes
-from .constants import Constants
+from .constants import Constants, is_literal
 from .helpers import PACKAGE, Helpers, NotPortable
 
 _OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.floordiv: "//", operator.mod: "%"}
@@ -52,6 +53,14 @@ class Conditions:
                 self.varying[local] = places[ast.literal_eval(node.slice)]
             elif self._varies(node) and not self._mentions_rules(node):
                 self._step(local, node)
+            elif local and (member := re.fullmatch(r"k\d+\.__dict__\['(\w+)'\]", text)):
+                self._class_attribute(member[1], self.values[local])
+
+    def _class_attribute(self, name: str, value: Any) -> None:
+        """A setting that was read from the class of an argument is compiled in, so that class must not differ in it."""
+        for cls, found in self.classes.items() if is_literal(value) else ():
+            if inspect.getattr_static(cls, name, self) is value:
+                self._require(f"repr(getattr({found}, {name!r}, {value!r})) == {repr(value)!r}")
 
     def of_state(self) -> list[str]:
         """The tests of the module's own containers, which an earlier call may have changed."""

@@ -37,6 +37,12 @@ def resumed(bits: Any, state: dict) -> Any:
     return bits
 
 
+def is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_literal, value))
+    return type(value) in (type(None), bool, int, str) or (type(value) is float and value - value == 0)
+
+
 class Constants:
     def __init__(self, namespace: Namespace, helpers: Helpers, attributes_read: Collection[str] | None) -> None:
         """Objects keep only `attributes_read`, unless that is None."""

@@ -17,7 +17,7 @@ from ..driver.derivative import Derivative
 from ..frontend import source
 from ..frontend.origins import is_internal, is_library, rule_for
 from ..runtime.objects import make_function
-from .constants import Constants
+from .constants import Constants, is_literal
 from .helpers import NotPortable
 
 _STARRED: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
@@ -93,12 +93,6 @@ def _signature(callee: Any) -> Signature:
     raise _Unknown
 
 
-def _is_literal(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_literal, value))
-    return type(value) in (type(None), bool, int, str) or (type(value) is float and value - value == 0)
-
-
 class Parameters:
     def __init__(self, callee: Any, names: list[str], keywords: list[str]) -> None:
         """The example has `keywords`, and positional arguments that go by `names` if `callee` has none for them."""
@@ -132,7 +126,7 @@ class Parameters:
                 self.places[given] = local
                 if parameter.default is not parameter.empty:
                     self._defaults[name] = self._optional(parameter, local, constants)
-            elif _is_literal(parameter.default):
+            elif is_literal(parameter.default):
                 self._defaults[name] = text = repr(parameter.default)
                 self.tests.append(f"repr({local}) == {text!r}")
                 self.fixed.append(f"{name}={text}")

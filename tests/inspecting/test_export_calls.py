@@ -285,3 +285,14 @@ def test_generators_that_share_their_bits(exported):
 def test_a_constant_keeps_its_order_in_memory(exported):
     table = np.arange(24.0).reshape(2, 3, 4).transpose(2, 0, 1)
     assert exported(grad(lambda x: np.sum(x * table.ravel("K")[3:6])), X)(X).tolist() == [3, 4, 5]
+
+
+def test_a_setting_in_the_class_of_an_argument(exported):
+    class Layer:
+        training = True
+
+    d_f = exported(grad(lambda x, layer: 2 * x if layer.training else x), 1.0, Layer())
+    assert d_f(1.0, Layer()) == d_f(1.0, type("Layer", (), {})()) == 2.0
+    Layer.training = False
+    with pytest.raises(TypeError, match="exported for"):
+        d_f(1.0, Layer())
