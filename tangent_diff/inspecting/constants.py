@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import builtins
 import collections
+import functools
 import io
 import sys
 import textwrap
@@ -35,6 +37,12 @@ def resumed(bits: Any, state: dict) -> Any:
     return bits
 
 
+def is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_literal, value))
+    return type(value) in (type(None), bool, int, str) or (type(value) is float and value - value == 0)
+
+
 class Constants:
     def __init__(self, namespace: Namespace, helpers: Helpers, attributes_read: Collection[str] | None) -> None:
         """Objects keep only `attributes_read`, unless that is None."""
@@ -43,6 +51,22 @@ class Constants:
         self._names: dict[int, tuple[str | None, Any]] = {}  # holding the value keeps its identity from being reused
         self._arrays: dict[str, np.ndarray] = {}
         self.statements: list[str] = []
+
+    @functools.cached_property
+    def omitted(self) -> str:
+        """The name of a default that stands for no value."""
+        self.statements.append(f"{(name := self._namespace.reserve('OMITTED'))} = object()")
+        return name
+
+    def name_of(self, value: Any) -> str | None:
+        """The name of the module's copy of a value that can be written into, if it has one."""
+        return self._names.get(id(value), (None,))[0]
+
+    def keeps(self, attribute: str) -> bool:
+        return attribute in (self._read or ())
+
+    def _reserve(self, label: str) -> str:
+        return self._namespace.reserve(f"{label}_" if hasattr(builtins, label) else label)
 
     def define(self, name: str, value: Any) -> None:
         if (text := self.spell(value, name, name)) != name:
@@ -61,7 +85,7 @@ class Constants:
             text = self._mutable(value, label)
         finally:
             del self._names[id(value)]
-        name = name or self._namespace.reserve(label)
+        name = name or self._reserve(label)
         self._names[id(value)] = name, value
         self.statements.append(f"{name} = {text}")
         if type(value) is np.ndarray:
@@ -111,7 +135,7 @@ class Constants:
 
     def _record_class(self, cls: Any) -> str:
         if id(cls) not in self._names:
-            self._names[id(cls)] = (name := self._namespace.reserve(cls.__name__)), cls
+            self._names[id(cls)] = (name := self._reserve(cls.__name__)), cls
             self.statements.append(f"{name} = {self._library(collections.namedtuple)}({cls.__name__!r}, {cls._fields})")
         return self._names[id(cls)][0] or ""
 
@@ -137,9 +161,10 @@ class Constants:
                 else f"{cls.__name__}([{text}])"
             )
         if cls is np.random.Generator:
-            bits, resume = value.bit_generator, self._helpers.member(__name__, "resumed")
-            state = self.spell(bits.state, f"{label}_state")
-            return f"{self._library(cls)}({resume}({self._library(type(bits))}(), {state}))"
+            return f"{self._library(cls)}({self.spell(value.bit_generator, f'{label}_bits')})"
+        if isinstance(value, np.random.BitGenerator):
+            resume, state = self._helpers.member(__name__, "resumed"), self.spell(value.state, f"{label}_state")
+            return f"{resume}({self._library(cls)}(), {state})"
         if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
             return self._sparse(value, label)
         if is_plain_class(cls) and package(cls) != PACKAGE and self._read is not None:
@@ -160,6 +185,10 @@ class Constants:
     def _array(self, array: np.ndarray, label: str) -> str:
         if array.dtype.hasobject:
             raise NotPortable(f"reads `{label}`, an array of objects")
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):  # `order="K"` follows the axes in memory
+            axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+            if axes != sorted(axes) and all(array.strides):
+                return f"{self._array(array.transpose(axes), label)}.transpose({np.argsort(axes).tolist()})"
         is_plain = array.dtype.char in _EXACT_IN_LISTS and array.dtype.isbuiltin == 1 and array.flags.c_contiguous
         if is_plain and 0 < array.size <= _LISTED:
             items = ast.unparse(self._syntax.node(array.tolist()))
