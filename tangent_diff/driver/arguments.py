@@ -256,10 +256,12 @@ class _Relinker:
         inputs = self._cx.inputs
         if (source := inputs.source_of(array)) is None:
             return self._seeds.get(array, array)
-        known = {inputs.source_of(self._cx.identities.outward(leaf, True)): seed for leaf, seed in self._seeds.items()}
-        known = {each: seed for each, seed in known.items() if each is not None and is_array_type(seed.type)}
-        inputs.compare(source, *(each for each in known if type(each.example) is type(source.example)))  # type: ignore[union-attr, misc]
-        seed = next((seed for each, seed in known.items() if each.example is source.example), array)  # type: ignore[union-attr]
+        pairs = [
+            (inputs.source_of(self._cx.identities.outward(leaf, True)), seed) for leaf, seed in self._seeds.items()
+        ]
+        known = {each: seed for each, seed in pairs if each is not None and is_array_type(seed.type)}
+        inputs.compare(source, *(each for each in known if type(each.example) is type(source.example)))
+        seed = next((seed for each, seed in known.items() if each.example is source.example), array)
         self._found.update([source] * (seed is not array))
         return seed
 

@@ -15,7 +15,20 @@ from ..frontend.control import contained, resume
 from ..frontend.values import MISSING, Bet, Ref, parts_of
 from ..ir.builder import Builder
 from ..ir.cloning import clone
-from ..ir.nodes import UNSET, Function, Loop, Node, Op, Var, operations, results, substitute, variables, walk
+from ..ir.nodes import (
+    UNSET,
+    Function,
+    Loop,
+    Node,
+    Op,
+    Var,
+    numeric_type,
+    operations,
+    results,
+    substitute,
+    variables,
+    walk,
+)
 from ..ir.types import Numeric, Object, is_array_type
 from ..rules import arithmetic, creation, indexing, objects
 from ..transforms.activity import is_inexact
@@ -203,6 +216,9 @@ class ForwardPass:
 
     def fresh(self, value: Any, like: Var) -> Any:
         """A derivative in the form of the value that it belongs to, and that shares memory with nothing."""
+        if self._cx.may_widen and not self._cx.builder.device and numeric_type(like).dtype != np.float64:
+            whole = self._cx.builder.emit(creation.assembled, value, numeric_type(like).dtype)
+            return whole if is_array_type(like.type) else self._cx.builder.emit(indexing.gather, whole, ())
         if not is_array_type(like.type):
             return value
         if isinstance(value, Var) and is_array_type(value.type):

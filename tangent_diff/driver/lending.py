@@ -74,9 +74,11 @@ class Loan:
         if not lent or not (calls or any(ref.is_needed for ref in lent)):
             self.held = {}
             return []
-        passed = [origin(each) for each in self._others if isinstance(each, Ref)]
-        keys = {key_of(ref) for ref in lent}
-        is_twice = len(keys) < len(lent) or any(cx.identities.seeded_as(ref) and key_of(ref) in keys for ref in passed)
+        names = [origin(each) for each in (*lent, *self._others) if isinstance(each, Ref)]
+        names = [each for each in names if each.source is not None and each.cls in {ref.cls for ref in lent}]
+        for each in names:
+            cx.inputs.compare(each.source)  # type: ignore[arg-type]
+        is_twice = len(set(map(key_of, names))) < len(names)
         if is_twice or not self._seeds.is_plain or not self._are_apart():
             raise Restart(self._bet)
         builder = Builder()
@@ -112,7 +114,7 @@ class Loan:
             return nodes
         leads = _variables(self._leads) if copied and calls else ()
         made = Op(objects.observe, (runtime.Copies, (tuple(self.detached), *leads), {}), [self._copies])
-        manager = None, (self._copies,), {}
+        manager: Any = None, (self._copies,), {}
         return [*nodes[:count], made, Op(objects.enter, manager, []), *nodes[count:], Op(objects.leave, manager, [])]
 
     def _restored(self, value: Any) -> Any:

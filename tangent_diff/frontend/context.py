@@ -138,6 +138,7 @@ class Context(abc.ABC):
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
         self.first_step: Location | None = None  # where steps make the whole gradient zero
+        self.may_widen = False  # NumPy may take a Python number that is typed as a narrow float for a double
         self.is_mismatched = False  # the lengths of the example do not agree somewhere
         self.regions: list[Region] = []
         self.is_own_work = False  # the operations are the compiler's, and cannot fail

@@ -10,7 +10,7 @@ from typing import Any
 from .. import runtime
 from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, Object
-from ..rules import indexing, objects, shapes
+from ..rules import creation, indexing, objects, shapes
 from ..runtime.iterators import Stream
 from ..runtime.shadows import Slots
 from . import foreign, heap, iteration, numerics
@@ -51,6 +51,7 @@ for _function, _result in (
     (runtime.require_cached, ()),
     (runtime.refuse_complex_power, ()),
     (runtime.shares_memory, BOOL),
+    (runtime.require_alike, ()),
     (runtime.require_held, ()),
     (runtime.check_ties, ()),
     (runtime.Copies, Object(runtime.Copies)),
@@ -59,6 +60,7 @@ for _function, _result in (
 
 _typed(runtime.unbroadcast)(lambda cx, x, shape: numerics.emit(cx, shapes.unbroadcast, (x, shape)))
 _typed(runtime.stretch)(lambda cx, x, shape: numerics.emit(cx, shapes.broadcast, (x, shape, True)))
+_typed(runtime.floats_if_empty)(lambda cx, x: cx.emit(creation.unless_empty, x))
 _typed(runtime.detach)(lambda cx, x: cx.emit(objects.detach, x))
 _typed(runtime.zeros_if_bound)(lambda cx, x: cx.emit(objects.zeros_if_bound, x) if is_numeric(x) else 0.0)
 _typed(runtime.add_into)(

@@ -114,8 +114,10 @@ def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple,
             result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
             if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
                 result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
-        for name in (*FLAGS, *frame.names.locals, *map(names.set_flag, frame.names.may_be_unbound)):
+        for name in (*FLAGS, *frame.names.locals):
             cx.state.slots.pop((frame, name), None)
+        for name in frame.names.may_be_unbound:
+            cx.state.slots.pop(names.set_flag(frame, name), None)
     return result
 
 

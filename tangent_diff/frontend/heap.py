@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import UNSET, Var
-from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type
+from ..ir.nodes import UNSET, Var, numeric_type
+from ..ir.types import BOOL, UNKNOWN, Kind, Numeric, Object, Type
 from ..rules import objects
 from ..rules.creation import assembled
-from ..runtime import call_method, make_partial, require_held
+from ..runtime import call_method, make_partial, require_alike, require_held
 from ..runtime.errors import DifferentiationError
 from .context import Context, Restart
 from .elements import instantiate, is_vague, join_elements, stored_type
@@ -159,15 +159,15 @@ def read(cx: Context, ref: Ref, key: Any) -> Any:
     _require_current(cx, held)
     if key in held.items or held.complete:
         _confirm(cx, ref, key if key in held.items else None)
-        return held.items.get(key, MISSING)
+        return contents(cx, ref).items.get(key, MISSING)
     return cx.inputs.entry(ref, key) if _as_on_entry(cx, ref, key) else load(cx, ref, key)
 
 
-def resolved(cx: Context, ref: Ref) -> Ref:
+def resolved(cx: Context, ref: Ref, is_read: bool = True) -> Ref:
     """The seeded name of a differentiated model, by whatever way it was reached."""
     seeded = cx.identities.others(ref) if not cx.is_own_work else []
     for each in seeded:
-        if _is_copied(cx, each) and each.is_changed:
+        if is_read and _is_copied(cx, each) and each.is_ahead:
             raise DifferentiationError(
                 "a differentiated argument has changed, and is read here through a second reference",
                 cx.chain(),
@@ -189,6 +189,14 @@ def _confirm(cx: Context, ref: Ref, key: Any) -> None:
         return
     cx.state.heap[ref] = replace(held, doubted=held.doubted - {key})
     expected = list(held.items) if key is None else cx.identities.outward(held.items[key])
+    if ref.copies is None and isinstance(expected, Var) and is_numeric(expected) and expected.type != BOOL:
+        # The model itself was at hand to that code, so what it holds now counts, if it is of the same type.
+        found = replace(numeric_type(expected), length=None)
+        now = cx.builder.emit(objects.load, source.var, key, ref.has_attributes, type_=found)
+        cx.builder.emit(objects.observe, require_alike, (now, expected), {}, type_=())
+        now.name = expected.name
+        cx.state.heap[ref] = replace(contents(cx, ref), items={**held.items, key: now})
+        return
     if isinstance(expected, Var) and key is not None and not ref.is_changed:
         expected = cx.identities.outward(expected, with_leaves=True)
     if isinstance(expected, Ref):
@@ -277,6 +285,7 @@ def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]],
     """
     ref = resolved(cx, ref)
     seeded, top = cx.identities.seeded_as(ref), ref
+    ref.is_ahead |= _is_copied(cx, ref)
     while top.original is not None and top in seeded and not _is_copied(cx, top):
         top = top.original
     # A copy goes its own way, with the names that were made from it, until it is handed back.
@@ -465,7 +474,7 @@ def box(cx: Context, value: Any) -> Any:
         is_merged = value not in cx.builder.definitions  # one of its branches may give a Python int
         return cx.emit(assembled, value, value.type.dtype if is_merged else None)  # type: ignore[union-attr]
     if isinstance(value, Ref):
-        var = real(cx, value := resolved(cx, value))
+        var = real(cx, value := resolved(cx, value, is_read=False))
         if value.cls is tuple and var.type == Object(list):
             return cx.emit(objects.query, tuple, (var,), {})
         if not contents(cx, value).exposed:

@@ -173,6 +173,7 @@ class Join:
         found = self._type([type_of(value) for value in present], path)
         if found == UNKNOWN or not all(self._survives(value, found) for value in present):
             return MISSING
+        self.cx.may_widen |= any(_is_narrowed(value, found) for value in present)
         return self._phi(
             self._convert(self.left, left, found), self._convert(self.right, right, found), found, path, name
         )
@@ -217,7 +218,7 @@ class Join:
         return exact[0]
 
     def _survives(self, value: Any, wanted: Any) -> bool:
-        """Whether a number that is to be converted is surely within the range of its new type."""
+        """Whether a number is surely within the range of the narrow type that a kernel would keep it in."""
         if not _is_narrowed(value, wanted) or (isinstance(value, Var) and not value.type.inexact):  # type: ignore[union-attr]
             return True
         if (found := self.cx.on_entry(value)) is None:
@@ -230,8 +231,8 @@ class Join:
         return fits
 
     def _convert(self, side: Side, value: Any, wanted: Any) -> Any:
-        """A Python number meets a narrow float as NumPy would take it."""
-        if not _is_narrowed(value, wanted):
+        """A Python number stays as it is, unless it meets a narrow float that is on the device."""
+        if not (_is_narrowed(value, wanted) and wanted.device):
             return value
         with self._on(side):
             return self.cx.emit(cast, value, wanted.dtype)

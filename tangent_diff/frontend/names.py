@@ -12,14 +12,16 @@ from .context import Context, Frame
 from .control import branch
 from .values import CELL, MISSING, Contents, Ref, new_cell
 
+_NO_VALUE = "where it is not associated with a value"
+
 
 def open_cells(cx: Context, frame: Frame) -> None:
     """Give a new frame the cells for its variables that closures capture, and flags for those that may be unbound."""
-    for name in () if frame.internal else sorted(frame.names.may_be_unbound - frame.definition.unit.rebound):
-        cx.state.slots[frame, set_flag(name)] = False
     for name in sorted(frame.names.captured):
         cell = frame.cells[name] = new_cell(name, frame.definition.unit.rebound)
         cx.state.heap[cell] = Contents({CELL: UNSET})
+    for name in () if frame.internal else sorted(frame.names.may_be_unbound - frame.definition.unit.rebound):
+        cx.state.slots[set_flag(frame, name)] = False
 
 
 def _owner(frame: Frame, name: str) -> Frame:
@@ -57,11 +59,13 @@ def lookup(cx: Context, name: str) -> Any:
         return getattr(builtins, name) if value is MISSING else value
 
     def unbound() -> None:
-        cx.throw(UnboundLocalError, f"cannot access local variable {name!r} where it is not associated with a value")
+        if name in frame.names.locals:
+            cx.throw(UnboundLocalError, f"cannot access local variable {name!r} {_NO_VALUE}")
+        cx.throw(NameError, f"cannot access free variable {name!r} {_NO_VALUE} in enclosing scope")
 
     if value is MISSING or value is UNSET:
         unbound()
-    is_set = cx.state.slots.get(flag := (frame, set_flag(name)))
+    is_set = cx.state.slots.get(flag := set_flag(frame, name))
     if isinstance(is_set, Var):
         if is_set in cx.once_run and cx.peek(cx.once_run[is_set]) in (True,):
             cx.specialise(cx.once_run[is_set])
@@ -71,9 +75,9 @@ def lookup(cx: Context, name: str) -> Any:
     return value
 
 
-def set_flag(name: str) -> str:
+def set_flag(frame: Frame, name: str) -> tuple[Any, str]:
     """The slot that tells whether a variable is bound, for one that some path may read before it is."""
-    return f"<{name}_is_set>"
+    return frame.cells.get(name, frame), f"<{name}_is_set>"
 
 
 def label(value: Any, name: str, shown: bool) -> None:
@@ -86,8 +90,8 @@ def label(value: Any, name: str, shown: bool) -> None:
 
 def bind(cx: Context, name: str, value: Any, frame: Frame | None = None) -> None:
     frame = _owner(frame or cx.frame, name)
-    if (frame, set_flag(name)) in cx.state.slots:
-        cx.state.slots[frame, set_flag(name)] = value is not UNSET
+    if set_flag(frame, name) in cx.state.slots:
+        cx.state.slots[set_flag(frame, name)] = value is not UNSET
     if name in frame.cells:
         heap.write(cx, frame.cells[name], CELL, value)
     elif name in frame.names.locals:

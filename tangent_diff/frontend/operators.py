@@ -137,6 +137,8 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
             return function is operator.ne
         if function is operator.pow and (result := powers.power(cx, left, right)) is not None:
             return result
+        if function is operator.truediv and not (cx.stack and cx.frame.internal):
+            powers.note_divisor(cx, left, right)
         return numerics.call_rule(cx, function, (left, right), {})
     if is_unknown(left) or is_unknown(right):
         return foreign.at_runtime(cx, function, (left, right), {})
@@ -264,8 +266,13 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
     if any(map(is_unknown, (left, right))):  # run time may hold either of the names of a differentiated argument
         known, unknown = (right, left) if is_unknown(left) else (left, right)
         if (given := cx.identities.outward(known, with_leaves=True)) is not known and not isinstance(known, tuple):
-            first, second = (cx.emit(logic.same_object, unknown, heap.box(cx, each)) for each in (known, given))
-            return cx.emit(logic.either, first, second)
+            names = [
+                heap.real(cx, each) if isinstance(each, Ref) else each
+                for each in (given, known)
+                if not isinstance(each, Ref) or each is given or heap.exists(cx, each)
+            ]
+            tests = [cx.emit(logic.same_object, unknown, name) for name in names]
+            return tests[0] if len(tests) == 1 else cx.emit(logic.either, *tests)
     left, right = (cx.opened[id(each)][1] if id(each) in cx.opened else each for each in (left, right))
     left, right = cx.identities.outward((left, right), with_leaves=True)
     if left is right:

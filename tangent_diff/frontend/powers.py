@@ -1,4 +1,4 @@
-"""`**` on Python's numbers, where the values decide the class: `2 ** -1` is a float and `(-1.0) ** 0.5` complex."""
+"""Arithmetic on Python's numbers whose course the values decide: `2 ** -1` is a float, and `(-1.0) ** 0.5` complex."""
 
 from __future__ import annotations
 
@@ -61,6 +61,27 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
     with cx.uncaught():
         cx.call(python.require_real_power, base, exponent)
     return None
+
+
+def note_divisor(cx: Context, dividend: Any, divisor: Any) -> None:
+    """NumPy divides by a Python zero without raising, so the backward pass must too."""
+    if not isinstance(divisor, Var) or numeric_type(divisor).kind is not Kind.PYTHON or numeric_type(divisor).length:
+        return
+    if numeric_type(dividend).kind is Kind.PYTHON or _is_positive(cx, divisor):
+        return
+    found = cx.python_number_on_entry(divisor)
+    if found is not None and found[1] != 0:
+        cx.inputs.guard.require(f"{found[0]} != 0")
+    else:
+        divisor.may_be_zero = True
+
+
+def _is_positive(cx: Context, value: Any) -> bool:
+    op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
+    if op is None or op.primitive is not arithmetic.add:
+        return False
+    is_sum = all(is_nonnegative(each, cx.builder.definitions.get, cx.counters) for each in op.args)
+    return is_sum and any(not isinstance(each, Var) and each > 0 for each in op.args)
 
 
 def _of_integers(cx: Context, base: Any, exponent: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir.nodes import Op, Var, numeric_type, variables
 from ..ir.primitive import Derivative, Effect
-from ..ir.types import Dim, Kind, Numeric
+from ..ir.types import INT, Dim, Kind, Numeric
 from ..rules import arithmetic, creation, indexing, logic, objects, products, reductions, shapes, steering
 from ..rules.signs import is_nonnegative
 
@@ -94,6 +94,8 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
     result = numeric_type(op.result)
     if result.kind is not Kind.PYTHON:  # NumPy only warns, but for an integer to a negative power
         return primitive is arithmetic.power and not (result.inexact or is_nonnegative(args[1], made, counters))
+    if primitive is arithmetic.to_float and numeric_type(args[0]) == INT:  # it may be too large
+        return args[0] not in counters
     if primitive in _OF_ANY_NUMBERS or result.dtype.kind == "b":
         return False
     if len(args) == 2 and not isinstance(args[1], Var) and not primitive.name.startswith("math."):

@@ -6,6 +6,7 @@ import abc
 import collections
 import enum
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -77,7 +78,7 @@ def type_of_object(cx: Context, value: Any, /) -> Any:
 
 def _flattened(wanted: Any) -> tuple:
     if type(wanted) is tuple or isinstance(wanted, types.UnionType):
-        return tuple(cls for part in getattr(wanted, "__args__", wanted) for cls in _flattened(part))
+        return tuple(cls for part in typing.get_args(wanted) or wanted for cls in _flattened(part))  # type: ignore[union-attr]
     return (wanted,)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 from ..ir.nodes import variables
 from ..ir.primitive import Derivative
-from ..ir.types import Numeric
-from ..rules import objects
+from ..ir.types import FLOAT64, Guess, Kind, Numeric, sample
+from ..rules import arithmetic, creation, objects
 from ..rules.objects import MEMBERS, PROPERTIES, StandIn, Wager
 from . import foreign, heap, numerics, templates
 from .context import Context, Declined, NeedsRuntime, Restart
@@ -151,7 +152,23 @@ def _observed(cx: Context, result: Any, function: Any, *args: Any) -> Any:
 
 def _specimen(cx: Context, items: Any) -> Any:
     with cx.uncaught():
+        found = heap.element_type(cx, items)
+        if isinstance(found, Numeric) and found.kind is not Kind.ARRAY:
+            return cx.emit(arithmetic.identity, sample(found), type_=found)
         return cx.call(operator.getitem, items, 0)
+
+
+def _as_floats_if_empty(cx: Context, array: Any) -> Any:
+    """NumPy cannot tell the type of no items, and takes them for doubles."""
+    found, bet = array.type, Bet(cx.site(objects.as_floats_if_empty))
+    if found.dtype == FLOAT64.dtype or found.device:
+        return array
+    if bet in cx.lost_bets:
+        raise NeedsRuntime
+    result = cx.emit(creation.unless_empty, array)
+    others, bets = (found.guess.others, found.guess.bets) if found.guess else (frozenset(), frozenset())
+    result.type = replace(found, guess=Guess(others | {Numeric(FLOAT64.dtype)}, bets | {bet}))
+    return result
 
 
 def read(cx: Context, stand_in: Ref, name: str) -> Any:
@@ -163,6 +180,7 @@ def read(cx: Context, stand_in: Ref, name: str) -> Any:
 
 HELPERS: dict[Any, Any] = {
     objects.specimen: _specimen,
+    objects.as_floats_if_empty: _as_floats_if_empty,
     objects.held_by: _held_by,
     objects.probe: _probe,
     objects.is_private: lambda cx, value: is_stand_in(value) and not heap.exists(cx, value),

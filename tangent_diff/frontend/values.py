@@ -83,6 +83,7 @@ class Ref:
     is_loaded: bool = False  # it may be the same object as any other of its family
     original: Ref | None = None  # the object that this is, with seeds in the place of its leaves
     copies: Var | None = None  # if run time gets a copy of the original, the `Copies` that keeps the two alike
+    is_ahead: bool = False  # that copy has changed, on some path
     is_needed: bool = False  # at run time, on any path
 
     @property

@@ -20,6 +20,7 @@ class Var:
     name: str | None = None
     named: bool = False  # the name means something to the user, so it keeps its own statement
     optional: bool = False  # some paths leave it unset
+    may_be_zero: bool = False  # a Python number by which NumPy divides
     infinite: bool = False  # an input that the guard has found to hold an infinity
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from ..runtime import require_rows
 from .arguments import numpy_call
 from .arithmetic import as_dtype, astype
 from .arithmetic import copy as _copy
-from .objects import specimen
+from .objects import as_floats_if_empty, specimen
 from .shapes import as_dim, as_shape, infer_stretched
 from .table import (
     case,
@@ -25,6 +25,7 @@ from .table import (
     is_numeric,
     linear,
     same_type,
+    unit_slope,
 )
 
 
@@ -180,6 +181,9 @@ def _pieces(d: Any, index: tuple, nested: Any) -> Any:
     return [_pieces(d, (*index, k), part) for k, part in enumerate(nested)]
 
 
+unless_empty = unit_slope("unless_empty", same_type, lambda py, x: py.runtime.floats_if_empty(x))
+
+
 def stack_items(items: Any, dtype: Any = None) -> Any:
     first = np.asarray(specimen(items), dtype)
     result = np.empty((len(items), *first.shape), first.dtype)
@@ -207,6 +211,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         if np.ndim(specimen(object)):
             require_rows(len(object))
         result = stack_items(object, wanted)
+        result = as_floats_if_empty(result) if wanted is None and result.ndim == 1 else result
     else:
         result = assembled(object, wanted)
     result = in_order(result, order)

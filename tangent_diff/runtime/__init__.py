@@ -15,7 +15,7 @@ from .arrays import (
     zeros_if_bound,
 )
 from .convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
-from .copies import Copies, require_held
+from .copies import Copies, require_alike, require_held
 from .device import (
     SummingKernel,
     as_argument,
@@ -50,7 +50,7 @@ from .recurrences import fold_back
 from .refusals import refuse_complex_power, require_cached, require_rows
 from .shadows import Shadows, as_slot, from_slot, slot_key
 from .special import bessel_i, polygamma
-from .spellings import floats, halved_where, outer_sum, rows_times
+from .spellings import floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .ties import check_ties, pass_on_ties, unless_tied
 from .validation import check_indices, check_shapes
 
@@ -94,6 +94,7 @@ __all__ = [
     "device_triangular_factor",
     "eigensystem",
     "floats",
+    "floats_if_empty",
     "fold_back",
     "fork",
     "forward",
@@ -122,6 +123,7 @@ __all__ = [
     "real_scalar",
     "recomputed",
     "refuse_complex_power",
+    "require_alike",
     "require_cached",
     "require_current",
     "require_held",

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from .arrays import INEXACT, address, byte_range, is_array, shares_memory
 from .errors import DifferentiationError, running_chain
 from .objects import entries
@@ -39,6 +41,17 @@ def require_held(container: Any, key: Any, expected: Any) -> None:
     held = entries(container)
     if not (list(held) == expected if key is None else key in held and _same(held[key], expected)):
         raise _second_reference()
+
+
+def require_alike(held: Any, expected: Any) -> None:
+    """A call at run time has left a number or an array of the same form in an attribute of a model."""
+    if held is not expected and _form(held) != _form(expected):
+        raise _second_reference()
+
+
+def _form(value: Any) -> tuple:
+    is_number = is_array(value) or isinstance(value, (int, *INEXACT))
+    return is_array(value), is_number and np.result_type(value), getattr(value, "shape", ())
 
 
 def are_apart(own: list, others: list) -> bool:

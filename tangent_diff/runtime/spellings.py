@@ -24,6 +24,11 @@ def outer_sum(columns: list, rows: list) -> Any:
     return np.array(columns).T @ np.array(rows) if columns else 0.0
 
 
+def floats_if_empty(vector: Any) -> Any:
+    """What `np.array` gives for a list of these items."""
+    return vector if len(vector) else np.empty(0)
+
+
 def floats(array: Any) -> Any:
     """The same memory, with Python floats for its elements. Their arithmetic is three times as fast."""
     return memoryview(array) if array.flags.aligned and array.flags.writeable else array

@@ -42,6 +42,12 @@ def _takes_its_operands(op: Op) -> bool:
     return not any(map(is_complex, variables(op.args[1:] if moves_elements else (op.args, op.results))))
 
 
+def _may_meet_pole(op: Op, term: Term) -> bool:
+    """Whether a divisor may be zero although the forward pass has not raised. A count of selected elements may be."""
+    count = getattr(type_of(op.args[-1]), "length", None)
+    return bool(term.mask) or (count is not None and not is_fixed(count)) or getattr(op.args[-1], "may_be_zero", False)
+
+
 class RuleBuilder(Builder):
     """Python's floats raise at a pole where NumPy's give inf, as a derivative should."""
 
@@ -118,7 +124,7 @@ class Adjoints:
             self.emit(objects.enter if op.primitive is objects.leave else objects.leave, manager, (), ignored)
 
     def _pull_back(self, op: Op, term: Term) -> None:
-        if self.activity.has_no_effects and not self.is_probe and self._fails_alike(op):
+        if self.activity.has_no_effects and not self.is_probe and self._fails_alike(op, term):
             op.may_fail = False
         if not _takes_its_operands(op):
             problem = f"the derivative of {op.primitive.name} is known for real numbers only"
@@ -136,11 +142,11 @@ class Adjoints:
         else:
             self._read(op, term)
 
-    def _fails_alike(self, op: Op) -> bool:
+    def _fails_alike(self, op: Op, term: Term) -> bool:
         """Whether the adjoint raises where the operation does, so that the operation need not run for that alone."""
         if op.primitive.derivative is not Derivative.ELEMENTWISE:
             return op.primitive is not products.matmul
-        return op.primitive is arithmetic.divide and not rank(op.result)
+        return op.primitive is arithmetic.divide and not (rank(op.result) or _may_meet_pole(op, term))
 
     def _possible_view(self, op: Op) -> None:
         """A view shares its parent's shadow, so only a copy has an adjoint."""
@@ -183,9 +189,7 @@ class Adjoints:
             slope = self.emit(transcendental.logistic, self.saver.value(z, op))
             return self._add_broadcast(z, algebra.times(term, slope, rank(out)), out)
         values = self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))
-        # A count of selected elements may well be zero.
-        count = getattr(type_of(op.args[-1]), "length", None)
-        partials = self._expand(op, values, bool(term.mask) or (count is not None and not is_fixed(count)))
+        partials = self._expand(op, values, _may_meet_pole(op, term))
         partials = partials if type(partials) is tuple else (partials,)
         wanted = [
             (x, p) for x, p in zip(op.args, partials, strict=False) if p is not None and self.activity.is_active(x)
@@ -349,6 +353,7 @@ class Adjoints:
 
     def _call(self, op: Op) -> None:
         callee, args, kwargs = op.args
+        d_out: Any
         if op in self.split_calls:  # what it has saved serves this pass too
             callee, *args = args
             saved, d_out = self.split_calls[op], self.cotangents.slot(self.cotangents.slots(op.result), 0)

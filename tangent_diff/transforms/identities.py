@@ -82,6 +82,8 @@ def _sum(rw: Rewriter, op: Op) -> Any:
 
 @_identity(negative, complex_numbers.conjugated, logic.negation, logic.logical_not)
 def _involution(rw: Rewriter, op: Op) -> Any:
+    if op.primitive is logic.negation and (tested := rw.made_by(op.args[0], logic.truth)):
+        return rw.emit(logic.negation, tested[0])
     return (rw.made_by(op.args[0], op.primitive) or (None,))[0]
 
 

@@ -28,7 +28,7 @@ from ..ir.nodes import (
     variables,
 )
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import Kind, Numeric, is_array_type
+from ..ir.types import BOOL, Kind, Numeric, is_array_type
 from ..rules import arithmetic, indexing, logic, objects, shapes
 from .aliases import Aliases
 from .identities import IDENTITIES
@@ -181,9 +181,15 @@ class _Simplifier:
             return True
         return not self._aliases.is_mutable(found)
 
+    def _tested(self, condition: Any) -> Any:
+        """A test takes NumPy's truth values as it does Python's."""
+        inner = self.made_by(condition, logic.truth)
+        return inner[0] if inner and logic.is_boolean(inner[0]) else condition
+
     def _branch(self, node: If) -> None:
+        node.condition = self._tested(node.condition)
         while inner := self.made_by(node.condition, logic.negation):
-            node.condition, node.then, node.otherwise = inner[0], node.otherwise, node.then
+            node.condition, node.then, node.otherwise = self._tested(inner[0]), node.otherwise, node.then
             for merge in node.merges:
                 merge.then, merge.otherwise = merge.otherwise, merge.then
         is_test = isinstance(node.condition, Var)
@@ -213,7 +219,9 @@ class _Simplifier:
                 and (then is True or then is node.condition)
                 and (otherwise is False or otherwise is node.condition)
             ):
-                self._replace(merge.result, node.condition)
+                self._current = Op(logic.truth, (), [], node.location)
+                is_python = type_of(node.condition) == BOOL or merge.result.type != BOOL
+                self._replace(merge.result, node.condition if is_python else self.emit(logic.truth, node.condition))
             elif is_test and then is False and otherwise is True:
                 self._current = Op(logic.negation, (), [], node.location)
                 self._replace(merge.result, self.emit(logic.negation, node.condition))
@@ -231,6 +239,7 @@ class _Simplifier:
         self._epoch += any(op.primitive.effect in _CHANGES_ARRAYS for op in operations(node.body))
         node.body = self.block(node.body, {})
         rewrite_exit(node, self.final)
+        node.enter, node.go_on = self._tested(node.enter), self._tested(node.go_on)
         node.records = self._distinct(node.records, "value", "tape")
         self._nodes.append(node)
 

@@ -23,7 +23,7 @@ from .dependence import Dependence
 _NEGATIONS = (logic.negation, logic.logical_not, logic.invert)
 _ZERO_ALIKE = {arithmetic.absolute, arithmetic.fabs, arithmetic.sqrt, reductions.root_of_squares}
 _ZERO_ALIKE |= {MATH_TWINS[each] for each in _ZERO_ALIKE if each in MATH_TWINS} | {arithmetic.to_float}
-_FINDS_EQUAL = {operator.eq: True, operator.ne: False, np.array_equal: True, np.array_equiv: True}
+_FINDS_EQUAL: dict[Any, bool] = {operator.eq: True, operator.ne: False, np.array_equal: True, np.array_equiv: True}
 _FINDS_EQUAL |= {np.equal: True, np.not_equal: False}
 _GIVES_NUMBERS = (operator.getitem, getattr, operator.add, operator.sub, operator.mul, operator.truediv, float)
 
@@ -59,7 +59,7 @@ def _comparison(op: Op | None, made: dict[Var, Op]) -> tuple[Any, Any, bool] | N
         return None if inner and is_called and inner.args[0] not in _GIVES_NUMBERS else (operand, 0, False)
 
     if primitive in (logic.equal, logic.not_equal):
-        return (*args, primitive is logic.equal) if op.is_test else None
+        return (args[0], args[1], primitive is logic.equal) if op.is_test else None
     if primitive in (reductions.any_of, reductions.all_of) or (primitive is logic.truth and op.is_test):
         return of_operand(args[0])
     if primitive is objects.has_key:
@@ -70,7 +70,7 @@ def _comparison(op: Op | None, made: dict[Var, Op]) -> tuple[Any, Any, bool] | N
     outcome = next((found for known, found in _FINDS_EQUAL.items() if callee is known), None)
     if outcome is not None and len(operands) > 1:
         is_word = any(each is None or isinstance(each, str) for each in operands[:2])
-        return None if is_word else (*operands[:2], outcome)
+        return None if is_word else (operands[0], operands[1], outcome)
     is_reduction = callee is call_method and operands[1] in ("any", "all")
     return of_operand(operands[0]) if is_reduction or any(callee is each for each in (bool, np.any, np.all)) else None
 
@@ -145,7 +145,7 @@ class _Search:
             ]
             pairs = [*(pair for pair in given if not any(side is UNSET for side in pair)), tuple(rest)]
         for tie, side in tested:
-            if any(self._dependence.is_left_out(tie.sides, *pair[:: 1 if side else -1], carried) for pair in pairs):
+            if any(self._dependence.is_left_out(tie.sides, pair[not side], pair[side], carried) for pair in pairs):
                 tie.decides.append((node, side))
         for merge in node.merges:
             found = self._of(merge.then) | self._of(merge.otherwise)

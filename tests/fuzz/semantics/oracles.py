@@ -26,7 +26,7 @@ from .snapshots import Snapshot, difference, snapshot
 # The refusals that are no fault: {name: (what the message says, what the program must contain)}.
 REFUSALS = {
     "a negative float to a fractional power": (r"negative.*power|power.*negative", r"\*\*|pow\("),
-    "a run-time call changes a shared container": (r"(second|another|other) reference", r"depth"),
+    "run time changes a shared container": (r"second reference", r"same_|SHARED|twin|monitor|CURRENT"),
     "an empty list of arrays": (r"empty", r"np\.array\("),
 }
 
