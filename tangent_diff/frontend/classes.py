@@ -21,7 +21,6 @@ from ..runtime import Generator, require_current
 from ..runtime.errors import DifferentiationError
 from . import foreign, heap, stand_ins
 from .context import Context, Declined, Restart
-from .control import branch
 from .guesses import guess_of
 from .origins import ADJOINTS, is_library, is_plain_collection, package, rule_for
 from .values import (
@@ -364,8 +363,9 @@ def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /)
     if known is MISSING or (default is not MISSING and cannot_tell):
         return foreign.at_runtime(cx, getattr, (value, name, *([] if default is MISSING else [default])), {})
     if default is not MISSING and (isinstance(value, Compound) or guess_of(value)):
-        has_it = cx.call(hasattr, value, known)
-        return branch(cx, has_it, lambda: get_attribute(cx, value, known), lambda: default)
+        if isinstance(has_it := cx.call(hasattr, value, known), Var):
+            return foreign.at_runtime(cx, getattr, (value, name, default), {}, writes=False)
+        return get_attribute(cx, value, known) if has_it else default
     if default is not MISSING and may_raise_on_read(value, known):
         return cx.call(python.attribute_or, value, known, default)
     found = find_attribute(cx, value, known)

@@ -106,7 +106,10 @@ def _iterator(cx: Context, kind: type, *operands: Any) -> Any:
         operands = (cx.call(as_sequence, operands[0]),)
     operands = (operands[0], *(iteration.delegate(cx, each) for each in operands[1:]))
     fused = None if iteration.share_an_iterator(operands[1:]) else iteration.lazy(cx, kind, *operands)
-    return fused or cx.call(python.ITERATORS[kind], *operands)
+    made = fused or cx.call(python.ITERATORS[kind], *operands)
+    if isinstance(made, Ref):
+        made.origin = kind
+    return made
 
 
 INTRINSICS[zip] = lambda cx, *iterables, strict=False: _iterator(cx, zip, strict, *iterables)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import enum
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..ir.nodes import Var, numeric_type, type_of
 from ..ir.primitive import Primitive
-from ..ir.types import Kind, Numeric, Object
+from ..ir.types import Guess, Kind, Numeric, Object, class_only, is_array_type, possible_types
 from ..rules.arithmetic import cast
 from ..rules.objects import IN_NUMPY, MEMBERS
 from ..rules.optional import load_optional_rules
 from ..rules.signatures import UFUNC_OPTIONS, standard_form, with_options
 from ..rules.table import AT_COMPILE_TIME, MATH_TWINS, OPERATORS, RULES, Composite
 from . import elements, foreign, heap
-from .context import Context, Declined, NeedsRuntime
+from .context import Context, Declined, NeedsRuntime, Unreachable
+from .guesses import guess_of
 from .origins import package
 from .values import (
     EVERYTHING,
@@ -148,10 +150,34 @@ def _composite(cx: Context, rule: Composite, args: tuple, kwargs: dict) -> Any:
     args = tuple(as_number(cx, arg) if k < rule.arrays else arg for k, arg in enumerate(args))
     kwargs = {key: as_number(cx, arg) if key in names[: max(rule.arrays, 0)] else arg for key, arg in kwargs.items()}
     result = cx.apply(rule.body, args, kwargs)
+    if is_array_type(type_of(result)) and not (guess_of(result) or (cx.stack and cx.frame.internal)):
+        _guess_as_operands(cx, rule, args, kwargs, result)
     if out is None:
         return result
     cx.call(np.copyto, out, result)
     return out
+
+
+def _guess_as_operands(cx: Context, rule: Composite, args: tuple, kwargs: dict, result: Var) -> None:
+    """A rule may name the dtype of an operand, as `np.full` does. So see what it gives where that holds integers."""
+    given = [*args, *kwargs.values()]
+    guesses = {each: guess for each in given if isinstance(each, Var) and (guess := guess_of(each))}
+    whole = {var: Var(t) for var in guesses for t in possible_types(numeric_type(var))[1:] if not t.inexact}
+    if not whole or any(result is each for each in given):
+        return
+    given, mark = [whole.get(each, each) if isinstance(each, Var) else each for each in given], cx.mark()
+    try:
+        with cx.uncaught():
+            other = type_of(
+                cx.apply(rule.body, tuple(given[: len(args)]), dict(zip(kwargs, given[len(args) :], strict=True)))
+            )
+    except (Declined, NeedsRuntime, Unreachable):
+        return
+    finally:
+        cx.rollback(mark)
+    if isinstance(other, Numeric) and other.dtype != numeric_type(result).dtype:
+        bets = frozenset().union(*(guess.bets for guess in guesses.values()))
+        result.type = replace(numeric_type(result), guess=Guess(frozenset([class_only(other)]), bets))
 
 
 def method_rule(receiver: Any, name: str) -> Any:

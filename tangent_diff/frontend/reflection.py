@@ -5,6 +5,9 @@ from __future__ import annotations
 import abc
 import collections
 import enum
+import functools
+import inspect
+import operator
 import types
 import typing
 from collections.abc import Callable
@@ -14,14 +17,14 @@ import numpy as np
 
 from ..ir.nodes import Var, type_of
 from ..ir.types import BOOL, INT, UNKNOWN, Numeric, is_array_type, possible_types
-from ..rules import objects, python
+from ..rules import objects, python, stdlib
 from . import classes, generators, heap, numerics, stand_ins
 from .classes import class_of, has_member
 from .context import Context
 from .guesses import guess_of
 from .intrinsics import ask
 from .operators import intrinsic
-from .origins import is_library
+from .origins import is_internal, is_library
 from .values import (
     MISSING,
     Compound,
@@ -29,6 +32,8 @@ from .values import (
     Flat,
     Lazy,
     Manager,
+    Method,
+    Partial,
     Progress,
     Ref,
     Super,
@@ -36,6 +41,12 @@ from .values import (
     is_numeric,
     is_stand_in,
 )
+
+_GETTERS: dict[Any, type] = {
+    stdlib.get_items: operator.itemgetter,
+    stdlib.get_attributes: operator.attrgetter,
+    stdlib.call_named: operator.methodcaller,
+}
 
 
 def _true_class(cx: Context, value: Any) -> type | None:
@@ -45,7 +56,7 @@ def _true_class(cx: Context, value: Any) -> type | None:
     if is_stand_in(value) and not stand_ins.is_in_their_rules(cx):
         return None
     if generators.is_generator(value):
-        return types.GeneratorType
+        return value.origin if isinstance(value.origin, type) else types.GeneratorType
     if isinstance(value, Lazy):
         return value.kind if isinstance(value.kind, type) else types.GeneratorType
     if isinstance(value, DictView):
@@ -53,6 +64,12 @@ def _true_class(cx: Context, value: Any) -> type | None:
         return type(getattr(collections.OrderedDict() if is_ordered else {}, value.kind)())
     if isinstance(value, Flat):
         return np.flatiter
+    if isinstance(value, Partial):
+        is_own = isinstance(value.function, types.FunctionType) and is_internal(value.function)
+        return _GETTERS.get(value.function, types.FunctionType) if is_own else functools.partial
+    if isinstance(value, Method) and (owner := class_of(value.receiver)) is not None:
+        is_written = isinstance(inspect.getattr_static(owner, value.name, None), types.FunctionType)
+        return types.MethodType if is_written else types.BuiltinMethodType
     cls = class_of(value)
     if cls is not None and not is_library(cls):
         cx.inputs.watch_class(cls)

@@ -13,6 +13,7 @@ from ..rules import arithmetic, creation, objects
 from ..rules.objects import MEMBERS, PROPERTIES, StandIn, Wager
 from . import foreign, heap, numerics, templates
 from .context import Context, Declined, NeedsRuntime, Restart
+from .guesses import guess_of
 from .values import MISSING, Bet, Ref, Source, class_in_sight, is_stand_in, is_unknown
 
 _THEIR_RULES = ("tangent_diff.rules.scipy_", objects.__name__)
@@ -158,17 +159,17 @@ def _specimen(cx: Context, items: Any) -> Any:
         return cx.call(operator.getitem, items, 0)
 
 
-def _as_floats_if_empty(cx: Context, array: Any) -> Any:
-    """NumPy cannot tell the type of no items, and takes them for doubles."""
-    found, bet = array.type, Bet(cx.site(objects.as_floats_if_empty))
-    if found.dtype == FLOAT64.dtype or found.device:
-        return array
-    if bet in cx.lost_bets:
-        raise NeedsRuntime
-    result = cx.emit(creation.unless_empty, array)
-    others, bets = (found.guess.others, found.guess.bets) if found.guess else (frozenset(), frozenset())
-    result.type = replace(found, guess=Guess(others | {Numeric(FLOAT64.dtype)}, bets | {bet}))
-    return result
+def _typed_by_items(cx: Context, array: Any, item: Any) -> Any:
+    """An array has the dtype of the items that are there, and is of doubles if there are none."""
+    found, bet = array.type, Bet(cx.site(objects.typed_by_items))
+    guess = guess_of(item) or Guess(frozenset(), frozenset())
+    others = {replace(each, kind=Kind.ARRAY) for each in guess.others if each.dtype != found.dtype}
+    if found.dtype != FLOAT64.dtype and found.ndim == 1 and not found.device:
+        if bet in cx.lost_bets:
+            raise NeedsRuntime
+        array, others = cx.emit(creation.unless_empty, array), others | {Numeric(FLOAT64.dtype)}
+    array.type = replace(found, guess=Guess(frozenset(others), guess.bets | {bet}) if others else None)
+    return array
 
 
 def read(cx: Context, stand_in: Ref, name: str) -> Any:
@@ -180,7 +181,7 @@ def read(cx: Context, stand_in: Ref, name: str) -> Any:
 
 HELPERS: dict[Any, Any] = {
     objects.specimen: _specimen,
-    objects.as_floats_if_empty: _as_floats_if_empty,
+    objects.typed_by_items: _typed_by_items,
     objects.held_by: _held_by,
     objects.probe: _probe,
     objects.is_private: lambda cx, value: is_stand_in(value) and not heap.exists(cx, value),

@@ -13,7 +13,7 @@ from ..runtime import require_rows
 from .arguments import numpy_call
 from .arithmetic import as_dtype, astype
 from .arithmetic import copy as _copy
-from .objects import as_floats_if_empty, specimen
+from .objects import specimen, typed_by_items
 from .shapes import as_dim, as_shape, infer_stretched
 from .table import (
     case,
@@ -211,7 +211,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         if np.ndim(specimen(object)):
             require_rows(len(object))
         result = stack_items(object, wanted)
-        result = as_floats_if_empty(result) if wanted is None and result.ndim == 1 else result
+        result = typed_by_items(result, specimen(object)) if wanted is None else result
     else:
         result = assembled(object, wanted)
     result = in_order(result, order)

@@ -232,7 +232,7 @@ def _of_front_end(name: str) -> Callable[..., Any]:
 
 
 specimen = _of_front_end("specimen")  # (list): an item, of which only the type and shape may be used
-as_floats_if_empty = _of_front_end("as_floats_if_empty")  # (vector)
+typed_by_items = _of_front_end("typed_by_items")  # (array, specimen of the list that it is made from)
 held_by = _of_front_end("held_by")  # (input, name): an attribute, with its type
 probe = _of_front_end("probe")  # (function, input): what the function gives for it, under a guard
 is_private = _of_front_end("is_private")  # (object): whether it is a stand-in that only compiled code has seen
