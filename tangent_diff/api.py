@@ -27,7 +27,7 @@ from .frontend.origins import ADJOINTS, adjoint_key
 from .frontend.texts import EMITTED
 from .frontend.values import MISSING, Derived, Partial
 from .runtime import dynamic
-from .runtime.errors import BadArgument, DifferentiationError
+from .runtime.errors import BadArgument, DifferentiationError, bare
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -52,13 +52,16 @@ def _guiding(public: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return public(*args, **kwargs)
+        except BadArgument as error:
+            raise bare(error) from None
         except TypeError as error:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
-            options = ", ".join(f"{each.name}={each.default!r}" for each in list(signature.parameters.values())[1:])
-            usage = f"Write {public.__name__}(f, {options})(x)."
-            usage += " For several arguments, argnums is a tuple." * ("argnums" in signature.parameters)
-            raise BadArgument(str(error), remedy=next(filter(None, map(_INSTEAD.get, kwargs)), usage)) from None
+            problem = str(error)
+        options = ", ".join(f"{each.name}={each.default!r}" for each in list(signature.parameters.values())[1:])
+        usage = f"Write {public.__name__}(f, {options})(x)."
+        usage += " For several arguments, argnums is a tuple." * ("argnums" in signature.parameters)
+        raise BadArgument(problem, remedy=next(filter(None, map(_INSTEAD.get, kwargs)), usage))
 
     return call
 
@@ -202,7 +205,10 @@ def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     df, args = _unbound("source(grad(f), *args)", df, args, kwargs)
     if args or kwargs:
-        program = df._program(args, kwargs)
+        try:
+            program = df._program(args, kwargs)
+        except DifferentiationError as error:
+            raise bare(error) from None
     else:
         program = _latest(df) or _guess(df, "source(df, *args)")[0]
     if program.text not in EMITTED:
@@ -231,7 +237,7 @@ def export(df: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, 
     try:
         exporting.write(path, exporting.standalone(df, args, kwargs, bool(receiver)))
     except DifferentiationError as error:
-        raise error.with_traceback(None) from None
+        raise bare(error) from None
 
 
 class debug_nans:
@@ -295,7 +301,7 @@ def _guess(df: Derivative, usage: str) -> tuple[Program, tuple]:
         if program.is_plausible:
             return program, (example,) * count
     if len(failures) == 3 and not isinstance(failures[0], TypeError):
-        raise failures[0].with_traceback(None)
+        raise bare(failures[0])
     raise BadArgument(f"cannot guess the arguments of {df.__name__}", remedy=f"Give examples: {usage}.")
 
 

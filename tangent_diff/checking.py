@@ -89,7 +89,10 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
         raise BadArgument("check_grads takes a tuple of arguments", remedy="Write check_grads(f, (x,)).")
     targets: Any = make_options("grad", argnums).targets
     if order < 1 or not all(-len(args) <= k < len(args) for k in targets):
-        raise BadArgument(f"cannot check argnums={argnums} of {len(args)} arguments to order {order}")
+        raise BadArgument(
+            f"cannot check argnums={argnums} of {len(args)} arguments to order {order}",
+            remedy="Choose positions within args, and an order of at least 1.",
+        )
     positions, state, rng = [k % len(args) for k in targets], [args, f], np.random.default_rng(0)
     point = tuple(trees.real_result(args[k]) for k in positions)
     names = [name for k, tree in zip(positions, point, strict=True) for name in _paths(tree, f"argument {k}")]

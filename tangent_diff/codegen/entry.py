@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir.guard import Guard
-from ..runtime.errors import DifferentiationError
+from ..runtime.errors import DifferentiationError, annotate, bare
 
 MISS: Any = object()
 Entry = Callable[[Any, tuple, dict], Any]
@@ -15,7 +15,7 @@ _FAILURES = "(ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 def _compile(lines: list[str], guard: Guard, run: Callable[..., Any]) -> Callable[..., Any]:
     scope = {"__name__": __name__, **guard.constants, "MISS": MISS, "run": run, "is_retired": False}
-    scope["DifferentiationError"] = DifferentiationError
+    scope |= {"DifferentiationError": DifferentiationError, "annotate": annotate, "bare": bare}
     exec(compile("\n".join(lines), "<tangent_diff guard>", "exec", dont_inherit=True), scope)
     return scope["entry"]
 
@@ -54,7 +54,10 @@ def make_method(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Cal
         "        try:",
         f"            return run({', '.join(inputs)})",
         "        except DifferentiationError as error:",
-        "            raise error.with_traceback(None) from None",
+        "            raise bare(error)",
+        "        except Exception:",
+        "            annotate()",
+        "            raise",
         "    return self._dispatch(*args, **kwargs)",
     ]
     return _compile(lines, guard, run)

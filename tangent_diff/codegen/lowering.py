@@ -105,6 +105,7 @@ class _Lowering:
         nested = [self._pending.pop(var) for var in list(self._pending) if var in wanted] if wanted else []
         quoted = next((each.origin.adjoint_of for each in nested if each.origin.adjoint_of), None)
         origin.adjoint_of = quoted or origin.adjoint_of
+        origin.parts += [part for each in nested for part in each.origin.parts]
         origin.order = max([origin.order, *(each.origin.order for each in nested)])
         origin.location = origin.location or next((each.origin.location for each in nested), None)
         return any(each.reads_memory for each in nested)
@@ -148,7 +149,7 @@ class _Lowering:
 
     def _with(self, op: Op, entered: list[tuple[With, list[Statement]]]) -> None:
         if op.primitive is objects.enter:
-            statement = With(self._spell(op), [], Origin(op.location))
+            statement = With(self._spell(op), [], Origin(op.location), op.args[2] == objects.HANDLER)
             self._consume(op.args, statement.origin)
             self._flush(self._pending)
             entered.append((statement, self._out))
@@ -156,7 +157,7 @@ class _Lowering:
             return
         self._flush(self._pending)
         statement, self._out = entered.pop()
-        if statement.body or op.args[0] is not np.errstate:
+        if statement.body or not (op.args[0] is np.errstate or statement.is_handler):
             self._out.append(statement)
 
     def _spell(self, op: Op) -> Any:
@@ -176,6 +177,8 @@ class _Lowering:
             self._flush([longest])
             node = self._spell(op)
         origin = Origin(op.location, op.location if op.derived else None, op.derived)
+        if op.location and (written := op.location.repeats if op.derived else op.location):
+            origin.parts.append((node, written))
         reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD or op.may_fail
         if op.primitive.effect not in _QUIET:
             self._before_effects()
@@ -210,7 +213,9 @@ class _Lowering:
             is_skipped = source is UNSET and target not in self._needs_placeholder
             moves.append((target, None if is_skipped else self._take(source, origin := Origin())))
             origins.append(origin)
-        self._out.append(Assign(moves, next((each for each in origins if each.location), origin), is_move=True))
+        origin = next((each for each in origins if each.location), origin)
+        origin.parts = [part for each in origins for part in each.parts]
+        self._out.append(Assign(moves, origin, is_move=True))
 
     def _region(self, node: If | Loop) -> None:
         if any(op.primitive.effect not in _QUIET for block in blocks(node) for op in operations(block)):

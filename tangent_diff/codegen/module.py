@@ -16,7 +16,7 @@ from ..ir.nodes import Function, Node, Op, Var, blocks, free_variables, operatio
 from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
 from ..rules import arithmetic, creation, indexing, objects, shapes, steering
-from ..runtime.errors import LOCATIONS, Location, note_origin
+from ..runtime.errors import LOCATIONS, PARTS, Location, annotate
 from ..transforms.checkpoints import is_marker
 from ..transforms.optimise import run_passes
 from .lifetimes import free_early
@@ -149,7 +149,10 @@ def emit(original: Function, kinds: dict[Var, str], tune: Tuner | None = None) -
     top = [*_header(signature, named, kinds, namespace.constants, tuning.notes), *imports, "", *[""] * bool(imports)]
     top += [line for text, _ in tuning.definitions.values() for line in (*text.splitlines(), "", "")]
     own = [Row(f"def {name}({', '.join(inputs[var] for var in function.params)}):"), *map(Row.indented, body)]
-    rows = [*map(Row, top), *(Row(part, row.location, row.quoted) for row in own for part in wrapped(row.text))]
+    rows = [
+        *map(Row, top),
+        *(Row(part, row.location, row.quoted, row.parts) for row in own for part in wrapped(row.text)),
+    ]
     text = Listing("".join(f"{row.text}\n" for row in rows))
     text.signature, text.imports, text.constants, text.captures = (
         signature,
@@ -160,18 +163,19 @@ def emit(original: Function, kinds: dict[Var, str], tune: Tuner | None = None) -
     text.origins = {k: found for k, row in enumerate(rows, 1) if (found := [*filter(None, (row.location, row.quoted))])}
     scope: dict[str, Any] = {
         "__name__": "<derivative>",
-        _NOTE: note_origin,
+        _NOTE: annotate,
         _EXCEPTION: Exception,
         LOCATIONS: {k: r.location for k, r in enumerate(rows, 1) if r.location},
+        PARTS: {k: r.parts for k, r in enumerate(rows, 1) if r.parts},
     }
     scope |= namespace.constants
-    text.function = _compile(text, name, list(named), scope)
+    text.function = _compile(text, name, list(named), scope, notes=function.name == "pullback")
     scope |= {key: run for key, (_, run) in tuning.definitions.items()}
     return Module(text, text.function, captures)
 
 
 def _noting(body: list[ast.stmt]) -> ast.stmt:
-    """The body in a `try`, which costs nothing until it raises. The exception then gets a note with the user's line."""
+    """The body in a `try` that adds the user's line to an exception. For a pullback, which no derivative calls."""
     call = ast.Call(ast.Name(_NOTE, ast.Load()), [], [])
     handler = ast.ExceptHandler(ast.Name(_EXCEPTION, ast.Load()), None, [ast.Expr(call), ast.Raise()])
     for node in ast.walk(handler):
@@ -179,13 +183,14 @@ def _noting(body: list[ast.stmt]) -> ast.stmt:
     return ast.copy_location(ast.Try(body, [handler], [], []), body[0])
 
 
-def _compile(text: str, name: str, captures: list[str], scope: dict[str, Any]) -> Callable[..., Any]:
+def _compile(text: str, name: str, captures: list[str], scope: dict[str, Any], notes: bool) -> Callable[..., Any]:
     """The text reads captures as globals. They differ from call to call, so here they become parameters."""
     filename = f"<generated {name} {next(_COUNTER)}>"  # line_profiler knows this prefix
     tree: Any = ast.parse(text)
     definition = tree.body[-1]
     definition.args.args += [ast.copy_location(ast.arg(capture), definition) for capture in captures]
-    body, definition.body = definition.body, [_noting(definition.body)]
+    body = definition.body
+    definition.body = [_noting(body)] if notes else body
     try:
         code = compile(tree, filename, "exec", dont_inherit=True)
     except SyntaxError:  # the loops nest as deeply as Python allows

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..ir.nodes import Var
 from ..ir.types import Kind, Numeric
-from ..runtime.errors import Location
+from ..runtime.errors import Location, Parts
 from .hints import is_cotangent
 from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Try, Unpack, With
 from .syntax import Name, negated, variables_of
@@ -23,12 +23,13 @@ class Row:
     text: str
     location: Location | None = None
     quoted: Location | None = None  # in a backward pass: the statement that it is the adjoint of
+    parts: Parts = ()  # if it holds expressions of other statements
 
     def indented(self) -> Row:
         text = self.text and _INDENT + self.text
         if len(text) > WIDTH and text.lstrip().startswith("#"):
             text = f"{text[: max(WIDTH - 3, text.index('#') + 40)]}..."
-        return Row(text, self.location, self.quoted)
+        return Row(text, self.location, self.quoted, self.parts)
 
 
 def comment(text: str) -> str:
@@ -167,6 +168,12 @@ class Printer:
             f"return {self._target(node.value)}" if isinstance(node, ast.Return) and node.value else self._text(node)
         ]
 
+    def _parts(self, origin: Origin) -> Parts:
+        own = origin.location
+        if own is None or all((at.line, at.caller) == (own.line, own.caller) for _, at in origin.parts):
+            return ()
+        return tuple((self._text(node), at) for node, at in origin.parts)
+
     def _suite(self, header: str, origin: Origin, rows: list[Row]) -> list[Row]:
         return [Row(header, origin.location), *(row.indented() for row in rows or [Row("pass")])]
 
@@ -205,6 +212,10 @@ class Printer:
         return rows + (self._suite("else:", origin, otherwise) if otherwise else [])
 
     def _compound(self, statement: Branch | Repeat | Try | With, rows: list[Row]) -> list[Row]:
+        if isinstance(statement, With) and statement.is_handler:
+            origin, again = statement.origin, Row(f"raise {self._text(statement.manager)}", statement.origin.location)
+            handler = self._suite("except BaseException:", origin, self.block(statement.body))
+            return self._suite("try:", origin, [again]) + handler
         if isinstance(statement, With):
             return self._suite(f"with {self._text(statement.manager)}:", statement.origin, self.block(statement.body))
         if isinstance(statement, Repeat):
@@ -229,7 +240,8 @@ class Printer:
                 place = statement.origin.adjoint_of
                 for node in _expressions(statement) if statement.origin.order else ():
                     _subtracting(node)
-                new = [Row(text, statement.origin.location, place) for text in self._simple(statement)]
+                parts = self._parts(statement.origin)
+                new = [Row(text, statement.origin.location, place, parts) for text in self._simple(statement)]
                 self._order = max(order, statement.origin.order * bool(new))
                 if new and place is not None and place.statement and not _starts_a_sum(statement):
                     text = comment(f"{place.function}: {place.statement}" if place.caller else place.statement)

@@ -14,6 +14,7 @@ class Origin:
     location: Location | None = None
     adjoint_of: Location | None = None  # in a backward pass: the statement to quote
     order: int = 0  # of that backward pass
+    parts: list[tuple[ast.AST, Location]] = field(default_factory=list)  # the expressions in it that the user wrote
 
 
 @dataclass
@@ -78,6 +79,7 @@ class With:
     manager: ast.expr
     body: list[Statement]
     origin: Origin
+    is_handler: bool = False  # `manager` is an exception, and the body runs while it is handled
 
 
 Statement = Line | Assign | Unpack | Branch | Repeat | Leave | Try | With

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..codegen.entry import MISS
 from ..frontend.values import Transformed
-from ..runtime.errors import DifferentiationError, running_chain
+from ..runtime.errors import DifferentiationError, annotate, bare, running_chain
 from . import sessions
 from .cache import Variants, key_of, variants
 from .compilation import Program, compile_derivative
@@ -70,7 +70,10 @@ class Derivative(Transformed):
                 warnings.warn(_ZERO.format(self.__name__, program.first_step.render()), stacklevel=2)
             result = program.entry(self.primal, args, kwargs)
         except DifferentiationError as error:
-            raise error.with_traceback(None) from None  # the compiler's own frames tell the user nothing
+            raise bare(error) from None
+        except Exception:
+            annotate()
+            raise
         if result is MISS:
             raise DifferentiationError(
                 "the function's inputs changed while it was being compiled", running_chain(), remedy="Call it again."

@@ -20,9 +20,9 @@ class Options(NamedTuple):
 
 def _position(given: Any) -> int:
     if isinstance(given, bool) or not isinstance(given, numbers.Integral):
-        hint = " To choose an argument by name, use argnames." if isinstance(given, str) else ""
-        hint = hint or " To evaluate the gradient, write grad(f)(x)."
-        raise BadArgument(f"argnums must be an integer or a tuple of integers, not {given!r}.{hint}")
+        by_name = "To choose an argument by name, use argnames."
+        remedy = by_name if isinstance(given, str) else "To evaluate the gradient, write grad(f)(x)."
+        raise BadArgument(f"argnums must be an integer or a tuple of integers, not {given!r}", remedy=remedy)
     return operator.index(given)
 
 
@@ -30,18 +30,29 @@ def make_options(
     kind: str, argnums: Any = 0, argnames: Any = None, has_aux: Any = False, mode: Any = "auto", jit: Any = False
 ) -> Options:
     if mode not in ("auto", "forward", "reverse"):
-        raise BadArgument(f"mode must be 'forward', 'reverse' or 'auto', not {mode!r}")
+        raise BadArgument(
+            f"mode must be 'forward', 'reverse' or 'auto', not {mode!r}", remedy="Leave it out to get the cheaper one."
+        )
     chosen = argnums if argnames is None else argnames
     is_single = not isinstance(chosen, (tuple, list, range))
     targets = (chosen,) if is_single else tuple(chosen)
     if argnames is None:
         targets = tuple(map(_position, targets))
     elif argnums != 0:
-        raise BadArgument("give argnums or argnames, not both")
+        raise BadArgument("give argnums or argnames, not both", remedy="Leave one of them out.")
     elif not all(isinstance(name, str) for name in targets):
-        raise BadArgument(f"argnames must be a string or a tuple of strings, not {argnames!r}")
+        raise BadArgument(
+            f"argnames must be a string or a tuple of strings, not {argnames!r}",
+            remedy="To choose an argument by position, use argnums.",
+        )
     if not targets or len(set(targets)) < len(targets):
-        raise BadArgument(f"choose at least one argument to differentiate, and none twice: got {chosen!r}")
+        raise BadArgument(
+            f"choose at least one argument to differentiate, and none twice: got {chosen!r}",
+            remedy="Write argnums=0, or argnums=(0, 1) for two.",
+        )
     if has_aux not in (True, False):
-        raise BadArgument(f"has_aux must be True or False, not {has_aux!r}")
+        raise BadArgument(
+            f"has_aux must be True or False, not {has_aux!r}",
+            remedy="Write has_aux=True if the function returns (value, aux).",
+        )
     return Options(targets, is_single, bool(has_aux), kind, mode, bool(jit))

@@ -12,7 +12,7 @@ from ..frontend.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules import objects
 from ..runtime import opaque
-from ..runtime.errors import DifferentiationError, running_chain
+from ..runtime.errors import DifferentiationError, bare, running_chain
 from .cache import key_of, variants
 from .halves import Half, compiling
 from .infinities import note_infinities
@@ -56,14 +56,27 @@ def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
         with compiling():
             variant = _compile(callee, args, kwargs)
     except DifferentiationError as error:
-        error._chain = running_chain() + error._chain
-        raise error.with_traceback(None) from None
+        running = running_chain()
+        error._chain = error._chain if error._chain[: len(running)] == running else running + error._chain
+        raise bare(error) from None
     known.add(variant)
     return variant, variant.entry(callee, args, kwargs)
 
 
 def _is_users(value: Any) -> bool:
     return not is_library(value)
+
+
+def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: int, kwargs: dict) -> tuple[Any, tuple]:
+    """The user's `try` gets an interrupt of the compiler as if the call had raised it."""
+
+    def fail(*args: Any, **kwargs: Any) -> None:
+        raise interrupt
+
+    position = len(operands) - count + 1  # of the callee, after the classes
+    operands = (*operands[:position], fail, *operands[position + 1 :])
+    obstacle = DifferentiationError("the call was interrupted", remedy="Call it again.")
+    return opaque.forward(obstacle, True, _is_users, outer, operands, kwargs)
 
 
 def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
@@ -77,7 +90,12 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     elif isinstance(callee, Half):
         half, inputs, obstacle = callee, args, None
     else:
-        variant, inputs = _resolve(callee, args, kwargs)
+        try:
+            variant, inputs = _resolve(callee, args, kwargs)
+        except KeyboardInterrupt as interrupt:
+            if callee is not runtime.attempt or not isinstance(interrupt, args[0]):
+                raise
+            return _interrupted(interrupt, outer, operands, len(args), kwargs)
         half, obstacle = variant.half, variant.obstacle
     if half is None:
         assert obstacle is not None

@@ -18,7 +18,7 @@ from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
-from ..runtime.errors import DifferentiationError, Location
+from ..runtime.errors import DifferentiationError, Location, bare
 from ..transforms.optimise import run_passes
 from .arguments import parameter_names
 from .differentiation import differentiate
@@ -86,13 +86,16 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     except Unreachable:
         pass
     except (Declined, NeedsRuntime) as reason:
-        obstacle = Unsupported(
-            f"this cannot be differentiated: {reason or 'a type is not known'}", cx.chain(), remedy=_SIMPLIFY
-        )
-    except Unsupported as error:
+        why = str(reason) or "a type or value that it needs is known only at run time"
+        obstacle = Unsupported(f"this cannot be differentiated: {why}", cx.chain_of(reason), remedy=_SIMPLIFY)
+    except DifferentiationError as error:
+        error._chain = error._chain or cx.chain_of(error)
+        if not isinstance(error, Unsupported):
+            raise
         obstacle = error
-    except RecursionError:
-        raise DifferentiationError("the function nests too deeply", cx.chain()[:3], remedy=_SIMPLIFY) from None
+        bare(obstacle)  # the cache keeps it
+    except RecursionError as error:
+        raise DifferentiationError("the function nests too deeply", cx.chain_of(error)[:3], remedy=_SIMPLIFY) from None
     inputs.guard_identities()
     places = {source.var: source.expression for source in ([root] if shared else []) + sources}
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)

@@ -152,6 +152,7 @@ class Context(abc.ABC):
         self.unrolled: set = set()
         self.opened: dict[int, tuple[tuple, Ref]] = {}  # input tuples, by the identity of their items
         self.wagers: dict[objects.Wager, Any] = {}  # each with its bet
+        self.failure: tuple[Any, Location | None] = None, None  # the latest exception, and where it was raised
         self.python_scalars = False  # inside the rule of a `math` function
 
     @abc.abstractmethod
@@ -252,6 +253,10 @@ class Context(abc.ABC):
         self.stack.append(frame)
         try:
             yield frame
+        except Exception as error:
+            if error is not self.failure[0]:
+                self.failure = error, self.builder.location
+            raise
         finally:
             self.stack.pop()
             self.builder.location = location
@@ -270,6 +275,11 @@ class Context(abc.ABC):
 
     def chain(self) -> list[Location]:
         return self.builder.location.chain() if self.builder.location else []
+
+    def chain_of(self, error: Exception) -> list[Location]:
+        """The chain as it was before `error` unwound the frames."""
+        location = self.failure[1] if error is self.failure[0] else None
+        return location.chain() if location else self.chain()
 
     def unsupported(self, what: str, remedy: str) -> NoReturn:
         raise Unsupported(f"{what} cannot be differentiated", self.chain(), remedy=remedy)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import gast
 
+from .. import runtime
 from ..ir.nodes import UNSET
 from ..rules import objects
-from . import heap, names
+from . import handlers, heap, names
 from .context import Context, Declined, Raised, Unreachable
 from .control import branch, contained, negate, truth
 from .expressions import condition, evaluate
@@ -36,7 +38,7 @@ def throw(cx: Context, error: Any, cause: Any = None) -> NoReturn:
         if cx.regions and issubclass(error.cls, cx.regions[-1].classes):
             leave()
         cx.throw(error.cls, *(heap.literal(cx, arg) for arg in error.args))
-    error = heap.box(cx, cx.call(error) if isinstance(error, type) else error)
+    error = _made(cx, error)
     if cx.regions:
         if cause is not None:
             cx.builder.emit(objects.observe, setattr, (error, "__cause__", heap.box(cx, cause)), {})
@@ -44,6 +46,20 @@ def throw(cx: Context, error: Any, cause: Any = None) -> NoReturn:
             leave()
         branch(cx, cx.builder.emit(objects.is_instance, error, cx.regions[-1].classes), leave, lambda: None)
     cx.give_up(error, heap.box(cx, cause))
+
+
+def _made(cx: Context, error: Any) -> Any:
+    if _is_plain(error):
+        error = Thrown(error, ())
+    return heap.box(cx, cx.call(error) if isinstance(error, type) else error)
+
+
+def _in_context(cx: Context, error: Any) -> Any:
+    """What a handler raises and a `try` here catches meets no `raise` in the emitted code, which would link it."""
+    if cx.regions and cx.handling and error is not cx.handling[-1] and not cx.frame.internal:
+        error = _made(cx, error)
+        cx.builder.emit(objects.observe, runtime.in_context, (error,), {})
+    return error
 
 
 @handles(gast.Raise)
@@ -60,13 +76,17 @@ def _raise(cx: Context, node: Any) -> None:
         error = Thrown(cls, args) if _is_plain(cls) else cx.apply(cls, args, {})
     else:
         error = evaluate(cx, made)
-    throw(cx, error, evaluate(cx, node.cause))
+    cause = evaluate(cx, node.cause)
+    if node.cause and cause is None:  # `from None`
+        error = _made(cx, error)
+        cx.builder.emit(objects.observe, setattr, (error, "__cause__", None), {})
+    throw(cx, _in_context(cx, error), cause)
 
 
 @handles(gast.Assert)
 def _assert(cx: Context, node: Any) -> None:
     def fail() -> None:
-        throw(cx, Thrown(AssertionError, (evaluate(cx, node.msg),) if node.msg else ()))
+        throw(cx, _in_context(cx, Thrown(AssertionError, (evaluate(cx, node.msg),) if node.msg else ())))
 
     if not sys.flags.optimize:
         branch(cx, negate(cx, condition(cx, node.test)), fail, lambda: None)
@@ -120,13 +140,13 @@ def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
             matches: Any = True
         else:
             matches = truth(cx, cx.call(isinstance, outcome.error, classes or evaluate(cx, handler.type)))
-        branch(cx, matches, lambda: run(handler), lambda: handle(k + 1))
+        branch(cx, matches, lambda: handlers.handle(cx, outcome.error, partial(run, handler)), lambda: handle(k + 1))
 
-    def run(handler: Any) -> None:
+    def run(handler: Any, error: Any) -> None:
         set_flags(cx, False, False, False)
         if handler.name:
-            names.bind(cx, handler.name.id, outcome.error)
-        cx.handling.append(outcome.error)
+            names.bind(cx, handler.name.id, error)
+        cx.handling.append(error)
         try:
             run_block(cx, handler.body, live)
         finally:
@@ -162,7 +182,7 @@ def _try(cx: Context, node: Any) -> None:
     frame.pinned.append(frame.names.live_in_loop[frame.loops[-1]] if frame.loops and flags[0] is not False else live)
     try:
         set_flags(cx, False, False, False)
-        run_block(cx, node.finalbody, live)
+        handlers.handle(cx, outcome.error, lambda error: run_block(cx, node.finalbody, live), outcome.raised)
     finally:
         frame.pinned.pop()
     return branch(cx, flag(cx, SKIP), lambda: None, carry_on)

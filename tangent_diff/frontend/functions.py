@@ -9,7 +9,7 @@ from typing import Any
 import gast
 
 from ..ir.nodes import UNSET
-from ..runtime.errors import Location
+from ..runtime.errors import Location, running_chain
 from . import foreign, generators, heap, iteration, names, source
 from .context import Context, Declined, Frame, Unsupported
 from .control import Body, branch
@@ -125,7 +125,8 @@ def _definition(cx: Context, closure: Closure) -> source.Definition:
         definition = source.find(code, scope if isinstance(scope, dict) else scope.source.example)
     except source.NoSource as error:
         place = Location(code.co_filename, code.co_firstlineno, code.co_name)
-        raise Unsupported(error.args[0], [*cx.chain(), place], remedy=error.args[1]) from None
+        chain = cx.chain() or ([] if cx.inputs.shared else running_chain())  # a call at run time adds its own
+        raise Unsupported(error.args[0], [*chain, place], remedy=error.args[1]) from None
     if isinstance(definition.node, gast.AsyncFunctionDef):
         cx.unsupported("an async function", "Differentiate an ordinary function.")
     return definition

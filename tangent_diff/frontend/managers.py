@@ -14,7 +14,8 @@ import numpy as np
 
 from .. import runtime
 from ..ir.nodes import Var
-from ..rules import objects, python
+from ..rules import objects
+from ..rules.managers import giving, managing, suppressing
 from ..runtime.floating_point import is_watching
 from . import foreign, functions, heap
 from .classes import class_of
@@ -29,7 +30,7 @@ from .values import Closure, Manager, Partial, Progress
 _LEAVING = SKIP, BROKE, RETURNED
 _SETTINGS = (np.errstate, np.printoptions, warnings.catch_warnings, runtime.recomputed)
 _RESOURCES = (io.IOBase, type(threading.Lock()), type(threading.RLock()), np.errstate, runtime.Copies)
-_AS_GENERATORS = {contextlib.suppress: python.suppressing, contextlib.nullcontext: python.giving}
+_AS_GENERATORS = {contextlib.suppress: suppressing, contextlib.nullcontext: giving}
 
 
 def _deferred(maker: Any) -> Callable[..., Any]:
@@ -101,7 +102,7 @@ def _enter(cx: Context, manager: Any, is_named: bool, body: Callable[[Any], Any]
             literals = tuple(heap.literal(cx, a) for a in args), {k: heap.literal(cx, v) for k, v in kwargs.items()}
             return as_written(cx, (maker, *literals), lambda: body(None))
         manager = heap.box(cx, manager)
-    return _through_generator(cx, python.managing, (manager,), {}, body)
+    return _through_generator(cx, managing, (manager,), {}, body)
 
 
 @handles(gast.With)

@@ -97,7 +97,10 @@ class Expander:
         if any(map(self._shows_its_layout, op.results)):
             raise StaysInNumPy("it writes through a reshaped array, which depends on the memory layout")
         if op.primitive in self._ways:
-            self._ways[op.primitive](op)
+            try:
+                self._ways[op.primitive](op)
+            except ValueError:  # NumPy has the better message
+                raise StaysInNumPy("its lengths do not agree") from None
         elif op.primitive.name.endswith("_like"):
             self._like(op)
         elif form := form_of(op.primitive):

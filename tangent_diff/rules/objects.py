@@ -147,6 +147,7 @@ enter = Primitive(
     effect=Effect.OBSERVE,
 )
 leave = Primitive("end_with", _nothing, _nothing, effect=Effect.OBSERVE)
+HANDLER = {"block": "except"}  # as their keywords: the operand is an exception, which is handled between the two
 
 new_shadows = Primitive(
     "shadows",

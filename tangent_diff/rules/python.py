@@ -293,28 +293,6 @@ def pop_or(mapping: Any, key: Any, default: Any, /) -> Any:
     return mapping.pop(key) if key in mapping else default
 
 
-def managing(manager: Any) -> Any:
-    value = manager.__enter__()
-    try:
-        yield value
-    except BaseException as error:
-        if not manager.__exit__(type(error), error, None):
-            raise
-    else:
-        manager.__exit__(None, None, None)
-
-
-def suppressing(*classes: Any) -> Any:
-    try:
-        yield
-    except classes:
-        pass
-
-
-def giving(enter_result: Any = None) -> Any:
-    yield enter_result
-
-
 def each(items: Any) -> Any:
     yield from items
 

@@ -7,12 +7,14 @@ import itertools
 import linecache
 import re
 import sys
-from dataclasses import dataclass, replace
-from types import FrameType
+from dataclasses import dataclass, field, replace
+from types import FrameType, TracebackType
 
 LOCATIONS = "__locations__"  # global of an emitted module: {emitted line: the user's Location}
+PARTS = "__parts__"  # likewise: {emitted line that mixes several statements: its Parts}
 _NOTE = "The generated code came from:"
 _NOTED_CALLS = 8
+_NOT_THE_USERS = ("tangent_diff.", "<derivative", "runpy.", "contextlib.", "functools.", "numpy.", "scipy.")
 _CUPY_REFUSAL = re.compile(
     "Implicit conversion to a NumPy|Unsupported type <|__array_function__: .*cupy|unhashable type: 'ndarray'"
 )
@@ -29,6 +31,7 @@ class Location:
     columns: tuple[int, int] | None = None  # UTF-8 offsets into `text`
     statement: str = ""
     caller: Location | None = None
+    repeats: Location | None = field(default=None, compare=False)  # in a backward pass: what is computed again
 
     @staticmethod
     def of_line(file: str, line: int, function: str) -> Location:
@@ -54,6 +57,9 @@ class Location:
         return "\n".join(lines)
 
 
+Parts = tuple[tuple[str, Location], ...]  # emitted expressions, each with the place that it came from
+
+
 class DifferentiationError(Exception):
     """The derivative cannot be computed. The message says where, why, and what to do."""
 
@@ -64,15 +70,16 @@ class DifferentiationError(Exception):
             cls.__module__, cls.__qualname__ = "tangent_diff", "DifferentiationError"
 
     def __reduce__(self) -> tuple:
-        return DifferentiationError, (self._problem, self._chain, self._why, self._remedy)
+        return DifferentiationError, (self._problem, self._chain or self._made_at, self._why, self._remedy)
 
     def __init__(self, problem: str, chain: list[Location] | None = None, why: str = "", remedy: str = "") -> None:
         super().__init__(problem)
         self._problem, self._chain, self._why, self._remedy = problem, chain or [], why, remedy
+        self._made_at = [] if chain else running_chain()  # so that no error lacks a line
 
     def __str__(self) -> str:
         notes = [f"  {note}" for note in (self._why, self._remedy) if note]
-        return "\n".join([self._problem, *(location.render() for location in self._chain), *notes])
+        return "\n".join([self._problem, *(location.render() for location in self._chain or self._made_at), *notes])
 
 
 class NotAScalar(DifferentiationError, TypeError):
@@ -117,7 +124,7 @@ def running_chain() -> list[Location]:
 
 def _is_ours(frame: FrameType) -> bool:
     name = getattr(frame.f_globals.get("__spec__"), "name", None) or frame.f_globals.get("__name__")
-    return str(name).startswith(("tangent_diff.", "<derivative", "runpy"))
+    return f"{name}.".startswith(_NOT_THE_USERS)
 
 
 def render(chain: list[Location]) -> str:
@@ -132,22 +139,67 @@ def _holds_device_arrays(frame: FrameType) -> bool:
     return any(type(value).__module__.startswith("cupy") for value in frame.f_locals.values())
 
 
-def note_origin() -> None:
-    """Emitted code calls this as an exception leaves it. The innermost call adds a note with the user's lines."""
-    error = sys.exception()
-    if error is None or error.__traceback__ is None or isinstance(error, DifferentiationError):
-        return
-    frame = error.__traceback__.tb_frame
-    location = frame.f_globals.get(LOCATIONS, {}).get(error.__traceback__.tb_lineno)
-    if type(error) is TypeError and location and _CUPY_REFUSAL.search(str(error)) and _holds_device_arrays(frame):
-        chain = _emitted_chain(frame.f_back) + location.chain()
+def _place(entry: TracebackType) -> Location | None:
+    """Where the emitted expression that raised came from."""
+    scope, code = entry.tb_frame.f_globals, entry.tb_frame.f_code
+    location = scope.get(LOCATIONS, {}).get(entry.tb_lineno)
+    if parts := scope.get(PARTS, {}).get(entry.tb_lineno):
+        first, last, start, end = next(itertools.islice(code.co_positions(), entry.tb_lasti // 2, None))
+        if first and last and start is not None and end is not None:
+            lines = [linecache.getline(code.co_filename, k).encode() for k in range(first, last + 1)]
+            lines[-1] = lines[-1][:end]
+            failed = re.sub(r"\W", "", b"".join(lines)[start:].decode())  # wrapping adds brackets and commas
+            holders = [part for part in parts if failed and failed in re.sub(r"\W", "", part[0])]
+            return min(holders, key=lambda part: len(part[0]))[1] if holders else location
+    return location
+
+
+def _note_origin(error: BaseException) -> BadArgument | None:
+    """Add a note with the user's lines. Returns what to raise instead, if anything."""
+    if any(str(note).startswith(_NOTE) for note in getattr(error, "__notes__", ())):
+        return None
+    places: dict[FrameType, Location] = {}
+    entry = error.__traceback__
+    while entry is not None:
+        if place := _place(entry):
+            places[entry.tb_frame] = place  # if the frame has raised it again, its deeper entry is the original
+        entry = entry.tb_next
+    if not places:
+        return None
+    chain = _emitted_chain(next(iter(places)).f_back) + [each for at in places.values() for each in at.chain()]
+    if type(error) is TypeError and _CUPY_REFUSAL.search(str(error)) and _holds_device_arrays([*places][-1]):
         remedy = "Use what CuPy has, or pass cupy.asnumpy(x), or int(i) for a key."
-        raise BadArgument("this call does not take CuPy arrays", chain, str(error), remedy) from error
-    with contextlib.suppress(Exception):  # it may refuse attributes, or the stack may be full
-        if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
-            return
-        if location:
-            error.add_note(f"{_NOTE}\n{render(_emitted_chain(frame.f_back) + location.chain())}")
+        return BadArgument("this call does not take CuPy arrays", chain, str(error), remedy)
+    error.add_note(f"{_NOTE}\n{render(chain)}")
+    return None
+
+
+def annotate() -> None:
+    """Call this in a handler around emitted code. One within that code would change the line of its frame."""
+    error, refusal = sys.exception(), None
+    if error is not None and not isinstance(error, DifferentiationError):
+        with contextlib.suppress(Exception):  # it may refuse attributes, or the stack may be full
+            refusal = _note_origin(error)
+    if refusal is not None:
+        raise refusal from error
+
+
+def bare(error: DifferentiationError) -> DifferentiationError:
+    """Without its traceback and its context: the compiler's own frames and signals tell the user nothing."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
+def drop_own_context(error: BaseException) -> None:
+    """Unlink the exceptions that this package was handling when `error` was raised."""
+    link: BaseException | None = error
+    while link is not None:
+        context = link.__context__
+        if context is not None and context.__traceback__ is not None and context is not link.__cause__:
+            if str(context.__traceback__.tb_frame.f_globals.get("__name__")).startswith("tangent_diff."):
+                link.__context__ = context.__context__
+                continue
+        link = context
 
 
 def needed_because(argument: str) -> str:

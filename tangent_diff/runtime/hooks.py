@@ -18,11 +18,10 @@ def recomputed() -> contextlib.AbstractContextManager:
 
 def fork(*generators: Any) -> tuple:
     """Random generators that will draw what these would, without advancing them."""
-    try:
+    with contextlib.suppress(TypeError, NotImplementedError):
         return copy.deepcopy(generators)
-    except TypeError:
-        problem = "this random generator cannot be copied, so a checkpoint cannot repeat its draws"
-        raise DifferentiationError(problem, running_chain(), remedy="Draw outside the checkpointed code.") from None
+    problem = "this random generator cannot be copied, so a checkpoint cannot repeat its draws"
+    raise DifferentiationError(problem, running_chain(), remedy="Draw outside the checkpointed code.")
 
 
 def call_untouched(function: Any, /, *args: Any, **kwargs: Any) -> Any:

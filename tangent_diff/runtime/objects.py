@@ -32,6 +32,14 @@ def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[
         return None, error
 
 
+def in_context(error: BaseException) -> None:
+    """Give an exception the context that raising it here would."""
+    before = error.__traceback__
+    with contextlib.suppress(BaseException):
+        raise error
+    error.__traceback__ = before
+
+
 def manage(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return contextlib.contextmanager(generator)(*args, **kwargs)
 

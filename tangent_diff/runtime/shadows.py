@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import address, byte_range, is_array, namespace, on_device, window
-from .errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
+from .errors import NO_RULE_REMEDY, DifferentiationError, bare, needed_because, running_chain
 
 # A NaN keeps these bits through arithmetic, float32 included, so it tells which refusal it stands for.
 _QUIET_NAN, _PAYLOADS, _PAYLOAD_SHIFT = 0x7FF8 << 48, 1 << 22, 29
@@ -114,4 +114,4 @@ class Shadows:
                 errors = dict(self._refusals.values())
                 error = errors.get(int(numbers.max()) % _PAYLOADS, errors[len(errors)])
                 error._why = error._why or needed_because(argument)
-                raise error
+                raise bare(error)  # a pullback may have raised it before

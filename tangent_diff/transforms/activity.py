@@ -46,7 +46,8 @@ def _shows(op: Op, aliases: Aliases) -> bool:
         made = aliases.definition.get(op.args[0])
         return aliases.born[op.args[0]] < 0 if made is None else made.primitive is not objects.new
     is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
-    return op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check
+    is_handler = op.primitive is objects.enter and op.args[2] == objects.HANDLER  # it gives errors their context
+    return is_handler or (op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check)
 
 
 class Activity:

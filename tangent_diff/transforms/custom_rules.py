@@ -51,7 +51,7 @@ def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
     remedy = "Use reverse mode, or compute the cotangent with linear steps only, such as np.linalg.solve."
     if adjoints.runs_hooks is False:
         raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
-    refusal = Op(objects.throw, (DifferentiationError, None, (f"{problem}\n  {remedy}",)), [], op.location)
+    refusal = Op(objects.throw, (DifferentiationError, None, (problem, None, "", remedy)), [], op.location)
     adjoints.builder.nodes.append(If(adjoints.runs_hooks, [], [refusal], [], op.location))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..ir.builder import Builder
@@ -135,9 +135,10 @@ class Saver:
         if scope.loop is not None and self._cost(var, scope.loop, _RECOMPUTED_DEPTH) <= (scope.mirror is None):
             op = self._aliases.definition.get(var)
             if op is not None and self._is_cheap(op):
-                again = Op(
-                    op.primitive, self.fetch(op.args), [twin(var)], self._builder.location, self._builder.derived
-                )
+                location = self._builder.location
+                if location and op.may_fail:  # the original may be dropped, and then it is this that raises
+                    location = replace(location, repeats=op.location)
+                again = Op(op.primitive, self.fetch(op.args), [twin(var)], location, self._builder.derived)
                 again.result.named = False
                 scope.backward.append(again)
                 return again.result

@@ -40,6 +40,36 @@ def run(folder):
     kernel.shutdown_kernel(now=True)
 
 
+SHOWN = """
+import re
+def shown(call):
+    try:
+        call()
+    except BaseException as error:
+        parts = get_ipython().InteractiveTB.structured_traceback(type(error), error, error.__traceback__)
+        print("context:", error.__context__, error.__cause__)
+        print(re.sub(r"\\x1b\\[[\\d;]*m", "", "\\n".join(parts)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("cell", "wanted"),
+    [
+        ("df = lambda x: grad(np.sum, wrt=0)", "argnums"),
+        ("df = grad(eval('lambda x: x[0]'))", "DifferentiationError"),
+        ("import pickle\ndef f(x):\n    return pickle.loads(pickle.dumps(x))[0]\ndf = grad(f)", "pickle.dumps"),
+        ("def f(x):\n    z = np.ones((2, 4)) @ x\n    return np.sum(z * z)\ndf = grad(f)", "z = np.ones((2, 4)) @ x"),
+    ],
+    ids=["argument", "no source", "no rule", "shapes"],
+)
+def test_an_error_is_shown_alone(run, cell, wanted):
+    run(SHOWN, cell)
+    for _ in range(2):
+        text = run("shown(lambda: df(np.ones(3)))")
+        assert text.startswith("context: None None") and wanted in text
+        assert "another exception" not in text and "direct cause" not in text
+
+
 CALL = "print(*[float(df(2.0)) for _ in range(3)][-1:])"  # later calls take a shorter way in
 CLASS = "class Spring:\n    def energy(self, x):\n        return {}"
 
