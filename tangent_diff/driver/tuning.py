@@ -18,6 +18,7 @@ from ..codegen.namespace import Namespace
 from ..codegen.python_floats import use_python_floats
 from ..frontend.inputs import Inputs
 from ..ir.nodes import Function, Loop, Var, operations, walk
+from ..jit.interrupts import deferring_interrupt
 from ..runtime.errors import MissingExtra
 from ..transforms.invariants import hoist_invariants, postpone_results
 from ..transforms.optimise import run_pass, run_passes, settings
@@ -78,7 +79,8 @@ def sizes_of(function: Function, inputs: Inputs) -> Sizes:
 
 def _require_numba() -> None:
     try:
-        importlib.import_module("numba")
+        with deferring_interrupt():
+            importlib.import_module("numba")
     except ImportError as error:
         raise MissingExtra(
             f"jit=True needs Numba, which could not be imported ({error})",

@@ -19,6 +19,7 @@ from ..ir.nodes import Var, numeric_type
 from ..ir.types import Kind, Tape
 from ..runtime.arrays import address
 from .formulas import is_plain
+from .interrupts import deferring_interrupt
 from .layout import Window, decode_tape
 
 _ELEMENTS_PER_THREAD = 1 << 17
@@ -71,9 +72,10 @@ class Kernel:
 
     @functools.cached_property
     def _native(self) -> Callable[..., Any]:
-        from .native.entry import compile_kernel
+        with deferring_interrupt():
+            from .native.entry import compile_kernel
 
-        return compile_kernel(self.text)
+            return compile_kernel(self.text)
 
     @functools.cached_property
     def _plain(self) -> Callable[..., Any]:
@@ -112,6 +114,9 @@ class Kernel:
         except _refusals():
             self._refused.add(_outline(args))
             return None
+        except KeyboardInterrupt as interrupt:  # the first call compiles, and Numba's frames are many
+            interrupt.__traceback__ = interrupt.__context__ = None
+            raise
 
     def _in_parts(self, args: tuple) -> Any:
         rows = len(args[self.split[0]])

@@ -13,6 +13,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
+from ..interrupts import deferring_interrupt
 from ..layout import ArrayOf, Layout, ListOf, parse_annotation
 from . import memory
 from .disk import DiskCache
@@ -132,4 +133,5 @@ def compile_kernel(text: str) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
     dispatcher: Any = numba.njit(**options)(scope[f"kernel_{cache.digest}"])  # type: ignore[call-overload]
     dispatcher._cache = cache
+    dispatcher.compile = deferring_interrupt()(dispatcher.compile)
     return dispatcher
