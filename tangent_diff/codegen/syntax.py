@@ -250,7 +250,8 @@ class Syntax:
         if function in _COMPARISONS:
             return Expr(self, ast.Compare(first, [_COMPARISONS[function]], [last]))
         if function is operator.neg and isinstance(first, ast.UnaryOp) and isinstance(first.op, ast.USub):
-            return Expr(self, first.operand)
+            if getattr(self.op, "derived", 0):  # the user's `-(-x)` is a copy
+                return Expr(self, first.operand)
         if function in _UNARY:
             return Expr(self, ast.UnaryOp(_UNARY[function], first))
         return (

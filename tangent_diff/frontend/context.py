@@ -208,7 +208,7 @@ class Context(abc.ABC):
     def exactly(self, *values: Any) -> None:
         """The program is about to tell the class of these numbers, so none may be a guess."""
         bets = [bet for value in values if (guess := guess_of(value)) for bet in guess.bets - self.lost_bets]
-        if bets:
+        if bets and not self.builder.derived:
             self.lost_bets.update(set(bets) - {bets[0]})
             raise Restart(bets[0])
 

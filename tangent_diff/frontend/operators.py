@@ -135,7 +135,7 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
     if is_numeric(left) and is_numeric(right):
         if function in (operator.eq, operator.ne) and (_is_not_one(left, right) or _is_not_one(right, left)):
             return function is operator.ne
-        if function is operator.pow and (result := powers.power(cx, left, right)) is not None:
+        if function is operator.pow and not cx.builder.derived and (result := powers.power(cx, left, right)) is not None:
             return result
         if function is operator.truediv and not (cx.stack and cx.frame.internal):
             powers.note_divisor(cx, left, right)
