@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 from ..ir.nodes import Var, numeric_type
 from ..ir.types import Kind, Tape
 from ..runtime.arrays import address
+from ..transforms.optimise import settings
 from .formulas import is_plain
 from .layout import Window, decode_tape
 
@@ -36,8 +38,19 @@ class _Recorded:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_thread_count(), "tangent_diff")
+def _pool() -> futures.Executor:
+    return futures.ThreadPoolExecutor(_thread_count(), "tangent_diff")
+
+
+def _start(function: Callable[..., Any], args: list) -> Callable[[], Any]:
+    """Gives what waits for the result. Once the main thread has ended, or no thread can start, that does the work."""
+    pool = None
+    try:
+        return (pool := _pool()).submit(function, *args).result
+    except RuntimeError:
+        if pool is not None:
+            pool.shutdown()  # it may have queued the call, and must not run it later
+        return functools.partial(function, *args)
 
 
 @functools.cache
@@ -109,7 +122,9 @@ class Kernel:
             return None
         try:
             return self._in_parts(args) if self.split else self._native(*args)
-        except _refusals():
+        except Exception as error:  # machine code never raises, so it has not run
+            if not _is_refusal(error):
+                _report(error)
             self._refused.add(_outline(args))
             return None
 
@@ -120,8 +135,8 @@ class Kernel:
             return self._native(*args)
         cuts = [slice(rows * k // count, rows * (k + 1) // count) for k in range(count)]
         shares = [[arg[cut] if k in self.split else arg for k, arg in enumerate(args)] for cut in cuts]
-        others = [_pool().submit(self._native, *share) for share in shares[1:]]
-        parts = [self._native(*shares[0]), *(future.result() for future in others)]
+        others = [_start(self._native, share) for share in shares[1:]]
+        parts = [self._native(*shares[0]), *(wait() for wait in others)]
         if None in parts:
             return None
         whole = dict(zip(self.given, args[len(self.params) :], strict=True))
@@ -142,18 +157,25 @@ class Kernel:
         return found
 
 
-def _refusals() -> tuple[type[Exception], ...]:
-    """What Numba raises for an argument that is not of its type, such as a huge integer."""
-    from numba.core.errors import TypingError
+def _is_refusal(error: Exception) -> bool:
+    """Whether it is what Numba raises for an argument that is not of its type, such as a huge integer."""
+    import numba
 
-    return TypingError, OverflowError
+    return isinstance(error, (numba.TypingError, OverflowError))
+
+
+def _report(error: Exception) -> None:
+    """Kernels are built on Numba's internals, which any release may change."""
+    import numba
+
+    if settings.verify:  # the fault may be this compiler's own
+        raise error
+    message = f"Numba {numba.__version__} could not compile a kernel, so NumPy runs in its place ({error!r})"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _outline(args: Any) -> tuple:
-    return tuple(
-        arg.flags.aligned if isinstance(arg, np.ndarray) else type(arg) is int and abs(arg) >> 63 or type(arg)
-        for arg in args
-    )
+    return tuple(type(arg) is int and abs(arg) >> 63 or type(arg) for arg in args)
 
 
 def _converter(var: Var) -> Callable[[Any], Any] | None:

@@ -173,6 +173,10 @@ def _passed(hidden: Any, source: Var, target: Var) -> Any:
 
 
 def outline(function: Function, sizes: Sizes, namespace: Namespace) -> Tuning:
+    import numba
+
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return Tuning(["Nothing was compiled, because NUMBA_DISABLE_JIT is set."])
     tuning = _Outliner(function, sizes, namespace).tuning
     texts = "".join(text for text, _ in tuning.definitions.values())
     tuning.imports = [line for word, line in _IMPORTS.items() if word in texts]

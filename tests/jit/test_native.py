@@ -146,6 +146,36 @@ def test_an_entry_that_others_can_write_is_not_loaded(folder):
     assert run(1.0) == 0
 
 
+def test_the_entry_that_is_read_is_the_one_that_is_checked(folder, monkeypatch):
+    run(1.0)
+    (path,) = folder.iterdir()
+    path.chmod(0o666)
+    digest = disk._digest
+
+    def replace_after_reading(data):
+        if data.startswith(path.name.encode()):
+            (folder / "other").touch(0o600)
+            (folder / "other").replace(path)
+        return digest(data)
+
+    monkeypatch.setattr(disk, "_digest", replace_after_reading)
+    assert run(1.0) == 0
+
+
+def test_where_files_have_no_owner_only_the_home_is_trusted(folder, monkeypatch):
+    run(1.0)
+    monkeypatch.delattr(os, "getuid")
+    for home, hits in [(folder.parent, 1), (folder.parent / "other", 0)]:
+        monkeypatch.setenv("HOME", str(home))
+        assert run(1.0) == hits
+
+
+@pytest.mark.parametrize("name", ["_rebuild", "_reduce"])
+def test_a_change_in_numbas_own_caching_is_a_miss(folder, monkeypatch, name):
+    monkeypatch.delattr(disk.CompileResult, name)
+    assert [run(1.0), run(1.0)] == [0, 0]
+
+
 def test_a_home_that_cannot_be_written(tmp_path, monkeypatch):
     (tmp_path / "home").write_text("")  # nothing can be made under a file, whoever runs the test
     for name in ("TANGENT_DIFF_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA"):

@@ -1,4 +1,4 @@
-"""Keeps machine code on disk, for one user. Nothing that goes wrong here is more than a miss."""
+"""Keeps machine code on disk, for one user. What goes wrong here, even in Numba's internals, is only a miss."""
 
 from __future__ import annotations
 
@@ -40,11 +40,10 @@ def _versions() -> str:
     return repr((sys.version, np.__version__, numba.__version__, llvmlite.__version__, _digest(own)))
 
 
-def _is_private(path: Path) -> bool:
+def _is_private(path: Path, status: os.stat_result) -> bool:
     """An entry is code, so one that another user could have written is not loaded."""
-    if not hasattr(os, "getuid"):
-        return True
-    status = path.stat()
+    if not hasattr(os, "getuid"):  # Windows shows no owner, but keeps others out of a user's own folder
+        return path.resolve().is_relative_to(Path.home().resolve())
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
@@ -59,18 +58,17 @@ class DiskCache(NullCache):
         return directory() / f"{_digest(key.encode())[:40]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)  # all that loaded code needs; the whole of Numba would take most of a second
-        try:
+        with contextlib.suppress(Exception):
+            rtsys.initialize(context)  # all that loaded code needs; the whole of Numba would take most of a second
             path = self._path(signature, context)
-            checksum, _, payload = path.read_bytes().partition(b"\n")
-            if checksum.decode() == _digest(path.name.encode() + payload) and _is_private(path):
+            with path.open("rb") as file:  # by now the path may name another file than the one that was read
+                status, (checksum, _, payload) = os.fstat(file.fileno()), file.read().partition(b"\n")
+            if checksum.decode() == _digest(path.name.encode() + payload) and _is_private(path, status):
                 return CompileResult._rebuild(context, *pickle.loads(payload))
-        except (OSError, RuntimeError, ValueError):
-            pass
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError, RuntimeError):  # `Path.home` raises the second where there is none
+        with contextlib.suppress(Exception):
             path, payload = self._path(signature, compiled.target_context), serialize.dumps(compiled._reduce())
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             descriptor, partial = tempfile.mkstemp(".partial", dir=path.parent)

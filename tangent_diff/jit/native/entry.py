@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +12,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
 from ..layout import ArrayOf, Layout, ListOf, parse_annotation
 from . import memory
 from .disk import DiskCache
 from .memory import POINTER, Array, Tape
-from .scalars import INT, Scalar, Writer
+from .scalars import I64, INT, Scalar, Writer
 from .translation import Translator
 
 _BYTES = ArrayOf(np.dtype(np.uint8), 1)  # a tape passes as this, with one element for each entry
@@ -33,11 +34,7 @@ def _numba_type(layout: Any) -> Any:
 def _fits(given: Any, layout: Any) -> bool:
     wanted = _numba_type(layout)
     if isinstance(wanted, types.Array):
-        return (
-            isinstance(given, types.Array)
-            and given.aligned
-            and (given.dtype, given.ndim) == (wanted.dtype, wanted.ndim)
-        )
+        return isinstance(given, types.Array) and (given.dtype, given.ndim) == (wanted.dtype, wanted.ndim)
     kinds = (types.Boolean, types.Integer, types.Float)
     return isinstance(given, kinds[: {"b": 1, "f": 3}.get(layout.kind, 2)]) and given != types.uint64
 
@@ -57,6 +54,9 @@ def _taken(writer: Writer, value: Any, given: Any, layout: Layout) -> Any:
     if isinstance(layout, ListOf):
         return Tape(array.meminfo, data, shape[0], layout.entry)
     assert isinstance(layout, ArrayOf)
+    # Kernels count in whole elements. Numba's type does not tell a column of packed records from other arrays.
+    offsets = [Scalar(writer, builder.ptrtoint(data, I64), INT), *(steps if given.layout != "C" else ())]
+    writer.require((functools.reduce(operator.or_, offsets) & (layout.dtype.itemsize - 1)) == 0)
     shift = layout.dtype.itemsize.bit_length() - 1
     strides = memory.packed_strides(shape) if given.layout == "C" else [step >> shift for step in steps]
     return Array(array.meminfo, data, shape, strides, layout.dtype, "inputs")
@@ -122,7 +122,7 @@ def compile_kernel(text: str) -> Callable[..., Any]:
     @intrinsic
     def body(typing_context: Any, args: Any) -> Any:
         if not all(map(_fits, args, inputs)):
-            raise TypingError("an argument does not have the kernel's type")
+            raise numba.TypingError("an argument does not have the kernel's type")
         return types.Optional(result_type)(args), write
 
     # Numba names machine code after the function, and code from the disk must not meet another of its name.

@@ -41,7 +41,8 @@ _OPERATORS: dict[type, Any] = {
     **{getattr(ast, name): getattr(operator, name.lower()) for name in "Mod FloorDiv Lt Gt Eq".split()},
     **{ast.USub: operator.neg, ast.LtE: operator.le, ast.GtE: operator.ge, ast.NotEq: operator.ne},
 }
-_LIBERTIES = ("reassoc", "contract", "arcp", "nsz")  # NaN and infinity keep their meaning
+# Only sums are reordered. A reciprocal, or factors in another order, could overflow where the result does not.
+_LIBERTIES = {**dict.fromkeys((ast.Add, ast.Sub), ("reassoc", "contract", "nsz")), ast.Mult: ("contract", "nsz")}
 _LOOPS_IN_A_LONG_LOOP, _CHECKS_IN_A_LONG_LOOP = 4, 6
 
 
@@ -323,7 +324,7 @@ class Translator:
     def _arithmetic(self, node: Any, left: Any, right: Any, flags: tuple[str, ...] = ()) -> Any:
         if type(node.op) not in _SYMBOLS:
             return self._apply(_OPERATORS[type(node.op)], left, right)
-        flags = _LIBERTIES if self._is_relaxed[node.lineno] else flags
+        flags = _LIBERTIES.get(type(node.op), ()) if self._is_relaxed[node.lineno] else flags
         return self._writer.arithmetic(_SYMBOLS[type(node.op)], left, right, flags)
 
     def _compare(self, node: ast.Compare) -> Any:
