@@ -18,7 +18,7 @@ test-all: $(VENV)/.installed-dev $(WHEEL)
 
 # The oldest releases that pyproject.toml allows. They need Python 3.11 or 3.12.
 test-oldest:
-	$(MAKE) test VENV=$(VENV)/oldest PINS='"numpy==2.0.*" "gast==0.6.*" "numba==0.62.*"'
+	$(MAKE) test VENV=$(VENV)/oldest PINS='"numpy==2.0.*" "gast==0.6.*" "numba==0.62.*" "scipy==1.13.1"'
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/demo.py
@@ -58,8 +58,8 @@ $(VENV)/cupy-wheel: | $(BIN)/python
 
 $(GPU)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(GPU)
-	$(GPU)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[cuda$(CUDA),jit]" \
-		"cupy-cuda$(CUDA)x[ctk]" pytest pytest-xdist scipy
+	$(GPU)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[cuda$(CUDA),jit,scipy]" \
+		"cupy-cuda$(CUDA)x[ctk]" pytest pytest-xdist
 	touch $@
 
 $(BIN)/python:

@@ -25,13 +25,24 @@ several(special.fresnel, lambda f, x: (np.sin(0.5 * math.pi * x * x), np.cos(0.5
 rule(special.spence, lambda out, x: -special.hyp2f1(1.0, 1.0, 2.0, 1.0 - x), POSITIVE)
 
 
-def _modified_fresnel(function: Any, unit: complex) -> None:
+def _modified_fresnel(function: Any) -> None:
+    """The slopes are those of what the installed SciPy computes, which is not always the integral.
+
+    In 1.13, `modfresnelp` is `modfresnelm`. In 1.17, below 0 the imaginary part is a constant less the real part.
+    """
+    below, at_zero, above = function(np.array([-1.0, 0.0, 1.0]))[0]
+    unit, is_symmetric = 1j if at_zero.imag > 0 else -1j, bool(np.isclose(below + above, 2 * at_zero))
     turn = np.exp(-0.25 * math.pi * unit).item() / math.sqrt(math.pi)
-    several(function, lambda f, x: (-np.exp(unit * x * x), -2 * unit * x * f[1] - turn), POSITIVE, **HOLOMORPHIC)
+
+    def slopes(f: Any, x: Any) -> Any:
+        first = -np.exp(unit * x * x)
+        return first if is_symmetric else np.where(x < 0, (1j - 1) * np.cos(x * x), first), -2 * unit * x * f[1] - turn
+
+    several(function, slopes, REAL, **HOLOMORPHIC)
 
 
-_modified_fresnel(special.modfresnelp, 1j)
-_modified_fresnel(special.modfresnelm, -1j)
+_modified_fresnel(special.modfresnelp)
+_modified_fresnel(special.modfresnelm)
 
 # Elliptic integrals. Carlson's forms keep the slopes finite where the parameter is 0.
 

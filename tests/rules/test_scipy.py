@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import interpolate, linalg, special, stats
 from scipy.stats import multivariate_normal, norm
 
-from tangent_diff import DifferentiationError, grad
+from tangent_diff import DifferentiationError, check_grads, grad
 from tangent_diff.rules.distributions import CONTINUOUS
 
 BLOB = stats.multivariate_normal([0.0, 1.0], [[2.0, 0.5], [0.5, 1.0]])
@@ -143,3 +143,12 @@ def test_no_spline_is_silently_held_constant(loss):
 def test_a_truncated_normal_is_zero_above_its_only_bound():
     slopes = grad(lambda x: np.sum(stats.truncnorm.pdf(x, -np.inf, 0.5)))(np.array([0.25, 1.0]))
     assert_allclose(slopes, [-0.25 * stats.truncnorm.pdf(0.25, -np.inf, 0.5), 0.0])
+
+
+@pytest.mark.parametrize("function", [special.modfresnelp, special.modfresnelm])
+def test_modified_fresnel_integrals_agree_with_differences_on_both_sides(function):
+    def f(x):
+        first, second = function(x)
+        return np.sum(first.real + 2 * first.imag + 3 * second.real + 5 * second.imag)
+
+    check_grads(f, (np.array([-1.7, -0.4, 0.4, 1.7]),), order=2)
