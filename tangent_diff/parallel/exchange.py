@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import os
@@ -15,6 +16,9 @@ from ..driver.trees import dtype_of
 from ..runtime.arrays import is_array, namespace, on_device
 from .meetings import meeting, together
 from .world import communicator
+
+# Before MPI 4, as in Open MPI 5, counts and displacements are C ints. Longer buffers go in pieces.
+_MOST_BYTES = 1 << 30
 
 
 def summed_dtype(dtype: np.dtype, mean: bool) -> np.dtype:
@@ -51,6 +55,27 @@ def _run(collective: Callable[..., None], *buffers: Any, **options: Any) -> None
     if any(on_device(each[0] if isinstance(each, list) else each) for each in buffers):
         sys.modules["cupy"].cuda.get_current_stream().synchronize()  # MPI knows nothing of streams
     collective(*buffers, **options)
+
+
+def _pieces(buffer: Any) -> list[Any]:
+    step = _MOST_BYTES // buffer.itemsize
+    return [buffer[start : start + step] for start in range(0, len(buffer), step)]
+
+
+def _shares(buffer: Any, counts: list[int]) -> list[Any]:
+    return [buffer[end - count : end] for count, end in zip(counts, itertools.accumulate(counts), strict=True)]
+
+
+def _send_to_all(comm: Any, buffer: Any, root: int) -> None:
+    for piece in _pieces(buffer.view(np.uint8)):
+        _run(comm.Bcast, piece, root=root)
+
+
+def _add_up_on(comm: Any, buffer: Any, root: int) -> None:
+    """The root's buffer becomes the sum. The others are only read."""
+    for piece in _pieces(buffer):
+        buffers = (sys.modules["mpi4py.MPI"].IN_PLACE, piece) if comm.rank == root else (piece, None)
+        _run(comm.Reduce, *buffers, root=root)
 
 
 class _Pack:
@@ -92,7 +117,8 @@ def all_reduce(
         packs = _packs(values, lambda dtype: _adding_dtype(summed_dtype(dtype, mean)))
         with meeting(comm, _plan(_title("all_reduce(mean=True)" if mean else "all_reduce", backward), values, names)):
             for pack in packs if comm.size > 1 else ():
-                _run(comm.Allreduce, sys.modules["mpi4py.MPI"].IN_PLACE, pack.buffer)
+                for piece in _pieces(pack.buffer):
+                    _run(comm.Allreduce, sys.modules["mpi4py.MPI"].IN_PLACE, piece)
     for pack in packs if mean else ():
         pack.buffer /= comm.size
     return _unpacked(packs, lambda dtype: summed_dtype(dtype, mean))
@@ -110,7 +136,7 @@ def broadcast(*values: Any, comm: Any = None, root: int = 0, names: Sequence[str
         root, packs = _root(comm, root), _packs(values, np.dtype)
         with meeting(comm, _plan(_title(f"broadcast(root={root})", backward), values, names)):
             for pack in packs if comm.size > 1 else ():
-                _run(comm.Bcast, pack.buffer.view(np.uint8), root=root)
+                _send_to_all(comm, pack.buffer, root)
     return _unpacked(packs, np.dtype)
 
 
@@ -121,10 +147,8 @@ def reduce(*values: Any, comm: Any = None, root: int = 0, names: Sequence[str] =
         root, packs = _root(comm, root), _packs(values, _adding_dtype)
         with meeting(comm, _plan(_title(f"reduce(root={root})", backward), values, names)):
             for pack in packs if comm.size > 1 else ():
-                if comm.rank == root:
-                    _run(comm.Reduce, sys.modules["mpi4py.MPI"].IN_PLACE, pack.buffer, root=root)
-                else:
-                    _run(comm.Reduce, pack.buffer, None, root=root)
+                _add_up_on(comm, pack.buffer, root)
+                if comm.rank != root:
                     pack.buffer[...] = 0
     return _unpacked(packs, np.dtype)
 
@@ -139,7 +163,14 @@ def all_gather(x: Any, comm: Any = None, backward: bool = False) -> Any:
         with meeting(comm, plan, len(x)) as lengths:
             whole = namespace(sent).empty((sum(lengths), *x.shape[1:]), x.dtype)
             counts = [length * math.prod(x.shape[1:]) * x.itemsize for length in lengths]
-            _run(comm.Allgatherv, sent.reshape(-1).view(np.uint8), [whole.reshape(-1).view(np.uint8), counts])
+            mine, joined = (each.reshape(-1).view(np.uint8) for each in (sent, whole))
+            if whole.nbytes <= _MOST_BYTES:
+                _run(comm.Allgatherv, mine, [joined, counts])
+            else:
+                shares = _shares(joined, counts)
+                shares[comm.rank][...] = mine
+                for rank, share in enumerate(shares):
+                    _send_to_all(comm, share, rank)
     return namespace(x).asarray(whole)
 
 
@@ -153,5 +184,12 @@ def reduce_scatter(x: Any, comm: Any = None, rows: int | None = None, backward: 
         sent = _sendable(x.astype(_adding_dtype(x.dtype), copy=False))
         part = namespace(sent).empty((rows, *x.shape[1:]), sent.dtype)
         with meeting(comm, _plan(_title("reduce_scatter", backward), [x], ()), rows) as lengths:
-            _run(comm.Reduce_scatter, sent, part, recvcounts=[n * math.prod(x.shape[1:]) for n in lengths])
+            counts = [length * math.prod(x.shape[1:]) for length in lengths]
+            if sent.nbytes <= _MOST_BYTES:
+                _run(comm.Reduce_scatter, sent, part, recvcounts=counts)
+            else:
+                shares, mine = _shares(sent.reshape(-1), counts), part.reshape(-1)
+                mine[...] = shares[comm.rank]
+                for rank, share in enumerate(shares):
+                    _add_up_on(comm, mine if rank == comm.rank else share, rank)
     return namespace(x).asarray(part, summed_dtype(x.dtype, False))

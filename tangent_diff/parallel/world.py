@@ -9,7 +9,8 @@ import threading
 from typing import Any
 
 _LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-aborting = threading.Event()  # set once an uncaught exception is to end the job
+_INDEPENDENT = "TANGENT_DIFF_INDEPENDENT_TASKS"
+aborting = threading.Event()  # set once mpi4py is to abort the job when this process ends
 
 
 class Alone:
@@ -18,26 +19,35 @@ class Alone:
     rank, size = 0, 1
 
 
-def _launched() -> int:
-    """How many processes `mpiexec` says it has started."""
-    return max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _LAUNCHER_SIZES)
+def _launched() -> tuple[str, int]:
+    """The launcher, and how many processes it says it has started."""
+
+    def counts(*names: str) -> list[int]:
+        return [int(text) for name in names if (text := os.environ.get(name, "")).isdigit()]
+
+    if found := counts(*_LAUNCHER_SIZES):  # these come first, since mpiexec may start its own daemons with srun
+        return "mpiexec", max(found)
+    return "srun", 1 if os.environ.get(_INDEPENDENT) == "1" else max(counts("SLURM_STEP_NUM_TASKS"), default=1)
 
 
 @functools.cache
 def _world() -> Any:
+    launcher, count = _launched()
+    way_out = f" If each task is meant to work alone, set {_INDEPENDENT}=1." * (launcher == "srun")
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI library
-        if _launched() > 1:
+        if count > 1:
             raise ImportError(
-                f"this is one of {_launched()} processes, but MPI cannot be loaded. "
-                "Install it with: pip install mpi4py mpich (mpi4py is the extra tangent-diff[mpi])"
+                f"this is one of {count} processes, but MPI cannot be loaded. "
+                f"Install it with: pip install mpi4py mpich (mpi4py is the extra tangent-diff[mpi]).{way_out}"
             ) from error
         return Alone()
-    if MPI.COMM_WORLD.size == 1 and _launched() > 1:
+    if MPI.COMM_WORLD.size == 1 and count > 1:
+        other = ", or give srun the --mpi option that it needs, such as --mpi=pmix" * (launcher == "srun")
         raise RuntimeError(
-            f"mpiexec started {_launched()} processes, but MPI sees only this one. "
-            "Use the mpiexec of the MPI library that mpi4py loads."
+            f"{launcher} started {count} processes, but MPI sees only this one. "
+            f"Use the mpiexec of the MPI library that mpi4py loads{other}.{way_out}"
         )
     return MPI.COMM_WORLD
 
@@ -57,6 +67,21 @@ def _end_job_on_uncaught_exception() -> None:
     sys.excepthook = report_and_abort
 
 
+@functools.cache
+def _notice_other_aborts() -> None:
+    """`python -m mpi4py` asks for one on `sys.exit(3)`, and mpi4py has no way to read that request back."""
+    mpi: Any = sys.modules["mpi4py.MPI"]
+    if (request := getattr(mpi, "_set_abort_status", None)) is None:
+        return
+
+    def note_and_request(status: Any) -> None:
+        if status:
+            aborting.set()
+        request(status)
+
+    mpi._set_abort_status = note_and_request
+
+
 def communicator(comm: Any) -> Any:
     """`comm`, or the whole job for None."""
     comm = _world() if comm is None else comm
@@ -66,6 +91,7 @@ def communicator(comm: Any) -> Any:
             raise TypeError(f"comm must be an mpi4py intracommunicator or None, not a {type(comm).__name__}")
         if comm.size > 1:
             _end_job_on_uncaught_exception()
+            _notice_other_aborts()
     return comm
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal, assert_raises_regex
 
 from tangent_diff import DifferentiationError, adjoint, checkpoint, grad, hvp, jvp, on_grad, source, stop_gradient, vjp
-from tangent_diff.parallel import all_gather, all_reduce, broadcast, reduce_scatter
+from tangent_diff.parallel import all_gather, all_reduce, broadcast, exchange, reduce_scatter
 
 
 def inputs(comm, seed=0):
@@ -49,6 +49,33 @@ def check_broadcast_gather_and_scatter(comm):
     for length in (1, 5):
         whole = np.arange(2 * length, dtype=np.float16).reshape(2, length).T
         assert_array_equal(reduce_scatter(whole), np.array_split(comm.size * whole, comm.size)[r], strict=True)
+
+
+def check_long_buffers_go_in_pieces(comm):
+    def limited(name):
+        def call(self, *buffers, **options):
+            arrays = [each[0] if isinstance(each, list) else each for each in buffers]
+            assert all(getattr(each, "nbytes", 0) <= 80 for each in arrays), name
+            return getattr(type(comm), name)(self, *buffers, **options)
+
+        return call
+
+    names = "Bcast Allreduce Reduce Allgatherv Reduce_scatter".split()
+    short, r = type("Limited", (type(comm),), {name: limited(name) for name in names})(comm), comm.rank
+    xs = np.arange(comm.size * 69.0).reshape(comm.size, 23, 3)
+    with mock.patch.object(exchange, "_MOST_BYTES", 80), mock.patch.dict(os.environ, TANGENT_DIFF_CUDA_AWARE_MPI="1"):
+        for x in (xs[r].copy(), cupy.asarray(xs[r])):
+            pairs = [
+                (all_reduce(x, short), xs.sum(0)),
+                (broadcast(x, 1, short), xs[1]),
+                (exchange.reduce(x, comm=short, root=1), xs.sum(0) * (r == 1)),
+                (all_gather(x[: 9 * r], short), np.concatenate([xs[k, : 9 * k] for k in range(comm.size)])),
+                (reduce_scatter(x, short), np.array_split(xs.sum(0), comm.size)[r]),
+                (reduce_scatter(x[None], short), np.array_split(xs.sum(0)[None], comm.size)[r]),
+                (x, xs[r]),
+            ]
+            for found, wanted in pairs:
+                assert_array_equal(cupy.asnumpy(found), wanted, strict=True)
 
 
 def chain(x, rank):

@@ -20,13 +20,13 @@ MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scri
 CHECKS = [name for path in HERE.glob("checks_*.py") for name in re.findall(r"def check_(\w+)", path.read_text())]
 ESSENTIALS = """
     first_order_in_both_modes uneven_and_empty_shards parameters_stay_identical_over_a_run synchronised_batch_norm
-    an_exception_in_either_pass_reaches_every_rank a_collective_on_another_communicator
+    an_exception_in_either_pass_reaches_every_rank a_collective_on_another_communicator long_buffers_go_in_pieces
 """.split()
 
 
-def python(*args, ranks=None, seconds=240):
+def python(*args, ranks=None, seconds=240, **variables):
     paths = [str(ROOT), str(ROOT / "tests" / "standin"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OMP_NUM_THREADS": "1"}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OMP_NUM_THREADS": "1"} | variables
     command = [*([MPIEXEC, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, args)]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:
         try:
@@ -72,6 +72,21 @@ def test_an_exception_outside_the_function_ends_the_job():
     assert status != 0 and "ZeroDivisionError" in output
 
 
+FAILING_EXIT = """
+import sys
+from tangent_diff import parallel
+world = parallel.init()
+parallel.all_reduce(1.0)
+if world.rank == 1:
+    sys.exit(3)
+world.Barrier()
+"""
+
+
+def test_mpi4py_can_still_abort_on_a_failing_exit():
+    assert python("-m", "mpi4py", "-c", FAILING_EXIT, ranks=2, seconds=60)[0] != 0
+
+
 UNEQUAL_STEPS = """
 from tangent_diff import parallel
 for _ in range(1 + 2 * parallel.init().rank):
@@ -102,6 +117,18 @@ def test_one_process_needs_no_mpi_but_several_do():
     assert python("-c", WITHOUT_MPI) == (0, "1 6.0 3.0\n")
     status, output = python("-c", WITHOUT_MPI, ranks=2, seconds=60)
     assert status != 0 and "this is one of 2 processes, but MPI cannot be loaded" in output
+
+
+@pytest.mark.parametrize(
+    "start, problem",
+    [("sys.modules['mpi4py'] = None", "MPI cannot be loaded"), ("pass", "srun started 4 processes, but MPI sees only")],
+)
+def test_a_task_of_srun_does_not_take_itself_for_the_whole_job(start, problem):
+    program = f"import sys; {start}; from tangent_diff import parallel; print(parallel.init().size)"
+    run = functools.partial(python, "-c", program, seconds=60, SLURM_STEP_NUM_TASKS="4")
+    status, output = run()
+    assert status != 0 and problem in output and "set TANGENT_DIFF_INDEPENDENT_TASKS=1" in output
+    assert run(TANGENT_DIFF_INDEPENDENT_TASKS="1") == run(ranks=1) == (0, "1\n")
 
 
 @pytest.mark.thorough
