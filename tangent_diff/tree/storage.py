@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import mmap
 import os
@@ -18,7 +19,7 @@ from ..runtime.files import replacing
 from .mapping import children, is_number, named_leaves, walk
 from .paths import extended, has_literal
 
-VERSION = 1
+VERSION = 2
 _ROOT = "tree"
 _MEMBER_HEADER = re.compile(rb"PK\x03\x04.{26}(tree[ -~]*?|version)\.npy\x01\x00", re.DOTALL)  # a zip64 field follows
 
@@ -61,10 +62,23 @@ def _is_json(leaf: Any) -> bool:
     return is_huge or type(leaf) is str or isinstance(leaf, np.random.Generator)
 
 
+def _generator_state(generator: np.random.Generator) -> dict:
+    """`spawn` draws on the seed sequence, which the bit generator's own state leaves out."""
+    seeds = generator.bit_generator.seed_seq
+    return {**generator.bit_generator.state, "seed_seq": seeds.state if type(seeds) is np.random.SeedSequence else None}
+
+
+def _generator(state: dict, like: np.random.Generator) -> np.random.Generator:
+    seeds, kind = state.pop("seed_seq", None), type(like.bit_generator)
+    source = copy.deepcopy(like.bit_generator) if seeds is None else kind(np.random.SeedSequence(**seeds))
+    source.state = state
+    return type(like)(source)
+
+
 def _encoded(leaf: Any) -> np.ndarray:
     if _is_json(leaf):
-        value = leaf.bit_generator.state if isinstance(leaf, np.random.Generator) else leaf
-        return np.array(json.dumps(value, default=np.ndarray.tolist))
+        value = _generator_state(leaf) if isinstance(leaf, np.random.Generator) else leaf
+        return np.array(json.dumps(value, default=lambda part: list(part) if np.iterable(part) else int(part)))
     return leaf.get(order="A") if on_device(leaf) else np.asarray(leaf)
 
 
@@ -102,8 +116,8 @@ class _Reader:
         self._members = {_path(name.removesuffix(".npy")): name for name in self._archive.namelist()}
         if "version" not in self._members:
             raise self.error("it has no format version, so it was not written by tree.save")
-        if (version := self._array("version").tolist()) != VERSION:
-            raise self.error(f"it has format version {version}, and this release reads version {VERSION}")
+        if (version := self._array("version").tolist()) not in range(1, VERSION + 1):
+            raise self.error(f"it has format version {version}, and this release reads versions 1 to {VERSION}")
         self.paths = [path for path in self._members if path != "version"]
 
     def error(self, problem: str) -> ValueError:
@@ -134,10 +148,8 @@ class _Reader:
     def _from_json(self, path: str, array: np.ndarray, like: Any) -> Any:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             value = json.loads(array.item()) if array.dtype.kind == "U" else array.item()
-            if isinstance(like, np.random.Generator):
-                source = type(like.bit_generator)()
-                source.state = value
-                return type(like)(source)
+            if isinstance(like, np.random.Generator) and type(value) is dict:
+                return _generator(value, like)
             if type(value) is type(like) and not array.ndim:
                 return value
         raise self.error(f"{path} is a {type(like).__name__} in `like`, but something else in the file")

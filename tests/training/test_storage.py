@@ -21,7 +21,7 @@ Side = enum.Enum("Side", "LEFT RIGHT")
 
 
 def stored(k):
-    """`stored(1)` is in version_1.npz, which must never be written again."""
+    """`stored(1)` is in version_1.npz and version_2.npz, which must never be written again."""
     params = {"layers": [Pair(np.full((2, 3), k, np.float32), 0.5 * k)], "größe/%\\": np.float16(k), (1, None): 1j * k}
     model = types.SimpleNamespace(name="ab"[k], huge=2**70 * k, flag=bool(k), activation=np.tanh, spare=None)
     return {"params": params, "state": optim.adam().init(params), Side.LEFT: model, "rng": np.random.default_rng(k)}
@@ -41,14 +41,30 @@ def path(tmp_path):
     return tmp_path / "model.npz"
 
 
-def test_a_file_of_version_1_loads_and_its_names_are_still_written(path):
-    fixture, like = Path(__file__).with_name("version_1.npz"), stored(0)
-    assert_same(tree.load(fixture, like), stored(1))
-    assert_same(like, stored(0))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_loads(version):
+    like = stored(0)
+    found = tree.load(Path(__file__).with_name(f"version_{version}.npz"), like)
+    assert_same(found, stored(1))
+    assert_same(found["rng"].spawn(1), stored(1 if version > 1 else 0)["rng"].spawn(1))
+    assert_same([like, like["rng"].spawn(1)], [stored(0), stored(0)["rng"].spawn(1)])
+
+
+def test_the_newest_version_is_still_what_is_written(path):
     tree.save(path, stored(1))
-    with np.load(fixture) as old, np.load(path) as new:
+    with np.load(Path(__file__).with_name("version_2.npz")) as old, np.load(path) as new:
         assert_same(dict(new), dict(old))
-        assert old["version"] == 1 and old["tree['params']['layers'][0].right"] == 0.5
+        assert old["version"] == 2 and old["tree['params']['layers'][0].right"] == 0.5
+
+
+@pytest.mark.parametrize("kind", [np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64])
+@pytest.mark.parametrize("seed", [None, np.int64(3), [1, 2**63, 2**70], [np.int8(1), 2**63], np.arange(3), range(3)])
+def test_a_loaded_generator_spawns_what_the_saved_one_would(kind, seed, path):
+    saved = np.random.Generator(kind(np.random.SeedSequence(seed, pool_size=8))).spawn(2)[1]
+    saved.spawn(3), saved.random()
+    tree.save(path, saved)
+    loaded = tree.load(path, np.random.Generator(kind()))
+    assert_same([loaded, *loaded.spawn(2)], [saved, *saved.spawn(2)])
 
 
 @pytest.mark.parametrize(
@@ -134,7 +150,7 @@ def test_a_changed_byte_anywhere_never_changes_the_result(path):
 def test_foreign_files_are_refused(path):
     for members, message in [
         ({"tree": 1.0}, "it has no format version"),
-        ({"version": 2, "tree": 1.0}, "format version 2, and this release reads version 1"),
+        ({"version": 3, "tree": 1.0}, "format version 3, and this release reads versions 1 to 2"),
         ({"version": 1, "tree": np.array(None)}, "tree is damaged .*allow_pickle=False"),
     ]:
         np.savez(path, **members)
