@@ -52,7 +52,11 @@ def _init(slots: tuple, params: Any) -> Any:
     return walk(start, as_differentiated(params))
 
 
-def _check(path: str, leaf: Any, gradient: Any, state: Any, slots: tuple) -> None:
+def _has_slots(state: dict, slots: tuple) -> bool:
+    return len(state) == 1 + len(slots) and all([name in state for name in slots])
+
+
+def _check(path: str, leaf: Any, gradient: Any, state: Any, layouts: tuple) -> None:
     if not is_float(leaf):
         raise TypeError(f"params{path} has a gradient, but is not floating-point")
     if not is_number(gradient) or is_complex(gradient) != is_complex(leaf):
@@ -60,22 +64,22 @@ def _check(path: str, leaf: Any, gradient: Any, state: Any, slots: tuple) -> Non
         raise TypeError(f"gradient{path} should be a {kind} number or array, as the parameter is")
     if np.shape(gradient) != np.shape(leaf):
         raise ValueError(f"gradient{path} has shape {np.shape(gradient)}, but should have shape {np.shape(leaf)}")
-    if not isinstance(state, dict) or len(state) != 1 + len(slots) or any([name not in state for name in slots]):
+    if not isinstance(state, dict) or not any([_has_slots(state, slots) for slots in layouts]):
         raise ValueError(f"state{path} is not from this optimiser: make it with opt.init(params)")
 
 
 @inlined
-def _step(update: Any, slots: tuple, maximize: bool, params: Any, gradient: Any, state: Any) -> tuple[Any, Any]:
+def _step(update: Any, layouts: tuple, maximize: bool, params: Any, gradient: Any, state: Any) -> tuple[Any, Any]:
     def advance(path: str, leaf: Any, d_leaf: Any, old: Any) -> tuple:
         if d_leaf is None:
             return leaf, old
-        _check(path, leaf, d_leaf, old, slots)
+        _check(path, leaf, d_leaf, old, layouts)
         x, d_x = _working(leaf), _working(d_leaf)
-        if slots and np.shape(old[slots[0]]) != np.shape(x):
+        if any([np.shape(old[name]) != np.shape(x) for name in old if name != "step"]):
             raise ValueError(f"state{path} was made for a parameter of another shape")
         moved, new = update(x, -d_x if maximize else d_x, old)
         moved = moved[0] + 1j * moved[1] if is_complex(leaf) else moved
-        return cast_like(moved, leaf), {"step": old["step"] + 1, **{name: cast_like(new[name], x) for name in slots}}
+        return cast_like(moved, leaf), {name: new[name] if name == "step" else cast_like(new[name], x) for name in new}
 
     params = as_differentiated(params)
     pairs = walk(advance, params, (gradient, state), ("gradient", "state"))
@@ -86,8 +90,9 @@ def _column(like: Any, pairs: Any, k: int) -> Any:
     return walk(lambda path, leaf, pair: pair[k], like, (pairs,), ("pairs",))
 
 
-def _optimizer(update: Any, settings: tuple, slots: tuple, maximize: bool) -> Optimizer:
-    step = functools.partial(_step, functools.partial(update, *settings), slots, maximize)
+def _optimizer(update: Any, settings: tuple, slots: tuple, maximize: bool, layouts: tuple = ()) -> Optimizer:
+    """A new state has `slots`. A step also takes one that has those of any of the `layouts`."""
+    step = functools.partial(_step, functools.partial(update, *settings), (slots, *layouts), maximize)
     return Optimizer(functools.partial(_init, slots), step)
 
 
@@ -109,11 +114,17 @@ def _term(name: str, value: Any) -> Any:
 def _sgd(rate: Any, momentum: Any, dampening: Any, decay: Any, nesterov: bool, x: Any, d_x: Any, old: dict) -> tuple:
     if decay is not None:
         d_x = d_x + decay * x
+    has_buffer = "momentum_buffer" in old
     if momentum is None:
-        return x - rate * d_x, {}
-    kept = 1.0 if old["step"] == 0 or momentum == 0 else 1 - dampening
-    buffer = momentum * old["momentum_buffer"] + kept * d_x
-    return x - rate * (d_x + momentum * buffer if nesterov else buffer), {"momentum_buffer": buffer}
+        return x - rate * d_x, old if has_buffer else {"step": old["step"] + 1}
+    # Beside a buffer, `step` counts the steps with a momentum. Until the first, it holds the last gradient, which only
+    # the derivative in a momentum of 0.0 sees.
+    count, before = (old["step"], old["momentum_buffer"]) if has_buffer else (0, _zeros(x))
+    if momentum == 0:
+        buffer = momentum * before + d_x
+        return x - rate * buffer, {"step": count, "momentum_buffer": buffer if count == 0 else before}
+    buffer = 1.0 * d_x if count == 0 else momentum * before + (1 - dampening) * d_x
+    return x - rate * (d_x + momentum * buffer if nesterov else buffer), {"step": count + 1, "momentum_buffer": buffer}
 
 
 @inlined
@@ -131,7 +142,8 @@ def sgd(
     if nesterov and (momentum == 0 or dampening != 0):
         raise ValueError("nesterov needs a momentum, and no dampening")
     settings = _setting("rate", rate), inertia, _setting("dampening", dampening), decay, nesterov
-    return _optimizer(_sgd, settings, () if inertia is None else ("momentum_buffer",), maximize)
+    layouts = (), ("momentum_buffer",)  # a schedule may switch the momentum on or off
+    return _optimizer(_sgd, settings, layouts[0 if inertia is None else 1], maximize, layouts)
 
 
 def _adam(rate: Any, betas: tuple, eps: Any, decay: Any, shrinkage: Any, x: Any, d_x: Any, old: dict) -> tuple:
@@ -145,7 +157,8 @@ def _adam(rate: Any, betas: tuple, eps: Any, decay: Any, shrinkage: Any, x: Any,
     largest = np.maximum(old["max_exp_avg_sq"], square) if "max_exp_avg_sq" in old else square
     spread = _root(largest) / (1 - second**step) ** 0.5 + eps
     moved = x - rate / (1 - first**step) * mean / spread
-    return moved, {"exp_avg": mean, "exp_avg_sq": square, "max_exp_avg_sq": largest}
+    new = {"step": step, "exp_avg": mean, "exp_avg_sq": square, "max_exp_avg_sq": largest}
+    return moved, {name: new[name] for name in old}
 
 
 def _adam_family(rate: Any, betas: Any, eps: Any, decays: tuple, amsgrad: bool, maximize: bool) -> Optimizer:

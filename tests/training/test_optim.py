@@ -80,6 +80,29 @@ def test_float16_parameters_have_float32_state():
     assert moved.tolist() == [0.75, 1] and state["exp_avg_sq"].dtype == np.float32
 
 
+def scheduled(rate, momenta, dampening=0.0):
+    x = np.zeros(1)
+    state = optim.sgd(rate, momenta[0]).init(x)
+    for k, momentum in enumerate(momenta):
+        x, state = optim.sgd(rate, momentum, dampening=dampening).step(x, np.ones(1) + k, state)
+    return x[0]
+
+
+@pytest.mark.parametrize(
+    "momenta, dampening, steps",
+    [
+        ((0.0, 0.0, 0.9, 0.9), 0.0, [1, 2, 3, 6.7]),
+        ((0, 0, 0.9, 0.9), 0.5, [1, 2, 3, 4.7]),
+        ((0, 0.0, 0.9), 0.0, [1, 2, 3]),
+        ((0.9, 0.0, 0.9), 0.0, [1, 2, 3.9]),
+        ((0.9, 0, 0.9), 0.5, [1, 2, 2.4]),
+    ],
+)
+def test_a_momentum_of_zero_leaves_the_buffer_alone_as_in_pytorch(momenta, dampening, steps):
+    assert scheduled(1.0, momenta, dampening) == pytest.approx(-sum(steps))
+    assert grad(lambda rate: scheduled(rate, momenta, dampening))(1.0) == pytest.approx(-sum(steps))
+
+
 def test_integers_are_trained_as_they_are_differentiated():
     opt, params = optim.sgd(0.25, 0.9), [1, np.arange(2)]
     moved, _ = opt.step(params, grad(lambda p: p[0] * np.sum(p[1]))(params), opt.init(params))
