@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
-import numpy as np
-
 from ..codegen.blocks import run_in_blocks
 from ..codegen.buffers import LARGE, measure_inputs, reuse_buffers
 from ..codegen.contractions import contract
@@ -23,8 +21,7 @@ from ..transforms.invariants import hoist_invariants, postpone_results
 from ..transforms.optimise import run_pass, run_passes, settings
 from ..transforms.sizes import Sizes
 from ..transforms.updates import merge_updates
-
-_LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc's limit is 32 MiB
+from .heap import reserve_room
 
 
 def tune(inputs: Inputs, jit: bool, function: Function, namespace: Namespace) -> Tuning:
@@ -36,8 +33,6 @@ def tune(inputs: Inputs, jit: bool, function: Function, namespace: Namespace) ->
         fit_to_cupy(function)
     sizes, tuning = sizes_of(function, inputs), Tuning()
     has_large = any(sizes.elements(var) >= LARGE for op in operations(function.body) for var in op.results)
-    if has_large and not inputs.prologue.device:
-        _keep_the_heap()
     if has_large:
         run_pass("buffers", measure_inputs, function, sizes)
         run_pass("invariants", postpone_results, function)
@@ -58,15 +53,9 @@ def tune(inputs: Inputs, jit: bool, function: Function, namespace: Namespace) ->
         run_pass("buffers", reuse_buffers, function, sizes)
         tuning.large = run_pass("buffers", large_arrays, function, sizes) or {}
     run_pass("floats", use_python_floats, function, sizes)
+    if has_large and not inputs.prologue.device:
+        reserve_room()
     return tuning
-
-
-def _keep_the_heap() -> None:
-    """Until glibc has freed one large block, it gives a call's temporaries back to the system after every call.
-
-    Faulting them in again can take twice as long as the arithmetic. This block is never touched, so it costs nothing.
-    """
-    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
 
 
 def sizes_of(function: Function, inputs: Inputs) -> Sizes:
