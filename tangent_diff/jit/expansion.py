@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,24 @@ from .. import runtime
 from ..frontend.context import Declined
 from ..frontend.interpreter import expand_rule
 from ..ir.builder import Builder
-from ..ir.nodes import Function, Node, Op, Var, blocks, numeric_type, type_of, variables
+from ..ir.nodes import Function, If, Node, Op, Var, blocks, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import is_array_type
 from ..rules import arithmetic, creation, indexing, joining, logic, objects, products, reductions, shapes, steering
 from ..rules.indexing import WHOLE
 from ..rules.selection import maximum, minimum, select
+from ..runtime.scatters import MOST_REPEATS
 from ..transforms.aliases import Aliases, closure
 from ..transforms.nests import REDUCTIONS, WRITES, Axis, counter, require, scatter, take
 from ..transforms.optimise import run_passes
 from ..transforms.sizes import Sizes, shape_of
 from .forms import form_of
-from .formulas import INT, calls_library, formula, is_plain, is_plain_operand
+from .formulas import FLOAT, INT, calls_library, formula, is_plain, is_plain_operand
 
 _LIBRARY_ELEMENTS = 2048  # from here on, NumPy's own loop over sines or powers wins
 _FORM_ELEMENTS = 1024
 _MATRIX_STEPS = 1 << 16  # multiplications in a product, from which BLAS wins
+_TOTALS_PER_TERM = 256  # past this, NumPy wins, since it keeps totals only for the rows that are used
 
 
 class StaysInNumPy(Exception):
@@ -154,7 +157,7 @@ class Expander:
     def _extreme(self, op: Op) -> None:
         """The builtin `min` or `max` of integers."""
         primitive = minimum if op.primitive is steering.smaller else maximum
-        self._as(op, primitive, functools.reduce(functools.partial(self._emit, primitive), op.args[:-1]), op.args[-1])
+        self._as(op, primitive, self._folded(primitive, op.args[:-1]), op.args[-1])
 
     def _lengths(self, array: Any) -> tuple:
         return tuple(self._emit(shapes.dimension, array, axis) for axis in range(len(shape_of(array))))
@@ -233,8 +236,35 @@ class Expander:
         index = self._basic(target, index)
         if indexing.is_basic(index):
             return self._store(op.primitive, target, index, apart(value), *op.args[3:])
-        places = self._advanced(target, tuple(map(apart, index)))
-        return self._emit(scatter, *places, apart(value), adds, indexing.infer_index(target, index))
+        index = tuple(map(apart, index))
+        if adds and indexing.may_lose_terms(op):
+            return self._add_accurately(op, index, apart(value))
+        return self._scatter(target, index, apart(value), adds)
+
+    def _scatter(self, target: Var, index: tuple, value: Any, adds: bool) -> None:
+        self._emit(scatter, *self._advanced(target, index), value, adds, indexing.infer_index(target, index))
+
+    def _add_accurately(self, op: Op, index: tuple, value: Any) -> None:
+        """Few terms go straight into a float32 cotangent. Many are added up in float64 first."""
+        target, outer = op.args[0], self._builder.nodes
+        axes = itertools.zip_longest(*(self._lengths(var)[::-1] for var in variables(index)), fillvalue=1)
+        terms = self._folded(arithmetic.multiply, [self._folded(maximum, lengths) for lengths in axes])
+        is_many = self._emit(logic.less, MOST_REPEATS[numeric_type(target).dtype], terms)
+        outer.append(branch := If(is_many, [], [], []))
+        many, few = blocks(branch)
+        self._builder.nodes = many
+        parts = [part for part in index if part is not None]
+        indexed = [self._emit(shapes.dimension, target, k) for k, part in enumerate(parts) if type(part) is not slice]
+        most = self._emit(arithmetic.multiply, terms, _TOTALS_PER_TERM)
+        self._emit(require, self._emit(logic.less, self._folded(arithmetic.multiply, indexed), most))
+        self._scatter(totals := self._emit(creation.zeros, self._lengths(target), FLOAT), index, value, True)
+        self._store(indexing.accumulate, target, WHOLE, totals, *op.args[3:])
+        self._builder.nodes = few
+        self._scatter(target, index, value, True)
+        self._builder.nodes = outer
+
+    def _folded(self, primitive: Primitive, operands: Iterable) -> Any:
+        return functools.reduce(functools.partial(self._emit, primitive), operands)
 
     # Shapes
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import Var, numeric_type, type_of, variables
+from ..ir.nodes import Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
 from ..ir.types import Dim, Kind, Length, Numeric, broadcast_shapes, fresh_length, is_array_type, is_fixed, maybe_one
+from ..runtime.scatters import MOST_REPEATS
 from .arguments import along, laid_along, written
 from .shapes import as_dim, as_shape
 from .table import case, composite, constant, normalize_axis
@@ -27,6 +28,11 @@ def is_mask(part: Any) -> bool:
 
 def may_repeat(index: tuple) -> bool:
     return any(isinstance(part, Var) and numeric_type(part).ndim and not is_mask(part) for part in index)
+
+
+def may_lose_terms(write: Op) -> bool:
+    """Whether an adjoint may add up more terms than its dtype can. The user's own `np.add.at` rounds as NumPy's."""
+    return bool(write.derived) and may_repeat(write.args[1]) and numeric_type(write.args[0]).dtype in MOST_REPEATS
 
 
 def _sliced(dim: Dim, part: slice) -> Dim:
@@ -107,7 +113,7 @@ def _spell_assign(py: Any, target: Any, index: tuple, value: Any) -> Any:
 
 
 def _spell_add(py: Any, target: Any, index: tuple, value: Any, may_overlap: bool = False) -> Any:
-    if may_overlap:
+    if may_overlap or may_lose_terms(py.op):
         return py.runtime.add_into(target, py.index(index), value)
     if may_repeat(py.operands[1]):
         return (

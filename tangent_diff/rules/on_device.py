@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import runtime
 from ..ir.primitive import Primitive
-from ..runtime.arrays import ATOMIC_DTYPES
+from ..runtime.scatters import ATOMIC_DTYPES
 from .reductions import infer_reduced
 from .table import Body
 
@@ -85,9 +85,10 @@ TWINS: dict[str, Body] = {
     "cupy.linalg.inv": runtime.device_inv,
     "cupy.linalg.cholesky": runtime.device_cholesky,
     "scipy.linalg.cholesky": runtime.device_triangular_factor,
+    "scipy.linalg.lu_factor": runtime.device_lu_factor,
     "scipy.linalg.solve_triangular": runtime.device_solve_triangular,
 }
-_IN_CUPYX = ("scipy.special.", "scipy.fft.", "scipy.linalg.expm", "scipy.linalg.lu_factor")
+_IN_CUPYX = ("scipy.special.", "scipy.fft.", "scipy.linalg.expm")
 _NEED_THE_HOST = tuple(f"{runtime.__name__}.{name}" for name in ("passing_nans", "matrix_slope"))
 _WITH_TWINS = "cupy cupy.linalg cupy.fft cupy.lib.stride_tricks cupyx.scipy.special cupyx.scipy.linalg cupyx.scipy.fft"
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat")

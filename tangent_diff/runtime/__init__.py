@@ -2,7 +2,6 @@
 
 from .activations import log_softmax, normal_cdf, select, sigmoid, softmax, softplus
 from .arrays import (
-    add_into,
     assign_in_order,
     detach,
     last_writes,
@@ -21,6 +20,7 @@ from .device import (
     device_cholesky,
     device_interp,
     device_inv,
+    device_lu_factor,
     device_running_max,
     device_running_min,
     device_solve,
@@ -48,6 +48,7 @@ from .objects import (
 from .polynomials import series
 from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .recurrences import fold_back
+from .scatters import add_into
 from .shadows import Shadows, as_slot, from_slot, slot_key
 from .special import bessel_i, polygamma
 from .spellings import floats, halved_where, outer_sum, rows_times
@@ -86,6 +87,7 @@ __all__ = [
     "device_cholesky",
     "device_interp",
     "device_inv",
+    "device_lu_factor",
     "device_running_max",
     "device_running_min",
     "device_solve",

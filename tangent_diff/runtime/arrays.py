@@ -10,7 +10,6 @@ import numpy as np
 from .errors import DifferentiationError, NotAScalar, running_chain
 
 INEXACT = (float, complex, np.inexact)  # the scalars that can have a derivative
-ATOMIC_DTYPES = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
 
 
 def on_device(value: Any) -> bool:
@@ -72,33 +71,7 @@ def assign_in_order(target: Any, index: Any, value: Any) -> None:
     target[index] = xp.broadcast_to(xp.asarray(value), last.shape).ravel()[last]
 
 
-def add_at(target: Any, index: Any, value: Any) -> None:
-    """`np.add.at`, also for the dtypes that CUDA cannot add atomically."""
-    xp = namespace(target)
-    if xp is np or target.dtype.name in ATOMIC_DTYPES:
-        xp.add.at(target, index, value)
-    elif target.dtype.kind == "c":
-        xp.add.at(target.real, index, value.real)
-        xp.add.at(target.imag, index, value.imag)
-    else:
-        xp.add.at(totals := xp.zeros(target.shape, np.int32), index, value)
-        xp.copyto(target, target + totals.astype(target.dtype), where=totals != 0)
-
-
-def add_into(target: Any, index: Any, value: Any) -> None:
-    """`np.add.at(target, index, value)`, right even where elements of `target` share an address."""
-    xp = namespace(target)
-    parts = index if isinstance(index, tuple) else (index,)
-    if any(is_array(part) for part in parts):
-        add_at(target, index, value)
-    elif _overlaps_itself(target):
-        positions = xp.arange(target.size).reshape(target.shape)[index]
-        add_at(target, xp.unravel_index(positions, target.shape), value)
-    else:
-        target[index] += value
-
-
-def _overlaps_itself(array: Any) -> bool:
+def overlaps_itself(array: Any) -> bool:
     reach = array.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if length > 1 and stride < reach:
@@ -110,8 +83,12 @@ def _overlaps_itself(array: Any) -> bool:
 def shares_memory(first: Any, second: Any) -> bool:
     if not (is_array(first) and is_array(second)) or on_device(first) != on_device(second):
         return False
-    xp = namespace(first)
-    return bool(xp.may_share_memory(first, second) and xp.shares_memory(first, second))
+    if not on_device(first):
+        return bool(np.may_share_memory(first, second) and np.shares_memory(first, second))
+    # CuPy's `may_share_memory` says no wherever the owners differ, as those of two imports of one tensor do.
+    (start, stop), (other_start, other_stop) = address_range(first), address_range(second)
+    is_near = first.size and second.size and start < other_stop and other_start < stop
+    return bool(is_near and namespace(first).shares_memory(first, second))
 
 
 def require_separate(written: Any, *others: Any) -> None:
@@ -135,6 +112,11 @@ def byte_range(array: Any) -> tuple[int, int]:
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + array.itemsize
 
 
+def address_range(array: Any) -> tuple[int, int]:
+    first, (low, high) = address(array), byte_range(array)
+    return first + low, first + high
+
+
 def window(buffer: Any, offset: int, like: Any) -> Any:
     """The array with `like`'s shape and strides that starts `offset` bytes into `buffer`."""
     if on_device(buffer):
@@ -144,7 +126,7 @@ def window(buffer: Any, offset: int, like: Any) -> Any:
 
 def detach(array: Any) -> Any:
     """A copy with the same layout, so that `ravel` and `reshape` give views exactly when they did."""
-    if array.flags.c_contiguous or array.flags.f_contiguous or _overlaps_itself(array):
+    if array.flags.c_contiguous or array.flags.f_contiguous or overlaps_itself(array):
         return array.copy(order="K")
     low, high = byte_range(array)
     copy = window(namespace(array).empty(high - low, np.uint8), -low, array)

@@ -134,8 +134,22 @@ def device_cholesky(a: Any, *, upper: bool = False) -> Any:
     return _checked("cholesky", a.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else _checked("cholesky", a)
 
 
+def _require_finite(*arrays: Any) -> None:
+    """CuPy's own `check_finite` passes over complex arrays."""
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise ValueError("array must not contain infs or NaNs")
+
+
+def device_lu_factor(a: Any) -> Any:
+    """`scipy.linalg.lu_factor`."""
+    _require_finite(a)
+    return importlib.import_module("cupyx.scipy.linalg").lu_factor(a, check_finite=False)
+
+
 def device_triangular_factor(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
     """`scipy.linalg.cholesky`."""
+    if check_finite:
+        _require_finite(a)
     return device_cholesky(a, upper=not lower)
 
 
@@ -143,6 +157,8 @@ def device_solve_triangular(
     a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True
 ) -> Any:
     """`scipy.linalg.solve_triangular`. Only with `check_finite` does it wait to look for a zero on the diagonal."""
+    if check_finite:
+        _require_finite(a, b)
     if check_finite and not unit_diagonal and not a.diagonal().all():
         raise np.linalg.LinAlgError("singular matrix: there is a zero on the diagonal")
     return importlib.import_module("cupyx.scipy.linalg").solve_triangular(a, b, trans, lower, unit_diagonal)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import namespace
+from .scatters import add_into
 from .windows import CACHE_BYTES, Axes, Axis, Columns, blocks, borders, columns, each_axis, slide
 
 
@@ -98,7 +99,8 @@ def scatter_add(values: Any, indices: Any, shape: tuple) -> Any:
     """An array of `shape` with the sum of the `values` at each flat index: the transpose of `take`."""
     xp = namespace(values)
     result = xp.zeros(math.prod(shape), values.dtype)
-    xp.add.at(result, indices.ravel(), values.ravel())
+    # An index repeats at most once for each cell of a window, unless a few elements were resized to very many.
+    (add_into if indices.size > 16 * result.size else xp.add.at)(result, indices.ravel(), values.ravel())
     return result.reshape(shape)
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import address, byte_range, is_array, namespace, on_device, window
+from .arrays import address, address_range, is_array, namespace, on_device, shares_memory, window
 from .errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
 
 # A NaN keeps these bits through arithmetic, float32 included, so it tells which refusal it stands for.
 _QUIET_NAN, _PAYLOADS, _PAYLOAD_SHIFT = 0x7FF8 << 48, 1 << 22, 29
 KEYS = "<keys>"  # the slot that stands for the keys of a dict
+_LENT_MEMORY = ("DLPackMemory", "UnownedMemory")  # the `ptr` and `size` of these classes of CuPy's bound no allocation
 
 
 class Slots(dict):
@@ -39,11 +40,26 @@ def from_slot(cotangent: Any) -> Any:
     return np.complex128(complex(cotangent.real, cotangent.real) if cotangent != cotangent else cotangent)
 
 
-def _owner(array: Any) -> tuple[Any, Any, int, int]:
-    """(key, what keeps it alive, first address, size) of the whole allocation that `array` views."""
-    if on_device(array):
-        memory = array.data.mem
-        return ("device", memory.ptr), array, memory.ptr, memory.size
+class _Extent(NamedTuple):
+    """The whole allocation that an array views. Of memory that another library has lent, only that part is known."""
+
+    key: Any
+    owner: Any  # an array, which keeps it alive
+    start: int
+    stop: int
+    is_lent: bool
+
+
+def _device_extent(array: Any) -> _Extent:
+    memory, owner = array.data.mem, array if array.base is None else array.base
+    start, stop = address_range(owner)
+    is_inside = memory.ptr <= start and stop <= memory.ptr + memory.size
+    if is_inside and type(memory).__name__ not in _LENT_MEMORY:
+        return _Extent(("device", memory.ptr), owner, memory.ptr, memory.ptr + memory.size, False)
+    return _Extent(id(owner), owner, start, stop, True)
+
+
+def _host_extent(array: Any) -> _Extent:
     owner = link = array
     chain: list[Any] = []
     while link is not None and not any(link is each for each in chain):  # a Cython array is its own base
@@ -51,14 +67,15 @@ def _owner(array: Any) -> tuple[Any, Any, int, int]:
             owner = link
         chain.append(link)
         link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
-    exporter = chain[-1]
+    exporter, is_lent = chain[-1], False
     if exporter is not owner:
         try:  # several arrays may view one bytes object, mmap or shared memory block
             owner = np.frombuffer(exporter, np.uint8)
         except (TypeError, ValueError, BufferError):
+            is_capsule = type(exporter).__name__ == "PyCapsule"
+            is_lent = "dltensor" in repr(exporter) if is_capsule else hasattr(exporter, "__dlpack__")
             exporter = owner
-    low, high = byte_range(owner)
-    return id(exporter), owner, address(owner) + low, high - low
+    return _Extent(id(exporter), owner, *address_range(owner), is_lent)
 
 
 class Shadows:
@@ -66,7 +83,8 @@ class Shadows:
 
     def __init__(self, runs_hooks: bool = True) -> None:
         self.runs_hooks = runs_hooks  # false for a backward pass that exists only to be transposed
-        self._twins: dict[Any, tuple[Any, Any]] = {}
+        self._twins: dict[Any, tuple[_Extent, Any]] = {}
+        self._lent: list[tuple[_Extent, Any]] = []
         self._known: dict[int, tuple[Any, Any]] = {}
         self._refusals: dict[str, tuple[int, DifferentiationError]] = {}
 
@@ -81,10 +99,25 @@ class Shadows:
         xp = namespace(array)
         if array.size == 0:
             return xp.zeros(array.shape, array.dtype)
-        key, owner, start, size = _owner(array)
-        if key not in self._twins:
-            self._twins[key] = owner, xp.zeros(size, np.uint8)
-        return window(self._twins[key][1], address(array) - start, array)
+        extent = _device_extent(array) if xp is not np else _host_extent(array)
+        if extent.key not in self._twins:
+            self._twins[extent.key] = extent, self._twin(extent)
+            self._lent += [self._twins[extent.key]] * extent.is_lent
+        return window(self._twins[extent.key][1], address(array) - extent.start, array)
+
+    def _twin(self, extent: _Extent) -> Any:
+        """Lent memory may be here already under another owner."""
+        for other, twin in self._twins.values() if extent.is_lent else self._lent:
+            if other.start <= extent.start and extent.stop <= other.stop:
+                return twin[extent.start - other.start :]
+            if extent.start < other.stop and other.start < extent.stop and shares_memory(extent.owner, other.owner):
+                raise DifferentiationError(
+                    "two arrays that came from another library overlap in memory",
+                    running_chain(),
+                    "Nothing tells that they are views of one array, so a derivative could be lost between them.",
+                    "Convert the whole array once and slice that, or pass a .copy() of one of them.",
+                )
+        return namespace(extent.owner).zeros(extent.stop - extent.start, np.uint8)
 
     def poison(self, error: DifferentiationError) -> float:
         """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""

@@ -162,6 +162,26 @@ def test_a_singular_system_raises(solver):
         grad(lambda x: np.sum(solver(x, np.ones(3))))(cupy.zeros((3, 3)))
 
 
+CHECKED = {
+    "cholesky": lambda x, check: scipy.linalg.cholesky(x, check_finite=check),
+    "matrix": lambda x, check: scipy.linalg.solve_triangular(x, np.ones(2), check_finite=check),
+    "right side": lambda x, check: scipy.linalg.solve_triangular(np.eye(2), x, check_finite=check),
+    "cho_solve": lambda x, check: scipy.linalg.cho_solve((np.eye(2), True), x, check_finite=check),
+    "lu_factor": lambda x, check: scipy.linalg.lu_factor(x)[0],
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("name", CHECKED)
+def test_scipys_solvers_check_for_infinities(name, dtype):
+    solver, x = CHECKED[name], cupy.asarray(np.diag([np.inf, 1.0]).astype(dtype))
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        value_and_grad(lambda x: np.sum(solver(x, True).real))(x)
+    if name not in ("cholesky", "lu_factor"):
+        assert value_and_grad(lambda x: np.sum(solver(x, False).real))(x)[1].shape == (2, 2)
+
+
 def bessel(x):
     return np.sum(scipy.special.jv(2, x) * x)
 

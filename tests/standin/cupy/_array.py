@@ -64,7 +64,8 @@ class ndarray:
         self.base = None
         # NumPy checks that the window lies inside the allocation, where a GPU would corrupt memory.
         memory = self.data.mem
-        self._host = np.ndarray(shape, dtype, memory._bytes, self.data.ptr - memory.ptr, strides, order)
+        offset = self.data.ptr - memory._bytes.ctypes.data if memory.ptr else 0
+        self._host = np.ndarray(shape, dtype, memory._bytes, offset, strides, order)
 
     shape, dtype, strides = _attribute("shape"), _attribute("dtype"), _attribute("strides")
     ndim, size = _attribute("ndim"), _attribute("size")

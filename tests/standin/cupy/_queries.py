@@ -43,7 +43,8 @@ def can_cast(from_, to, casting="safe"):
 
 
 def may_share_memory(a, b):
-    return np.may_share_memory(array(a)._host, array(b)._host)
+    """CuPy says no wherever the allocations start at different addresses."""
+    return array(a).data.mem.ptr == array(b).data.mem.ptr and np.may_share_memory(array(a)._host, array(b)._host)
 
 
 def shares_memory(a, b):

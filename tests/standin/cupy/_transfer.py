@@ -4,11 +4,12 @@ import numpy as np
 
 import cupy
 
+from . import cuda
 from ._array import allocate, ndarray, window
 from ._standin import counters
 
 __all__ = """
-    array asanyarray asarray ascontiguousarray asfortranarray asnumpy get_array_module
+    array asanyarray asarray ascontiguousarray asfortranarray asnumpy from_dlpack get_array_module
 """.split()
 
 
@@ -67,3 +68,7 @@ def asnumpy(a, stream=None, order="C"):
 
 def get_array_module(*args):
     return cupy if any(isinstance(arg, ndarray) for arg in args) else np
+
+
+def from_dlpack(x, /):
+    return ndarray(x.shape, x.dtype, cuda.MemoryPointer(cuda._DLPackMemory(x), 0), x.strides)

@@ -81,3 +81,14 @@ class MemoryPointer:
 
 def alloc(size):
     return MemoryPointer(Memory(size), 0)
+
+
+class _DLPackMemory:
+    """Memory on loan. It starts at the first element, and CuPy 14.2 sizes it by the sum of the lengths."""
+
+    def __init__(self, array):
+        self.device_id, self.ptr, self.size = array.data.device_id, array.data.ptr, array.itemsize * sum(array.shape)
+        self._bytes = array.data.mem._bytes
+
+
+_DLPackMemory.__name__ = "DLPackMemory"

@@ -13,6 +13,11 @@ def _solve_triangular(a, b, **options):
         return b * _np.nan
 
 
+def _lu_factor(a, overwrite_a=False, check_finite=True):
+    """CuPy checks only real arrays."""
+    return _linalg.lu_factor(a, overwrite_a, check_finite and a.dtype.kind == "f")
+
+
 solve_triangular = _lift(_solve_triangular, "a: array, b: array, trans=0, lower=False, unit_diagonal=False")
-lu_factor = _lift(_linalg.lu_factor, "a: array", syncs=True)
+lu_factor = _lift(_lu_factor, "a: array, overwrite_a=False, check_finite=True", syncs=True)
 expm = _lift(_linalg.expm, "a: array", syncs=True)

@@ -1,0 +1,51 @@
+"""Arrays whose memory belongs to another library, on the device and on the host."""
+
+import cupy
+import numpy as np
+import pytest
+
+from tangent_diff import DifferentiationError, grad
+
+pytestmark = pytest.mark.parametrize("xp", [np, cupy], ids=["host", "device"])
+
+
+def layers(w, x, count):
+    states = [x]
+    for _ in range(count):
+        states.append(np.tanh(states[-1] * w))
+    return np.sum(states[-1])
+
+
+def test_a_shadow_is_as_large_as_an_array_from_dlpack(xp):
+    x = np.linspace(0, 1, 4096).reshape(64, 64)
+    lent = xp.from_dlpack(xp.asarray(x))
+    for part in (np.s_[:], np.s_[::-2, 5:]):
+        assert float(grad(layers)(0.5, lent[part], 3)) == pytest.approx(grad(layers)(0.5, x[part], 3))
+
+
+def relayed(w, arrays, depth):
+    if depth:
+        return relayed(w, arrays, depth - 1)
+    arrays[0][:] = w * np.arange(4.0)
+    return np.sum(arrays[1])
+
+
+def test_two_imports_of_one_array(xp):
+    def slope(*parts):
+        whole = xp.zeros(8)
+        return float(grad(relayed)(2.0, [xp.from_dlpack(whole[part]) for part in parts], 2))
+
+    assert slope(np.s_[:4], np.s_[:4]) == 6
+    assert slope(np.s_[::2], np.s_[1::2]) == 0
+    with pytest.raises(DifferentiationError, match=r"(?s)overlap in memory.*slice that"):
+        slope(np.s_[:4], np.s_[2:6])
+
+
+def test_a_write_into_one_of_two_overlapping_imports_is_refused(xp):
+    def f(w, written, read):
+        written[:] = w
+        return np.sum(read)
+
+    whole = xp.zeros(6)
+    with pytest.raises(DifferentiationError, match="shares memory with another of its inputs"):
+        grad(f)(2.0, xp.from_dlpack(whole[:4]), xp.from_dlpack(whole[2:]))
