@@ -175,9 +175,12 @@ def polar(a: Any, side: str = "right") -> Any:
     return u, adjoint(u) @ a if side == "right" else a @ adjoint(u)
 
 
+_PROCRUSTES_CONJUGATES = bool(linalg.orthogonal_procrustes([[1j]], [[1.0]])[0].imag < 0)  # SciPy 1.13 does not
+
+
 @composite(linalg.orthogonal_procrustes, arrays=2, samples=[case(linalg.orthogonal_procrustes, (4, 3), (4, 3))])
 def orthogonal_procrustes(A: Any, B: Any) -> Any:
-    products = adjoint(A) @ B
+    products = (adjoint(A) if _PROCRUSTES_CONJUGATES else A.mT) @ B
     return _rotation(products), np.vdot(_rotation(products), products).real
 
 

@@ -30,10 +30,26 @@ def relayed(w, arrays, depth):
     return np.sum(arrays[1])
 
 
+class Tensor:
+    """As with PyTorch's, it is the base of the array that NumPy makes of it. That is writeable in any NumPy."""
+
+    def __init__(self, array):
+        self.__array_interface__, self.__dlpack__ = array.__array_interface__, array.__dlpack__
+
+
+def imported(array):
+    return np.asarray(Tensor(array)) if isinstance(array, np.ndarray) else cupy.from_dlpack(array)
+
+
+def test_an_import_shares_the_shadow_of_its_source(xp):
+    whole = xp.zeros(64)  # it fills a block of CuPy's pool
+    assert float(grad(relayed)(2.0, [whole[:4], xp.from_dlpack(whole)], 2)) == 6
+
+
 def test_two_imports_of_one_array(xp):
     def slope(*parts):
         whole = xp.zeros(8)
-        return float(grad(relayed)(2.0, [xp.from_dlpack(whole[part]) for part in parts], 2))
+        return float(grad(relayed)(2.0, [imported(whole[part]) for part in parts], 2))
 
     assert slope(np.s_[:4], np.s_[:4]) == 6
     assert slope(np.s_[::2], np.s_[1::2]) == 0
@@ -48,4 +64,4 @@ def test_a_write_into_one_of_two_overlapping_imports_is_refused(xp):
 
     whole = xp.zeros(6)
     with pytest.raises(DifferentiationError, match="shares memory with another of its inputs"):
-        grad(f)(2.0, xp.from_dlpack(whole[:4]), xp.from_dlpack(whole[2:]))
+        grad(f)(2.0, imported(whole[:4]), imported(whole[2:]))

@@ -152,3 +152,8 @@ def test_modified_fresnel_integrals_agree_with_differences_on_both_sides(functio
         return np.sum(first.real + 2 * first.imag + 3 * second.real + 5 * second.imag)
 
     check_grads(f, (np.array([-1.7, -0.4, 0.4, 1.7]),), order=2)
+
+
+def test_procrustes_of_complex_matrices_is_that_of_the_installed_scipy():
+    a, b = np.random.default_rng(0).normal(size=(2, 3, 2, 2)) @ [1, 1j]
+    assert_gradient(lambda a: linalg.orthogonal_procrustes(a, b)[0].real.sum(), a, order=1)
