@@ -72,6 +72,16 @@ def test_an_exception_outside_the_function_ends_the_job():
     assert status != 0 and "ZeroDivisionError" in output
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("call", ["broadcast(np.zeros(COUNT))", "all_gather(np.zeros(1 if rank else COUNT))"])
+def test_a_collective_moves_more_than_2_gib(call):
+    """It needs about 5 GB of memory. An MPI before version 4, such as Open MPI 5, cannot send this in one call."""
+    program = "import numpy as np; from tangent_diff import parallel\n"
+    program += f"COUNT, rank = (1 << 28) + 8, parallel.init().rank; assert len(parallel.{call}) >= COUNT"
+    status, output = python("-c", program, ranks=2)
+    assert status == 0, output
+
+
 FAILING_EXIT = """
 import sys
 from tangent_diff import parallel
