@@ -39,12 +39,13 @@ class Loan:
     def open(self) -> None:
         cx, seeds = self._cx, self._seeds
         is_outermost = not (cx.inputs.shared or cx.stack)
-        self._is_lent = is_outermost and self._bet not in cx.lost_bets
+        self._models = [ref for ref in self._seeded if is_outermost and is_model(ref.cls)]
+        cx.identities.models.update(self._models)
         for ref in self._seeded:
             ref.original, ref.copies = seeds.originals[ref], self._copies
             cx.identities.add(ref)
-        for ref in self._seeded:
-            if self._is_lent and is_model(ref.cls) and ref.original is not None and ref.original.copies is None:
+        for ref in self._models:
+            if self._bet not in cx.lost_bets and seeds.originals[ref].copies is None:
                 self._lend(ref)
         cx.identities.held_fixed |= self._fixed
         cx.identities.leaves |= {seed: seeds.originals[seed] for seed in seeds.seeds}
@@ -107,13 +108,14 @@ class Loan:
         """`nodes`, of which the first `count` make the seeds, under what hands changes back if they raise."""
         ops, copied = operations(nodes), [ref for ref in self._seeded if ref.is_needed and ref.copies is self._copies]
         calls = any(op.primitive.effect is Effect.CALL for op in ops)
-        is_watched = self.detached or (copied and (calls or any(ref.is_changed for ref in copied)))
+        models = tuple(origin(ref).source.var for ref in self._models if calls and ref.copies)  # type: ignore[union-attr]
+        is_watched = self.detached or models or (copied and (calls or any(ref.is_changed for ref in copied)))
         self._is_watched = bool(is_watched)
         if not is_watched:
             _drop_additions(nodes, self._copies)
             return nodes
-        leads = _variables(self._leads) if copied and calls else ()
-        made = Op(objects.observe, (runtime.Copies, (tuple(self.detached), *leads), {}), [self._copies])
+        leads = _variables(self._leads) if (copied or models) and calls else ()
+        made = Op(objects.observe, (runtime.Copies, (tuple(self.detached), models, *leads), {}), [self._copies])
         manager: Any = None, (self._copies,), {}
         return [*nodes[:count], made, Op(objects.enter, manager, []), *nodes[count:], Op(objects.leave, manager, [])]
 

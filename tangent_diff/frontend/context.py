@@ -10,10 +10,10 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from ..ir.builder import Builder
-from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, variables
+from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import Kind, Numeric, possible_types
-from ..rules import arithmetic, objects, python
+from ..ir.types import INT, Kind, Numeric, possible_types
+from ..rules import arithmetic, creation, objects, python
 from ..rules.shapes import dimension, size
 from ..runtime.errors import DifferentiationError, Location
 from .guesses import guess_of, propagate
@@ -179,6 +179,8 @@ class Context(abc.ABC):
         self.check_limits()
         if primitive.effect is Effect.WRITE:
             self._require_writable(args[0])
+        if primitive is creation.assembled and args[1] is None and not self.builder.derived:
+            self._require_narrow(args[0])
         nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
             result = self.builder.emit(primitive, *args, type_=type_)
@@ -211,6 +213,19 @@ class Context(abc.ABC):
         if bets and not self.builder.derived:
             self.lost_bets.update(set(bets) - {bets[0]})
             raise Restart(bets[0])
+
+    def _require_narrow(self, nested: Any) -> None:
+        """NumPy makes unsigned or object arrays of integers that are too wide."""
+        for part in nested if isinstance(nested, (list, tuple)) else ():
+            self._require_narrow(part)
+        is_given = type(nested) is int or (type_of(nested) == INT and nested in self.inputs.sources)
+        if is_given and (found := self.on_entry(nested)):
+            is_narrow = abs(found[1]) < 2**63
+            self.inputs.guard.require(f"abs({found[0]}) {'<' if is_narrow else '>='} 2**63") if isinstance(
+                nested, Var
+            ) else None
+            if not is_narrow:
+                raise Declined("an integer has more than 64 bits")
 
     def _require_writable(self, array: Any) -> None:
         if guess_of(array) and any(each.dtype.kind != array.type.dtype.kind for each in possible_types(array.type)):

@@ -50,6 +50,7 @@ for _function, _result in (
     (runtime.require_rows, ()),
     (runtime.require_cached, ()),
     (runtime.refuse_complex_power, ()),
+    (runtime.refuse_wide_integer, ()),
     (runtime.shares_memory, BOOL),
     (runtime.require_alike, ()),
     (runtime.require_held, ()),

@@ -22,7 +22,7 @@ from ..runtime import call_method, make_partial, require_alike, require_held
 from ..runtime.errors import DifferentiationError
 from .context import Context, Restart
 from .elements import instantiate, is_vague, join_elements, stored_type
-from .identity import is_model, origin
+from .identity import origin
 from .values import (
     CELL,
     EVERYTHING,
@@ -119,7 +119,8 @@ def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
         _confirm(cx, ref, None)
         return list(held.items)
     if not _as_on_entry(cx, ref, None):
-        return None
+        alike = [each for each in cx.identities.others(ref) if not (cx.is_own_work or exists(cx, each))]
+        return keys(cx, alike[0]) if alike and alike[0] in cx.state.heap else None
     assert ref.source is not None
     if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
         cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
@@ -174,7 +175,7 @@ def resolved(cx: Context, ref: Ref, is_read: bool = True) -> Ref:
                 "Only run time could place that change, so it was made to a copy.",
                 "Use one name for it throughout the function, or pass a copy.deepcopy of it.",
             )
-    is_itself = seeded and is_model(ref.cls) and ref not in cx.identities.held_fixed and seeded[-1].copies is None
+    is_itself = seeded and seeded[-1] in cx.identities.models and ref not in cx.identities.held_fixed
     return seeded[-1] if is_itself else ref
 
 

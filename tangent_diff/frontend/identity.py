@@ -42,6 +42,7 @@ class Identities:
         self._origins: dict[type, list[Ref]] = defaultdict(list)  # of those, the inputs
         self._compared: dict[type, int] = {}  # how many of them the guard tells apart
         self.leaves: dict[Var, Any] = {}  # {seed: the value that it is}
+        self.models: set[Ref] = set()  # seeded names that every reference to their object leads to
         self.held_fixed: set[Ref] = set()  # passed as other arguments, so what they hold at first is constant
 
     def add(self, seeded: Ref) -> None:

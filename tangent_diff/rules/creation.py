@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.nodes import numeric_type, variables
 from ..ir.primitive import Aliasing, Complex, Primitive
 from ..ir.types import Dim, Kind, Numeric, fresh_length, maybe_one, sample
-from ..runtime import require_rows
+from ..runtime import refuse_wide_integer, require_rows
 from .arguments import numpy_call
 from .arithmetic import as_dtype, astype
 from .arithmetic import copy as _copy
@@ -27,6 +27,8 @@ from .table import (
     same_type,
     unit_slope,
 )
+
+_LARGEST = 2**63 - 1
 
 
 def _dtype_argument(dtype: Any) -> tuple:
@@ -191,6 +193,8 @@ def stack_items(items: Any, dtype: Any = None) -> Any:
         item = items[k]
         if is_long_list(item) and len(item) != len(first):
             raise ValueError("setting an array element with a sequence: the rows differ in length")
+        if dtype is None and type(item) is int and abs(item) > _LARGEST:
+            refuse_wide_integer()
         result[k] = item
     return result
 

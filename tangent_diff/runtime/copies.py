@@ -106,9 +106,18 @@ def _reaches(roots: tuple, targets: set[int]) -> bool:
 
 
 class Copies:
-    """Leaves the originals as a plain call would, even one that raises. `others` lead to any second references."""
+    """Leaves the originals as a plain call would, even one that raises."""
 
-    def __init__(self, arrays: tuple[tuple[Any, Any], ...], *others: Any) -> None:
+    def __init__(self, arrays: tuple[tuple[Any, Any], ...], models: tuple, *others: Any) -> None:
+        """`others` lead to any second references. `models` are those whose derivatives such a one would miss."""
+        ids = set(map(id, models))
+        if models and _reaches(tuple(each for each in others if id(each) not in ids), ids):
+            raise DifferentiationError(
+                "a call at run time may use a differentiated model through a second reference",
+                running_chain(),
+                "That call gets a copy of the model, which is passed twice, or shares arrays or caches values.",
+                "Reach the model through its argument alone.",
+            )
         self._arrays, self._others = arrays, others
         self._containers: list[tuple[Any, Any, dict, dict]] = []  # (original, copy, what each held)
 

@@ -18,6 +18,15 @@ def refuse_complex_power() -> None:
     )
 
 
+def refuse_wide_integer() -> None:
+    raise DifferentiationError(
+        "an array is made from an integer of more than 64 bits",
+        running_chain(),
+        "NumPy would give it another dtype than the one that the code after it was compiled for.",
+        "Name the dtype, as in np.array(values, float).",
+    )
+
+
 def _agrees(held: Any, computed: Any) -> bool:
     if isinstance(computed, (list, tuple, dict)):
         return all(map(_agrees, entries(held).values(), entries(computed).values()))

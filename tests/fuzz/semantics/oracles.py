@@ -27,6 +27,7 @@ from .snapshots import Snapshot, difference, snapshot
 REFUSALS = {
     "a negative float to a fractional power": (r"negative.*power|power.*negative", r"\*\*|pow\("),
     "run time changes a shared container": (r"second reference", r"same_|SHARED|twin|monitor|CURRENT"),
+    "an array of integers wider than 64 bits": (r"64 bits|known for operator", r"10 \*\* 20|10\*\*20|2\*\*63"),
     "an empty list of arrays": (r"empty", r"np\.array\("),
 }
 
@@ -119,7 +120,9 @@ class _Comparison:
             raise self.fault(f"lost {type(want).__name__}", f"a plain call raises {want!r}")
         if isinstance(error, tangent_diff.DifferentiationError):
             for name, (message, construct) in REFUSALS.items():
-                if re.search(message, str(error).partition("\n")[0]) and re.search(construct, self.subject.text):
+                if re.search(message, str(error).partition("\n")[0]) and re.search(
+                    construct, f"{self.subject.text}{self.call.settings}"
+                ):
                     raise Refused(name)
             raise self.fault(kind_of(error), str(error))
         detail = "".join(traceback.format_exception(error, limit=-4))
