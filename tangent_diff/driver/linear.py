@@ -13,14 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from .. import runtime
 from ..frontend import heap, templates
 from ..frontend.context import Context
+from ..frontend.control import branch
 from ..frontend.values import MISSING, Code, Derived, Partial, is_unknown
 from ..ir.builder import Builder
 from ..ir.cloning import instantiate
-from ..ir.nodes import Function, Op, Var, free_variables, numeric_type
-from ..ir.types import Numeric, Object, fresh_length, is_array_type
-from ..rules import objects
+from ..ir.nodes import Function, Op, Var, free_variables, numeric_type, operations
+from ..ir.types import INT, Numeric, Object, fresh_length, is_array_type
+from ..rules import objects, steering
+from ..runtime import hooks
+from ..transforms.custom_rules import needs_rows
 from ..transforms.optimise import run_passes
 from ..transforms.reverse import Backward, reverse
 from ..transforms.split import spill
@@ -31,6 +35,12 @@ from .forward_pass import ForwardPass
 from .halves import Half
 from .options import make_options
 from .tree_calls import known_floats
+
+_RUN_TIME_CALLS = objects.call, objects.query
+_NO_ROWS = (
+    "the Jacobian of a complex result takes forward mode, which cannot run a hook or this custom rule",
+    "Return the real and imaginary parts apart.",
+)
 
 
 @dataclass
@@ -195,14 +205,23 @@ def hvp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
 
 def hessian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     first = Derived(derived.cls, derived.primal, derived.options._replace(kind="jacobian", mode="reverse"))
-    return jacobian(cx, Derived(derived.cls, first, derived.options._replace(mode="forward")), args, kwargs)
+    return jacobian(cx, Derived(derived.cls, first, derived.options._replace(mode="forward")), args, kwargs, False)
 
 
 def _size(cx: Context, leaves: Any) -> Any:
     return functools.reduce(functools.partial(cx.call, operator.add), [cx.call(np.size, leaf) for leaf in leaves], 0)
 
 
-def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+def _meets_hooks(cx: Context, forward: ForwardPass) -> Any:
+    before = Op(objects.observe, (hooks.reverse_only_calls, (), {}), [Var(INT, "hooked")], cx.builder.location)
+    nodes, count = forward.nodes, len(forward.seeds)
+    forward.replace_nodes([*nodes[:count], before, *nodes[count:]])
+    now = cx.emit(objects.observe, hooks.reverse_only_calls, (), {}, type_=INT)
+    return cx.call(operator.ne, now, before.result)
+
+
+def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hooks: bool = True) -> Any:
+    """Hooks run only going backward, so where there are any it takes rows, whatever the mode."""
     options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs)
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     if not all(map(forward.vary, places)):
@@ -219,13 +238,31 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         takes_complex, gives_complex = (any(map(is_complex, side)) for side in (forward.seeds, result.leaves))
         if takes_complex and gives_complex:
             refuse(cx, *trees.NO_JACOBIAN)
-        by_rows = takes_complex or (by_rows and not gives_complex)
-        pullback, found = _reverse(forward, result, runs_hooks=by_rows)
-        linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result)
-        loops = any(is_array_type(var.type) for var in linear_map.params)
-        if loops and (cx.transforming or cx.inputs.shared):  # it will be reversed, and a tape cannot gather over rows
-            _spill(forward, linear_map)
-        blocks = cx.call(trees.jacobian_blocks, *_as_code(cx, linear_map), result.leaves, tuple(forward.seeds), by_rows)
+        is_nested = bool(cx.transforming or cx.inputs.shared)
+        is_hooked = runs_hooks and needs_rows(forward.nodes)
+        may_be_hooked = runs_hooks and any(op.primitive in _RUN_TIME_CALLS for op in operations(forward.nodes))
+        if is_hooked and gives_complex:
+            refuse(cx, *_NO_ROWS)
+        by_rows = takes_complex or (not gives_complex and (by_rows or is_hooked or (may_be_hooked and is_nested)))
+        is_open = may_be_hooked and not by_rows  # only run time can tell whether its calls meet a hook
+        met_one = is_open and _meets_hooks(cx, forward)
+        # A hook that is called may write into what the next row reads.
+        is_later = any(op.primitive is steering.watch_writer for op in operations(forward.nodes))
+        pullback, found = _reverse(forward, result, runs_hooks=by_rows or is_open, is_later=is_later)
+
+        def probed(by_rows: bool) -> Any:
+            linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result)
+            loops = any(is_array_type(var.type) for var in linear_map.params)
+            if loops and is_nested:  # it will be reversed, and a tape cannot gather over rows
+                _spill(forward, linear_map)
+            code = _as_code(cx, linear_map)
+            return cx.call(trees.jacobian_blocks, *code, result.leaves, tuple(forward.seeds), by_rows)
+
+        if is_open and not gives_complex:
+            blocks = branch(cx, met_one, lambda: probed(True), lambda: probed(False))
+        else:
+            branch(cx, met_one, lambda: cx.emit(objects.observe, runtime.refuse, _NO_ROWS, {}, type_=()), lambda: ())
+            blocks = probed(by_rows)
         forward.protect_inputs(found)
         inputs = _positions(forward, places, options.is_single)
         if result.is_flat:

@@ -11,9 +11,11 @@ from ..frontend import foreign
 from ..frontend.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules import objects
-from ..runtime import opaque
+from ..runtime import hooks, opaque
 from ..runtime.errors import DifferentiationError, running_chain
+from ..transforms.custom_rules import needs_rows
 from ..transforms.optimise import run_passes
+from . import trees
 from .cache import key_of, variants
 from .halves import Half, compiling
 from .tracing import trace
@@ -24,6 +26,7 @@ class _Variant:
     entry: Entry  # gives the inputs of the compiled function
     half: Half | None
     obstacle: DifferentiationError | None
+    needs_rows: bool = False
 
     def retire(self) -> None:
         """Nothing keeps it: it is looked up at each call."""
@@ -42,7 +45,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
     function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
     function.params += free_variables(function.body, function.result, function.params)
     entry = make_entry(traced.inputs.guard, [traced.places[var] for var in function.params], lambda *inputs: inputs)
-    return _Variant(entry, Half(function, count, 0, traced.inputs.prologue.device), None)
+    return _Variant(entry, Half(function, count, 0, traced.inputs.prologue.device), None, needs_rows(function.body))
 
 
 def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
@@ -61,8 +64,7 @@ def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
     return variant, variant.entry(callee, args, kwargs)
 
 
-def _is_users(value: Any) -> bool:
-    return not is_library(value)
+_JUDGE = opaque.Judge(lambda value: not is_library(value), trees.unanswered)
 
 
 def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
@@ -78,11 +80,13 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     else:
         variant, inputs = _resolve(callee, args, kwargs)
         half, obstacle = variant.half, variant.obstacle
+        if variant.needs_rows:
+            hooks.note_reverse_only()
     if half is None:
         assert obstacle is not None
         reads_only = callee is runtime.backward or foreign.reads_only(callee, args, kwargs)
         written = opaque.backward if outer is runtime.backward else outer
-        return opaque.forward(obstacle, reads_only, _is_users, written, operands, kwargs)
+        return opaque.forward(obstacle, reads_only, _JUDGE, written, operands, kwargs)
     for _ in range(depth):
         half = half.forward
     return half.run(*inputs)

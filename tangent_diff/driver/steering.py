@@ -8,25 +8,28 @@ import types
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .. import runtime
 from ..frontend import control, foreign, heap, iteration, managers, names, templates
 from ..frontend.classes import class_of
-from ..frontend.context import Context, Unreachable, Unsupported
+from ..frontend.context import Context, NeedsRuntime, Unreachable, Unsupported
 from ..frontend.control import Body
 from ..frontend.intrinsics import map_tree
 from ..frontend.operators import intrinsic
-from ..frontend.origins import qualified_name, rule_for
+from ..frontend.origins import is_library, qualified_name, rule_for
 from ..frontend.values import CELL, MISSING, Closure, Compound, Progress, Range, Ref, is_numeric, is_text, parts_of
 from ..ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables
 from ..ir.primitive import Effect
-from ..ir.types import UNKNOWN
+from ..ir.types import BOOL, FLOAT, UNKNOWN
 from ..rules import arithmetic, objects, steering
 from ..runtime.errors import DifferentiationError
 from ..runtime.hooks import writes_to_argument
+from ..runtime.sparse_cotangents import values_of
 from ..transforms.activity import is_inexact
 from ..transforms.aliases import Aliases
 from ..transforms.dependence import may_be_linear
-from . import trees, wrappers
+from . import captures, trees, wrappers
 from .tree_calls import known_floats
 
 _NOT_FOLLOWED = (objects.call, objects.query)
@@ -56,7 +59,7 @@ def call_with_rule(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     out, read = _value(cx, callee, name, args, kwargs)
     args, kwargs = _by_position(rule, args, kwargs)
     rule = cx.inputs.value(cx.inputs.root(rule, getattr(rule, "__name__", "rule")))
-    return _with_rule(cx, rule, name, out, args, heap.new(cx, dict, kwargs), read)
+    return _with_rule(cx, rule, name, out, args, heap.new(cx, dict, kwargs), tuple(read))
 
 
 def _value(cx: Context, callee: Any, name: str, args: tuple, kwargs: dict) -> tuple[Any, list[Var]]:
@@ -80,18 +83,48 @@ def _value(cx: Context, callee: Any, name: str, args: tuple, kwargs: dict) -> tu
         cx.rollback(mark)
     if plain is not callee and not isinstance(plain, Var):
         callee = heap.box(cx, plain)
-    boxed = (callee, *(heap.box(cx, arg) for arg in args)), {key: heap.box(cx, arg) for key, arg in kwargs.items()}
-    out = cx.emit(objects.observe, runtime.call_untouched, *boxed, type_=UNKNOWN)
-    heap.unknown_code_ran(cx)
-    return out, []
+    if _holds_nothing(callee) and all(each is None or is_numeric(each) for each in (*args, *kwargs.values())):
+        boxed = (callee, *(heap.box(cx, arg) for arg in args)), {key: heap.box(cx, arg) for key, arg in kwargs.items()}
+        out = cx.emit(objects.observe, runtime.call_untouched, *boxed, type_=UNKNOWN)
+        heap.unknown_code_ran(cx)
+        return out, []
+    with cx.uncaught():
+        around = templates.as_type(cx, _at_run_time(cx, runtime.surroundings, (callee, *args), kwargs, False), FLOAT)
+    return _at_run_time(cx, runtime.call_untouched, (callee, *args), kwargs, True), [around]
+
+
+def _holds_nothing(callee: Any) -> bool:
+    """Whether it is a library's plain function, or a C function, which reaches no more than its arguments."""
+    if isinstance(callee, types.BuiltinFunctionType):
+        return isinstance(callee.__self__, (types.ModuleType, type(None)))
+    if isinstance(callee, types.FunctionType):
+        return is_library(callee) and not callee.__closure__
+    return isinstance(callee, np.ufunc) and "vectorized" not in callee.__name__ or type(callee).__name__ == "_FuncPtr"
+
+
+def _at_run_time(cx: Context, function: Any, args: tuple, kwargs: dict, writes: bool) -> Any:
+    return cx.call(wrappers.at_run_time, function, args, heap.new(cx, dict, kwargs), writes)
+
+
+@intrinsic(wrappers.unfollowed)
+def _unfollowed(cx: Context, function: Any, args: tuple, kwargs: Ref, writes: bool) -> Any:
+    return foreign.at_runtime(cx, function, args, heap.contents(cx, kwargs).items, writes)
+
+
+@intrinsic(trees.is_matrix)
+def _is_matrix(cx: Context, tree: Any) -> bool:
+    if (cls := class_of(tree)) is None:
+        raise NeedsRuntime
+    return trees.is_matrix_class(cls)
 
 
 @intrinsic(wrappers.with_rule)
-def _with_rule(cx: Context, rule: Any, name: Any, out: Any, args: Any, kwargs: Any, read: Any = ()) -> Any:
-    name, args = cx.specialise(name), heap.opened(cx, args)
+def _with_rule(cx: Context, rule: Any, name: Any, out: Any, args: Any, kwargs: Any, read: Any) -> Any:
+    name, args, read = cx.specialise(name), heap.opened(cx, args), heap.opened(cx, read)
     result = attach(cx, wrappers.pull_by_rule, rule, name, out, args, kwargs, read)
     if result is MISSING:
-        return foreign.at_runtime(cx, wrappers.with_rule, (rule, name, out, args, kwargs), {}, writes=False)
+        with cx.uncaught():
+            return _at_run_time(cx, wrappers.with_rule, (rule, name, out, args, kwargs, read), {}, False)
     return result
 
 
@@ -100,23 +133,48 @@ def attach(cx: Context, pull: Any, rule: Any, name: str, out: Any, args: tuple, 
     values, inputs, named = (known_floats(cx, tree) for tree in (out, args, kwargs))
     if values is None or inputs is None or named is None:
         return MISSING
-    if pull is wrappers.pull_by_rule:
+    is_hook, mark = pull is wrappers.pull_by_hook, cx.mark()
+    try:
+        with cx.uncaught():
+            _require_dense(cx, out, name, is_hook)
+            own, by_name = (_values_of_matrices(cx, tree) for tree in (args, kwargs))
+            given = cx.call(trees.mapped, wrappers.as_rule_sees, args) if own else args
+            sparse = _values_of_matrices(cx, given)
+    except NeedsRuntime:
+        cx.rollback(mark)
+        return MISSING
+    if not is_hook:
         _require_plain(cx, out, name)
     if not values:
         return out
-    if pull is wrappers.pull_by_rule:
-        read = [*read, *_captured(cx, (args, kwargs), set())]
+    if not is_hook:
+        read = [var for var in (*read, *_captured(cx, (args, kwargs), set())) if var not in own]
+    args, inputs, named = given, (*inputs, *sparse), (*named, *by_name)
+    wanted = [*(Var(numeric_type(each)) for each in inputs), *(Var(BOOL) for _ in sparse)]
     cotangents, outs = ([Var(replace(numeric_type(v), length=None), name) for v in values] for name in ("d_out", "out"))
     with cx.uncaught():
-        pullback, is_linear = _trace_pullback(cx, pull, (rule, name, kwargs), (out, cotangents, outs), args, inputs)
+        pullback, is_linear = _trace_pullback(cx, pull, (rule, name, kwargs), (out, cotangents, outs), args, wanted)
         saved = free_variables(pullback.body, pullback.result, cotangents + outs)
         pullback.params = cotangents + outs + saved
-        is_hook = pull is wrappers.pull_by_hook
         others = [*variables(named), *(var for var in read if is_inexact(var) and var not in inputs)]
-        custom = steering.CustomRule(name, pullback, is_hook, is_linear)
+        custom = steering.CustomRule(name, pullback, is_hook, is_linear, len(sparse))
         copies = cx.emit(steering.attach, values, inputs, others, saved, custom)
     left = list(copies)[::-1]
     return _with_leaves(cx, out, left, is_hook)
+
+
+def _values_of_matrices(cx: Context, tree: Any) -> tuple:
+    return tuple(cx.call(values_of, each) for each in cx.call(trees.matrices, tree))
+
+
+def _require_dense(cx: Context, out: Any, name: str, is_hook: bool) -> None:
+    """The cotangent of a sparse matrix may lie outside its pattern."""
+    if cx.call(trees.matrices, out):
+        problem = (
+            "on_grad is given a sparse matrix" if is_hook else f"{name} has a custom rule, but returns a sparse matrix"
+        )
+        remedy = "Do that for its `data`, and build the matrix afterwards."
+        raise DifferentiationError(problem, cx.chain(), remedy=remedy)
 
 
 def _require_plain(cx: Context, out: Any, name: str) -> None:
@@ -157,11 +215,11 @@ def _with_leaves(cx: Context, like: Any, left: list, stands_for_it: bool = False
 
 
 def _trace_pullback(
-    cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, inputs: tuple
+    cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, wanted: list[Var]
 ) -> tuple[Function, bool]:
-    """Inline the rule if it only computes and reports. Otherwise it is called, as it stands, when it is due.
+    """Inline the rule if it only computes and reports. Otherwise it is called when it is due.
 
-    Also tells whether it may be linear in the cotangent.
+    Either way it reads its captured variables as they are now. Also tells whether it may be linear in the cotangent.
     """
     out, cotangents, outs = result
     rule = first[0]
@@ -170,35 +228,38 @@ def _trace_pullback(
         own = [cx.emit(arithmetic.snapshot, var) for var in cotangents]  # the rule may write into them
         return cx.call(trees.with_floats, out, tuple(own)), _with_leaves(cx, out, outs[::-1]), args
 
-    before, nodes, is_linear = cx.state, list[Node](), True
+    before, nodes, is_linear, may_write = cx.state, list[Node](), True, True
     if not any(rule is each for each in cx.transforming):
         cx.state = before.copy()
         cx.transforming.append(rule)
         try:
             with cx.builder.into(nodes):
                 found = cx.call(pull, *first, *operands())
-                found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
-            is_linear = may_be_linear(Function(nodes, found), cotangents)
+                found = templates.typed_items(cx, found, wanted)
+            is_linear = may_be_linear(Function(nodes, list(filter(is_inexact, variables(found)))), cotangents)
             is_quiet = all(cx.state.heap.get(ref) is held for ref, held in before.heap.items())
-            is_quiet &= not any(
-                op.primitive.effect is Effect.STORE or op.primitive in _NOT_FOLLOWED for op in operations(nodes)
-            )
-            if is_quiet and cx.state.changed == before.changed and not _writes_outside(nodes):
+            is_quiet &= not any(op.primitive.effect is Effect.STORE for op in operations(nodes))
+            may_write = any(op.primitive in _NOT_FOLLOWED for op in operations(nodes)) or _writes_outside(nodes)
+            if is_quiet and cx.state.changed == before.changed and not may_write:
                 return Function(nodes, found), is_linear
         except Unreachable:
-            return Function(nodes, [None] * len(inputs)), True
+            return Function(nodes, [False if var.type == BOOL else None for var in wanted]), True
         except Unsupported:
             pass
         finally:
             cx.transforming.pop()
             cx.state = before
-    boxed, nodes = [heap.box(cx, part) for part in first], []
+    is_hook = pull is wrappers.pull_by_hook
+    boxed, nodes = [heap.box(cx, part) for part in (captures.frozen(cx, rule) if is_hook else rule, *first[1:])], []
+    what = "the hook" if is_hook else f"the rule for {first[1]}"
+    watch = cx.emit(steering.watch_writer if may_write else steering.watch, boxed[0], what)
     before, cx.state = cx.state, cx.state.copy()
     with cx.builder.into(nodes):
+        cx.emit(objects.observe, runtime.call_method, (watch, "check"), {}, type_=())
         d_out, out, args = operands()
         given = [heap.box(cx, part) for part in (d_out, out, cx.call(trees.mapped, trees.same, args))]
         found = cx.emit(objects.call, pull, (*boxed, *given), {})
-        found = templates.typed_items(cx, found, [Var(numeric_type(each)) for each in inputs])
+        found = templates.typed_items(cx, found, wanted)
     cx.state = before
     return Function(nodes, found), is_linear
 

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from ..frontend.inputs import is_container
+from ..rules.objects import StandIn
 from ..rules.table import static
 from ..runtime import check_shape, instance
 from ..runtime.arrays import namespace
 from ..runtime.errors import BadArgument, running_chain
 from ..runtime.objects import Pullback, entries
+from ..runtime.sparse_cotangents import cotangent_of_values
+
+_FORMATS = ("csr", "csc", "coo", "dia", "bsr")
 
 
 @static
@@ -24,6 +28,17 @@ def _form(cls: type) -> str:
 
 def form(tree: Any) -> str:
     return _form(type(tree))
+
+
+def is_matrix_class(cls: type) -> bool:
+    if issubclass(cls, StandIn):
+        return cls.__name__ in ("Stored", "Leaf")
+    return cls.__module__.startswith("scipy.sparse") and getattr(cls, "_format", None) in _FORMATS
+
+
+def is_matrix(tree: Any) -> bool:
+    """Whether it is a sparse matrix that keeps its values in one array."""
+    return is_matrix_class(type(tree))
 
 
 def is_branch(tree: Any) -> bool:
@@ -66,6 +81,31 @@ def numbers(tree: Any) -> tuple:
 
 def floats(tree: Any) -> tuple:
     return tuple([leaf for leaf in numbers(tree) if is_float(leaf)])
+
+
+def has_values(leaf: Any) -> bool:
+    return is_matrix(leaf) and leaf.dtype.kind in "fc"
+
+
+def matrices(tree: Any) -> tuple:
+    """The sparse matrices of floats in a tree. Only a custom rule's arguments have a use for them."""
+    if not is_branch(tree):
+        return (tree,) if has_values(tree) else ()
+    return tuple([leaf for child in entries(tree).values() for leaf in matrices(child)])
+
+
+def unanswered(tree: Any) -> list:
+    """The parts of an argument that its cotangent says nothing about. The methods of its classes are among them."""
+    found, pending, seen = [], [tree], set()
+    while pending:
+        part = pending.pop()
+        if is_branch(part) and id(part) not in seen:
+            seen.add(id(part))
+            found.append(type(part))
+            pending += entries(part).values()
+        elif form(part) == "other" and not is_matrix(part):
+            found.append(part)
+    return found
 
 
 def mapped(function: Any, tree: Any) -> Any:
@@ -171,17 +211,40 @@ def _is_wrapped(found: tuple, sequence: Any) -> bool:
     )
 
 
-def cotangents_by_rule(args: tuple, found: Any, name: str) -> tuple:
-    """What a custom rule has returned, as one cotangent for each float in `args`."""
+def cotangents_by_rule(args: tuple, seen: tuple, found: Any, name: str) -> tuple:
+    """What a custom rule has returned, as one cotangent for each float in `args`.
+
+    Then come one for the values of each sparse matrix, and for each of those whether the rule has left it open.
+    `seen` is what the rule was given: `args`, with copies of the matrices.
+    """
     what = f"the result of the rule for {name}"
     is_each = isinstance(found, tuple) and (
         len(args) != 1 or form(args[0]) != "sequence" or _is_wrapped(found, args[0])
     )
     if not is_each and not floats(args[1:]):
-        return matched(args[0], found, what, False) if args else ()
-    if not is_each or floats(args[len(found) :]):
+        dense, found = matched(args[0], found, what, False) if args else (), (found,)
+    elif not is_each or floats(args[len(found) :]):
         mismatch(f"{what} should be a tuple with an entry for each of its {len(args)} arguments")
-    return matched(args[: len(found)], found[: len(args)], what, False)
+    else:
+        dense = matched(args[: len(found)], found[: len(args)], what, False)
+    pairs = _for_matrices(args[: len(found)], seen[: len(found)], found[: len(args)], what)
+    pairs += tuple([(cotangent_of_values(each, each, None, what)[0], True) for each in matrices(args[len(found) :])])
+    return (*dense, *[pair[0] for pair in pairs], *[pair[1] for pair in pairs])
+
+
+def _for_matrices(like: Any, seen: Any, given: Any, what: str) -> tuple:
+    if not matrices(like):
+        return ()
+    if not is_branch(like):
+        return (cotangent_of_values(like, seen, given, what),)
+    if given is not None and form(given) != form(like):
+        mismatch(f"{what} is a {type(given).__name__}, but should be a {type(like).__name__}")
+    children, copies = entries(like), entries(seen)
+    parts = {key: None for key in children} if given is None else entries(given)
+    if any([key not in parts for key in children]):
+        mismatch(f"{what} has the entries {listed(tuple(parts))}, but should have {listed(tuple(children))}")
+    found = [_for_matrices(children[key], copies[key], parts[key], _inside(what, key, form(like))) for key in children]
+    return tuple([pair for pairs in found for pair in pairs])
 
 
 def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cotangent: Any) -> Any:

@@ -26,7 +26,7 @@ from ..runtime.errors import NO_RULE_REMEDY
 from . import heap
 from .context import Context, Unsupported
 from .origins import module_name, package, qualified_name
-from .values import MISSING, is_constant, is_text, parts_of
+from .values import MISSING, Ref, is_constant, is_text, parts_of
 
 _REPORTERS = {
     print,
@@ -179,7 +179,11 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
     name, owner = _name(callee, args), _receiver(callee, args)
     reports = issubclass(owner, (logging.Logger, io.TextIOBase)) and name in _REPORTING_METHODS
     reports |= is_progress_bar(owner) and name.startswith(("set_", "update", "close", "refresh", "write", "reset"))
+    if callee is print and isinstance(kwargs.get("file"), Ref):  # the user's own `write` runs
+        return at_runtime(cx, callee, args, kwargs)
     if is_constant(callee) and (reports or any(callee is known for known in (*_REPORTERS, *_CLOCKS))):
+        if name == "write" and cx.inputs.shared and not cx.stack:
+            raise no_rule(callee, args)  # the caller can tell best whether the text has a derivative
         result = (
             INT
             if name == "write" and not is_progress_bar(owner)
@@ -187,7 +191,8 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
             if any(callee is clock for clock in _CLOCKS)
             else ()
         )
-        return cx.emit(objects.observe, callee, *_literals(cx, args, kwargs), type_=result) or None
+        primitive = objects.observe if result is FLOAT or callee is time.sleep else objects.report
+        return cx.emit(primitive, callee, *_literals(cx, args, kwargs), type_=result) or None
     if callee is logging.getLogger and is_constant((*args, *kwargs.values())):
         return cx.inputs.value(cx.inputs.root(callee(*args, **kwargs), "logger"))
     if name == "default_rng" and package(callee) == "cupy" and _device_generators():

@@ -107,6 +107,8 @@ foreign = Primitive("foreign", _nothing, _spell_opaque, Derivative.REFUSED, alia
 discrete = Primitive("discrete", _nothing, _spell_call, hint="result")
 draw = Primitive("draw", _nothing, _spell_opaque, Derivative.REFUSED, effect=Effect.OBSERVE, hint="result")
 observe = Primitive("observe", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
+# A print or a log. It needs no derivative, unless what it wrote is read back.
+report = Primitive("report", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
 text = Primitive(
     "text",
     lambda parts: Object(str),

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from . import scipy_sparse_dense, scipy_sparse_indexing  # noqa: F401  (importing a module registers its rules)
+from . import scipy_sparse_cotangents, scipy_sparse_dense, scipy_sparse_indexing  # noqa: F401  (they register rules)
 from .arithmetic import as_dtype
-from .scipy_sparse_members import as_format
+from .scipy_sparse_members import as_format, may_share
 from .scipy_sparse_values import (
     CLASSES,
+    FLAT,
     INCREMENTAL,
     class_for,
     common_dtype,
@@ -22,6 +23,8 @@ from .scipy_sparse_values import (
     from_made,
     is_sparse,
     known,
+    own_view,
+    sharing_with,
     stored,
 )
 from .table import Sample, case, composite, constant, is_numeric
@@ -58,7 +61,8 @@ def _on_these_values(kind: str, family: str, parts: tuple, shape: Any, dtype: An
     if kind == "coo" and len(index[0]) != 2:
         raise NotImplementedError("its rule makes a matrix with two axes")
     made = compute(class_for(kind, family), ((data, *index),), (("shape", shape),))
-    return from_made(made, data if data.ndim == 1 else data.reshape(-1), family, kind)
+    values = data if data.ndim == 1 else data.reshape(-1)
+    return from_made(made, values if kind == "coo" else own_view(values), family, kind)  # COO is sorted into new arrays
 
 
 def _constructor(cls: type, kind: str, family: str) -> None:
@@ -81,10 +85,14 @@ def _constructor(cls: type, kind: str, family: str) -> None:
         if is_sparse(arg1):
             m = stored(arg1)
             if known(m.kind) == kind and m.family == family and shape is None and dtype in (None, m.values.dtype):
-                return m.T.T if not constant(copy) and kind in ("csr", "csc", "coo") else m.copy()
+                if constant(copy):
+                    return m.copy()
+                return m.T.T if kind in FLAT else sharing_with(m, m.copy())
         elif dense(arg1).ndim != 2 and family == "array":
             raise NotImplementedError("its rule makes a matrix with two axes")
-        return computed(cls, (entries(arg1),), "sum", family, kind, (("shape", shape), ("dtype", dtype)), dtype)
+        made = computed(cls, (entries(arg1),), "sum", family, kind, (("shape", shape), ("dtype", dtype)), dtype)
+        is_shared = is_sparse(arg1) and not constant(copy) and may_share(known(m.kind), kind)
+        return sharing_with(m, made) if is_shared and made.values.dtype == m.values.dtype else made
 
 
 for _cls, _names in CLASSES.items():

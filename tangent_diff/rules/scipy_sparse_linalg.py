@@ -12,7 +12,7 @@ from ..ir.types import Numeric, Object
 from ..runtime import sparse
 from . import objects
 from .objects import MEMBERS, PROPERTIES, StandIn
-from .scipy_sparse_values import dense, is_sparse, sample, stored
+from .scipy_sparse_values import dense, is_sparse, known, sample, sorted_in_place, stored
 from .table import Composite, case, composite, constant, general
 
 
@@ -56,6 +56,8 @@ def _solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: 
 
 def _factors(A: Any, dtype: Any, options: tuple, may_be_singular: bool) -> Any:
     m = stored(A if is_sparse(A) else sp.csc_array(A))
+    if known(m.kind) in ("", "csc") or (may_be_singular and known(m.kind) == "csr"):  # it converts the others
+        sorted_in_place(m)
     values = m.values.astype(np.result_type(m.values.dtype, dtype))  # later writes to the matrix do not reach it
     factors = _factorise(values, m.layout, options, may_be_singular)
     return Factors(values=values, layout=m.layout, factors=factors, lengths=m.lengths)
@@ -105,4 +107,4 @@ PROPERTIES[Factors]["shape"] = Composite(lambda lu: lu.lengths, 0)
 def norm(x: Any, ord: Any = None) -> Any:
     if constant(ord) not in (None, "f", "fro"):
         raise NotImplementedError("its rule gives the Frobenius norm")
-    return np.linalg.norm(sp.coo_array(x).tocsr().values)
+    return np.linalg.norm(sp.coo_array(sorted_in_place(stored(x)), copy=True).tocsr().values)

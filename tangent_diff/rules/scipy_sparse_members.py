@@ -8,8 +8,8 @@ import numpy as np
 from ..ir.primitive import Derivative, Primitive
 from ..ir.types import INT, Numeric, fresh_length
 from ..runtime import sparse
-from . import objects
-from .arithmetic import as_dtype
+from . import objects, sharing
+from .arithmetic import as_dtype, identity
 from .objects import AS_BRANCH, StandIn
 from .scipy_sparse_values import (
     CLASSES,
@@ -31,7 +31,10 @@ from .scipy_sparse_values import (
     kind_and_family,
     known,
     method,
+    own_view,
     places,
+    sharing_with,
+    sorted_in_place,
     stored,
     stored_count,
     transposed,
@@ -39,7 +42,7 @@ from .scipy_sparse_values import (
     with_values,
     without_dropped,
 )
-from .table import Body, constant, inspects, is_constant, is_numeric, normalize_axis
+from .table import Body, constant, inspects, is_constant, is_numeric, normalize_axis, static
 
 
 def outline(x: Any) -> Any:
@@ -92,6 +95,8 @@ def _describes(name: str, register: Body) -> None:
     @register(name)
     def describe(x: Any) -> Any:
         m = stored(x)
+        if name == "count_nonzero":
+            sorted_in_place(m)
         found = _described(m.values, m.layout, name)
         if name == "nonzero":
             return found[0].copy(), found[1].copy()
@@ -123,7 +128,12 @@ def _data(x: Any) -> Any:
         if count < len(values):
             values += _refused_zero(values[count:], _DROPPED)
         values = values[:count]
-    return values if known(m.kind) in FLAT else objects.attribute_at_run_time(x, "data")
+    if known(m.kind) not in FLAT:
+        sharing.exposes(m.values, m.values)
+        return objects.attribute_at_run_time(x, "data")
+    values = identity(values) if objects.is_private(x) else values
+    sharing.exposes(values, m.values)
+    return values
 
 
 @method("data=")
@@ -132,7 +142,7 @@ def _set_data(x: Any, data: Any) -> None:
     if not isinstance(data, np.ndarray) or known(m.kind) in INCREMENTAL:
         raise NotImplementedError("the values must be an array")
     if objects.is_private(x) and isinstance(x, Stored) and known(m.kind) in FLAT and data.ndim == 1:
-        layout = without_dropped(m.layout)
+        data, layout = own_view(data), without_dropped(m.layout)
         become(x, Stored(values=data, layout=layout, lengths=m.lengths, family=m.family, kind=m.kind, drops=False))
     elif data is not m.values:
         objects.attribute_at_run_time(x, "data", data)
@@ -148,7 +158,8 @@ def _transpose(x: Any, axes: Any = None, copy: Any = False) -> Any:
     if axes is not None:
         raise NotImplementedError("its rule takes no axes")
     if known(m.kind) not in FLAT:
-        return computed("transpose", (entries(m),), "moves", m.family, m.kind)
+        made = computed("transpose", (entries(m),), "moves", m.family, m.kind)
+        return made if constant(copy) or known(m.kind) else sharing_with(m, made)
     layout = (*m.layout[:5], not m.layout[5]) if type(m.layout) is tuple else transposed(m.layout)
     kind = "coo" if m.kind == "coo" else "csr" if m.kind == "csc" else "csc"
     flipped = Stored(values=m.values, layout=layout, lengths=m.lengths[::-1], family=m.family, kind=kind, drops=m.drops)
@@ -161,17 +172,31 @@ def _copy(x: Any) -> Any:
     return converted(m, m.kind) if known(m.kind) in INCREMENTAL else with_values(m, m.values.copy())
 
 
+_SORTED_ON_THE_WAY = ("coo", "dia"), ("coo", "dok"), ("csr", "lil")
+
+
+@static
+def may_share(before: str, after: str) -> bool:
+    """Whether SciPy's conversion without a copy can keep the array of values."""
+    return after not in INCREMENTAL and (before in ("", after) or (after == "coo" and before in ("csr", "csc", "bsr")))
+
+
 @method("asformat")
 def as_format(x: Any, format: Any, copy: Any = False) -> Any:
     if format is None or constant(format) == known(outline(x).kind):
         return _copy(x) if constant(copy) else x
-    return converted(stored(x), constant(format))
+    m, kind = stored(x), constant(format)
+    if (known(m.kind), kind) in _SORTED_ON_THE_WAY:
+        sorted_in_place(m)
+    made = converted(m, kind)
+    return sharing_with(m, made) if not constant(copy) and may_share(known(m.kind), kind) else made
 
 
 def _converts(kind: str) -> None:
     @method(f"to{kind}")
-    def convert(x: Any, copy: Any = False) -> Any:
-        return as_format(x, kind, copy)
+    def convert(x: Any, copy: Any = None) -> Any:
+        copies_anyway = kind == "coo" and known(outline(x).kind) in ("csc", "bsr")
+        return as_format(x, kind, copies_anyway if copy is None else copy)
 
 
 for _name in ("csr", "csc", "coo", "dia", "bsr", *INCREMENTAL):
@@ -208,7 +233,8 @@ def _reshape(x: Any, *shape: Any, order: str = "C") -> Any:
     m, lengths = stored(x), tuple(shape[0]) if len(shape) == 1 and not is_numeric(shape[0]) else shape
     if len(lengths) != 2 or known(m.kind) in INCREMENTAL:
         raise NotImplementedError("its rule gives a matrix with two axes")
-    return computed("reshape", (entries(m), lengths), "moves", m.family, "", (("order", constant(order)),))
+    made = computed("reshape", (entries(m), lengths), "moves", m.family, "", (("order", constant(order)),))
+    return sharing_with(m, made)
 
 
 # Reductions
@@ -218,7 +244,7 @@ def _reshape(x: Any, *shape: Any, order: str = "C") -> Any:
 def _sum(x: Any, axis: Any = None) -> Any:
     m = stored(x, (1, 2))
     if axis is None or len(m.lengths) == 1:
-        return _inside(m).sum()
+        return _inside(sorted_in_place(m) if axis is None else m).sum()
     axis = normalize_axis(axis, 2)
     ones = np.ones(m.lengths[axis], m.values[:0].sum().dtype)
     total = dot(m.values, m.layout, ones, axis == 0, m.lengths[1 - axis])
@@ -228,7 +254,7 @@ def _sum(x: Any, axis: Any = None) -> Any:
 @method("mean")
 def _mean(x: Any, axis: Any = None) -> Any:
     m = stored(x)
-    total = _sum(m, axis)
+    total = _inside(m).sum() if axis is None else _sum(m, axis)
     if axis is None:
         return total / (m.lengths[0] * m.lengths[1])
     return _as_result(m, dense(total) / m.lengths[normalize_axis(axis, 2)])
@@ -262,7 +288,7 @@ def _maps(name: str, function: Any, merges: bool = True) -> None:
     def apply(x: Any, *args: Any) -> Any:
         m = stored(x)
         if merges:
-            m = computed(sparse.summed, (entries(m),), "sum", m.family, m.kind)
+            m = computed(sparse.summed, (entries(sorted_in_place(m)),), "sum", m.family, m.kind)
         return with_values(m, function(m.values, *args))
 
 

@@ -10,7 +10,8 @@ from ..ir.nodes import numeric_type, variables
 from ..ir.primitive import Complex, Primitive
 from ..ir.types import INT, Numeric, Object, fresh_length
 from ..runtime import sparse
-from . import objects
+from . import objects, sharing
+from .arithmetic import identity
 from .objects import MEMBERS, PROPERTIES, StandIn, held_by, probe
 from .shapes import as_dim
 from .table import Body, Composite, constant, general, inspects, is_numeric, static
@@ -207,6 +208,23 @@ def as_leaf(x: Any) -> Any:
     leaf = Leaf(values=m.values)
     objects.with_option(leaf, (m.layout, m.lengths, m.family, m.kind, m.drops))
     return leaf
+
+
+def sorted_in_place(m: Any) -> Any:
+    sharing.sorts(m.values, m.layout, sparse.require_canonical)
+    return m
+
+
+def sharing_with(m: Any, made: Any) -> Any:
+    sharing.shares(m.values, made.values)
+    return made
+
+
+def own_view(data: Any) -> Any:
+    """An array of the program's as the values of a matrix, so that the uses of the two can be told apart."""
+    values = identity(data)
+    sharing.exposes(data, values)
+    return values
 
 
 def with_values(m: Any, values: Any) -> Any:

@@ -1,13 +1,18 @@
 """The operations behind `@adjoint`, `on_grad`, `stop_gradient` and `checkpoint`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir.nodes import Function, Op, operations
-from ..ir.primitive import Derivative, Effect, Primitive
-from ..ir.types import INT
+from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
+from ..ir.types import INT, Object
+from ..runtime import Watch
 from .table import same_type
+
+
+def _spell_watch(py: Any, *operands: Any) -> Any:
+    return py.runtime.Watch(*operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +23,17 @@ class CustomRule:
     pullback: Function
     is_hook: bool
     is_linear: bool  # as far as can be seen
+    matrices: int = 0  # the last inputs are sparse; for each, `pullback` also tells whether it has no answer
 
 
 # Operands: the values, the inputs that the rule answers for, other inputs, what the rule reads, and the rule.
 # It gives copies of the values, and is dissolved into those before it is printed.
 attach = Primitive("attach", lambda values, *rest: tuple(map(same_type, values)), lambda py: None, Derivative.MEMORY)
+
+# Notes what a hook or rule that is not inlined can read. It stands in for one that may write, so that the
+# operations before it save copies.
+watch = Primitive("watch", lambda *operands: Object(Watch), _spell_watch, effect=Effect.LOAD, hint="watch")
+watch_writer = replace(watch, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
 
 
 def is_collective(op: Op) -> bool:

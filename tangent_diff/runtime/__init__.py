@@ -14,6 +14,7 @@ from .arrays import (
     write_back,
     zeros_if_bound,
 )
+from .captures import Watch
 from .convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
 from .device import (
     SummingKernel,
@@ -29,7 +30,7 @@ from .device import (
     lane_top,
 )
 from .dynamic import backward, forward
-from .hooks import call_untouched, check_shape, fork, recomputed, require_current
+from .hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
 from .iterators import Generator, as_sequence, has_item, indexable, keys_of
 from .linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
 from .objects import (
@@ -45,6 +46,7 @@ from .objects import (
     manage,
     ranking,
 )
+from .opaque import reported
 from .polynomials import series
 from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .recurrences import fold_back
@@ -57,6 +59,7 @@ __all__ = [
     "Generator",
     "Shadows",
     "SummingKernel",
+    "Watch",
     "add_into",
     "any_changed",
     "apply",
@@ -119,6 +122,8 @@ __all__ = [
     "real_matrix",
     "real_scalar",
     "recomputed",
+    "refuse",
+    "reported",
     "require_current",
     "require_separate",
     "resize",
@@ -133,6 +138,7 @@ __all__ = [
     "softmax",
     "softplus",
     "stretch",
+    "surroundings",
     "unbroadcast",
     "write_back",
     "zeros_if_bound",

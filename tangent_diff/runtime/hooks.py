@@ -4,11 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from typing import Any
+import threading
+from typing import Any, NoReturn
 
 from .arrays import INEXACT, is_array, namespace
 from .errors import BadArgument, DifferentiationError, running_chain
 from .objects import entries
+
+
+class _Count(threading.local):
+    reverse_only = 0
+
+
+_count = _Count()
+
+
+def note_reverse_only() -> None:
+    _count.reverse_only += 1
+
+
+def reverse_only_calls() -> int:
+    """How many run-time calls of this thread have met a hook, or a rule that forward mode cannot use."""
+    return _count.reverse_only
 
 
 def recomputed() -> contextlib.AbstractContextManager:
@@ -28,10 +45,28 @@ def fork(*generators: Any) -> tuple:
 def call_untouched(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that has a custom rule. The rule cannot answer for a write into an argument."""
     arrays = [(each, each.copy()) for each in (*args, *kwargs.values()) if is_array(each) and each.dtype.kind in "fc"]
-    result = function(*args, **kwargs)
+    # SciPy sorts a matrix in place, which would move its values away from their cotangents.
+    given = [each.copy() if _is_unsorted(each) else each for each in args]
+    result = function(*given, **kwargs)
+    arrays += [(_summed(now), _summed(before)) for now, before in zip(given, args, strict=True) if now is not before]
     if not all(namespace(now).array_equal(now, before, equal_nan=True) for now, before in arrays):
         raise writes_to_argument(getattr(function, "__name__", "the function"), running_chain())
     return result
+
+
+def _is_unsorted(value: Any) -> bool:
+    return type(value).__module__.startswith("scipy.sparse") and not getattr(value, "has_canonical_format", True)
+
+
+def _summed(matrix: Any) -> Any:
+    matrix = matrix.copy()
+    matrix.sum_duplicates()
+    return matrix.data
+
+
+def surroundings(function: Any, /, *args: Any, **kwargs: Any) -> float:
+    """Stands for all that a function with a rule can read, other than the arguments that the rule answers for."""
+    return 0.0
 
 
 def writes_to_argument(name: str, chain: list) -> DifferentiationError:
@@ -52,6 +87,10 @@ def require_current(name: str, cached: Any, computed: Any) -> None:
             running_chain(),
             remedy=f"Clear it with `del instance.{name}` whenever they change.",
         )
+
+
+def refuse(problem: str, remedy: str) -> NoReturn:
+    raise DifferentiationError(problem, running_chain(), remedy=remedy)
 
 
 def check_shape(what: str, shape: tuple, wanted: tuple) -> None:

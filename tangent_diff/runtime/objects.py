@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .arrays import is_array
+from .errors import DifferentiationError
 
 
 def call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +32,10 @@ def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[
     """(result, None), or (None, exception). What the call did before it raised can then be reversed."""
     try:
         return callee(*args, **kwargs), None
-    except classes as error:
+    except (*classes,) as error:  # starred, so that the compiler takes them for constants
+        # A refusal is not one of the function's own exceptions, which its handlers were written for.
+        if isinstance(error, DifferentiationError) and DifferentiationError not in classes:
+            raise
         return None, error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,11 @@ def _owner(array: Any) -> tuple[Any, Any, int, int]:
     return id(exporter), owner, address(owner) + low, high - low
 
 
+def _as_floats(twin: Any, array: Any) -> Any:
+    dtype = array.real.dtype
+    return twin[: twin.size - twin.size % dtype.itemsize].view(dtype)
+
+
 class Shadows:
     """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
 
@@ -69,6 +75,8 @@ class Shadows:
         self._twins: dict[Any, tuple[Any, Any]] = {}
         self._known: dict[int, tuple[Any, Any]] = {}
         self._refusals: dict[str, tuple[int, DifferentiationError]] = {}
+        self._spans: list[tuple[Any, int, int, Any]] = []  # (a view, address, size, twin) of floats on the host
+        self._spoilt: dict[Any, tuple[Callable[[Any, int, int], bool], float]] = {}
 
     def __call__(self, value: Any) -> Any:
         known = self._known.get(id(value))
@@ -84,7 +92,23 @@ class Shadows:
         key, owner, start, size = _owner(array)
         if key not in self._twins:
             self._twins[key] = owner, xp.zeros(size, np.uint8)
+            if xp is np and array.dtype.kind in "fc":
+                self._add_span(array, start, self._twins[key][1])
         return window(self._twins[key][1], address(array) - start, array)
+
+    def _add_span(self, array: Any, start: int, twin: Any) -> None:
+        self._spans.append((array, start, twin.size, twin))
+        for holds, poison in self._spoilt.values():
+            if holds(array, start, twin.size):
+                _as_floats(twin, array)[...] = poison
+
+    def twins_where(self, holds: Callable[[Any, int, int], bool]) -> list:
+        """The whole twins, so far, of the allocations that `holds(a view, address, size)` accepts."""
+        return [_as_floats(twin, array) for array, start, size, twin in self._spans if holds(array, start, size)]
+
+    def spoil_later(self, key: Any, holds: Callable[[Any, int, int], bool], poison: float) -> None:
+        """The twins of such allocations that are yet to be made start as this NaN. `key` stands for `holds`."""
+        self._spoilt[key] = holds, poison
 
     def poison(self, error: DifferentiationError) -> float:
         """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""

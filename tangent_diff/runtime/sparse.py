@@ -138,6 +138,18 @@ def describe(values: Any, layout: tuple, name: str) -> Any:
     return np.asarray(found, np.int32 if max(*layout[1], values.size) < 2**31 else None)
 
 
+def require_canonical(layout: tuple) -> None:
+    """Refuse a matrix whose values SciPy would move about, in place, as it sorts it and sums its duplicates."""
+    plain = _plain(layout)._replace(dropped=None)
+    if plain.cls._format == "coo":
+        is_canonical = bool((np.diff(_keys(*coordinates(plain), plain.shape)) > 0).all())
+    else:
+        is_canonical = getattr(_view(np.zeros(plain.data_shape, bool), plain), "has_canonical_format", True)
+    if not is_canonical:
+        problem = "SciPy sorts this sparse matrix in place here, and its `data` or indices are used afterwards"
+        raise DifferentiationError(problem, running_chain(), remedy="Call its sum_duplicates() first, or pass a copy.")
+
+
 # Products and solves
 
 
@@ -289,7 +301,7 @@ def _keys(rows: Any, columns: Any, shape: tuple) -> Any:
     return rows.astype(np.int64) * shape[-1] + columns
 
 
-def _matches(wanted: Any, keys: Any) -> tuple[Any, Any]:
+def matches(wanted: Any, keys: Any) -> tuple[Any, Any]:
     """All pairs of positions at which the two arrays are equal."""
     order = np.argsort(keys, kind="stable")
     low, high = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
@@ -304,7 +316,7 @@ def _trace_sum(operands: list[_Operand], on_numbers: Any) -> _Entries:
 def _trace_moves(operands: list[_Operand], on_numbers: Any) -> _Entries:
     numbered, numbers, positions = zip(*(each.numbered() for each in operands), strict=True)
     found = on_numbers(*numbered)
-    entry, value = _matches(found.sources, np.concatenate(numbers))
+    entry, value = matches(found.sources, np.concatenate(numbers))
     return _Entries(found.rows[entry], found.columns[entry], np.concatenate(positions)[value])
 
 
@@ -312,14 +324,14 @@ def _trace_pairs(operands: list[_Operand], on_numbers: Any) -> _Entries:
     """Each element is the product of one element of each operand."""
     (first, *of_first), (second, *of_second) = (each.numbered() for each in operands)
     left, right = on_numbers(first, (second != 0) * 1.0), on_numbers((first != 0) * 1.0, second)
-    entry, one = _matches(left.sources, of_first[0])
-    term, other = _matches(right.sources[entry], of_second[0])
+    entry, one = matches(left.sources, of_first[0])
+    term, other = matches(right.sources[entry], of_second[0])
     return _Entries(left.rows[entry[term]], left.columns[entry[term]], [of_first[1][one[term]], of_second[1][other]])
 
 
 def _trace_product(operands: list[_Operand], on_numbers: Any) -> _Entries:
     left, right = (each.entries() for each in operands)
-    one, other = _matches(left.columns, right.rows)
+    one, other = matches(left.columns, right.rows)
     return _Entries(left.rows[one], right.columns[other], [left.sources[one], right.sources[other]])
 
 

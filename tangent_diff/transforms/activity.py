@@ -13,7 +13,7 @@ from typing import Any
 from ..ir.nodes import Function, Loop, Node, Op, Var, blocks, transfers, variables, walk
 from ..ir.primitive import Aliasing, Derivative, Effect
 from ..ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
-from ..rules import arithmetic, indexing, steering
+from ..rules import arithmetic, indexing, objects, steering
 from .aliases import Aliases, closure, holds_array, item_type
 from .infinities import passing_infinities
 from .shifts import cancelled_shifts
@@ -50,6 +50,7 @@ class Activity:
         self.written = closure(targets, aliases.parents)
         writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
         self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
+        self.reads_back = function.shared or aliases.has_calls  # only a call can turn text into a number
         self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
         self.fragile = self._find_fragile(function)
@@ -112,6 +113,9 @@ class Activity:
         for node in walk(function.body):
             for source, target in transfers(node):
                 flow(nodes(source), nodes(target))
+            if isinstance(node, Op) and node.primitive is objects.report and self.reads_back:
+                for source in filter(None, nodes(node.args)):
+                    forward[source].add(HEAP)  # one way only: what is merely printed needs no cotangent
             if not isinstance(node, Op) or node.primitive.derivative is Derivative.ZERO:
                 continue
             if steering.is_collective(node):

@@ -42,6 +42,12 @@ def _takes_its_operands(op: Op) -> bool:
     return not any(map(is_complex, variables(op.args[1:] if moves_elements else (op.args, op.results))))
 
 
+def _lists_text_keys(op: Op) -> bool:
+    """The front end takes such keys for constants, which they are unless a call reads a number from them."""
+    is_listing = op.primitive is objects.observe and op.args[0] is list
+    return is_listing and issubclass(getattr(type_of(op.args[1][0]), "cls", None) or object, dict)
+
+
 class RuleBuilder(Builder):
     """Python's floats raise at a pole where NumPy's give inf, as a derivative should."""
 
@@ -80,6 +86,7 @@ class Adjoints:
             objects.append: self._append,
             objects.call: self._call,
             objects.query: self._call,
+            objects.report: self._report,
             objects.text: self._no_rule,
             objects.format_call: self._no_rule,
         }
@@ -91,6 +98,9 @@ class Adjoints:
         elif primitive in self._on_heap:
             if self.activity.heap_is_active:
                 self._on_heap[primitive](op)
+        elif _lists_text_keys(op) and self.activity.heap_is_active and self.activity.reads_back:
+            op.primitive, op.args = objects.query, (runtime.keys_of, *op.args[1:])
+            self._call(op)
         elif primitive.effect is Effect.WRITE:
             if is_active(op.args[0]):
                 self._write(op)
@@ -328,8 +338,9 @@ class Adjoints:
     def _store(self, op: Op) -> None:
         container, key = op.args[:2]
         self.cotangents.take_slot(container, self._key(op), op.args[3])
-        if isinstance(key, Var) and may_be_scalar(key) and key.type != Object(str) and self.activity.is_active(key):
-            self.cotangents.take_slot(container, KEYS, key, clear=False)
+        if isinstance(key, Var) and may_be_scalar(key) and self.activity.is_active(key):
+            if key.type != Object(str) or self.activity.reads_back:
+                self.cotangents.take_slot(container, KEYS, key, clear=False)
 
     def _append(self, op: Op) -> None:
         if not is_array_type(type_of(op.args[1])):
@@ -350,6 +361,24 @@ class Adjoints:
         for k, operand in enumerate((callee, *args, *kwargs.values())):
             if isinstance(operand, Var) and may_be_scalar(operand) and self.activity.is_active(operand):
                 self.cotangents.add_from_slot(operand, self.cotangents.slot(found, k))
+
+    def _report(self, op: Op) -> None:
+        """Refuse if a call has read, with a cotangent, from where a print or a log put a differentiated value."""
+        callee, args, kwargs = op.args
+        is_method = callee is runtime.call_method
+        told = variables((args[2:] if is_method else args, [each for key, each in kwargs.items() if key != "file"]))
+        if self.activity.reads_back and any(map(self._may_carry_a_derivative, told)):
+            target, saved = args[0] if is_method else kwargs.get("file"), Var(Object(tuple), "saved")
+            self.saver.beside(op, objects.observe, runtime.reported, (callee, target), {}, after=True, result=saved)
+            inputs = self.cotangents.shadow, self.saver.fetch(saved), 0.0
+            self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
+            self.may_refuse = True
+
+    def _may_carry_a_derivative(self, var: Var) -> bool:
+        op = self.aliases.definition.get(var)
+        if op is not None and op.primitive in (objects.text, objects.format_call):
+            return any(map(self._may_carry_a_derivative, variables(op.args)))
+        return self.activity.is_varied(var)
 
     # Refusals
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import runtime
 from ..ir.cloning import instantiate
-from ..ir.nodes import Function, If, Merge, Op, Var, operations, variables
-from ..ir.primitive import Effect
-from ..rules import arithmetic, objects, steering
+from ..ir.nodes import If, Merge, Node, Op, Var, operations
+from ..rules import objects, steering
 from ..runtime.errors import DifferentiationError
 from .adjoints import Adjoints
-from .aliases import Aliases, closure, holds_array
 from .terms import term_of
 
 
@@ -21,7 +20,9 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
     if not any(terms) and not steering.is_collective(op):
         return
     if unexplained := list(filter(is_active, others)):
-        problem = f"the rule for {rule.name} gives no derivative for a keyword or a captured value that needs one"
+        problem = (
+            f"{rule.name} has a custom rule, but reads a keyword, a global or a captured value that needs a derivative"
+        )
         remedy = "Pass that value as a positional argument, and return its cotangent."
         adjoints.refuse(op, problem, remedy, list(zip(op.results, terms, strict=True)), unexplained)
     if not (rule.is_linear or rule.is_hook or adjoints.runs_hooks is True):
@@ -40,8 +41,32 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
         merges = [Merge(*parts) for parts in zip(code.result, given, found, strict=True)]
         code.body = [If(adjoints.runs_hooks, code.body, [], merges, op.location)]
     builder.nodes += code.body
-    for operand, value in zip(inputs, found, strict=True):
+    for operand, value in zip(inputs, found[: len(inputs)], strict=True):
         cotangents.add(operand, None if value is None else term_of(value))
+    for values, is_unanswered in zip(inputs[len(inputs) - rule.matrices :], found[len(inputs) :], strict=False):
+        if is_active(values) and is_unanswered is not False:
+            _refuse_matrix(op, adjoints, values, given, is_unanswered)
+
+
+def _refuse_matrix(op: Op, adjoints: Adjoints, values: Var, given: list, is_unanswered: Any) -> None:
+    problem = (
+        f"the rule for {op.args[-1].name} gives no cotangent for a sparse matrix, or one that can be read two ways"
+    )
+    remedy = "Return one for it. If it has duplicate or unsorted entries, or diagonal format, pass it as sorted CSR."
+    for cotangent in given:
+        node = If(is_unanswered, [], [], [], op.location)
+        with adjoints.builder.into(node.then):
+            poison = adjoints.emit(objects.refuse, adjoints.cotangents.shadow, cotangent, problem, remedy)
+        node.merges.append(Merge(poison, 0.0, merged := Var(poison.type, "refused")))
+        adjoints.builder.nodes += [node] if isinstance(is_unanswered, Var) else node.then
+        adjoints.cotangents.add(values, term_of(merged if isinstance(is_unanswered, Var) else poison))
+    adjoints.may_refuse = True
+
+
+def needs_rows(nodes: list[Node]) -> bool:
+    """Whether forward mode would skip a hook here, or refuse a rule."""
+    rules = [op.args[-1] for op in operations(nodes) if op.primitive is steering.attach]
+    return any(rule.is_hook or not rule.is_linear for rule in rules)
 
 
 def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
@@ -51,37 +76,5 @@ def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
     remedy = "Use reverse mode, or compute the cotangent with linear steps only, such as np.linalg.solve."
     if adjoints.runs_hooks is False:
         raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
-    refusal = Op(objects.throw, (DifferentiationError, None, (f"{problem}\n  {remedy}",)), [], op.location)
+    refusal = Op(objects.observe, (runtime.refuse, (problem, remedy), {}), [], op.location)
     adjoints.builder.nodes.append(If(adjoints.runs_hooks, [], [refusal], [], op.location))
-
-
-def check_copies(function: Function, aliases: Aliases) -> None:
-    """`stop_gradient` and `on_grad` give their argument itself, but a copy here. Refuse where that would show."""
-    writes = [op for op in aliases.writes if op.primitive.effect is Effect.WRITE and not op.derived]
-    targets = {op: closure([op.args[0]], aliases.parents) for op in writes if op.primitive is not objects.write_back}
-    for op in operations(function.body) if targets else ():
-        if op.derived or op.primitive not in (arithmetic.constant_copy, steering.attach):
-            continue
-        for source, copy in zip(variables(op.args[0]), op.results, strict=False):
-            if holds_array(source) and (write := _write_that_shows(op, source, copy, targets, aliases)):
-                raise DifferentiationError(
-                    "an array is written while it is also in use through stop_gradient, on_grad or a custom rule",
-                    write.location.chain() if write.location else [],
-                    remedy="Pass a .copy() of the array there.",
-                )
-
-
-def _write_that_shows(op: Op, source: Var, copy: Var, targets: dict[Op, set], aliases: Aliases) -> Op | None:
-    owners = closure([source], aliases.parents)
-
-    def last_use(roots: Any) -> int:
-        return max(aliases.last_use.get(var, -1) for var in closure(roots, aliases.children))
-
-    for write, written in targets.items():
-        at = aliases.position[write]
-        if at > aliases.position[op]:
-            if copy in written and copy not in owners and (last_use(owners) > at or aliases.is_exposed(source)):
-                return write
-            if copy not in written and not owners.isdisjoint(written) and last_use([copy]) > at:
-                return write
-    return None

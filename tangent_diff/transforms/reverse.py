@@ -32,10 +32,11 @@ from . import checkpoints
 from .activity import Activity, may_be_scalar
 from .adjoints import Adjoints, RuleBuilder
 from .aliases import Aliases, item_type
-from .custom_rules import check_copies, pull_back_by_rule
+from .custom_rules import pull_back_by_rule
 from .idioms import stabilise
 from .optimise import run_passes
 from .saving import Saver, Scope
+from .sharing import check_copies
 from .terms import Term, is_complex, rank, term_of
 
 

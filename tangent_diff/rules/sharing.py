@@ -1,0 +1,21 @@
+"""Notes on where SciPy shares or sorts the values of a sparse matrix, and the rules for it do not.
+
+They compute nothing. `transforms.sharing` refuses the programs in which the difference would show.
+"""
+
+from typing import Any
+
+from ..ir.primitive import Primitive
+
+
+def _note(name: str) -> Primitive:
+    def spell(py: Any, *operands: Any) -> Any:
+        return py.value(None)
+
+    return Primitive(name, lambda *operands: None, spell)
+
+
+shares = _note("shares")  # (values, copy): in SciPy they are one array
+sorts = _note("sorts")  # (values, layout, check): SciPy sorts them in place; `check(layout)` refuses if that moves any
+exposes = _note("exposes")  # (array, values): the program holds the values as this array
+NOTES = shares, sorts, exposes
