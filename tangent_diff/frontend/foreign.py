@@ -182,7 +182,7 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
     if callee is print and isinstance(kwargs.get("file"), Ref):  # the user's own `write` runs
         return at_runtime(cx, callee, args, kwargs)
     if is_constant(callee) and (reports or any(callee is known for known in (*_REPORTERS, *_CLOCKS))):
-        if name == "write" and cx.inputs.shared and not cx.stack:
+        if name == "write" and cx.inputs.shared and all(frame.internal for frame in cx.stack):
             raise no_rule(callee, args)  # the caller can tell best whether the text has a derivative
         result = (
             INT

@@ -46,7 +46,7 @@ from .objects import (
     manage,
     ranking,
 )
-from .opaque import reported
+from .opaque import reported, spelled
 from .polynomials import series
 from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .recurrences import fold_back
@@ -137,6 +137,7 @@ __all__ = [
     "slot_key",
     "softmax",
     "softplus",
+    "spelled",
     "stretch",
     "surroundings",
     "unbroadcast",

@@ -23,7 +23,7 @@ from . import dynamic
 from .arrays import INEXACT, is_array, namespace
 from .bytecode import changed_by
 from .channels import OUTSIDE, Channels, file_behind
-from .errors import DifferentiationError, running_chain
+from .errors import NO_RULE_REMEDY, DifferentiationError, running_chain
 from .hooks import call_untouched, surroundings
 from .iterators import keys_of
 from .objects import attempt, call_method, entries
@@ -307,6 +307,12 @@ def reported(callee: Any, target: Any) -> tuple[Any, Record]:
     error = DifferentiationError(_READ_BACK[0], running_chain(), remedy=_READ_BACK[1])
     outputs += _outside(channels.written, set())
     return backward, Record(error, 0, [], outputs, False, False, is_sink=True, kept=channels.streams)
+
+
+def spelled(problem: str, *values: Any) -> tuple[Any, Record]:
+    """What `backward` needs for text that is made from containers."""
+    error = DifferentiationError(problem, running_chain(), remedy=NO_RULE_REMEDY)
+    return backward, Record(error, 0, _places(explore(values, lambda value: False, copies=False).memory), [])
 
 
 def _has_cotangent(shadow: Shadows, value: Any, keys: Any) -> bool:

@@ -368,11 +368,16 @@ class Adjoints:
         is_method = callee is runtime.call_method
         told = variables((args[2:] if is_method else args, [each for key, each in kwargs.items() if key != "file"]))
         if self.activity.reads_back and any(map(self._may_carry_a_derivative, told)):
-            target, saved = args[0] if is_method else kwargs.get("file"), Var(Object(tuple), "saved")
-            self.saver.beside(op, objects.observe, runtime.reported, (callee, target), {}, after=True, result=saved)
-            inputs = self.cotangents.shadow, self.saver.fetch(saved), 0.0
-            self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
-            self.may_refuse = True
+            self._as_opaque(op, runtime.reported, (callee, args[0] if is_method else kwargs.get("file")), 0.0)
+
+    def _as_opaque(self, op: Op, recorder: Any, args: tuple, d_out: Any) -> None:
+        """Reverse an operation as a call without a rule, whose record `recorder(*args)` gives."""
+        saved = self.saver.beside(
+            op, objects.observe, recorder, args, {}, after=True, result=Var(Object(tuple), "saved")
+        )
+        inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
+        self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
+        self.may_refuse = True
 
     def _may_carry_a_derivative(self, var: Var) -> bool:
         op = self.aliases.definition.get(var)
@@ -401,6 +406,10 @@ class Adjoints:
             if self.activity.is_active(var)
         ]
         self.refuse(op, problem, NO_RULE_REMEDY, terms, variables(op.args))
+        holders = [var for var in variables(op.args) if isinstance(var.type, Object) and var.type.cls is not str]
+        for var, term in terms if is_text and holders else ():
+            if term is not None:
+                self._as_opaque(op, runtime.spelled, (problem, *holders), self.cotangents.as_slot(term, var))
 
     def refuse(self, op: Op, problem: str, remedy: str, terms: list[tuple[Var, Any]], operands: list[Var]) -> None:
         """The results have these cotangents, and what that means for `operands` is not known."""
