@@ -154,6 +154,18 @@ def _new(roots: list, before: Reach, judge: Judge) -> list[Place]:
     return [(value, keys) for value, keys in places if id(value) not in before.memory]
 
 
+def _zeros_handed_back(result: Any, before: Reach) -> list[Place]:
+    """A solver may return a right-hand side of zeros as its solution, which is then no view for other values."""
+    pending, parts = [result], []
+    for each in pending:  # higher orders and `attempt` put it in tuples
+        pending += each if type(each) is tuple else ()
+        parts += [each] * (type(each) is np.ndarray)
+    if not parts or sum(type(c) is not dict or callable(v) for v, c in before.memory.values()) < 3:
+        return []  # the callee and the array are all that it has
+    given = [each for each in parts if id(each) in before.memory or _views_an_input(each, before.memory)]
+    return [(each, None) for each in given if each.dtype.kind in "fc" and not each.any()]
+
+
 def _stored(written: list[Place], before: Reach, judge: Judge) -> list[Place]:
     """The objects that a call has made and put into others."""
     held = [(entries(value), keys) for value, keys in written if keys]
@@ -209,6 +221,7 @@ def _run(record: Record, run: Callable[[], Any], operands: tuple, reads_only: bo
     channels.add_reach(operands, before, is_over=True)
     made = [place for place in _new([result], before, judge) if not _views_an_input(place[0], before.memory)]
     written = list(_written(before.memory, sum(isinstance(x, INEXACT) for x in operands), reads_only))
+    written += _zeros_handed_back(result, before)
     read = channels.read | {(_BY_RULE, slot) for slot in channels.read}
     record.inputs = _places(before.memory) + _outside(read, before.pointers)
     record.outputs = made + written + _stored(written, before, judge)

@@ -237,6 +237,22 @@ def test_rule_that_is_called_answers_for_a_sparse_matrix_in_a_tree():
     assert_allclose(grad(loss_with(lambda A, b: solve({"A": A, "b": b})))(K), grad(loss_with(dense_solve))(K))
 
 
+def test_solver_that_returns_its_zeros_is_not_taken_for_the_identity():
+    def solve(A, b):
+        return spla.cg(A, b, rtol=1e-14)[0]
+
+    def loss(k):
+        return np.sum(solve(sp.diags(k).tocsr(), LOAD[:2]) ** 2)
+
+    constant = sp.csr_array(np.diag(P))
+    with pytest.raises(DifferentiationError, match="cg"):
+        grad(lambda b: np.sum(solve(constant, b)))(np.zeros(2))
+    adjoint(solve)(lambda d_u, u, A, b: (on_pattern(A, spla.cg(A, d_u, rtol=1e-14)[0], u), None))
+    assert_allclose(grad(loss)(P), -2 * LOAD[:2] ** 2 / P**3)
+    with pytest.raises(DifferentiationError, match="cg"):
+        jvp(loss, (P,), (P,))
+
+
 def test_differentiated_sparse_matrix_gets_the_cotangent_of_a_rule():
     solve, A = solver(on_pattern, True), sp.csr_array(np.triu(np.ones((3, 3))))
     found, wanted = (grad(lambda A, f=f: np.sum(f(A, LOAD) ** 2))(A) for f in (solve, dense_solve))
