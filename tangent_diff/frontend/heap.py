@@ -11,14 +11,13 @@ import types
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..ir.nodes import UNSET, Var, type_of
 from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type, fresh_length, is_fixed, join, maybe_one
 from ..rules import objects
 from ..rules.creation import assembled
 from ..runtime import call_method, make_partial
 from ..runtime.errors import DifferentiationError
+from ..runtime.reach import is_measured
 from .context import Context, Restart
 from .inputs import ANY_LENGTH
 from .values import (
@@ -120,15 +119,10 @@ def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
     if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
         cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
         return None
-    if cx.inputs.shared and issubclass(ref.cls, dict) and any(map(_is_measured, ref.source.example)):
-        cx.inputs.guard.require(f"any(map({cx.inputs.guard.constant(_is_measured)}, {ref.source.expression}))")
+    if cx.inputs.shared and issubclass(ref.cls, dict) and any(map(is_measured, ref.source.example)):
+        cx.inputs.guard.require(f"any(map({cx.inputs.guard.constant(is_measured)}, {ref.source.expression}))")
         return None
     return list(dict.fromkeys([*cx.inputs.keys(ref), *held.items]))
-
-
-def _is_measured(key: Any) -> bool:
-    """Whether a key may have a derivative, and so cannot be taken for a constant."""
-    return isinstance(key, (float, complex, np.inexact)) or (isinstance(key, tuple) and any(map(_is_measured, key)))
 
 
 def items(cx: Context, value: Any, limit: int | None = LONG) -> list | None:

@@ -11,6 +11,7 @@ import enum
 import functools
 import math
 import operator
+import re
 import types
 from collections.abc import Collection
 from dataclasses import replace
@@ -41,6 +42,7 @@ CONTAINERS = (
 )
 ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
 _LARGEST_SEARCHED = 1 << 24  # elements of an input in which to look for an infinity
+_NUMBER_IN_TEXT = re.compile(r"\b\d|\d\.\d")
 CACHED: Any = type(functools.cache(id))
 _BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
 
@@ -285,7 +287,7 @@ class Inputs:
             if cls is collections.deque:
                 self.pin(f"{name}.maxlen", option := example.maxlen)
             return Ref(cls, source, source.label, option=option)
-        if cls is str:
+        if cls is str and not (self.shared and _NUMBER_IN_TEXT.search(example)):  # it may have a derivative
             self.known[source.var] = name, example
         return source.var
 

@@ -55,6 +55,7 @@ class _Block:
     sources: list[list[Var]]  # for each result, the inputs that it may view
     overlapping: list[Var]  # outputs that may view one another
     stand_ins: list[Op] = field(default_factory=list)  # the writes that follow the operation
+    reports: list[Op] = field(default_factory=list)  # and the prints and logs that may be read back
 
 
 outline = Primitive(
@@ -192,7 +193,21 @@ class _Outliner:
             Op(indexing.assign, (var, indexing.WHOLE, new), [], nodes[0].location)
             for var, new in zip(written, after, strict=True)
         ]
-        return [*hoisted, Op(outline, (*code.params, block), outputs + after, nodes[0].location), *block.stand_ins]
+        block.reports = self._reports(body)
+        whole = Op(outline, (*code.params, block), outputs + after, nodes[0].location)
+        return [*hoisted, whole, *block.stand_ins, *block.reports]
+
+    def _reports(self, body: list[Node]) -> list[Op]:
+        """For each report of a differentiated value, one of the block's inputs to the same place."""
+        activity, inputs, found = self._activity, free_variables(body), []
+        for op in operations(body) if activity.reads_back and activity.heap_is_active else ():
+            if op.primitive is objects.report and any(map(activity.is_varied, variables(op.args))):
+                callee, args, kwargs = op.args
+                place = args[:2] if callee is runtime.call_method else (), {"file": kwargs.get("file")}
+                if not set(variables(place)) <= set(inputs):
+                    _refuse(op, "a write to a stream that is looked up here", "Pass the stream in as a variable.")
+                found.append(Op(objects.report, (callee, (*place[0], *inputs), place[1]), [], op.location))
+        return found
 
     def _check(self, code: Function) -> None:
         for op in operations(code.body):
@@ -212,7 +227,7 @@ def _restore(nodes: list[Node], spent: set[Node]) -> None:
     for node in nodes:
         if isinstance(node, Op) and node.primitive is outline:
             block = node.args[-1]
-            spent.update(block.stand_ins)
+            spent.update(block.stand_ins, block.reports)
             restored += block.nodes
             restored += [Op(arithmetic.identity, (write.args[0],), [write.args[2]]) for write in block.stand_ins]
         elif node not in spent:

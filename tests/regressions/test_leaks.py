@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tangent_diff import DifferentiationError, grad, hvp, jvp, source, stop_gradient
+from tangent_diff import DifferentiationError, checkpoint, grad, hvp, jvp, source, stop_gradient
 
 X = np.array([0.3, 0.7, 0.5])
 LOG = logging.getLogger(f"{__name__}.quiet")
@@ -186,7 +186,25 @@ def text_of_a_key(x):
     return sum(float(key) ** 2 for key in table)
 
 
-LEAKS = cases(npy_file, pickle_file, text_buffer, redirected, text_of_a_key)
+def keys_in_a_run_time_call(x):
+    table = {}
+    table.setdefault(str(x[0]), 1)
+    return deep(lambda x: sum(float(key) for key in table))(x) * x[1]
+
+
+def split_text(x):
+    return float(f"level {x[0]}".split()[-1]) * x[1]
+
+
+BUFFER = io.StringIO()
+
+
+def printed_in_a_checkpoint(x):
+    checkpoint(lambda y: print(y[0], file=BUFFER))(x)
+    return float(BUFFER.getvalue().split()[-1]) * x[1]
+
+
+LEAKS = cases(npy_file, split_text, keys_in_a_run_time_call, pickle_file, text_buffer, redirected, text_of_a_key)
 LEAKS += slow(
     npz_file, text_file, json_file, logged, own_stream, renamed_and_copied, mapped_then_read, written_under_a_map
 )
@@ -199,6 +217,12 @@ def test_what_is_read_back_is_refused(f, derive):
     assert np.isfinite(f(X))
     with pytest.raises(DifferentiationError, match=rf"line \d+, in {f.__name__}\b"):
         derive(f)
+
+
+@pytest.mark.parametrize("derive", MODES[:2])
+def test_print_in_a_checkpoint_that_is_read_back_is_refused(derive):
+    with pytest.raises(DifferentiationError, match="printed or logged here"):
+        derive(printed_in_a_checkpoint)
 
 
 def saves_beside_constants(x):
