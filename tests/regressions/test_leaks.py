@@ -196,6 +196,20 @@ def split_text(x):
     return float(f"level {x[0]}".split()[-1]) * x[1]
 
 
+def joined_text(x):
+    parts = []
+    for k in range(len(x) - 2):
+        parts.append(str(x[k]))
+    return float("".join(parts)) * x[1]
+
+
+def text_of_a_list(x):
+    values = []
+    for k in range(len(x) - 2):
+        values.append(float(x[k]))
+    return float(f"{values}"[1:-1]) * x[1]
+
+
 BUFFER = io.StringIO()
 
 
@@ -208,6 +222,7 @@ LEAKS = cases(npy_file, split_text, keys_in_a_run_time_call, pickle_file, text_b
 LEAKS += slow(
     npz_file, text_file, json_file, logged, own_stream, renamed_and_copied, mapped_then_read, written_under_a_map
 )
+LEAKS += slow(joined_text, text_of_a_list)
 LEAKS += slow(other_process, pipe, environment, database, read_by_code_that_runs_as_written)
 
 
@@ -221,7 +236,7 @@ def test_what_is_read_back_is_refused(f, derive):
 
 @pytest.mark.parametrize("derive", MODES[:2])
 def test_print_in_a_checkpoint_that_is_read_back_is_refused(derive):
-    with pytest.raises(DifferentiationError, match="printed or logged here"):
+    with pytest.raises(DifferentiationError, match=r"line \d+, in printed_in_a_checkpoint"):
         derive(printed_in_a_checkpoint)
 
 
