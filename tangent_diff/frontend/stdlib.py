@@ -92,7 +92,10 @@ def _past_the_cache(cx: Context, cached: Any, args: tuple, kwargs: dict) -> Any:
     mark = cx.mark()
     result = cx.apply(_held(cx, cached, ".__wrapped__", cached.__wrapped__), args, kwargs)
     made = operations(mark.nodes[mark.length :])
-    acts = any(op.primitive in (objects.draw, objects.observe) and package(op.args[0]) != "tangent_diff" for op in made)
+    acts = any(
+        op.primitive in (objects.draw, objects.observe, objects.report) and package(op.args[0]) != "tangent_diff"
+        for op in made
+    )
     if (
         acts
         or cx.state.changed - {EVERYTHING} != mark.state.changed - {EVERYTHING}

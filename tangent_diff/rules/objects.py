@@ -110,6 +110,8 @@ discrete = Primitive("discrete", _nothing, _spell_call, hint="result")
 about_memory = Primitive("about_memory", _nothing, _spell_call, identifies=True, hint="result")
 draw = Primitive("draw", _nothing, _spell_opaque, Derivative.REFUSED, effect=Effect.OBSERVE, hint="result")
 observe = Primitive("observe", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
+# A print or a log. It needs no derivative, unless what it wrote is read back.
+report = Primitive("report", _nothing, _spell_call, effect=Effect.OBSERVE, hint="result")
 text = Primitive(
     "text",
     lambda parts: Object(str),

@@ -13,6 +13,7 @@ from .arrays import (
     write_back,
     zeros_if_bound,
 )
+from .captures import Watch
 from .convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
 from .copies import Copies, require_alike, require_held
 from .device import (
@@ -30,7 +31,7 @@ from .device import (
     lane_top,
 )
 from .dynamic import backward, forward
-from .hooks import call_untouched, check_shape, fork, recomputed, require_current
+from .hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
 from .iterators import Generator, as_sequence, has_item, indexable, keys_of
 from .linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
 from .objects import (
@@ -45,6 +46,7 @@ from .objects import (
     manage,
     ranking,
 )
+from .opaque import reported, spelled
 from .polynomials import series
 from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .recurrences import fold_back
@@ -61,6 +63,7 @@ __all__ = [
     "Generator",
     "Shadows",
     "SummingKernel",
+    "Watch",
     "add_into",
     "apply",
     "as_argument",
@@ -130,6 +133,8 @@ __all__ = [
     "refuse_wide_integer",
     "require_alike",
     "require_cached",
+    "refuse",
+    "reported",
     "require_current",
     "require_held",
     "require_rows",
@@ -145,7 +150,9 @@ __all__ = [
     "slot_key",
     "softmax",
     "softplus",
+    "spelled",
     "stretch",
+    "surroundings",
     "unbroadcast",
     "unless_tied",
     "write_back",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import types
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .arrays import INEXACT, address, byte_range, is_array, shares_memory
+from .bytecode import names_in
 from .errors import DifferentiationError, running_chain
 from .objects import entries
 
@@ -70,13 +70,6 @@ def are_apart(own: list, others: list) -> bool:
     return True
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
 def _reaches(roots: tuple, targets: set[int]) -> bool:
     """Whether code that starts from `roots` can come to a target, by the globals and attributes that it names."""
     pending, seen, names, named = list(roots), set(), {"__call__"}, list[Any]()
@@ -89,7 +82,7 @@ def _reaches(roots: tuple, targets: set[int]) -> bool:
                 continue
             seen.add(id(value))
             if isinstance(value, types.FunctionType):
-                used, scope = set(_names(value.__code__)), value.__globals__
+                used, scope = set(names_in(value.__code__)), value.__globals__
                 names |= used
                 pending += [*(value.__closure__ or ()), value.__defaults__, *(scope.get(name) for name in used)]
             elif isinstance(value, (list, tuple, dict, deque, types.CellType)):

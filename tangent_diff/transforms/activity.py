@@ -61,6 +61,7 @@ class Activity:
         writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
         self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
         self.has_no_effects = not writes_outside and not any(_shows(op, aliases) for op in operations(function.body))
+        self.reads_back = function.shared or aliases.has_calls  # only a call can turn text into a number
         self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
         self.fragile = self._find_fragile(function)
@@ -123,6 +124,9 @@ class Activity:
         for node in walk(function.body):
             for source, target in transfers(node):
                 flow(nodes(source), nodes(target))
+            if isinstance(node, Op) and node.primitive is objects.report and self.reads_back:
+                for source in filter(None, nodes(node.args)):
+                    forward[source].add(HEAP)  # one way only: what is merely printed needs no cotangent
             if not isinstance(node, Op) or node.primitive.derivative is Derivative.ZERO:
                 continue
             if steering.is_collective(node):

@@ -48,6 +48,12 @@ def _may_meet_pole(op: Op, term: Term) -> bool:
     return bool(term.mask) or (count is not None and not is_fixed(count)) or getattr(op.args[-1], "may_be_zero", False)
 
 
+def _lists_text_keys(op: Op) -> bool:
+    """The front end takes such keys for constants, which they are unless a call reads a number from them."""
+    is_listing = op.primitive is objects.observe and op.args[0] is list
+    return is_listing and issubclass(getattr(type_of(op.args[1][0]), "cls", None) or object, dict)
+
+
 class RuleBuilder(Builder):
     """Python's floats raise at a pole where NumPy's give inf, as a derivative should."""
 
@@ -89,6 +95,7 @@ class Adjoints:
             objects.append: self._append,
             objects.call: self._call,
             objects.query: self._call,
+            objects.report: self._report,
             objects.text: self._no_rule,
             objects.format_call: self._no_rule,
         }
@@ -100,6 +107,9 @@ class Adjoints:
         elif primitive in self._on_heap:
             if self.activity.heap_is_active:
                 self._on_heap[primitive](op)
+        elif _lists_text_keys(op) and self.activity.heap_is_active and self.activity.reads_back:
+            op.primitive, op.args = objects.query, (runtime.keys_of, *op.args[1:])
+            self._call(op)
         elif primitive.effect is Effect.WRITE:
             if is_active(op.args[0]):
                 self._write(op)
@@ -343,8 +353,9 @@ class Adjoints:
     def _store(self, op: Op) -> None:
         container, key = op.args[:2]
         self.cotangents.take_slot(container, self._key(op), op.args[3])
-        if isinstance(key, Var) and may_be_scalar(key) and key.type != Object(str) and self.activity.is_active(key):
-            self.cotangents.take_slot(container, KEYS, key, clear=False)
+        if isinstance(key, Var) and may_be_scalar(key) and self.activity.is_active(key):
+            if key.type != Object(str) or self.activity.reads_back:
+                self.cotangents.take_slot(container, KEYS, key, clear=False)
 
     def _append(self, op: Op) -> None:
         if not is_array_type(type_of(op.args[1])):
@@ -371,6 +382,29 @@ class Adjoints:
             if isinstance(operand, Var) and may_be_scalar(operand) and self.activity.is_active(operand):
                 self.cotangents.add_from_slot(operand, self.cotangents.slot(found, k))
 
+    def _report(self, op: Op) -> None:
+        """Refuse if a call has read, with a cotangent, from where a print or a log put a differentiated value."""
+        callee, args, kwargs = op.args
+        is_method = callee is runtime.call_method
+        told = variables((args[2:] if is_method else args, [each for key, each in kwargs.items() if key != "file"]))
+        if self.activity.reads_back and any(map(self._may_carry_a_derivative, told)):
+            self._as_opaque(op, runtime.reported, (callee, args[0] if is_method else kwargs.get("file")), 0.0)
+
+    def _as_opaque(self, op: Op, recorder: Any, args: tuple, d_out: Any) -> None:
+        """Reverse an operation as a call without a rule, whose record `recorder(*args)` gives."""
+        saved = self.saver.beside(
+            op, objects.observe, recorder, args, {}, after=True, result=Var(Object(tuple), "saved")
+        )
+        inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
+        self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
+        self.may_refuse = True
+
+    def _may_carry_a_derivative(self, var: Var) -> bool:
+        op = self.aliases.definition.get(var)
+        if op is not None and op.primitive in (objects.text, objects.format_call):
+            return any(map(self._may_carry_a_derivative, variables(op.args)))
+        return self.activity.is_varied(var)
+
     # Refusals
 
     def _refusal(self, op: Op, problem: str, remedy: str) -> DifferentiationError:
@@ -392,6 +426,10 @@ class Adjoints:
             if self.activity.is_active(var)
         ]
         self.refuse(op, problem, NO_RULE_REMEDY, terms, variables(op.args))
+        holders = [var for var in variables(op.args) if isinstance(var.type, Object) and var.type.cls is not str]
+        for var, term in terms if is_text and holders else ():
+            if term is not None:
+                self._as_opaque(op, runtime.spelled, (problem, *holders), self.cotangents.as_slot(term, var))
 
     def refuse(self, op: Op, problem: str, remedy: str, terms: list[tuple[Var, Any]], operands: list[Var]) -> None:
         """The results have these cotangents, and what that means for `operands` is not known."""
