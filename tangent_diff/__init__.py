@@ -24,6 +24,8 @@ from .api import (
 from .checking import check_grads
 from .runtime.errors import DifferentiationError
 
+__version__ = "0.2.0"
+
 __all__ = [
     "DifferentiationError",
     "adjoint",

@@ -186,6 +186,7 @@ class ForwardPass:
                     vectorise,
                     function,
                     sizes_of(Function(nodes[: self._start] + function.body, result), cx.inputs),
+                    cx.inputs.is_at_least,
                 )
         renamed = self._tidied(function, kept)
         note_infinities(function, self.seeds, cx.inputs)

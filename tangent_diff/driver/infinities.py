@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 from ..frontend.inputs import Inputs
 from ..ir.nodes import Function, Var, numeric_type
+from ..ir.types import is_array_type
 from ..runtime.floating_point import has_infinity
 from ..transforms.infinities import scaled_before_use
 
@@ -15,5 +18,6 @@ def note_infinities(function: Function, varied: Iterable[Var] | None, inputs: In
     for var in scaled_before_use(function, varied):
         source = inputs.source_of(var)
         if source is not None and numeric_type(var).dtype.kind == "f" and not numeric_type(var).device:
-            var.infinite = has_infinity(source.example)
-            inputs.guard.require(f"{inputs.guard.constant(has_infinity)}({source.expression}) is {var.infinite}")
+            test: Any = has_infinity if is_array_type(var.type) else math.isinf
+            var.infinite = test(source.example)
+            inputs.guard.require(f"{inputs.guard.constant(test)}({source.expression}) is {var.infinite}")

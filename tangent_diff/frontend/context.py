@@ -19,7 +19,7 @@ from ..runtime.errors import DifferentiationError, Location
 from .guesses import guess_of, propagate
 from .identity import Identities
 from .inputs import Inputs
-from .raising import Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
+from .raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
 from .scopes import Scope
 from .source import Definition
 from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
@@ -198,7 +198,8 @@ class Context(abc.ABC):
 
     def _keep_errors(self, op: Op) -> None:
         """See to it that what the operation raises is not lost if its result turns out not to be needed."""
-        op.may_fail = fails_for_some_values(op, self.builder.definitions.get, self.counters)
+        is_step_of_rule = bool(self.stack) and self.frame.internal
+        op.may_fail = fails_for_some_values(op, self.builder.definitions.get, self.counters, is_step_of_rule)
         for pair in meeting_lengths(op):  # if it is dropped, the guard takes over those that agree
             first, second = map(self.inputs.length, pair)
             op.may_fail |= not (first and second and first[1] == second[1])
@@ -206,6 +207,12 @@ class Context(abc.ABC):
         if self.watches_errors and op.primitive.effect is Effect.PURE and op.primitive.aliasing is Aliasing.FRESH:
             if op.results and any(getattr(var.type, "dtype", bool) != bool for var in op.results):  # noqa: E721
                 self.builder.emit(objects.evaluated, op.result)
+
+    def cannot_fail(self, value: Any) -> Any:
+        """A value whose reading needs no check of its own, since something else has made that check or will."""
+        if isinstance(value, Var) and (op := self.builder.definitions.get(value)) and op.primitive in READS:
+            op.may_fail = False
+        return value
 
     def exactly(self, *values: Any) -> None:
         """The program is about to tell the class of these numbers, so none may be a guess."""
@@ -225,7 +232,7 @@ class Context(abc.ABC):
                 nested, Var
             ) else None
             if not is_narrow:
-                raise Declined("an integer has more than 64 bits")
+                raise NeedsRuntime
 
     def _require_writable(self, array: Any) -> None:
         if guess_of(array) and any(each.dtype.kind != array.type.dtype.kind for each in possible_types(array.type)):

@@ -17,7 +17,8 @@ from . import foreign, heap, iteration, numerics
 from .classes import class_of
 from .context import Context, Restart
 from .generators import is_generator
-from .operators import INTRINSICS, array_index, intrinsic, settled
+from .operators import INTRINSICS, intrinsic, settled
+from .subscripts import array_index
 from .values import Bound, DictView, Lazy, Partial, Ref, is_constant, is_numeric, is_unknown
 
 

@@ -12,13 +12,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..ir.nodes import UNSET, Var, numeric_type
-from ..ir.types import BOOL, UNKNOWN, Kind, Numeric, Object, Type
+from ..ir.nodes import UNSET, Var
+from ..ir.types import UNKNOWN, Kind, Numeric, Object, Type
 from ..rules import objects
 from ..rules.creation import assembled
-from ..runtime import call_method, make_partial, require_alike, require_held
+from ..runtime import call_method, make_partial
 from ..runtime.errors import DifferentiationError
 from ..runtime.reach import is_measured
+from .aliasing import (
+    LIST_SHAPE,
+    about_to_change,
+    as_on_entry,
+    confirm,
+    contents,
+    exists,
+    first_copy,
+    is_copied,
+    resolved,
+)
 from .context import Context, Restart
 from .elements import instantiate, is_vague, join_elements, stored_type
 from .identity import origin
@@ -43,7 +54,6 @@ from .values import (
     Range,
     Record,
     Ref,
-    Source,
     Thrown,
     is_constant,
     is_numeric,
@@ -54,18 +64,12 @@ from .values import (
 )
 
 LONG = 64  # an input list with more items than this is known by their type
-_UNTOUCHED = Contents({}, complete=False, exposed=True)
-_LIST_SHAPE = "the length of a list"
 
 
 def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
     ref = Ref(cls, option=option, origin=(cx.builder.location, len(cx.stack)))
     cx.state.heap[ref] = Contents(dict(enumerate(items)) if ref.is_sequence else dict(items))
     return ref
-
-
-def contents(cx: Context, ref: Ref) -> Contents:
-    return cx.state.heap.get(ref, _UNTOUCHED)
 
 
 def pair(original: Ref, copy: Ref) -> None:
@@ -92,32 +96,13 @@ def _require_current(cx: Context, held: Contents) -> None:
         )
 
 
-def _as_on_entry(cx: Context, ref: Ref, key: Any) -> bool:
-    """Whether an input still holds at `key` what its example does. None stands for the set of keys."""
-    if ref.source is None or not ref.volatile(key):
-        return ref.source is not None
-    changed = cx.state.changed
-    if contents(cx, ref).stale or EVERYTHING in changed:
-        return False
-    kind = _kind(ref)
-    return (kind, _LIST_SHAPE) not in changed and (kind, _shared_key(ref, key)) not in changed
-
-
-def _kind(ref: Ref) -> Any:
-    return "scope" if ref.rebindable is not None and ref.cls is dict else ref.cls
-
-
-def _shared_key(ref: Ref, key: Any) -> Any:
-    return ref.label if ref.cls is types.CellType else key
-
-
 def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
     """All the keys, or None if only run time knows them."""
     held = contents(cx, ref := resolved(cx, ref))
     if held.complete:
-        _confirm(cx, ref, None)
+        confirm(cx, ref, None)
         return list(held.items)
-    if not _as_on_entry(cx, ref, None):
+    if not as_on_entry(cx, ref, None):
         alike = [each for each in cx.identities.others(ref) if not (cx.is_own_work or exists(cx, each))]
         return keys(cx, alike[0]) if alike and alike[0] in cx.state.heap else None
     assert ref.source is not None
@@ -153,60 +138,14 @@ def read(cx: Context, ref: Ref, key: Any) -> Any:
     held = contents(cx, ref := resolved(cx, ref))
     _require_current(cx, held)
     if key in held.items or held.complete:
-        _confirm(cx, ref, key if key in held.items else None)
+        confirm(cx, ref, key if key in held.items else None)
         return contents(cx, ref).items.get(key, MISSING)
-    return cx.inputs.entry(ref, key) if _as_on_entry(cx, ref, key) else load(cx, ref, key)
-
-
-def resolved(cx: Context, ref: Ref, is_read: bool = True) -> Ref:
-    """The seeded name of a differentiated model, by whatever way it was reached."""
-    seeded = cx.identities.others(ref) if not cx.is_own_work else []
-    for each in seeded:
-        if is_read and _is_copied(cx, each) and each.is_ahead:
-            raise DifferentiationError(
-                "a differentiated argument has changed, and is read here through a second reference",
-                cx.chain(),
-                "Only run time could place that change, so it was made to a copy.",
-                "Use one name for it throughout the function, or pass a copy.deepcopy of it.",
-            )
-    is_itself = seeded and seeded[-1] in cx.identities.models and ref not in cx.identities.held_fixed
-    return seeded[-1] if is_itself else ref
-
-
-def _is_copied(cx: Context, ref: Ref) -> bool:
-    return ref.copies is not None and contents(cx, ref).real is not None
-
-
-def _confirm(cx: Context, ref: Ref, key: Any) -> None:
-    """Check at run time that unknown code has left an entry of a differentiated argument alone."""
-    held, source = contents(cx, ref), origin(ref).source
-    if key not in held.doubted or cx.is_own_work or source is None:
-        return
-    cx.state.heap[ref] = replace(held, doubted=held.doubted - {key})
-    expected = list(held.items) if key is None else cx.identities.outward(held.items[key])
-    if ref.copies is None and isinstance(expected, Var) and is_numeric(expected) and expected.type != BOOL:
-        # The model itself was at hand to that code, so what it holds now counts, if it is of the same type.
-        found = replace(numeric_type(expected), length=None)
-        now = cx.builder.emit(objects.load, source.var, key, ref.has_attributes, type_=found)
-        cx.builder.emit(objects.observe, require_alike, (now, expected), {}, type_=())
-        now.name = expected.name
-        cx.state.heap[ref] = replace(contents(cx, ref), items={**held.items, key: now})
-        return
-    if isinstance(expected, Var) and key is not None and not ref.is_changed:
-        expected = cx.identities.outward(expected, with_leaves=True)
-    if isinstance(expected, Ref):
-        expected = real(cx, expected)
-    elif parts_of(expected) is not None or (isinstance(expected, Var) and expected in cx.identities.leaves):
-        first = None if origin(ref).is_changed else source.children.get((type(key), key))
-        if not isinstance(first, Source):
-            return
-        expected = first.var
-    cx.builder.emit(objects.observe, require_held, (source.var, key, expected), {}, type_=())
+    return cx.inputs.entry(ref, key) if as_on_entry(cx, ref, key) else load(cx, ref, key)
 
 
 def is_known(cx: Context, ref: Ref, key: Any) -> bool:
     held = contents(cx, ref := resolved(cx, ref))
-    return key in held.items or held.complete or _as_on_entry(cx, ref, key)
+    return key in held.items or held.complete or as_on_entry(cx, ref, key)
 
 
 def load(cx: Context, ref: Ref, key: Any) -> Any:
@@ -248,29 +187,9 @@ def element_type(cx: Context, ref: Ref) -> Type | Record | None:
     if places is not None and all(is_known(cx, ref, place) for place in places):
         found = [read(cx, ref, place) if ref.is_sequence else (place, read(cx, ref, place)) for place in places]
         return functools.reduce(join_elements, [stored_type(cx, each) for each in found], None)
-    if _as_on_entry(cx, ref, None) and not any(kind is list for kind, *_ in cx.state.changed):
+    if as_on_entry(cx, ref, None) and not any(kind is list for kind, *_ in cx.state.changed):
         return cx.inputs.element_type(ref)
     return UNKNOWN if ref.source is not None else held.element
-
-
-def _about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
-    if ref.merged_at is not None:
-        raise Restart(ref.merged_at)
-    ref.is_changed = True
-    for twin in ref.twins:
-        if twin in cx.state.heap or twin.source is not None:
-            cx.state.heap[twin] = replace(contents(cx, twin), outdated=True)
-    if ref.source is None:
-        return
-    # Another input may be this same object.
-    marks = {(_kind(ref), _shared_key(ref, key)) for key in changed}
-    cx.state.changed |= marks
-    for other, held in cx.state.heap.items():
-        if other is not ref and other.source is not None and _kind(other) == _kind(ref):
-            if changed[0] in (_LIST_SHAPE, None) or any(
-                (_kind(other), _shared_key(other, k)) in marks for k in held.items
-            ):
-                cx.state.heap[other] = replace(held, items={}, complete=False, stale=True)
 
 
 def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]], Any] | None) -> Ref:
@@ -280,11 +199,11 @@ def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]],
     """
     ref = resolved(cx, ref)
     seeded, top = cx.identities.seeded_as(ref), ref
-    ref.is_ahead |= _is_copied(cx, ref)
-    while top.original is not None and top in seeded and not _is_copied(cx, top):
+    ref.is_ahead |= is_copied(cx, ref)
+    while top.original is not None and top in seeded and not is_copied(cx, top):
         top = top.original
     # A copy goes its own way, with the names that were made from it, until it is handed back.
-    names = [each for each in seeded if each is not top and _first_copy(cx, each) is _first_copy(cx, top)]
+    names = [each for each in seeded if each is not top and first_copy(cx, each) is first_copy(cx, top)]
     names = [each for each in names if each in cx.state.heap]
     if change is not None and not any(exists(cx, each) for each in names):
         change(top, cx.identities.outward if names and top.original is None else _as_it_is)
@@ -293,7 +212,7 @@ def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]],
         return ref
     if change is not None:
         real(cx, ref) if ref.original is not None else None
-        if not _is_copied(cx, ref):
+        if not is_copied(cx, ref):
             change(ref, _as_it_is)
         else:
             return _change(cx, ref, change)
@@ -302,14 +221,8 @@ def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]],
             cx.state.heap[each] = replace(contents(cx, each), outdated=True)
         elif each is not ref:
             real(cx, each)
-            _about_to_change(cx, each, _LIST_SHAPE)
+            about_to_change(cx, each, LIST_SHAPE)
             cx.state.heap[each] = replace(contents(cx, each), items={}, complete=False, stale=True, element=UNKNOWN)
-    return ref
-
-
-def _first_copy(cx: Context, ref: Ref | None) -> Ref | None:
-    while ref is not None and not _is_copied(cx, ref):
-        ref = ref.original
     return ref
 
 
@@ -336,9 +249,9 @@ def _write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
             fetched = {k: read(cx, ref, k) for k in known or ()}
             cx.state.heap[ref] = replace(contents(cx, ref), items=fetched, complete=True)
     if is_reshaped:
-        _about_to_change(cx, ref, *(() if ref.is_sequence else (None,)), key)
+        about_to_change(cx, ref, *(() if ref.is_sequence else (None,)), key)
     else:
-        _about_to_change(cx, ref, key)
+        about_to_change(cx, ref, key)
     if exists(cx, ref):
         cx.emit(objects.store, real(cx, ref), key, ref.has_attributes, box(cx, value))
     held = contents(cx, ref)
@@ -358,7 +271,7 @@ def _forget(cx: Context, ref: Ref, *added: Any) -> Var:
     with cx.uncaught():
         element = element_type(cx, ref) if has_element_type(ref) else None
     var = real(cx, ref)
-    _about_to_change(cx, ref, _LIST_SHAPE)
+    about_to_change(cx, ref, LIST_SHAPE)
     element = functools.reduce(join_elements, [stored_type(cx, each) for each in added], element)
     cx.state.heap[ref] = replace(contents(cx, ref), items={}, complete=False, stale=True, element=element)
     cx.layouts.stored(ref, None, *added)
@@ -375,7 +288,7 @@ def _append(cx: Context, ref: Ref, value: Any) -> None:
         boxed = box(cx, value)
         cx.emit(objects.append, _forget(cx, ref, value), boxed)
         return
-    _about_to_change(cx, ref)
+    about_to_change(cx, ref)
     if held.real is not None:
         cx.emit(objects.append, held.real, box(cx, value))
     cx.state.heap[ref] = replace(contents(cx, ref), items={**held.items, len(held.items): value})
@@ -395,7 +308,7 @@ def _replace_all(cx: Context, ref: Ref, entries: dict) -> None:
         replace_all(cx, ref.owner, entries)
         cx.state.heap[ref] = replace(held, items=entries)
         return
-    _about_to_change(cx, ref, _LIST_SHAPE)
+    about_to_change(cx, ref, LIST_SHAPE)
     if exists(cx, ref):
         var = real(cx, ref)
         cx.emit(objects.clear, var)
@@ -404,10 +317,6 @@ def _replace_all(cx: Context, ref: Ref, entries: dict) -> None:
             cx.emit(objects.append, var, boxed) if ref.is_sequence else cx.emit(objects.store, var, key, False, boxed)
     cx.state.heap[ref] = replace(contents(cx, ref), items=entries, complete=True)
     cx.layouts.stored(ref, None, *entries.values())
-
-
-def exists(cx: Context, ref: Ref) -> bool:
-    return ref.source is not None or contents(cx, ref).real is not None
 
 
 def _reaches(cx: Context, value: Any, target: Ref, seen: set[Ref]) -> bool:
@@ -565,7 +474,7 @@ def literal(cx: Context, value: Any, limit: int | None = LONG) -> Any:
 def unknown_code_ran(cx: Context) -> None:
     cx.state.changed |= {EVERYTHING}
     for ref in cx.identities.all_seeded:
-        if (held := cx.state.heap.get(ref)) is not None and not _is_copied(cx, ref):
+        if (held := cx.state.heap.get(ref)) is not None and not is_copied(cx, ref):
             cx.state.heap[ref] = replace(held, doubted=frozenset([None, *held.items]))
     for ref, held in cx.state.heap.items():
         if held.exposed and (ref.volatile(CELL) or ref.cls is dict):

@@ -412,6 +412,14 @@ class Inputs:
         self.guard.require(f"type({expression}) is {self.guard.constant(type(value))}")
         self.guard.require(f"{expression} == {self.guard.literal(value)}")
 
+    def is_at_least(self, dim: Dim, least: int) -> bool:
+        """Under a guard. False if the example is shorter, or the length cannot be computed on entry."""
+        if (found := self.length(dim)) is None or found[1] < least:
+            return False
+        if not isinstance(dim, int) and (least > 2 or dim not in self.known):
+            self.guard.require(f"{found[0]} >= {least}")
+        return True
+
     def length(self, dim: Dim) -> tuple[str, Any] | None:
         """How to compute a length on entry, if that can be done."""
         if isinstance(dim, int):

@@ -17,7 +17,7 @@ from ..ir.types import BOOL, INT, Numeric, Object, is_array_type
 from ..rules import indexing, logic, objects, python
 from ..rules.arithmetic import constant_copy
 from ..runtime import Generator, as_sequence, call_method
-from . import classes, control, foreign, generators, heap, iteration, numerics, operators, stand_ins
+from . import classes, control, foreign, generators, heap, iteration, numerics, stand_ins, subscripts
 from .classes import class_of, special_method
 from .context import Context, Declined, NeedsRuntime
 from .operators import INTRINSICS, intrinsic, settled
@@ -227,7 +227,7 @@ def call_by_name(cx: Context, receiver: Any, name: Any, /, *args: Any, **kwargs:
 @intrinsic(np.add.at)
 def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
     try:
-        operands = numerics.as_number(cx, target), operators.array_index(cx, index), numerics.as_number(cx, value)
+        operands = numerics.as_number(cx, target), subscripts.array_index(cx, index), numerics.as_number(cx, value)
         return cx.emit(indexing.accumulate, *operands)
     except NeedsRuntime:
         return foreign.at_runtime(cx, np.add.at, (target, index, value), {})

@@ -154,11 +154,11 @@ def sequence(cx: Context, value: Any) -> Sequence:
         bounds = Range(value.start, value.stop, value.step)
         return Sequence(lambda k: range_item(cx, bounds, k), range_length(cx, bounds))
     if isinstance(value, Var) and isinstance(value.type, Numeric) and value.type.ndim:
-        return Sequence(lambda k: cx.call(operator.getitem, value, k), cx.length(value, 0))
+        return Sequence(lambda k: cx.cannot_fail(cx.call(operator.getitem, value, k)), cx.length(value, 0))
     if is_numeric(value) or value is None:
         cx.throw(TypeError, "a scalar is not iterable")
     if isinstance(value, Ref) and value.is_sequence:
-        get = lambda k: cx.call(operator.getitem, value, k)  # noqa: E731
+        get = lambda k: cx.cannot_fail(cx.call(operator.getitem, value, k))  # noqa: E731
         return Sequence(
             get, None, lambda k: cx.call(operator.lt, k, cx.call(len, value)), heap.keys(cx, value) is not None
         )
@@ -200,8 +200,8 @@ def _of_keys(cx: Context, holder: Any, kind: str, keys: Sequence) -> Sequence:
     """The keys, values or items of a dict, or the members of a set."""
 
     def get(position: Any) -> Any:
-        key = keys.get(position)
-        found = key if kind == "keys" else cx.call(operator.getitem, holder, key)
+        key = cx.cannot_fail(keys.get(position))
+        found = key if kind == "keys" else cx.cannot_fail(cx.call(operator.getitem, holder, key))
         return (key, found) if kind == "items" else found
 
     def has_entry(position: Any) -> Any:
@@ -362,7 +362,7 @@ def unpack(cx: Context, value: Any, count: int, star: int | None) -> list:
             cx.throw(ValueError, *error.args)
     elif star is not None or cx.peek(length) != wanted or cx.specialise(length) is MISSING:
         cx.emit(objects.observe, check_length, (length, wanted, *([True] * (star is not None))), {}, type_=())
-    get = items.__getitem__ if items is not None else lambda k: cx.call(operator.getitem, value, k)
+    get = items.__getitem__ if items is not None else lambda k: cx.cannot_fail(cx.call(operator.getitem, value, k))
     if star is None:
         return [get(k) for k in range(count)]
     after = count - star - 1

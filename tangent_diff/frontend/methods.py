@@ -17,7 +17,8 @@ from ..rules.table import METHODS
 from ..runtime import Copies, Generator, Shadows, call_method
 from . import elements, foreign, heap, numerics, stand_ins
 from .context import Context
-from .operators import position, settled
+from .operators import settled
+from .subscripts import position
 from .values import MISSING, DictView, Ref, is_constant, is_numeric, is_text, is_unknown
 
 _OPERATORS = {f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")}
@@ -66,7 +67,7 @@ def _of_list(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
         return item
     if not is_constant(key) or key != -1:
         return cx.call(python.pop_at, ref, key)
-    item = heap.load(cx, ref, -1)
+    item = cx.cannot_fail(heap.load(cx, ref, -1))
     cx.emit(objects.remove, heap.forget(cx, ref), -1)
     return item
 
@@ -86,7 +87,7 @@ def _of_dict(cx: Context, ref: Ref, name: str, args: tuple) -> Any:
     if keys is None or (key := cx.wish_constant(args[0])) is MISSING:
         if len(args) == 2:
             return cx.call(python.pop_or, ref, *args)
-        item = heap.load(cx, ref, args[0])
+        item = cx.cannot_fail(heap.load(cx, ref, args[0]))
         cx.emit(objects.remove, heap.forget(cx, ref), heap.box(cx, args[0]))
         return item
     entries = {each: heap.read(cx, ref, each) for each in keys}

@@ -10,6 +10,7 @@ from ..ir.nodes import Var, numeric_type
 from ..ir.types import FLOAT, INT, Guess, Kind, possible_types
 from ..rules import arithmetic, python
 from ..rules.signs import is_nonnegative
+from ..rules.table import MATH_TWINS
 from . import foreign
 from .context import Context
 from .values import Bet
@@ -54,7 +55,8 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
         return _of_integers(cx, base, exponent)
     if is_whole or (is_negative := _is_negative(cx, base)) is False:
         return None
-    known = cx.python_number_on_entry(exponent) if is_negative else None
+    # Within a branch, a test has most likely ruled the negative base out.
+    known = cx.python_number_on_entry(exponent) if is_negative and not cx.depth else None
     if known is not None:
         cx.inputs.guard.require(f"{known[0]} % 1 {'!=' if known[1] % 1 else '=='} 0")
         return cx.call(operator.pow, cx.call(operator.add, base, 0j), exponent) if known[1] % 1 else None
@@ -78,6 +80,8 @@ def note_divisor(cx: Context, dividend: Any, divisor: Any) -> None:
 
 def _is_positive(cx: Context, value: Any) -> bool:
     op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
+    if op is not None and op.primitive in (arithmetic.sqrt, MATH_TWINS[arithmetic.sqrt], arithmetic.to_float):
+        return numeric_type(op.args[0]).length is not None or _is_positive(cx, op.args[0])
     if op is None or op.primitive is not arithmetic.add:
         return False
     is_sum = all(is_nonnegative(each, cx.builder.definitions.get, cx.counters) for each in op.args)

@@ -73,14 +73,24 @@ _ALLOCATIONS = (creation.zeros, creation.ones, creation.empty)
 _OF_ANY_NUMBERS = {arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative, arithmetic.positive}
 _OF_ANY_NUMBERS |= {arithmetic.absolute, arithmetic.to_float, arithmetic.cast, arithmetic.copy, logic.invert}
 _OF_ANY_NUMBERS |= {logic.both, logic.either}
+READS = (indexing.gather, indexing.view, objects.load)
 _FORMATS = (objects.text, objects.format_call)
 
 
-def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: Any) -> bool:
+def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: Any, is_step_of_rule: bool) -> bool:
     """Whether an operation without effects may raise under NumPy's default settings, even if its lengths agree."""
     primitive, args = op.primitive, op.args
     if primitive in _TOTAL or primitive is products.matmul or primitive.effect not in (Effect.PURE, Effect.LOAD):
         return False
+    if is_step_of_rule and not _is_pointwise(op) and primitive is not objects.foreign:
+        # A rule reads only what is there, and what it computes beside its result is for its own use.
+        is_by_array = primitive is indexing.gather and any(numeric_type(var).ndim for var in variables(args[1]))
+        if (
+            primitive.derivative is Derivative.ZERO
+            and primitive is not arithmetic.to_int
+            or (primitive in READS and not is_by_array)
+        ):
+            return False
     if primitive is logic.truth:
         return bool(numeric_type(args[0]).ndim)
     if primitive is indexing.view:

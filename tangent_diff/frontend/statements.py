@@ -246,6 +246,7 @@ def _update(cx: Context, node: Any) -> None:
     read = cx.builder.definitions[old] if in_array else None
     if read is not None and read.args[0] is owner and effects == cx.effects:
         if operators.add_in_place(cx, getattr(operator, f"__{name}__"), owner, read.args[1], value):
+            cx.cannot_fail(old)
             return None
     new = cx.call(function, old, value)
     if not (read is not None and read.primitive is indexing.view and new is old):

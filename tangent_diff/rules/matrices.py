@@ -216,5 +216,5 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if a.ndim == 2 and constant(wrap):
         index = divmod(np.arange(0, a.size, a.shape[1] + 1), a.shape[1])
     else:
-        index = (np.arange(len(a.diagonal()) if a.ndim == 2 else len(a)),) * a.ndim
+        index = (np.arange(min(a.shape[0], a.shape[1]) if a.ndim == 2 else len(a)),) * a.ndim
     a[index] = np.ravel(val)[np.arange(len(index[0])) % val.size] if val.ndim else val

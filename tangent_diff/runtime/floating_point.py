@@ -36,9 +36,7 @@ def _warnings_raise() -> bool:
     return False
 
 
-def has_infinity(value: Any) -> bool:
-    if not isinstance(value, np.ndarray):
-        return math.isinf(value)
+def has_infinity(value: np.ndarray) -> bool:
     is_short = value.ndim == 1 and len(value) < 32
     total = sum(value.tolist()) if is_short else np.vdot(value, value) if value.flags.c_contiguous else math.nan
     return not math.isfinite(total) and bool(np.isinf(value).any())

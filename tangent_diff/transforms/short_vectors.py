@@ -87,6 +87,7 @@ class _Splitter:
         row, index = self._aliases.definition.get(operand), ()
         if row and row.primitive is indexing.view and all(isinstance(type_of(part), Numeric) for part in row.args[1]):
             operand, index = row.args
+            row.may_fail = False  # its elements are read in its place
         return [self._emit(indexing.gather, operand, (*index, k)) for k in range(count)]
 
     def _operation(self, op: Op) -> bool:

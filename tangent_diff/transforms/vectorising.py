@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -41,17 +42,11 @@ def _step(op: Op | None) -> tuple[Var, int] | None:
     return (first, second if op.primitive is add else -second) if type(second) is int else None
 
 
-def _has_index(dim: Length, index: int) -> bool:
-    """The signature tells that an axis of an input has at least two elements."""
-    is_of_input = isinstance(dim.key, tuple) and dim.key[0] not in ("less", "sum", "product")
-    return is_of_input and dim.fixed and not dim.maybe_one and -2 <= index < 2
-
-
 class _Bounds:
     """What is known of integers that are made from lengths and from the indices of loops."""
 
-    def __init__(self, function: Function, aliases: Aliases) -> None:
-        self._aliases = aliases
+    def __init__(self, function: Function, aliases: Aliases, is_at_least: Callable[[Dim, int], bool]) -> None:
+        self._aliases, self.is_at_least = aliases, is_at_least
         self._ranges = {
             n.index: n.bounds for n in walk(function.body) if isinstance(n, Loop) and n.bounds and n.bounds[2] == 1
         }
@@ -167,7 +162,7 @@ class _Attempt:
         pairs = zip(index, shape_of(array), strict=False)
         return all(
             type(part) is slice
-            or (type(part) is int and (-dim <= part < dim if isinstance(dim, int) else _has_index(dim, part)))
+            or (type(part) is int and self._bounds.is_at_least(dim, part + 1 if part >= 0 else -part))
             or (
                 isinstance(part, Var)
                 and not shape_of(part)
@@ -310,6 +305,7 @@ def _rewrite(nodes: list[Node], aliases: Aliases, sizes: Sizes, bounds: _Bounds)
     nodes[:] = rewritten
 
 
-def vectorise(function: Function, sizes: Sizes) -> None:
+def vectorise(function: Function, sizes: Sizes, is_at_least: Callable[[Dim, int], bool]) -> None:
+    """`is_at_least` tells whether a length is so long at every call."""
     aliases = Aliases(function)
-    _rewrite(function.body, aliases, sizes, _Bounds(function, aliases))
+    _rewrite(function.body, aliases, sizes, _Bounds(function, aliases, is_at_least))

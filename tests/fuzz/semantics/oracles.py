@@ -124,6 +124,8 @@ class _Comparison:
                     construct, f"{self.subject.text}{self.call.settings}"
                 ):
                     raise Refused(name)
+            if want is None and np.isnan(self.want["value"]):  # any NaN may be the one that stands for a refusal
+                raise Undecided("the value is not a number")
             raise self.fault(kind_of(error), str(error))
         detail = "".join(traceback.format_exception(error, limit=-4))
         if want is not None:
