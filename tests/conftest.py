@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import textwrap
+import warnings
 
 import pytest
 
@@ -29,6 +30,15 @@ def pytest_runtest_teardown():
     """Compiling makes many objects. Spare the collector from scanning those of earlier tests again and again."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def no_runtime_warnings():
+    """Fails the test if NumPy warns. A filter that raises would select other code than users get by default."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        yield
+    assert [str(warning.message) for warning in caught if issubclass(warning.category, RuntimeWarning)] == []
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ DEMO = Path(__file__).parents[1] / "examples" / "demo.py"
 
 @pytest.fixture(scope="module")
 def output():
-    done = subprocess.run([sys.executable, "-W", "error::RuntimeWarning", DEMO], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, DEMO], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert "RuntimeWarning" not in done.stderr
     return done.stdout
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tangent_diff import grad, nn, runtime
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.usefixtures("no_runtime_warnings")
 
 X = np.array([-1000.0, 0.0, 1000.0])
 

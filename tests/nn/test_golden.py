@@ -46,7 +46,7 @@ def forward({all}, jit=False):
     return jvp(of_varied, [{varied}], [{directions}], jit=jit)[1]
 """
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.usefixtures("no_runtime_warnings")
 
 
 def cases_with(field, every=1, salt=""):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tangent_diff import elementwise_grad, grad, nn, value_and_grad
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.usefixtures("no_runtime_warnings")
 
 
 def loss(x):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tangent_diff import DifferentiationError, checkpoint, grad, nn, source, value_and_grad
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.usefixtures("no_runtime_warnings")
 
 
 def normal(*shape):

@@ -26,12 +26,13 @@ CHECKS = {
 
 def main():
     settings.verify = True
-    warnings.simplefilter("error")
     comm = parallel.init()
     with (Path(sys.argv[1]) / f"{comm.rank}.jsonl").open("w") as report:
         for name in sys.argv[2:]:
             try:
-                CHECKS[name](comm)
+                with warnings.catch_warnings(record=True, action="always") as caught:
+                    CHECKS[name](comm)
+                assert not caught, caught[0]
             except BaseException:
                 print(json.dumps([name, traceback.format_exc()]), file=report, flush=True)
                 os._exit(1)  # the others may be waiting for this rank

@@ -94,7 +94,7 @@ def steep(w, x):
     return np.mean(w * x)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.usefixtures("no_runtime_warnings")
 def test_a_dynamic_scale_shrinks_grows_and_resumes(monkeypatch, tmp_path):
     monkeypatch.setattr(scaling, "_GROWTH_INTERVAL", 2)
     first, second = (data_parallel(steep, batch_argnums=1, loss_scale="dynamic") for _ in range(2))
