@@ -356,7 +356,10 @@ def real(cx: Context, ref: Ref) -> Var:
             objects.store, var, key, ref.has_attributes, boxed
         )
     if ref.original is not None:
-        cx.builder.emit(objects.observe, call_method, (ref.copies, "add", real(cx, ref.original), var), {}, type_=())
+        original = real(cx, ref.original)
+        if ref.original.source is None:  # run time will hand the changes back to it
+            cx.state.heap[ref.original] = replace(contents(cx, ref.original), exposed=True)
+        cx.builder.emit(objects.observe, call_method, (ref.copies, "add", original, var), {}, type_=())
     return var
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..ir.nodes import Op, Var, numeric_type, variables
+from ..ir.nodes import Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Derivative, Effect
 from ..ir.types import INT, Dim, Kind, Numeric
 from ..rules import arithmetic, creation, indexing, logic, objects, products, reductions, shapes, steering
@@ -102,7 +102,9 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
     if not _is_pointwise(op):
         return primitive not in _FORMATS or bool(variables(args))
     result = numeric_type(op.result)
-    if result.kind is not Kind.PYTHON:  # NumPy only warns, but for an integer to a negative power
+    if result.kind is not Kind.PYTHON:  # NumPy only warns, but for integers
+        if result.dtype.kind in "iu" and result.dtype != INT.dtype and any(type_of(arg) == INT for arg in args):
+            return True  # a Python integer may not fit
         return primitive is arithmetic.power and not (result.inexact or is_nonnegative(args[1], made, counters))
     if primitive is arithmetic.to_float and numeric_type(args[0]) == INT:  # it may be too large
         return args[0] not in counters

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import INEXACT, address, byte_range, is_array, shares_memory
+from .arrays import INEXACT, address, byte_range, is_array, namespace, shares_memory
 from .bytecode import names_in
 from .errors import DifferentiationError, running_chain
 from .objects import entries
@@ -39,8 +39,15 @@ def _second_reference() -> DifferentiationError:
 def require_held(container: Any, key: Any, expected: Any) -> None:
     """No call at run time has changed this entry through a reference of its own. A key of None stands for the keys."""
     held = entries(container)
-    if not (list(held) == expected if key is None else key in held and _same(held[key], expected)):
+    if not (list(held) == expected if key is None else key in held and _is_or_copies(held[key], expected)):
         raise _second_reference()
+
+
+def _is_or_copies(held: Any, expected: Any) -> bool:
+    """An entry that a loop replaces starts as the caller's array, and the function knows it by its copy."""
+    if held is expected or not (is_array(held) and is_array(expected)):
+        return _same(held, expected)
+    return _form(held) == _form(expected) and bool(namespace(held).array_equal(held, expected, equal_nan=True))
 
 
 def require_alike(held: Any, expected: Any) -> None:

@@ -246,3 +246,35 @@ def test_threads_share_a_model():
     for thread in threads:
         thread.join()
     assert np.array(found) == pytest.approx(np.tile(8 * W, (90, 1)))
+
+
+def test_a_loop_replaces_an_entry_between_calls_of_unknown_code():
+    def loss(state, steps):
+        for _ in range(steps):
+            json.dumps([1])
+            at_run_time(lambda: None)
+            state["w"] = 2.0 * state["w"]
+        return np.sum(state["w"])
+
+    state = {"w": W.copy()}
+    assert grad(loss)(state, 2)["w"].tolist() == [4, 4, 4]
+    assert state["w"].tolist() == (4 * W).tolist()
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+def test_an_inner_derivative_hands_back_what_run_time_changed(is_local):
+    def count(state):
+        state["calls"] += 1
+
+    def inner(x, state):
+        count(state)
+        at_run_time(lambda: count(state))
+        return x**2
+
+    def outer(x, state):
+        state = {"w": x * W, "calls": 0} if is_local else state
+        return grad(inner, (0, 1))(x, state)[0] * state["calls"]
+
+    state = {"w": W.copy(), "calls": 0}
+    value, (slope, _) = value_and_grad(outer, (0, 1))(3.0, state)
+    assert (value, slope, state["calls"]) == (12, 4, 0 if is_local else 2)

@@ -189,6 +189,11 @@ def unused_quotient(x, bad):
     return np.sum(x)
 
 
+def unused_byte(x, bad):
+    _ = np.uint8(3) + 1000 * bad
+    return np.sum(x)
+
+
 def unused_element(x, bad):
     _ = x[2 + bad]
     return np.sum(x)
@@ -227,6 +232,7 @@ def unset_in_a_closure(x, bad):
         (constant_term, np.linalg.LinAlgError),
         (last_logarithm, ValueError),
         (unused_quotient, ZeroDivisionError),
+        (unused_byte, OverflowError),
         (unused_element, IndexError),
         (unused_sum_in_a_loop, ValueError),
         (unset_by_any_branch, UnboundLocalError),
