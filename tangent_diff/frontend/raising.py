@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..ir.nodes import Op, Var, numeric_type, type_of, variables
+import numpy as np
+
+from ..ir.nodes import Op, Var, numeric_type, variables
 from ..ir.primitive import Derivative, Effect
 from ..ir.types import INT, Dim, Kind, Numeric
 from ..rules import arithmetic, creation, indexing, logic, objects, products, reductions, shapes, steering
@@ -103,8 +105,8 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
         return primitive not in _FORMATS or bool(variables(args))
     result = numeric_type(op.result)
     if result.kind is not Kind.PYTHON:  # NumPy only warns, but for integers
-        if result.dtype.kind in "iu" and result.dtype != INT.dtype and any(type_of(arg) == INT for arg in args):
-            return True  # a Python integer may not fit
+        if result.dtype.kind in "iu" and any(_may_not_fit(arg, result.dtype) for arg in args):
+            return True
         return primitive is arithmetic.power and not (result.inexact or is_nonnegative(args[1], made, counters))
     if primitive is arithmetic.to_float and numeric_type(args[0]) == INT:  # it may be too large
         return args[0] not in counters
@@ -113,6 +115,12 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
     if len(args) == 2 and not isinstance(args[1], Var) and not primitive.name.startswith("math."):
         return bool(args[1] < 0 if primitive is arithmetic.power else args[1] <= 0)
     return True
+
+
+def _may_not_fit(operand: Any, dtype: np.dtype) -> bool:
+    if isinstance(operand, Var):
+        return operand.type == INT and dtype != INT.dtype
+    return type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max
 
 
 def _is_plain_slice(part: Any) -> bool:
