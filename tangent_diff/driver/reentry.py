@@ -70,7 +70,7 @@ _JUDGE = opaque.Judge(lambda value: not is_library(value), trees.unanswered)
 
 
 def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: int, kwargs: dict) -> tuple[Any, tuple]:
-    """The user's `try` gets an interrupt of the compiler as if the call had raised it."""
+    """The user's `try` gets an interrupt or a refusal of the compiler as if the call had raised it."""
 
     def fail(*args: Any, **kwargs: Any) -> None:
         raise interrupt
@@ -86,6 +86,15 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     callee, args, depth = outer, operands, 1
     while callee is runtime.forward:
         callee, args, depth = args[0], args[1:], depth + 1
+    try:
+        return _run_split(outer, operands, kwargs, callee, args, depth)
+    except DifferentiationError as refusal:
+        if callee is not runtime.attempt or BaseException not in args[0]:
+            raise
+        return _interrupted(refusal, outer, operands, len(args), kwargs)  # by way of the function's cleanup
+
+
+def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, NoReturn
 import gast
 
 from .. import runtime
-from ..ir.nodes import UNSET
+from ..ir.nodes import UNSET, Var
 from ..rules import objects
+from ..rules.managers import managing
+from ..runtime.errors import DifferentiationError
 from . import handlers, heap, names
 from .context import Context, Declined, Raised, Unreachable
 from .control import branch, contained, negate, truth
@@ -20,6 +22,8 @@ from .expressions import condition, evaluate
 from .raising import Classes
 from .statements import BROKE, RETURNED, SKIP, announce, flag, handles, run_block, set_flags
 from .values import MISSING, Thrown, is_constant
+
+_SEE_REFUSALS = runtime.attempt.__code__, managing.__code__
 
 
 def _is_plain(cls: Any) -> bool:
@@ -125,6 +129,13 @@ def _classes(cx: Context, handler: Any) -> Classes | None:
     return classes if is_constant(classes) and all(isinstance(each, type) for each in classes) else None
 
 
+def _pass_refusal_on(cx: Context, error: Any) -> None:
+    """A refusal is not one of the function's own exceptions, so nothing swallows it but a handler that names it."""
+    if isinstance(error, Var):
+        is_refusal = cx.builder.emit(objects.is_instance, error, (DifferentiationError,))
+        branch(cx, is_refusal, lambda: throw(cx, error), lambda: None)
+
+
 def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
     frame = cx.frame
     caught = [_classes(cx, handler) for handler in node.handlers]
@@ -142,6 +153,13 @@ def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
             matches = truth(cx, cx.call(isinstance, outcome.error, classes or evaluate(cx, handler.type)))
         branch(cx, matches, lambda: handlers.handle(cx, outcome.error, partial(run, handler)), lambda: handle(k + 1))
 
+    def dispatch() -> None:
+        around = cx.regions[-1].classes if cx.regions else ()
+        may_see = DifferentiationError in wanted or frame.code in _SEE_REFUSALS
+        if issubclass(DifferentiationError, wanted + around) and not may_see:
+            _pass_refusal_on(cx, outcome.error)
+        handle(0)
+
     def run(handler: Any, error: Any) -> None:
         set_flags(cx, False, False, False)
         if handler.name:
@@ -157,7 +175,7 @@ def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
     with pinned(cx, node):
         wanted = tuple(cls for classes in caught for cls in classes or (BaseException,))
         outcome = _attempt(cx, wanted, lambda: run_block(cx, node.body, frame.names.live_in_else[node]))
-    branch(cx, outcome.raised, lambda: handle(0), lambda: run_block(cx, node.orelse, live))
+    branch(cx, outcome.raised, dispatch, lambda: run_block(cx, node.orelse, live))
 
 
 @handles(gast.Try)
@@ -177,6 +195,9 @@ def _try(cx: Context, node: Any) -> None:
         set_flags(cx, *flags)
         branch(cx, outcome.raised, lambda: throw(cx, outcome.error), lambda: None)
 
+    def leave_early() -> None:
+        branch(cx, outcome.raised, lambda: _pass_refusal_on(cx, outcome.error), lambda: None)
+
     # A `break` or `continue` that is under way still needs the variables of its loop.
     frame = cx.frame
     frame.pinned.append(frame.names.live_in_loop[frame.loops[-1]] if frame.loops and flags[0] is not False else live)
@@ -185,4 +206,4 @@ def _try(cx: Context, node: Any) -> None:
         handlers.handle(cx, outcome.error, lambda error: run_block(cx, node.finalbody, live), outcome.raised)
     finally:
         frame.pinned.pop()
-    return branch(cx, flag(cx, SKIP), lambda: None, carry_on)
+    return branch(cx, flag(cx, SKIP), leave_early, carry_on)

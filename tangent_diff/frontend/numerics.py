@@ -17,7 +17,7 @@ from ..rules.objects import IN_NUMPY, MEMBERS
 from ..rules.optional import load_optional_rules
 from ..rules.signatures import UFUNC_OPTIONS, standard_form, with_options
 from ..rules.table import AT_COMPILE_TIME, MATH_TWINS, OPERATORS, RULES, Composite
-from . import elements, foreign, heap
+from . import elements, finite, foreign, heap
 from .context import Context, Declined, NeedsRuntime, Unreachable
 from .guesses import guess_of
 from .origins import package
@@ -205,6 +205,8 @@ def apply_rule(cx: Context, rule: Any, callee: Any, args: tuple, kwargs: dict, s
         if isinstance(callee, np.ufunc) and not UFUNC_OPTIONS.isdisjoint(named):
             return cx.apply(with_options, (callee, *[as_number(cx, each) for each in given]), named)
         if isinstance(rule, Composite):
+            if rule.finite:
+                finite.check_arguments(cx, callee, rule.finite, args, kwargs)
             return _composite(cx, rule, given, named)
         return _ufunc(cx, callee, rule, given, named)
     except NeedsRuntime:

@@ -64,6 +64,7 @@ class Primitive:
     overlaps: bool = False  # elements of the view that it gives may share an address
     singular: bool = False  # finite operands can give a value or partial that is not finite
     identifies: bool = False  # it tells one array from another that has the same elements
+    prepares: bool = False  # it does the work of a later operation, whose own operands tell what that depends on
     on_complex: Complex | None = None  # by default, only what moves or adds elements takes them
     sources: Callable[..., Any] | None = None  # (operands, k) -> those that result k may view, if not all
     hint: str = "z"  # what to call a result that the user did not name

@@ -4,6 +4,7 @@ import types
 from typing import Any
 
 from ..ir.types import Object
+from ..runtime.errors import DifferentiationError
 from .objects import observed
 
 _TRACEBACK = Object(types.TracebackType)
@@ -14,7 +15,12 @@ def managing(manager: Any) -> Any:
     try:
         yield value
     except BaseException as error:
-        if not manager.__exit__(type(error), error, observed(_TRACEBACK, getattr, error, "__traceback__")):
+        try:
+            swallows = manager.__exit__(type(error), error, observed(_TRACEBACK, getattr, error, "__traceback__"))
+        finally:
+            if isinstance(error, DifferentiationError):  # a manager may neither swallow nor replace a refusal
+                raise error
+        if not swallows:
             raise
     else:
         manager.__exit__(None, None, None)

@@ -137,7 +137,10 @@ def _unsigned(results: Any) -> Any:
 
 
 @composite(
-    linalg.eigh_tridiagonal, arrays=2, samples=[case(lambda d, e: _unsigned(linalg.eigh_tridiagonal(d, e)), (4,), (3,))]
+    linalg.eigh_tridiagonal,
+    finite=2,
+    arrays=2,
+    samples=[case(lambda d, e: _unsigned(linalg.eigh_tridiagonal(d, e)), (4,), (3,))],
 )
 def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, select: Any = "a", select_range: Any = None) -> Any:
     require_floats(d, e)
@@ -150,7 +153,7 @@ def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, select: Any = "a
     )
 
 
-@composite(linalg.eigvalsh_tridiagonal, arrays=2, samples=[case(linalg.eigvalsh_tridiagonal, (4,), (3,))])
+@composite(linalg.eigvalsh_tridiagonal, finite=2, arrays=2, samples=[case(linalg.eigvalsh_tridiagonal, (4,), (3,))])
 def eigvalsh_tridiagonal(d: Any, e: Any, select: Any = "a", select_range: Any = None) -> Any:
     return eigh_tridiagonal(d, e, True, select, select_range)
 
@@ -167,12 +170,12 @@ def eig_banded(
     return _subset(w, v, chosen, _banded_vectors(a_band, flag(lower), constant(select), select_range))
 
 
-@composite(linalg.eigvals_banded, samples=[case(lambda bands: linalg.eigvals_banded(bands, True), (3, 4))])
+@composite(linalg.eigvals_banded, finite=1, samples=[case(lambda bands: linalg.eigvals_banded(bands, True), (3, 4))])
 def eigvals_banded(a_band: Any, lower: Any = False, *, select: Any = "a", select_range: Any = None) -> Any:
     return eig_banded(a_band, lower, True, select=select, select_range=select_range)
 
 
-@composite(linalg.eig, samples=[case(linalg.eig, SQUARE)])
+@composite(linalg.eig, finite=1, samples=[case(linalg.eig, SQUARE)])
 def eig(a: Any, *, right: Any = True) -> Any:
     require_inexact(a)
     w, v = runtime.eigensystem(a)
@@ -181,7 +184,7 @@ def eig(a: Any, *, right: Any = True) -> Any:
     return w, v.real if a.dtype.kind != "c" and np.all(w.imag == 0) else v
 
 
-@composite(linalg.eigvals, samples=[case(linalg.eigvals, SQUARE)])
+@composite(linalg.eigvals, finite=1, samples=[case(linalg.eigvals, SQUARE)])
 def eigvals(a: Any) -> Any:
     return eig(a, right=False)
 
@@ -201,7 +204,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, *, lapack_dri
     return singular_factors(factorise, a, flag(full_matrices)) if flag(compute_uv) else np.linalg.svdvals(a)
 
 
-@composite(linalg.svdvals, samples=[case(linalg.svdvals, (3, 4))])
+@composite(linalg.svdvals, finite=1, samples=[case(linalg.svdvals, (3, 4))])
 def svdvals(a: Any) -> Any:
     return svd(a, compute_uv=False)
 
@@ -233,7 +236,9 @@ _pivots = Primitive(
 
 
 @composite(
-    linalg.qr, samples=[case(linalg.qr, (4, 3)), case(lambda a: linalg.qr(a, mode="economic", pivoting=True), (4, 2))]
+    linalg.qr,
+    finite=1,
+    samples=[case(linalg.qr, (4, 3)), case(lambda a: linalg.qr(a, mode="economic", pivoting=True), (4, 2))],
 )
 def qr(a: Any, *, lwork: Any = None, mode: str = "full", pivoting: Any = False) -> Any:
     if a.ndim > 2:
@@ -248,14 +253,16 @@ def qr(a: Any, *, lwork: Any = None, mode: str = "full", pivoting: Any = False) 
     return q, r
 
 
-@composite(linalg.rq, samples=[case(linalg.rq, (3, 4)), case(lambda a: linalg.rq(a, mode="economic"), (4, 2))])
+@composite(
+    linalg.rq, finite=1, samples=[case(linalg.rq, (3, 4)), case(lambda a: linalg.rq(a, mode="economic"), (4, 2))]
+)
 def rq(a: Any, *, lwork: Any = None, mode: str = "full") -> Any:
     require_matrices(a)
     *q, r = qr(adjoint(a)[::-1, ::-1], mode=mode)
     return (adjoint(r)[::-1, ::-1], adjoint(q[0])[::-1, ::-1]) if q else adjoint(r)[::-1, ::-1]
 
 
-@composite(linalg.pinv, samples=[case(linalg.pinv, (4, 2))])
+@composite(linalg.pinv, finite=1, samples=[case(linalg.pinv, (4, 2))])
 def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: Any = False) -> Any:
     require_inexact(a)
     if atol is None and not flag(return_rank):
@@ -266,12 +273,14 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: Any = False
     return (inverse, np.sum(s > (cutoff * s[..., 0])[..., None], axis=-1)) if flag(return_rank) else inverse
 
 
-@composite(linalg.pinvh, samples=[case(linalg.pinvh, SQUARE)])
+@composite(linalg.pinvh, finite=1, samples=[case(linalg.pinvh, SQUARE)])
 def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: Any = True, return_rank: Any = False) -> Any:
     return pinv(hermitian_from(a, lower), atol=atol, rtol=rtol, return_rank=return_rank)
 
 
-@composite(linalg.lstsq, arrays=2, samples=[case(linalg.lstsq, (5, 2), (5,)), case(linalg.lstsq, (2, 4), (2, 3))])
+@composite(
+    linalg.lstsq, finite=2, arrays=2, samples=[case(linalg.lstsq, (5, 2), (5,)), case(linalg.lstsq, (2, 4), (2, 3))]
+)
 def lstsq(a: Any, b: Any, cond: Any = None, *, lapack_driver: Any = None) -> Any:
     require_matrices(a, np.atleast_2d(b))
     x, residuals, rank, s = np.linalg.lstsq(a, b, np.finfo(linalg_dtype(a, b)).eps if cond is None else cond)
@@ -282,7 +291,9 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, lapack_driver: Any = None) -> Any
     return x, residuals, int(rank), s
 
 
-@composite(linalg.norm, samples=[case(linalg.norm, (2, 3)), case(lambda a: linalg.norm(a, 1, axis=0), (2, 3))])
+@composite(
+    linalg.norm, finite=1, samples=[case(linalg.norm, (2, 3)), case(lambda a: linalg.norm(a, 1, axis=0), (2, 3))]
+)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     require_inexact(a)
     size = np.linalg.norm(a, ord, axis, keepdims)

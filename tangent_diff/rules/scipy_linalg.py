@@ -158,6 +158,7 @@ def _as_assumed(a: Any, structure: Any, lower: Any) -> Any:
 
 @composite(
     linalg.solve,
+    finite=2,
     arrays=2,
     samples=[
         *_systems(lambda a, b: linalg.solve(a, b, transposed=True)),
@@ -177,18 +178,18 @@ def solve(
     require_inexact(a, b)
     a, b = np.atleast_2d(a), np.atleast_1d(b)
     if constant(assume_a) in ("pos", "positive definite") and a.ndim == 2 and b.ndim <= 2:
-        return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
+        return cho_solve(cho_factor(a, lower, check_finite=False), b, check_finite=False)
     a = _as_assumed(a, constant(assume_a), lower)
     return np.linalg.solve(a.mT if flag(transposed) else a, b)
 
 
-@composite(linalg.inv, samples=[case(lambda a: linalg.inv(dominant(a)), SQUARE)])
+@composite(linalg.inv, finite=1, samples=[case(lambda a: linalg.inv(dominant(a)), SQUARE)])
 def inv(a: Any, *, assume_a: Any = None, lower: Any = False) -> Any:
     require_inexact(a)
     return np.linalg.inv(_as_assumed(a, constant(assume_a), lower))
 
 
-@composite(linalg.det, samples=[case(linalg.det, SQUARE)])
+@composite(linalg.det, finite=1, samples=[case(linalg.det, SQUARE)])
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     require_inexact(a)
     return np.linalg.det(in_double(a))
@@ -255,6 +256,7 @@ def solveh_banded(
 
 @composite(
     linalg.solve_toeplitz,
+    finite=2,
     arrays=0,
     samples=[
         case(lambda c, r, b: linalg.solve_toeplitz((c + 4 * np.eye(3)[0], r), b), (3,), Input((3,), -1, 1), (3, 2))
@@ -334,10 +336,14 @@ def from_bands(bands: Any, lower: bool) -> Any:
     return matrix
 
 
-@composite(linalg.cholesky_banded, samples=[case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(4)[3:].T), _BANDS)])
+@composite(
+    linalg.cholesky_banded,
+    finite=1,
+    samples=[case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(4)[3:].T), _BANDS)],
+)
 def cholesky_banded(ab: Any, *, lower: Any = False) -> Any:
     rows, columns, exists = band_places(ab.shape[0], ab.shape[1], flag(lower))
-    return np.where(exists, cholesky(from_bands(ab, flag(lower)), lower)[rows, columns], ab)
+    return np.where(exists, cholesky(from_bands(ab, flag(lower)), lower, False, False)[rows, columns], ab)
 
 
 @composite(

@@ -23,6 +23,8 @@ from .scipy_sparse_values import (
     from_made,
     is_sparse,
     known,
+    lends_values,
+    on_same_values,
     own_view,
     sharing_with,
     stored,
@@ -88,6 +90,8 @@ def _constructor(cls: type, kind: str, family: str) -> None:
                 if constant(copy):
                     return m.copy()
                 return m.T.T if kind in FLAT else sharing_with(m, m.copy())
+            if kind in FLAT and not constant(copy) and shape is None and dtype is None and lends_values(m, cls):
+                return on_same_values(m, cls, (), family, kind)
         elif dense(arg1).ndim != 2 and family == "array":
             raise NotImplementedError("its rule makes a matrix with two axes")
         made = computed(cls, (entries(arg1),), "sum", family, kind, (("shape", shape), ("dtype", dtype)), dtype)

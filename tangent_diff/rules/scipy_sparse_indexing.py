@@ -9,7 +9,7 @@ import scipy
 from ..ir.nodes import type_of
 from ..ir.types import INT, UNKNOWN
 from ..runtime import sparse
-from . import objects
+from . import objects, sharing
 from .objects import MEMBERS
 from .scipy_sparse_members import become, is_scalar, outline, to_array
 from .scipy_sparse_values import (
@@ -101,7 +101,12 @@ _vector_type = inspects(lambda dtype: vector_of(dtype))
 
 def _change(x: Any, name: str, trace: str, *args: Any) -> None:
     m = stored(x)
-    become(x, computed(name, (entries(m), *args), trace, m.family, m.kind, (), m.values.dtype))
+    made = computed(name, (entries(m), *args), trace, m.family, m.kind, (), m.values.dtype)
+    if known(m.kind) not in ("coo", *INCREMENTAL):  # those get new arrays
+        sharing.overwrites(m.values, None if args else sparse.require_tidy, m.values, m.layout, name)
+        if not args:
+            sharing.shares(m.values, made.values)
+    become(x, made)
 
 
 @method("__setitem__")

@@ -30,7 +30,9 @@ from .scipy_sparse_values import (
     is_sparse,
     kind_and_family,
     known,
+    lends_values,
     method,
+    on_same_values,
     own_view,
     places,
     sharing_with,
@@ -188,6 +190,8 @@ def as_format(x: Any, format: Any, copy: Any = False) -> Any:
     m, kind = stored(x), constant(format)
     if (known(m.kind), kind) in _SORTED_ON_THE_WAY:
         sorted_in_place(m)
+    if kind == "coo" and not constant(copy) and lends_values(m, "tocoo", False):
+        return on_same_values(m, "tocoo", (False,), m.family, kind)
     made = converted(m, kind)
     return sharing_with(m, made) if not constant(copy) and may_share(known(m.kind), kind) else made
 
@@ -233,6 +237,8 @@ def _reshape(x: Any, *shape: Any, order: str = "C") -> Any:
     m, lengths = stored(x), tuple(shape[0]) if len(shape) == 1 and not is_numeric(shape[0]) else shape
     if len(lengths) != 2 or known(m.kind) in INCREMENTAL:
         raise NotImplementedError("its rule gives a matrix with two axes")
+    if constant(order) == "C" and lends_values(m, "reshape", (1, 4)):
+        return on_same_values(m, "reshape", (lengths,), m.family, "")
     made = computed("reshape", (entries(m), lengths), "moves", m.family, "", (("order", constant(order)),))
     return sharing_with(m, made)
 

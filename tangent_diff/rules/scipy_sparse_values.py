@@ -1,6 +1,7 @@
 """What the rules for `scipy.sparse` hold in the place of a matrix, and the primitives under them."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Stored(StandIn):
         fields = objects.fields_of(self)
         if known(fields["kind"]) in INCREMENTAL:  # it is held as CSR
             objects.out_of_sight(Filled)
+        if known(fields["kind"]) in ("csr", "csc"):  # other code may sort it
+            sharing.sorts(fields["values"], fields["layout"], sparse.require_canonical)
         return objects.wrapped(sparse.matrix, fields["values"], fields["layout"])
 
 
@@ -98,11 +101,14 @@ def vector_of(dtype: Any) -> Numeric:
 LAYOUT, MADE = Object(sparse.Layout), Object(sparse.Made)
 transposed, copied = _helper("transposed", lambda layout: LAYOUT), _helper("copied", lambda layout: LAYOUT)
 without_dropped = _helper("without_dropped", lambda layout: LAYOUT)
+_with_dropped = _helper("with_dropped", lambda *layouts: LAYOUT)
 stored_count = _helper("stored_count", lambda layout: INT)
 places = _helper("places", lambda *operands: vector_of(INDEX))
 index_of = _helper("index_of", lambda *operands: vector_of(INDEX))
 compute = _helper("compute", lambda *operands: MADE)
 compute.hint = "made"
+_compute_constant = replace(compute)  # no later operation tells what its values depend on
+compute.prepares = True
 values_of = _helper("values_of", lambda made, dtype: vector_of(dtype))
 layout_in = _field("layout", lambda made: LAYOUT, lambda py, made: made.layout)
 _length = _field("length", lambda made, axis: INT, lambda py, made, axis: made.layout.shape[axis])
@@ -220,6 +226,28 @@ def sharing_with(m: Any, made: Any) -> Any:
     return made
 
 
+@static
+def _keeps_values(function: Any, cls: type, *args: Any) -> bool:
+    example = cls(np.eye(2))
+    made = getattr(example, function)(*args) if isinstance(function, str) else function(example, *args)
+    return bool(np.shares_memory(made.data, example.data))
+
+
+def lends_values(m: Any, function: Any, *args: Any) -> bool:
+    """Whether SciPy makes this conversion on the same values."""
+    return known(m.kind) in FLAT and _keeps_values(function, _class_of(m), *args)
+
+
+def _class_of(m: Any) -> type:
+    return class_for(m.kind, m.family)
+
+
+def on_same_values(m: Any, function: Any, args: tuple, family: str, kind: str) -> Any:
+    made = compute(function, (entries(m), *args), ())
+    layout, lengths = _with_dropped(layout_in(made), m.layout), (_length(made, 0), _length(made, 1))
+    return Stored(values=m.values, layout=layout, lengths=lengths, family=family, kind=kind, drops=m.drops)
+
+
 def own_view(data: Any) -> Any:
     """An array of the program's as the values of a matrix, so that the uses of the two can be told apart."""
     values = identity(data)
@@ -278,7 +306,8 @@ def computed(
     is_constant = dtype.kind not in "fc" or not any([each.dtype.kind in "fc" for each in operands])
     wager = None if is_constant else objects.bet_on_constant(*operands)
     drops = not is_constant and wager is None
-    made = compute(function, args, keywords, trace) if drops else compute(function, args, keywords)
+    run = _compute_constant if is_constant else compute
+    made = run(function, args, keywords, trace) if drops else run(function, args, keywords)
     if drops:
         pool = np.ravel(operands[0]) if len(operands) == 1 else np.concatenate([np.ravel(each) for each in operands])
         terms = pool[_sources(made, 0)]

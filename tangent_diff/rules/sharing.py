@@ -18,4 +18,6 @@ def _note(name: str) -> Primitive:
 shares = _note("shares")  # (values, copy): in SciPy they are one array
 sorts = _note("sorts")  # (values, layout, check): SciPy sorts them in place; `check(layout)` refuses if that moves any
 exposes = _note("exposes")  # (array, values): the program holds the values as this array
-NOTES = shares, sorts, exposes
+# (values, check, *operands): SciPy writes into them. If there is a check, only when `check(*operands)` refuses.
+overwrites = _note("overwrites")
+NOTES = shares, sorts, exposes, overwrites

@@ -46,6 +46,7 @@ class Composite:
 
     body: Body
     arrays: int  # how many leading arguments are array-like; -1 if the body takes any object
+    finite: int = 0  # how many of them SciPy checks under `check_finite`, if the body leaves that out
 
 
 RULES: dict[Any, Primitive | Composite] = {}
@@ -123,11 +124,11 @@ def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def composite(
-    *functions: Any, samples: Sequence[Sample] = (), arrays: int = 1, method: str | None = None
+    *functions: Any, samples: Sequence[Sample] = (), arrays: int = 1, finite: int = 0, method: str | None = None
 ) -> Callable[[Body], Body]:
     def register(body: Body) -> Body:
         for function in functions or (body,):
-            RULES[function] = Composite(body, arrays)
+            RULES[function] = Composite(body, arrays, finite)
             SAMPLES[function] = samples
         if method:
             METHODS[method] = functions[0] if functions else body

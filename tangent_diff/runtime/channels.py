@@ -27,7 +27,7 @@ from .reach import Bookkeeping, Reach
 
 OUTSIDE = Bookkeeping()
 _ANYWHERE = ""  # the folder that holds every channel
-_ADDED_SUFFIXES = (".npy", ".npz", ".mat")
+_ADDED_SUFFIXES = (".npy", ".npz", ".mat", ".mtx")
 _FILE_NAME = re.compile(r"[^\n\0]{0,1024}(?:[/\\][^\n\0]{1,255}|\w\.[A-Za-z]\w{0,7})\Z")
 _BY_PACKAGE = {
     "subprocess": _ANYWHERE,

@@ -32,7 +32,10 @@ def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[
         return callee(*args, **kwargs), None
     except (*classes,) as error:  # starred, so that the compiler takes them for constants
         # A refusal is not one of the function's own exceptions, which its handlers were written for.
-        if isinstance(error, DifferentiationError) and DifferentiationError not in classes:
+        # But a `finally` or a `with`, which takes everything, has to run before it goes on.
+        if isinstance(error, DifferentiationError) and not (
+            DifferentiationError in classes or BaseException in classes
+        ):
             raise
         return None, error
 

@@ -150,6 +150,28 @@ def require_canonical(layout: tuple) -> None:
         raise DifferentiationError(problem, running_chain(), remedy="Call its sum_duplicates() first, or pass a copy.")
 
 
+def require_tidy(values: Any, layout: tuple, method: str) -> None:
+    """Refuse a matrix whose values this method of SciPy's would move about in place."""
+    real = _real(values, layout)
+    held = real.data
+    getattr(real, method)()
+    if real.format != "coo" and not (
+        np.array_equal(held.ravel(), values[: held.size], equal_nan=True)
+        and all(map(np.array_equal, layout_of(real).index, _plain(layout).index))
+    ):
+        problem = f"{method} moves the values of a sparse matrix, which another matrix or array shares"
+        raise DifferentiationError(problem, running_chain(), remedy="Call it on a .copy() of the matrix.")
+
+
+def with_dropped(layout: tuple, source: tuple) -> Layout:
+    """The layout of a matrix that SciPy has made on the values of another, perhaps in another shape."""
+    found, before = _plain(layout), _plain(source)
+    if before.dropped is None:
+        return found
+    keys = _keys(before.dropped[0], before.dropped[1], before.shape)
+    return found._replace(dropped=np.array(np.divmod(keys, found.shape[-1])))
+
+
 # Products and solves
 
 

@@ -22,6 +22,7 @@ from ..ir.nodes import (
     Node,
     Op,
     Var,
+    block_params,
     blocks,
     free_variables,
     operations,
@@ -29,6 +30,7 @@ from ..ir.nodes import (
     type_of,
     uses,
     variables,
+    walk,
 )
 from ..ir.primitive import Aliasing, Derivative, Effect, Primitive
 from ..ir.types import Numeric, Object, is_array_type
@@ -42,6 +44,8 @@ from .saving import twin
 from .terms import term_of
 
 _HEAP = (objects.new, objects.load, objects.store, objects.append)
+_MAKERS = (objects.new, objects.wrap, objects.make_function)
+_CAPTURING = "a hook or rule that captures values from this block", "Give it only what is made outside."
 _NOT_AGAIN = (objects.observe, objects.refuse, steering.attach)
 _QUESTIONS = (bool, len, hasattr, isinstance, operator.index, operator.contains, runtime.ranking)
 
@@ -99,11 +103,27 @@ def _objects_made_from_outside(nodes: list[Node]) -> list[Node]:
     inside: set[Var] = set()
     found: list[Node] = []
     for node in nodes:
-        is_maker = isinstance(node, Op) and node.primitive in (objects.new, objects.wrap, objects.make_function)
+        is_maker = isinstance(node, Op) and node.primitive in _MAKERS
         if is_maker and inside.isdisjoint(uses([node])):
             found.append(node)
         else:
             inside.update(results(node))
+    return found
+
+
+def _early_watches(nodes: list[Node]) -> list[Node]:
+    """Watches to set before the block. Those in its copy would be set too late to see a change."""
+    made = {var: node for node in walk(nodes) for var in (*results(node), *block_params(node))}
+    found: list[Node] = []
+    for op in operations(nodes):
+        if op.primitive in (steering.watch, steering.watch_writer):
+            needed = closure(variables(op.args), {var: uses([node]) for var, node in made.items()})
+            makers = list(dict.fromkeys(node for var, node in made.items() if var in needed))
+            if not all(isinstance(node, Op) and node.primitive in _MAKERS for node in makers):
+                _refuse(op, *_CAPTURING)
+            early = instantiate(Function(makers, op.args), ())
+            found += [*early.body, Op(op.primitive, early.result, op.results, op.location)]
+            op.results = [twin(op.result)]  # if the hook may write, the copy must still save what it reads
     return found
 
 
@@ -165,6 +185,7 @@ class _Outliner:
     def _outline(self, nodes: list[Node]) -> list[Node]:
         hoisted = _objects_made_from_outside(nodes)
         nodes = [node for node in nodes if node not in hoisted]
+        hoisted += _early_watches(nodes)
         body, inside = nodes[1:-1], Counter(uses(nodes))
         outputs = [var for node in body for var in results(node) if self._uses[var] > inside[var]]
         targets = [op.args[0] for op in operations(body) if op.primitive.effect is Effect.WRITE]
@@ -214,7 +235,7 @@ class _Outliner:
             if op.primitive.name == "dropped" or (op.tried and op.primitive.effect is Effect.STORE):
                 _refuse(op, "a side effect whose result is used", "Move it out of the checkpointed code.")
             if op.primitive is objects.new and not issubclass(op.args[0], tuple):
-                _refuse(op, "a hook or rule that captures values from this block", "Give it only what is made outside.")
+                _refuse(op, *_CAPTURING)
             if op.primitive in (objects.load, objects.length, objects.has_key):
                 if self._heap_changes or any(map(self._aliases.is_mutable, op.results)):
                     _refuse(op, "a read of a list, dict or object that changes", "Pass the value in as a variable.")

@@ -86,8 +86,10 @@ def _is_linear(op: Op, varying: set[Var]) -> bool:
 
 def may_be_linear(function: Function, inputs: Iterable[Var]) -> bool:
     """False if the result is seen to pass through a test or a curve of the inputs."""
-    varying = reached_from(function.body, inputs)
+    prepared = {op.result for op in operations(function.body) if op.primitive.prepares}
+    varying = reached_from(function.body, inputs, lambda var: var not in prepared)
     ops = [op for op in operations(function.body) if not varying.isdisjoint(variables(op.args))]
+    ops = [op for op in ops if not op.primitive.prepares]
     bent = reached_from(
         function.body, [var for op in ops if not _is_linear(op, varying) for var in op.results], by_shape=True
     )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NoReturn
 
 from ..ir.nodes import Function, Loop, Op, Var, operations, variables, walk
 from ..ir.primitive import Derivative, Effect
 from ..rules import arithmetic, objects, sharing, steering
 from ..runtime.errors import DifferentiationError
 from .aliases import Aliases, closure, holds_array
+from .overwrites import shown_overwrites
 
 _THROUGH_STEERING = (
     "an array is written while it is also in use through stop_gradient, on_grad or a custom rule",
@@ -18,6 +20,18 @@ _THROUGH_SCIPY = (
     "a sparse matrix is written while another, which SciPy may have made on the same values, is in use",
     "Make the second matrix with copy=True, or from a .copy() of the first.",
 )
+_THROUGH_ASSIGNMENT = (
+    "this assignment writes into values of a sparse matrix that another matrix or array shares",
+    "Assign to a .copy() of the matrix.",
+)
+_THROUGH_A_CALL = (
+    "a call that is resolved at run time may write into a sparse matrix whose values SciPy shares with another",
+    "Make the second matrix with copy=True, or from a .copy() of the first.",
+)
+
+
+def _refuse(op: Op, problem: str, remedy: str) -> NoReturn:
+    raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
 
 
 def check_copies(function: Function, aliases: Aliases) -> None:
@@ -25,9 +39,19 @@ def check_copies(function: Function, aliases: Aliases) -> None:
     writes = [op for op in aliases.writes if op.primitive.effect is Effect.WRITE and not op.derived]
     writes = [op for op in writes if op.primitive is not objects.write_back and not _adds_a_refusal(op, aliases)]
     targets = {op: closure([op.args[0]], aliases.parents) for op in writes}
+    for op in shown_overwrites(function, aliases):
+        if op.args[1] is None:
+            _refuse(op, *_THROUGH_ASSIGNMENT)
+        op.primitive, op.args = objects.observe, (op.args[1], op.args[2:], {})
     for op in operations(function.body):
         if op.derived:
             continue
+        if (
+            op.primitive is sharing.shares
+            and aliases.is_exposed(op.args[1])
+            and _others_may_write(function, op, aliases)
+        ):
+            _refuse(op, *_THROUGH_A_CALL)
         if op.primitive is sharing.sorts and _order_shows(function, op, aliases):
             op.primitive, op.args = objects.observe, (op.args[2], (op.args[1],), {})
         elif targets and op.primitive in (arithmetic.constant_copy, steering.attach, sharing.shares):
@@ -35,7 +59,13 @@ def check_copies(function: Function, aliases: Aliases) -> None:
             problem, remedy = _THROUGH_SCIPY if is_sparse else _THROUGH_STEERING
             for source, copy in zip(variables(op.args[0]), op.args[1:] if is_sparse else op.results, strict=False):
                 if holds_array(source) and (write := _write_that_shows(op, source, copy, targets, aliases)):
-                    raise DifferentiationError(problem, write.location.chain() if write.location else [], remedy=remedy)
+                    _refuse(write, problem, remedy)
+
+
+def _others_may_write(function: Function, note: Op, aliases: Aliases) -> bool:
+    """Whether the caller, or a later call, may write into one of two arrays that are one in SciPy."""
+    later = (op for op in aliases.writes if aliases.position[op] > aliases.position[note])
+    return function.shared or (aliases.is_exposed(note.args[0]) and any(op.primitive is objects.call for op in later))
 
 
 def _adds_a_refusal(write: Op, aliases: Aliases) -> bool:

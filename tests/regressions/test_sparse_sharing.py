@@ -1,4 +1,4 @@
-"""SciPy shares the values of some sparse matrices, and sorts others in place. Where that shows, it is refused."""
+"""SciPy shares the values of some sparse matrices, and sorts others in place. Where that shows, it is right or refused."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ SHARING = {
 
 
 @pytest.mark.parametrize("name", SHARING)
-def test_write_that_a_shared_matrix_would_see_is_refused(name):
+def test_write_that_a_shared_matrix_sees(name):
     def f(k, convert, scale):
         A = matrix(k + 1)
         other = convert(A)
@@ -35,8 +35,7 @@ def test_write_that_a_shared_matrix_would_see_is_refused(name):
 
     assert_gradient(lambda k: f(k, SHARING[name], None), K, order=1)
     assert_gradient(lambda k: f(k, lambda A: SHARING[name](A.copy()), 3.0), K, order=1)
-    with pytest.raises(DifferentiationError, match=r"(?s)the same values.*\*= scale.*copy=True"):
-        grad(f)(K, SHARING[name], 3.0)
+    assert_gradient(lambda k: f(k, SHARING[name], 3.0), K, order=1)
 
 
 def test_data_of_a_converted_matrix_can_be_read():

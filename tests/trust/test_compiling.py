@@ -52,6 +52,24 @@ def test_a_file_is_written_only_when_its_branch_runs(write, tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} != {"kept.mat": b"mine"}
 
 
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        (lambda y: scipy.io.mmwrite("kept", y[None]), lambda: scipy.io.mmread("kept.mtx")),
+        (lambda y: scipy.io.mmwrite("kept.mtx", y[None]), lambda: scipy.io.mmread("kept.mtx")),
+        (lambda y: scipy.io.savemat("kept.mat", {"y": y}), lambda: scipy.io.loadmat("kept")["y"]),
+        (lambda y: scipy.io.wavfile.write("kept.wav", 8000, y), lambda: scipy.io.wavfile.read("kept.wav")[1]),
+    ],
+)
+def test_value_that_scipy_writes_and_reads_back_is_refused(write, read):
+    def loss(x):
+        write(x)
+        return np.sum(read() ** 2) + x[0]
+
+    with pytest.raises(DifferentiationError, match=r"scipy\.io"):
+        grad(loss)(X)
+
+
 CALLS = []
 COUNTING = np.frompyfunc(lambda value: CALLS.append(value) or 1.0, 1, 1)
 
