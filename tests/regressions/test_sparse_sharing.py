@@ -1,4 +1,4 @@
-"""SciPy shares the values of some sparse matrices, and sorts others in place. Where that shows, it is right or refused."""
+"""SciPy shares the values of some sparse matrices, and sorts others in place. That is followed or refused."""
 
 import numpy as np
 import pytest
