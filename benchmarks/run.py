@@ -2,6 +2,7 @@
 """Time the gradient of every workload with every tool, after checking that it is right.
 
     run.py [--only NAME|KIND,...] [--tools TOOL,...] [--scale N] [--threads all] [--cold] [--json FILE]
+    run.py --respellings [--only ...]
 
 Tools take turns in rounds and each keeps its fastest batch. By default everything runs on
 one thread; on Linux the process is also pinned to one core and charged CPU time, so that
@@ -62,13 +63,17 @@ def use_one_thread():
 
 
 @functools.cache
+def programs():
+    """The workloads and their respellings. Importing them imports NumPy, which must wait for `use_one_thread`."""
+    return importlib.import_module("workloads").WORKLOADS | importlib.import_module("respellings").RESPELLINGS
+
+
+@functools.cache
 def load(tool):
     """Import and start up a tool. Return `build(name, args)`, which gives the call to time."""
-    from workloads import WORKLOADS
-
-    tiny = WORKLOADS["rosenbrock"].make_args()[0][:3]
+    tiny = programs()["rosenbrock"].make_args()[0][:3]
     if tool == "primal":
-        return lambda name, args: functools.partial(WORKLOADS[name].fn, *args)
+        return lambda name, args: functools.partial(programs()[name].fn, *args)
     if tool in PEERS:
         import peers
 
@@ -81,7 +86,7 @@ def load(tool):
         return lambda name, args: functools.partial(getattr(gradients, name), *args)
     grad = importlib.import_module("tangent" if tool == "tangent_ad" else "tangent_diff").grad
     options = {"jit": True} if tool.endswith("_jit") else {}
-    return lambda name, args: functools.partial(grad(WORKLOADS[name].fn, WORKLOADS[name].argnums, **options), *args)
+    return lambda name, args: functools.partial(grad(programs()[name].fn, programs()[name].argnums, **options), *args)
 
 
 # ---- checking
@@ -103,6 +108,8 @@ def reference(workload, args):
     def widen(arg):
         if isinstance(arg, dict):
             return {key: widen(value) for key, value in arg.items()}
+        if isinstance(arg, list):
+            return list(map(widen, arg))
         return np.array(arg, np.float64) if np.asarray(arg).dtype.kind == "f" else arg
 
     def value():
@@ -193,10 +200,8 @@ def peak_memory(call):
 
 def measure(name, tools, scale, seconds, clock):
     """Check and time one workload. Return {tool: record}."""
-    from workloads import WORKLOADS
-
-    args = WORKLOADS[name].make_args(scale)
-    expected = reference(WORKLOADS[name], args)
+    args = programs()[name].make_args(scale)
+    expected = reference(programs()[name], args)
     records, calls = {}, {}
     for tool in tools:
         records[tool], call = prepare(tool, name, args, expected, clock)
@@ -291,6 +296,13 @@ def report(results, kinds, tools):
         if set(bases) & set(tools):
             rows = [[name, *(figure(ratio(r, t, bases)) for t in tools)] for name, r in results.items()]
             print_table(title, tools, [*rows, *geomean_rows(results, kinds, tools, bases, "geomean")])
+    if respelled := [name for name in results if "/" in name and name.partition("/")[0] in results]:
+        pairs = {
+            name: [{"own": results[name][t], "original": results[name.partition("/")[0]][t]} for t in tools]
+            for name in respelled
+        }
+        rows = [[name, *(figure(ratio(pair, "own", ["original"])) for pair in row)] for name, row in pairs.items()]
+        print_table("time / original spelling", tools, rows)
     peers = [peer for peer in PEERS if peer in tools]
     rows = [row for p in peers for row in geomean_rows(results, kinds, tools, [p], f"/ {p}")]
     if rows:
@@ -325,14 +337,16 @@ def main():
     parser.add_argument("--threads", choices=["1", "all"], default="1")
     parser.add_argument("--seconds", type=float, default=1.5, help="timing budget per workload")
     parser.add_argument("--cold", action="store_true", help="leave the heap as a new process has it; for one workload")
+    parser.add_argument("--respellings", action="store_true", help="also time two other spellings of each workload")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
     clock = use_one_thread() if options.threads == "1" else time.perf_counter
 
     import numpy as np
-    from workloads import WORKLOADS
 
-    kinds = {name: workload.kind for name, workload in WORKLOADS.items()}
+    kinds = {name: each.kind for name, each in programs().items() if options.respellings or "/" not in name}
+    if options.respellings:
+        options.tools = [tool for tool in options.tools if tool.startswith(("primal", "tangent_diff"))]
     only = set(options.only or kinds)
     unknown = (only - {*kinds, *kinds.values()}) | (set(options.tools) - {*TOOLS, *EXTRA_TOOLS})
     if unknown:
@@ -354,8 +368,8 @@ def main():
     print(", ".join(f"{key} {value}" for key, value in setup.items()), flush=True)
     results = {
         name: measure(name, options.tools, options.scale, options.seconds, clock)
-        for name, kind in kinds.items()
-        if only & {name, kind}
+        for name, kind in sorted(kinds.items(), key=lambda item: list(kinds).index(item[0].partition("/")[0]))
+        if only & {name, name.partition("/")[0], kind}
     }
     report(results, kinds, options.tools)
     if options.json:

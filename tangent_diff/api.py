@@ -12,21 +12,23 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from .codegen.watching import switch
-from .driver import steering, wrappers
 from .driver.cache import forget_all
 from .driver.compilation import Program, compile_derivative
+from .driver.custom_rules import calls, wrappers
 from .driver.derivative import Derivative
-from .driver.halves import compiling
+from .driver.locking import compiling
 from .driver.options import make_options
 from .driver.reentry import run_forward
-from .frontend import foreign, heap, iteration
+from .frontend.calls import foreign
+from .frontend.calls.intrinsics import hold_constant
+from .frontend.calls.operators import INTRINSICS, intrinsic
 from .frontend.context import Context
-from .frontend.intrinsics import hold_constant
-from .frontend.operators import INTRINSICS, intrinsic
-from .frontend.origins import ADJOINTS, adjoint_key
-from .frontend.texts import EMITTED
+from .frontend.flow import iteration
+from .frontend.objects import heap
+from .frontend.parsing.origins import ADJOINTS, adjoint_key
+from .frontend.parsing.texts import EMITTED
 from .frontend.values import MISSING, Derived, Partial
-from .runtime import dynamic
+from .runtime.calls import dynamic
 from .runtime.errors import BadArgument, DifferentiationError, bare
 
 T = TypeVar("T")
@@ -339,13 +341,13 @@ def _stop_gradient_inside(cx: Context, x: Any) -> Any:
 
 @intrinsic(on_grad)
 def _on_grad_inside(cx: Context, x: Any, hook: Any) -> Any:
-    hooked = steering.attach(cx, wrappers.pull_by_hook, hook, "on_grad", x, (x,), heap.new(cx, dict, {}))
+    hooked = calls.attach(cx, wrappers.pull_by_hook, hook, "on_grad", x, (x,), heap.new(cx, dict, {}))
     return foreign.at_runtime(cx, on_grad, (x, hook), {}, writes=False) if hooked is MISSING else hooked
 
 
 @intrinsic(checkpointed)
 def _checkpointed_inside(cx: Context, iterable: Any) -> Any:
-    loop = iteration.lazy(cx, steering.in_stretches, iterable)
+    loop = iteration.lazy(cx, calls.in_stretches, iterable)
     if loop is None:
         raise DifferentiationError(
             "checkpointed() must be consumed by one loop",

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from .api import ArgNums, jvp, vjp
-from .driver import trees
+from .driver.modes import trees
 from .driver.options import make_options
-from .frontend.origins import rule_for
+from .frontend.parsing.origins import rule_for
 from .runtime.arrays import is_array, namespace, on_device
 from .runtime.errors import BadArgument, DifferentiationError
 from .runtime.objects import entries
+from .runtime.roles import Role
+
+_ROLE = Role.INLINED
 
 _ELEMENTS = 12  # of each leaf that are checked one by one; a random direction covers the rest
 

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .driver.trees import dtype_of, is_complex, is_float
-from .frontend.operators import INTRINSICS
+from .driver.modes.trees import dtype_of, is_complex, is_float
+from .frontend.calls.operators import INTRINSICS
 from .runtime.arrays import namespace
+from .runtime.roles import Role
 from .tree.mapping import as_differentiated, cast_like, inlined, is_number, is_scalar, leaves, walk
+
+_ROLE = Role.INLINED
 
 __all__ = ["adam", "adamw", "clip_by_global_norm", "sgd"]
 

@@ -11,7 +11,7 @@ import warnings
 
 import pytest
 
-from tangent_diff.transforms.optimise import settings
+from tangent_diff.transforms.pipeline import settings
 
 settings.verify = True
 _KERNELS = tempfile.TemporaryDirectory()  # keeps the tests out of the developer's own cache

@@ -20,7 +20,7 @@ import pytest
 
 from tangent_diff.__main__ import main
 from tangent_diff.driver.cache import forget_all
-from tangent_diff.frontend.origins import ADJOINTS
+from tangent_diff.frontend.parsing.origins import ADJOINTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

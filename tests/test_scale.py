@@ -6,7 +6,7 @@ import scaling
 from numpy.testing import assert_allclose
 
 from tangent_diff import DifferentiationError, grad
-from tangent_diff.transforms.optimise import settings
+from tangent_diff.transforms.pipeline import settings
 
 
 @pytest.mark.parametrize("name", ["writes", "recursion", "sum", pytest.param("statements", marks=pytest.mark.thorough)])

@@ -16,17 +16,17 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.sizes import shape_of
 from ..frontend.interpreter import expand_rule
-from ..frontend.origins import module_name
+from ..frontend.parsing.origins import module_name
 from ..ir.builder import TO_DEVICE, TO_HOST, Builder, on_device
-from ..ir.nodes import Function, Node, Op, Var, blocks, map_operand, numeric_type, operations, substitute, variables
+from ..ir.nodes import Function, Node, Op, Var, map_operand, numeric_type, operations, variables
 from ..ir.primitive import Aliasing, Effect
 from ..ir.types import INT, Numeric
-from ..rules import arithmetic, indexing, objects, shapes
+from ..rules.core import arithmetic, indexing, objects, shapes
 from ..rules.on_device import STEPS, device_path
 from ..runtime.errors import DifferentiationError
-from ..transforms.aliases import Aliases
-from ..transforms.sizes import shape_of
+from ..transforms.rewriter import Rewriter
 from .module import Tuning
 from .namespace import Namespace
 from .syntax import Expr, Name, Syntax, name_of, variables_of
@@ -34,35 +34,14 @@ from .syntax import Expr, Name, Syntax, name_of, variables_of
 _TO_HOST_IN_ITS_ORDER = replace(TO_HOST, spell=lambda py, x: py.cupy.asnumpy(x, order="A"))
 
 
-def expand(op: Op, body: Callable[..., Any], replaced: dict[Var, Any]) -> list[Node]:
+def expand(rw: Rewriter, op: Op, body: Callable[..., Any]) -> list[Node]:
     """The steps of `body`, which computes what the operation does."""
     builder = Builder(device=True)
-    found = replaced[op.result] = expand_rule(builder, body, op.args)
+    rw.replace(op.result, found := expand_rule(builder, body, op.args))
     found.name, found.named = op.result.name or op.primitive.hint, op.result.named
-    for step in builder.nodes:
-        step.location, step.derived = op.location, op.derived  # type: ignore[union-attr]
+    for step in operations(builder.nodes):
+        step.location, step.derived = op.location, op.derived
     return builder.nodes
-
-
-def rewrite(function: Function, steps: Callable[[Op, dict[Var, Any]], list[Node]]) -> None:
-    """Put `steps(op, replaced)` in the place of each operation on the device."""
-    replaced: dict[Var, Any] = {}
-
-    def visit(nodes: list[Node]) -> None:
-        found: list[Node] = []
-        for node in nodes:
-            for block in blocks(node):
-                visit(block)
-            if isinstance(node, Op) and any(map(on_device, variables((node.args, node.results)))):
-                found += (new := steps(node, replaced))
-                for step in new:
-                    step.tried = node.tried  # type: ignore[union-attr]
-            else:
-                found.append(node)
-        nodes[:] = found
-
-    visit(function.body)
-    substitute(function, replaced)
 
 
 class _Spelling(ast.NodeTransformer):
@@ -146,7 +125,7 @@ def _report(op: Op, path: str, is_written: bool) -> None:
 
 
 def _on_the_host(op: Op) -> list[Node]:
-    where, download = op.location, _TO_HOST_IN_ITS_ORDER if op.primitive.name == "draw_like" else TO_HOST
+    where, download = op.location, _TO_HOST_IN_ITS_ORDER if op.primitive.draws else TO_HOST
     builder = Builder(derived=op.derived)
     builder.location = where
     args = map_operand(functools.cache(lambda var: builder.emit(download, var) if on_device(var) else var), op.args)
@@ -186,7 +165,7 @@ def _takes_a_list(op: Op) -> bool:
 
 def _is_host_draw(op: Op) -> bool:
     classes = [getattr(var.type, "cls", None) or object for var in variables(op.args)]
-    return op.primitive.name in ("draw", "draw_like") and not any(cls.__module__.startswith("cupy") for cls in classes)
+    return op.primitive.draws and not any(cls.__module__.startswith("cupy") for cls in classes)
 
 
 def _refuse_sparse_matrices(function: Function) -> None:
@@ -221,33 +200,33 @@ def _refuse_caught_floating_point_errors(function: Function) -> None:
             )
 
 
-def fit_to_cupy(function: Function) -> None:
-    _refuse_sparse_matrices(function)
-    _refuse_caught_floating_point_errors(function)
-    aliases = functools.cache(lambda: Aliases(function))
-
-    def steps(op: Op, replaced: dict[Var, Any]) -> list[Node]:
-        if op.primitive is indexing.assign:
-            return _without_leading_axes(op)
-        if op.primitive in (objects.load, objects.store):
-            return _with_host_key(op)
-        if _is_host_draw(op):
+def _fitted(rw: Rewriter, op: Op) -> list[Node]:
+    if op.primitive is indexing.assign:
+        return _without_leading_axes(op)
+    if op.primitive in (objects.load, objects.store):
+        return _with_host_key(op)
+    if _is_host_draw(op):
+        return _on_the_host(op)
+    if op.primitive.aliasing is Aliasing.ESCAPE or op.primitive.effect not in (Effect.PURE, Effect.WRITE):
+        return [op]
+    paths = _Spelling(op).paths
+    for path, twin in paths.items():
+        if path in STEPS and op.primitive.rule is not None:
+            return expand(rw, op, STEPS[path])
+        if twin is None or _takes_a_list(op):
+            _report(op, path, rw.is_mutable(op.results))
             return _on_the_host(op)
-        if op.primitive.aliasing is Aliasing.ESCAPE or op.primitive.effect not in (Effect.PURE, Effect.WRITE):
-            return [op]
-        paths = _Spelling(op).paths
-        for path, twin in paths.items():
-            if path in STEPS and op.primitive.rule is not None:
-                return expand(op, STEPS[path], replaced)
-            if twin is None or _takes_a_list(op):
-                _report(op, path, any(map(aliases().is_mutable, op.results)))
-                return _on_the_host(op)
-        return [op if all(path == twin for path, twin in paths.items()) else _respelled(op)]
-
-    rewrite(function, steps)
+    return [op if all(path == twin for path, twin in paths.items()) else _respelled(op)]
 
 
-def fit_only(function: Function, namespace: Namespace) -> Tuning:
-    """The tuning of code that gets no other."""
-    fit_to_cupy(function)
+def fit_to_cupy(rw: Rewriter, namespace: Namespace | None = None) -> Tuning:
+    """It also serves as the tuning of code that gets no other."""
+    _refuse_sparse_matrices(rw.function)
+    _refuse_caught_floating_point_errors(rw.function)
+    for op in rw.walk():
+        if isinstance(op, Op) and any(map(on_device, variables((op.args, op.results)))):
+            rw.put(op, *(steps := _fitted(rw, op)))
+            for step in operations(steps):
+                step.tried = op.tried
+    rw.commit()
     return Tuning()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from ..analysis.sizes import Sizes
 from ..ir.nodes import Function, Op, Var, variables
 from ..ir.primitive import Aliasing, Effect
-from ..transforms.sizes import Sizes
 from .statements import Assign, Line, Statement, Unpack
 from .syntax import name_of, variables_of
 

@@ -31,8 +31,8 @@ from ..ir.nodes import (
 )
 from ..ir.primitive import Effect
 from ..ir.types import BOOL
-from ..rules import indexing, objects
-from ..transforms.aliases import Aliases
+from ..rules.core import indexing, objects
+from ..transforms.rewriter import Rewriter
 from .hints import name_results
 from .namespace import Namespace
 from .statements import Assign, Branch, Leave, Line, Origin, Repeat, Statement, Try, Unpack, With
@@ -61,10 +61,11 @@ def _width(node: ast.AST) -> int:
 
 
 class _Lowering:
-    def __init__(self, function: Function, namespace: Namespace, free: set[Var]) -> None:
-        self._aliases = Aliases(function)
+    def __init__(self, rw: Rewriter, namespace: Namespace, free: set[Var]) -> None:
+        function = rw.function
+        self._is_mutable = rw.aliases.is_mutable if rw.has_writes else lambda var: False
         self.twins = pack_tapes(function.body)
-        self._py = Syntax(namespace, self._aliases.is_mutable, free)
+        self._py = Syntax(namespace, self._is_mutable, free)
         self._counts = Counter(uses(function.body) + variables(function.result))
         self._needs_placeholder = self._passed_on(function)
         carries = [carry for node in walk(function.body) if isinstance(node, Loop) for carry in node.carries]
@@ -79,13 +80,7 @@ class _Lowering:
         """Variables that are handed on even where they are unset."""
         found = set(variables(function.result))
         for node in walk(function.body):
-            is_blind = not isinstance(node, Op) or node.primitive in (
-                objects.zeros_if_bound,
-                objects.shadow_of,
-                objects.new,
-                objects.append,
-            )
-            if is_blind or node.primitive.name in ("accumulate", "kernel"):  # type: ignore[union-attr]
+            if not isinstance(node, Op) or node.primitive.takes_unset:
                 found.update(variables((entry_operands(node), exit_operands(node))))
         return found
 
@@ -200,7 +195,7 @@ class _Lowering:
             and not var.named
             and (width <= _NESTED_WIDTH or var is self._returned)
         ):
-            reads_memory = reads_memory or any(map(self._aliases.is_mutable, variables(op.args)))
+            reads_memory = reads_memory or any(map(self._is_mutable, variables(op.args)))
             self._pending[var] = _Pending(node, origin, width, reads_memory)
             return None
         return self._out.append(Assign([(var, node)], origin))
@@ -297,10 +292,11 @@ class _Lowering:
         self._out.append(Line(ast.Return(self._take(result, origin)), origin))
 
 
-def lower(function: Function, namespace: Namespace) -> tuple[list[Statement], list[tuple[Var, Var]]]:
+def lower(rw: Rewriter, namespace: Namespace) -> tuple[list[Statement], list[tuple[Var, Var]]]:
     """Also gives the pairs of variables that had best share a name.
 
-    Consumes `function`. Its inputs that are not parameters are global names in the result."""
+    Uses the function up. Its inputs that are not parameters are global names in the result."""
+    function = rw.function
     free = set(free_variables(function.body, function.result, function.params))
-    lowering = _Lowering(function, namespace, free)
+    lowering = _Lowering(rw, namespace, free)
     return lowering.block(function.body, function.result, lambda: lowering.finish(function.result)), lowering.twins

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.cloning import clone
-from ..ir.nodes import Function, Node, Op, Var, blocks, free_variables, operations, substitute
+from ..ir.nodes import Op, Var, free_variables
 from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
-from ..rules import arithmetic, creation, indexing, objects, shapes, steering
+from ..rules.core import arithmetic, custom_rules, objects, shapes
+from ..rules.core.custom_rules import is_marker
 from ..runtime.errors import LOCATIONS, PARTS, Location, annotate
-from ..transforms.checkpoints import is_marker
-from ..transforms.optimise import run_passes
+from ..transforms import pipeline
+from ..transforms.rewriter import Rewriter
 from .lifetimes import free_early
 from .lowering import lower
 from .namespace import Namespace
@@ -28,8 +28,8 @@ from .watching import switch, watch
 from .wrapping import wrapped
 
 _SHAPE = Primitive("shape", lambda x: Object(tuple), lambda py, x: x.shape, hint="shape")
-_TAKE_SHAPES = {shapes.reshaped, shapes.broadcast, shapes.unbroadcast, indexing.last_writes}
-_TAKE_SHAPES |= {creation.zeros, creation.ones, creation.empty, creation.filled}
+_MARKERS = [objects.enter, objects.hold, objects.recall, objects.recall_object, objects.remember]
+_MARKERS += [custom_rules.attach, arithmetic.constant_copy]
 _COUNTER = itertools.count(1)
 _NOTE, _EXCEPTION = "<note>", "<Exception>"  # globals that no name in the text can hide
 
@@ -62,7 +62,7 @@ class Tuning:
     large: dict[Var, bool] = field(default_factory=dict)  # the arrays to free early
 
 
-Tuner = Callable[[Function, Namespace], Tuning]
+Tuner = Callable[[Rewriter, Namespace], Tuning]
 
 
 def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
@@ -74,44 +74,33 @@ def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
     return array if all(lengths.get(part) == (array, k) or part == dim for k, (part, dim) in pairs) else None
 
 
-def _polish(nodes: list[Node], replaced: dict[Var, Any]) -> None:
+def _drop_markers(rw: Rewriter) -> None:
     """Rewrites that are right only once nothing will be differentiated again."""
-    polished: list[Node] = []
-    for node in nodes:
-        for block in blocks(node):
-            _polish(block, replaced)
-        if is_marker(node) or (isinstance(node, Op) and node.primitive is objects.hold):
+    rw.function.recomputes = rw.has(objects.recall)
+    for op in rw.walk() if rw.has(*_MARKERS) else ():
+        if not isinstance(op, Op):
             continue
-        if isinstance(node, Op) and node.primitive is steering.attach:
-            pairs = zip(node.args[0], node.results, strict=True)
-            polished += [
-                Op(arithmetic.snapshot, (value,), [copy], node.location, node.derived) for value, copy in pairs
-            ]
-            continue
-        if isinstance(node, Op) and node.primitive in (objects.recall, objects.recall_object):
-            replaced[node.result] = node.args[0]
-            continue
-        if isinstance(node, Op) and node.primitive in (arithmetic.constant_copy, objects.remember):
-            node.primitive = arithmetic.snapshot
-        polished.append(node)
-    nodes[:] = polished
+        if is_marker(op) or op.primitive is objects.hold:
+            rw.put(op)
+        elif op.primitive is custom_rules.attach:
+            pairs = zip(op.args[0], op.results, strict=True)
+            rw.put(op, *(Op(arithmetic.snapshot, (value,), [copy], op.location, op.derived) for value, copy in pairs))
+        elif op.primitive in (objects.recall, objects.recall_object):
+            rw.replace(op.result, op.args[0])
+            rw.put(op)
+        elif op.primitive in (arithmetic.constant_copy, objects.remember):
+            rw.become(op, arithmetic.snapshot, *op.args)
+    rw.commit()
 
 
-def _name_shapes(nodes: list[Node], lengths: dict[Var, tuple]) -> None:
+def _name_shapes(rw: Rewriter) -> None:
     """Write `x.shape` for the tuple of its lengths."""
-    named: list[Node] = []
-    for node in nodes:
-        for block in blocks(node):
-            _name_shapes(block, lengths)
-        if isinstance(node, Op) and node.primitive is shapes.dimension:
-            lengths[node.result] = node.args
-        elif isinstance(node, Op) and (node.primitive in _TAKE_SHAPES or node.primitive.takes_shape):
-            k = next(k for k, arg in enumerate(node.args) if type(arg) is tuple)
-            if array := _whole_shape(node.args[k], lengths):
-                named.append(Op(_SHAPE, (array,), [shape := Var(Object(tuple))], node.location, node.derived))
-                node.args = (*node.args[:k], shape, *node.args[k + 1 :])
-        named.append(node)
-    nodes[:] = named
+    lengths = {op.result: op.args for op in rw.ops if op.primitive is shapes.dimension}
+    for op in rw.find(*(each for each in rw.primitives if each.takes_shape)) if lengths else ():
+        k = next(k for k, arg in enumerate(op.args) if type(arg) is tuple)
+        if array := _whole_shape(op.args[k], lengths):
+            rw.become(op, op.primitive, *op.args[:k], rw.emit(_SHAPE, array), *op.args[k + 1 :])
+    rw.commit()
 
 
 def _header(
@@ -123,23 +112,21 @@ def _header(
     return [comment(part) for line in lines for part in textwrap.wrap(line, 98, subsequent_indent="    ")]
 
 
-def emit(original: Function, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
-    """`kinds` tells, for each input that is not a parameter, what it is to the user."""
-    function, namespace = clone(original), Namespace()
-    replaced: dict[Var, Any] = {}
-    function.recomputes = any(op.primitive is objects.recall for op in operations(function.body))
-    _polish(function.body, replaced)
-    substitute(function, replaced)
-    run_passes(function, ["dead_code", "copies"])
+def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
+    """Uses the function up. `kinds` tells, for each input that is not a parameter, what it is to the user."""
+    function, namespace = rw.function, Namespace()
+    _drop_markers(rw)
+    pipeline.tidy(rw, "dead_code copies")
     captures = free_variables(function.body, function.result, function.params)
     inputs = {var: namespace.reserve(var.name or "value") for var in (*function.params, *captures)}
     name = namespace.reserve(function.name)
-    tuning = tune(function, namespace) if tune and not switch.is_on else Tuning()
-    _name_shapes(function.body, {})
-    run_passes(function, ["dead_code"])
+    tuning = tune(rw, namespace) if tune and not switch.is_on else Tuning()
+    _name_shapes(rw)
+    pipeline.tidy(rw, "dead_code")
     if switch.is_on:
         watch(function, checks_result=not function.shared or function.name == "pullback")
-    statements, twins = lower(function, namespace)
+        rw = Rewriter(function)
+    statements, twins = lower(rw, namespace)
     names = choose_names(statements, twins, inputs, set(captures), namespace.taken)
     statements = free_early(statements, names, tuning.large) if tuning.large else statements
     body = Printer(names).block(statements, outermost=True)

@@ -12,7 +12,7 @@ import unicodedata
 from typing import Any
 
 from .. import runtime
-from ..frontend.origins import is_library, qualified_name
+from ..frontend.parsing.origins import is_library, qualified_name
 
 _ALIASES = {"numpy": "np", "cupy": "cp", "tangent_diff.runtime": "runtime"}
 

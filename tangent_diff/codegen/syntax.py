@@ -50,9 +50,6 @@ _UNARY: dict[Any, ast.unaryop] = {
 }
 
 
-_OF_OBJECTS = ("observe", "text", "format", "is")
-
-
 class Name(ast.Name):
     """A variable of the IR, not yet named for good. `ast.unparse` knows the class by its name."""
 
@@ -133,7 +130,7 @@ class Syntax:
     @property
     def _keeps_objects(self) -> bool:
         """Whether an operand is handed on as the object that it is. NumPy's functions take a class for a dtype."""
-        return self.op is None or self.op.primitive.aliasing is Aliasing.ESCAPE or self.op.primitive.name in _OF_OBJECTS
+        return self.op is None or self.op.primitive.aliasing is Aliasing.ESCAPE or self.op.primitive.takes_objects
 
     @property
     def operands(self) -> tuple:

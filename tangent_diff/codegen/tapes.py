@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, one_sided, variables
 from ..ir.types import Object, Tape
-from ..rules import objects
+from ..rules.core import objects
 
 
 @dataclass(eq=False)

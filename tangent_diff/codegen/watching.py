@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..ir.nodes import Function, Node, Op, Var, blocks, variables
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import Numeric
-from ..rules import objects
+from ..rules.core import objects
 from ..runtime import nans
-from ..transforms.optimise import settings
+from ..transforms.pipeline import settings
 
 _FOLLOW = Primitive(
     "follow", lambda *args: None, lambda py, *args: py.module(nans).follow(*args), effect=Effect.OBSERVE

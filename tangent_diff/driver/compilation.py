@@ -12,11 +12,11 @@ from ..codegen.module import emit
 from ..frontend.values import Derived, Transformed
 from ..ir.guard import Guard
 from ..ir.nodes import Op
-from ..rules import objects
+from ..rules.core import objects
 from ..runtime.errors import Location
-from .forward_pass import INTERPRETED
+from ..transforms.rewriter import Rewriter
 from .tracing import trace
-from .tuning import tune
+from .tuning import first_call, tune
 
 
 @dataclass
@@ -52,19 +52,18 @@ def _wants_jit(callee: Any) -> bool:
 def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: dict) -> Program:
     cls, options = type(derivative), derivative._options
     jit = _wants_jit(derivative)
-    traced = trace(derivative.primal, args, kwargs, lambda primal: Derived(cls, primal, options), [INTERPRETED] * jit)
+    traced = trace(derivative.primal, args, kwargs, lambda primal: Derived(cls, primal, options), jit)
     if traced.obstacle is not None:
         raise traced.obstacle
     function = traced.function
     function.name = name
-    traced.optimise()
-    # Tuning moves and merges arithmetic, so it would change which floating-point errors there are.
-    is_tuned = not traced.watches_errors or traced.inputs.prologue.device
-    module = emit(function, traced.kinds, functools.partial(tune, traced.inputs, jit) if is_tuned else None)
-    inputs = [traced.places[var] for var in (*function.params, *module.captures)]
+    traced.simplify(rw := Rewriter(function, first_call(traced.inputs, jit)))
     is_plausible = not traced.is_mismatched and not any(
         isinstance(n, Op) and n.primitive in (objects.throw, objects.call) for n in function.body
     )
+    # Tuning moves and merges arithmetic, so it would change which floating-point errors there are.
+    module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
+    inputs = [traced.places[var] for var in (*function.params, *module.captures)]
     parts = traced.inputs.guard, inputs, module.function
     method = functools.partial(make_method, *parts)
     return Program(module.text, parts[0], make_entry(*parts), method, is_plausible, traced.first_step)

@@ -16,7 +16,7 @@ from ..runtime.errors import DifferentiationError, annotate, bare, running_chain
 from . import sessions
 from .cache import Variants, key_of, variants
 from .compilation import Program, compile_derivative
-from .halves import compiling
+from .locking import compiling
 from .options import Options
 
 _WHAT = {

@@ -7,17 +7,19 @@ from typing import Any
 
 from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry
-from ..frontend import foreign
-from ..frontend.origins import is_library
+from ..frontend.calls import foreign
+from ..frontend.parsing.origins import is_library
 from ..ir.nodes import free_variables, operations
-from ..rules import objects
-from ..runtime import hooks, opaque
+from ..rules.core import objects
+from ..runtime.calls import hooks, opaque
 from ..runtime.errors import DifferentiationError, bare, running_chain
-from ..transforms.custom_rules import needs_rows
-from . import trees
+from ..transforms.autodiff.custom_rules import needs_rows
+from ..transforms.rewriter import Rewriter
 from .cache import key_of, variants
-from .halves import Half, compiling
-from .infinities import note_infinities
+from .locking import compiling
+from .modes import trees
+from .modes.infinities import note_infinities
+from .split_calls import Half
 from .tracing import trace
 
 
@@ -41,7 +43,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
         obstacle = foreign.no_rule(callee, args)  # compiling it only leads back to the same call
     if obstacle is not None:
         return _Variant(make_entry(traced.inputs.guard, [], lambda: ()), None, obstacle)
-    traced.optimise()
+    traced.simplify(Rewriter(function))
     note_infinities(function, None, traced.inputs)
     function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
     function.params += free_variables(function.body, function.result, function.params)

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ..frontend import source
+from ..frontend.parsing import source
 from ..frontend.values import Transformed
 
 

@@ -7,22 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..frontend import heap
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
+from ..frontend.flow.raising import meeting_lengths
 from ..frontend.inputs import Inputs, NeedsDevice
-from ..frontend.interpreter import Driver, Interpreter
-from ..frontend.raising import meeting_lengths
-from ..frontend.values import Derived, Source
+from ..frontend.interpreter import Driver, Interpreter, Lessons
+from ..frontend.objects import heap
+from ..frontend.values import Access, Derived
 from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
 from ..runtime.errors import DifferentiationError, Location, bare
-from ..transforms.optimise import run_passes
-from .arguments import parameter_names
-from .differentiation import differentiate
-from .steering import call_with_rule
+from ..transforms import pipeline
+from ..transforms.rewriter import Rewriter
+from .custom_rules.calls import call_with_rule
+from .modes.arguments import parameter_names
+from .modes.differentiation import differentiate
 
 _DRIVER = Driver(differentiate, call_with_rule)
 
@@ -39,9 +40,10 @@ class Trace:
     first_step: Location | None
     obstacle: Unsupported | None = None
 
-    def optimise(self) -> None:
+    def simplify(self, rw: Rewriter) -> None:
         """The guard takes over the checks of lengths from the operations that are dropped."""
-        for op in (*self.dropped, *run_passes(self.function)):
+        pipeline.run(rw, pipeline.Stage.SIMPLIFY)
+        for op in (*self.dropped, *rw.removed):
             for pair in () if op.derived else meeting_lengths(op):
                 first, second = map(self.inputs.length, pair)
                 if first and second and first[1] == second[1]:
@@ -57,13 +59,13 @@ def _guard_error_settings(guard: Guard) -> bool:
     return is_watched
 
 
-def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, device: bool, lost_bets: set) -> Trace:
+def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit: bool, lessons: Lessons) -> Trace:
     load_optional_rules()
-    shared = wrap is None
+    shared, device = wrap is None, lessons.device
     inputs = Inputs(Builder(device=device), shared)
     guard, builder = inputs.guard, Builder(device=device)
     builder.definitions = inputs.prologue.definitions
-    cx = Interpreter(builder, inputs, lost_bets, _DRIVER)
+    cx = Interpreter(builder, inputs, _DRIVER, lessons, jit)
     locals_ = guard.unpack("args", len(args))
     guard.require(f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
     root = (
@@ -74,7 +76,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, devi
     function = inputs.value(root)
     called = function if wrap is None else wrap(function)
     names = dict(enumerate(parameter_names(cx, called)))
-    sources: list[Source] = [inputs.parameter(locals_[k], arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)]
+    sources: list[Access] = [inputs.parameter(locals_[k], arg, names.get(k, f"arg_{k}")) for k, arg in enumerate(args)]
     sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
     values = [inputs.value(source) for source in sources]
     watches_errors = cx.watches_errors = _guard_error_settings(guard)
@@ -108,16 +110,16 @@ _SIMPLIFY = "Write this step with simpler NumPy operations."
 
 
 def trace(
-    callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None, lost: Any = ()
+    callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None, jit: bool = False
 ) -> Trace:
     """With `wrap`, trace the derivative that it makes of `callee`; without, a call from other emitted code."""
-    device, lost_bets = False, set(lost)
+    lessons = Lessons()
     while True:
         try:
-            return _attempt(callee, args, kwargs, wrap, device, lost_bets)
+            return _attempt(callee, args, kwargs, wrap, jit, lessons)
         except NeedsDevice:
-            device = True
-        except Restart as bet:
-            if bet.args[0] in lost_bets:
-                raise AssertionError("the same bet was placed twice") from None
-            lost_bets.add(bet.args[0])
+            lessons.device = True
+        except Restart as restart:
+            if restart.args and lessons.failed.issuperset(restart.args):
+                raise AssertionError("a speculation that had failed was made again") from None
+            lessons.failed.update(restart.args)

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple, NoReturn
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import INT, Kind, Numeric, possible_types
-from ..rules import arithmetic, creation, objects, python
-from ..rules.shapes import dimension, size
+from ..ir.types import INT, Kind, Numeric, Speculation, possible_types
+from ..rules.core import arithmetic, creation, objects
+from ..rules.core.shapes import dimension, size
+from ..rules.python import builtin
 from ..runtime.errors import DifferentiationError, Location
-from .guesses import guess_of, propagate
-from .identity import Identities
+from ..runtime.roles import Role, role_of
+from .flow.guesses import guess_of, propagate
+from .flow.raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
 from .inputs import Inputs
-from .raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
-from .scopes import Scope
-from .source import Definition
+from .objects.identity import Identities
+from .parsing.scopes import Scope
+from .parsing.source import Definition
 from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
 
 MAX_OPERATIONS = 200_000
@@ -55,7 +57,7 @@ class Unroll(Exception):
 
 
 class Restart(Exception):
-    """A bet made at this place was lost: compile again without it."""
+    """Compile again, without the speculations that this carries. With none, a type has been learned."""
 
 
 @dataclass(eq=False)
@@ -86,7 +88,7 @@ class ActiveLoop:
 
 
 @dataclass(eq=False)
-class Region:
+class TryBody:
     """The body of a `try`."""
 
     classes: Classes  # what it and the regions around it catch
@@ -124,10 +126,11 @@ class Mark(NamedTuple):
 class Context(abc.ABC):
     layouts: Any  # a `Layouts`
 
-    def __init__(self, builder: Builder, inputs: Inputs, lost_bets: set) -> None:
+    def __init__(self, builder: Builder, inputs: Inputs, failed: set, jit: bool) -> None:
         self.builder = builder
         self.inputs = inputs
-        self.lost_bets = lost_bets
+        self.failed = failed  # the speculations that earlier attempts have proved wrong
+        self.jit = jit
         self.identities = Identities(inputs)
         self.state = State()
         self.stack: list[Frame] = []
@@ -140,7 +143,7 @@ class Context(abc.ABC):
         self.first_step: Location | None = None  # where steps make the whole gradient zero
         self.may_widen = False  # NumPy may take a Python number that is typed as a narrow float for a double
         self.is_mismatched = False  # the lengths of the example do not agree somewhere
-        self.regions: list[Region] = []
+        self.regions: list[TryBody] = []
         self.is_own_work = False  # the operations are the compiler's, and cannot fail
         self.exits: list[Exit] = []
         self.handling: list[Any] = []  # the exceptions whose handlers are running
@@ -152,7 +155,7 @@ class Context(abc.ABC):
         self.inlined = self.recursive_inlinings = 0
         self.unrolled: set = set()
         self.opened: dict[int, tuple[tuple, Ref]] = {}  # input tuples, by the identity of their items
-        self.wagers: dict[objects.Wager, Any] = {}  # each with its bet
+        self.unchecked: list[Speculation] = []  # that an operation needs no derivative, which only its adjoint can tell
         self.failure: tuple[Any, Location | None] = None, None  # the latest exception, and where it was raised
         self.python_scalars = False  # inside the rule of a `math` function
 
@@ -169,6 +172,11 @@ class Context(abc.ABC):
     @property
     def frame(self) -> Frame:
         return self.stack[-1]
+
+    @property
+    def role(self) -> Role:
+        """Of the code being traced. The user's has none."""
+        return role_of(self.frame.scope["__name__"]) if self.stack and self.frame.internal else Role(0)
 
     @property
     def depth(self) -> int:
@@ -188,7 +196,7 @@ class Context(abc.ABC):
             raise Declined(str(error)) from error
         if not self.builder.derived and len(nodes) > count and isinstance(op := nodes[-1], Op):
             propagate(op)
-            op.is_test = bool(self.stack) and (not self.frame.internal or self.frame.scope is vars(python))
+            op.is_test = bool(self.stack) and (not self.frame.internal or self.frame.scope is vars(builtin))
             if self.regions and overlap(may_raise(op), self.regions[-1].classes):
                 self._try(op)
             elif not self.is_own_work and (self.builder.location is not None or self.inputs.shared):
@@ -216,10 +224,14 @@ class Context(abc.ABC):
 
     def exactly(self, *values: Any) -> None:
         """The program is about to tell the class of these numbers, so none may be a guess."""
-        bets = [bet for value in values if (guess := guess_of(value)) for bet in guess.bets - self.lost_bets]
-        if bets and not self.builder.derived:
-            self.lost_bets.update(set(bets) - {bets[0]})
-            raise Restart(bets[0])
+        speculations = [
+            speculation
+            for value in values
+            if (guess := guess_of(value))
+            for speculation in guess.speculations - self.failed
+        ]
+        if speculations and not self.builder.derived:
+            raise Restart(*speculations)
 
     def _require_narrow(self, nested: Any) -> None:
         """NumPy makes unsigned or object arrays of integers that are too wide."""
@@ -328,10 +340,10 @@ class Context(abc.ABC):
     # Exceptions that are caught
 
     @contextlib.contextmanager
-    def catching(self, classes: Classes) -> Iterator[Region]:
+    def catching(self, classes: Classes) -> Iterator[TryBody]:
         outer = self.regions[-1].classes if self.regions else ()
         owners = {*self.stack, *(owner for owner, _ in self.state.slots if not isinstance(owner, Frame))}
-        self.regions.append(region := Region(fewest(classes + outer), owners))
+        self.regions.append(region := TryBody(fewest(classes + outer), owners))
         self.state.slots.update({region.raised: False, region.error: UNSET})
         try:
             yield region

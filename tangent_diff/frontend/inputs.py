@@ -23,14 +23,23 @@ from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Var
 from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
-from ..rules import objects, python, stdlib
+from ..rules.core import objects
+from ..rules.python import builtin, stdlib
 from ..runtime import manage
 from ..runtime.errors import DifferentiationError, running_chain
 from ..runtime.objects import Pullback, attributes, entries
-from . import bytecode
-from . import source as source_text
-from .origins import ADJOINTS, is_internal, is_library, is_plain_class, is_plain_collection, module_name, rule_for
-from .values import MISSING, Bound, Closure, Derived, Method, Partial, Range, Ref, Source, Transformed, new_cell
+from .parsing import bytecode
+from .parsing import source as source_text
+from .parsing.origins import (
+    ADJOINTS,
+    is_internal,
+    is_library,
+    is_plain_class,
+    is_plain_collection,
+    module_name,
+    rule_for,
+)
+from .values import MISSING, Access, Bound, Closure, Derived, Method, Partial, Range, Ref, Transformed, new_cell
 
 CONTAINERS = (
     list,
@@ -75,19 +84,19 @@ class Inputs:
         self.known: dict[Var | Dim, tuple[str, Any]] = {}  # (expression in the guard, value in the example)
         self.local_classes: dict[Any, bool] = {}  # {class made while compiling: whether it uses local variables}
         self.local_cells: dict[int, tuple[Any, Ref]] = {}  # the cells of its methods, and what they stand for
-        self._values: dict[Source, Any] = {}
+        self._values: dict[Access, Any] = {}
         self._roots: dict[int, Any] = {}
-        self.sources: dict[Var, Source] = {}
-        self._compared: dict[type, dict[Source, None]] = collections.defaultdict(dict)
+        self.sources: dict[Var, Access] = {}
+        self._compared: dict[type, dict[Access, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
         self._gpus: dict[int, str] = {}  # the first input that is on each
 
     # Sources
 
-    def parameter(self, expression: str, example: Any, name: str) -> Source:
-        return Source(self.guard.bind(expression), example, name, lambda type_: Var(type_, name, True))
+    def parameter(self, expression: str, example: Any, name: str) -> Access:
+        return Access(self.guard.bind(expression), example, name, lambda type_: Var(type_, name, True))
 
-    def capture(self, expression: str, example: Any, name: str, what: str) -> Source:
+    def capture(self, expression: str, example: Any, name: str, what: str) -> Access:
         local = self.guard.bind(expression)
 
         def fetch(type_: Type) -> Var:
@@ -95,15 +104,15 @@ class Inputs:
             self.guard.captures[var] = local, what
             return var
 
-        return Source(local, example, name, fetch)
+        return Access(local, example, name, fetch)
 
-    def root(self, value: Any, name: str) -> Source:
+    def root(self, value: Any, name: str) -> Access:
         """An object that is known by identity."""
         if id(value) not in self._roots:
             self._roots[id(value)] = self.capture(self.guard.constant(value), value, name, "object")
         return self._roots[id(value)]
 
-    def part(self, parent: Source, suffix: str, example: Any, name: str, what: str = "capture") -> Source:
+    def part(self, parent: Access, suffix: str, example: Any, name: str, what: str = "capture") -> Access:
         """Something that emitted code is handed, rather than fetches from `parent` itself."""
         if suffix not in parent.children:
             parent.children[suffix] = self.capture(parent.expression + suffix, example, name, what)
@@ -118,7 +127,7 @@ class Inputs:
         found = parent.children[type(key), key]
         return found if found is MISSING else self.value(found)
 
-    def _entry(self, ref: Ref, parent: Source, key: Any) -> Any:
+    def _entry(self, ref: Ref, parent: Access, key: Any) -> Any:
         example, guard = parent.example, self.guard
         if ref.cls is types.CellType:
             try:
@@ -154,7 +163,7 @@ class Inputs:
             var.name = name
             return var
 
-        return Source(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
+        return Access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
 
     def keys(self, ref: Ref) -> list:
         assert ref.source is not None
@@ -185,7 +194,7 @@ class Inputs:
 
     # Values
 
-    def value(self, source: Source) -> Any:
+    def value(self, source: Access) -> Any:
         if source not in self._values:
             if ADJOINTS and rule_for(source.example) is not None:
                 test = "==" if isinstance(source.example, (types.MethodType, types.BuiltinMethodType)) else "is"
@@ -197,16 +206,16 @@ class Inputs:
                     self.sources.setdefault(found, source)
         return self._values[source]
 
-    def attributes_of(self, source: Source) -> Ref:
+    def attributes_of(self, source: Access) -> Ref:
         if "attributes" not in source.children:
             source.type = Object(type(source.example))
             source.children["attributes"] = Ref(types.SimpleNamespace, source, source.label)
         return source.children["attributes"]
 
-    def source_of(self, value: Any) -> Source | None:
+    def source_of(self, value: Any) -> Access | None:
         return self.sources.get(value) if isinstance(value, Var) else None
 
-    def compare(self, *sources: Source) -> None:
+    def compare(self, *sources: Access) -> None:
         """It matters which of these, and of those of their class that were given before, are one object."""
         self._compared[type(sources[0].example)].update(dict.fromkeys(sources))
 
@@ -229,7 +238,7 @@ class Inputs:
             source.children["plain"] = self._interpret(source)
         return source.children["plain"]
 
-    def _interpret(self, source: Source) -> Any:
+    def _interpret(self, source: Access) -> Any:
         example, name, guard = source.example, source.expression, self.guard
         cls = type(example)
         source.type = type_of_value(example)
@@ -241,7 +250,7 @@ class Inputs:
         if cls is types.FunctionType and (settings := _error_settings(example)) is not None:
             guard.require(f"{name} is {guard.constant(example)}")
             wrapped = self.value(self.part(source, ".__wrapped__", example.__wrapped__, source.label))
-            return Partial(python.under_errstate, (settings, wrapped), ())
+            return Partial(builtin.under_errstate, (settings, wrapped), ())
         is_manager = (
             getattr(example, "__code__", None) is _MANAGER and not is_library(example.__wrapped__)
             if cls is types.FunctionType
@@ -327,7 +336,7 @@ class Inputs:
             remedy = "Move them to one, with `with cupy.cuda.Device(k): x = cupy.asarray(x)`."
             raise DifferentiationError(f"the arrays are on different GPUs: {places}", running_chain(), remedy=remedy)
 
-    def _number(self, source: Source, found: Numeric) -> Var:
+    def _number(self, source: Access, found: Numeric) -> Var:
         name = source.expression
         self.guard.require(*self._tests(name, source.example, found))
         if found.device:
@@ -344,7 +353,7 @@ class Inputs:
             self.known[source.var] = name, source.example
         return source.var
 
-    def _closure(self, source: Source) -> Closure:
+    def _closure(self, source: Access) -> Closure:
         function, name = source.example, source.expression
         code, scope = function.__code__, function.__globals__
         self.guard.require(f"{name}.__code__ is {self.guard.constant(code)}")
@@ -358,7 +367,7 @@ class Inputs:
         )
         return Closure(code, scope if is_internal(function) else self.scope(scope, rebound), cells, source=source)
 
-    def _typed(self, source: Source) -> Source:
+    def _typed(self, source: Access) -> Access:
         source.type = Object(type(source.example))
         return source
 
@@ -373,7 +382,7 @@ class Inputs:
         is_function = functions and isinstance(functions[0], types.FunctionType)
         return self.scope(vars(module), _rebound_names(functions[0].__code__, vars(module)) if is_function else ())
 
-    def default(self, function: Source, name: str, position: int | None) -> Any:
+    def default(self, function: Access, name: str, position: int | None) -> Any:
         """The default of a parameter, counted from the last positional one; keyword-only if None."""
         attribute = "__defaults__" if position is not None else "__kwdefaults__"
         held: Any = getattr(function.example, attribute) or ({} if position is None else ())
@@ -412,13 +421,17 @@ class Inputs:
         self.guard.require(f"type({expression}) is {self.guard.constant(type(value))}")
         self.guard.require(f"{expression} == {self.guard.literal(value)}")
 
-    def is_at_least(self, dim: Dim, least: int) -> bool:
-        """Under a guard. False if the example is shorter, or the length cannot be computed on entry."""
-        if (found := self.length(dim)) is None or found[1] < least:
+    def is_between(self, dim: Dim, least: int, most: int | None) -> bool:
+        """Under a guard. False if the example's length is not, or if it cannot be computed on entry."""
+        if (found := self.length(dim)) is None or not least <= found[1] <= (found[1] if most is None else most):
             return False
-        if not isinstance(dim, int) and (least > 2 or dim not in self.known):
-            self.guard.require(f"{found[0]} >= {least}")
+        if not isinstance(dim, int) and (most is not None or least > 2 or dim not in self.known):
+            self.guard.require(f"{found[0]} >= {least}" if most is None else f"{least} <= {found[0]} <= {most}")
         return True
+
+    def example(self, key: Var | Dim) -> Any:
+        """What an input or a length is in the call at hand, or None."""
+        return ((self.known.get(key) if isinstance(key, Var) else self.length(key)) or ("", None))[1]
 
     def length(self, dim: Dim) -> tuple[str, Any] | None:
         """How to compute a length on entry, if that can be done."""

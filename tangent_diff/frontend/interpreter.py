@@ -6,6 +6,7 @@ import enum
 import inspect
 import types
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,30 +19,16 @@ from ..ir.types import Object
 from ..rules.on_device import host_twin
 from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
-from . import (
-    classes,
-    construction,
-    emitted,
-    foreign,
-    functions,
-    heap,
-    intrinsics,
-    local_classes,
-    managers,
-    methods,
-    numerics,
-    patterns,
-    reflection,
-    stand_ins,
-    stdlib,
-    templates,
-)
+from ..runtime.roles import Role, role_of
+from .calls import emitted, foreign, functions, intrinsics, methods, numerics, stdlib, templates
+from .calls.operators import INTRINSICS
 from .context import Context
 from .inputs import Inputs
-from .layouts import Layouts
-from .operators import INTRINSICS
-from .origins import ADJOINTS, is_internal, is_library, module_name, package, rule_for
-from .values import MISSING, Bound, Closure, Code, Compiled, Derived, Method, Partial, Ref, is_numeric, is_unknown
+from .objects import classes, construction, heap, reflection, stand_ins
+from .objects.layouts import Layouts, LearnedTypes
+from .parsing.origins import ADJOINTS, is_internal, is_library, module_name, package, rule_for
+from .syntax import local_classes, managers, patterns
+from .values import MISSING, Bound, Closure, Compiled, Derived, Method, Partial, Ref, Template, is_numeric, is_unknown
 
 __all__ = [
     "Interpreter",
@@ -66,10 +53,21 @@ class Driver(NamedTuple):
     call_with_rule: Callable[[Context, Any, tuple, dict], Any]
 
 
+@dataclass
+class Lessons:
+    """What the attempts at one compilation pass on to the next."""
+
+    failed: set = field(default_factory=set)  # speculations
+    types: LearnedTypes = field(default_factory=dict)
+    device: bool = False
+
+
 class Interpreter(Context):
-    def __init__(self, builder: Builder, inputs: Inputs, lost_bets: set, driver: Driver | None) -> None:
-        super().__init__(builder, inputs, lost_bets)
-        self._driver, self.layouts = driver, Layouts(self)
+    def __init__(
+        self, builder: Builder, inputs: Inputs, driver: Driver | None, lessons: Lessons, jit: bool = False
+    ) -> None:
+        super().__init__(builder, inputs, lessons.failed, jit)
+        self._driver, self.layouts = driver, Layouts(self, lessons.types)
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.apply(callee, args, kwargs)
@@ -90,7 +88,7 @@ class Interpreter(Context):
             return self.apply(callee.function, (callee.receiver, *args), kwargs)
         if isinstance(callee, Method):
             return methods.call_builtin_method(self, callee.receiver, callee.name, args, kwargs)
-        if isinstance(callee, Code):
+        if isinstance(callee, Template):
             return templates.call(self, callee, *args)
         if isinstance(callee, Partial):
             return self.apply(callee.function, (*callee.args, *args), dict(callee.keywords) | kwargs)
@@ -98,7 +96,7 @@ class Interpreter(Context):
             try:
                 return self._driver.differentiate(self, callee, args, kwargs)
             finally:
-                stand_ins.settle_wagers(self)
+                stand_ins.check_speculations(self)
         if (
             isinstance(callee, (Ref, tuple, enum.Enum))
             and (method := classes.special_method(self, callee, "__call__")) is not MISSING
@@ -112,8 +110,7 @@ class Interpreter(Context):
             return numerics.call_rule(self, member, (callee, *args), kwargs, (callee, args))
         if isinstance(callee, (Var, Ref, tuple)) or not callable(callee):
             return foreign.as_written(self, callee, args, kwargs)
-        in_rule = bool(self.stack) and self.frame.internal and is_library(callee)
-        in_rule = in_rule and self.frame.scope["__name__"].startswith(("tangent_diff.rules", "tangent_diff.nn"))
+        in_rule = Role.PLAIN_CALLS in self.role and is_library(callee)
         if self._driver is not None and not in_rule and rule_for(callee) is not None:
             return self._driver.call_with_rule(self, callee, args, kwargs)
         return self.apply_constant(callee, args, kwargs)
@@ -173,14 +170,14 @@ def _accepts(handler: Any, args: tuple, kwargs: dict) -> bool:
 
 def _may_inline(cx: Context, function: types.FunctionType) -> bool:
     """The runtime's helpers run as written, except those through which run time re-enters the compiler."""
-    if not module_name(function).startswith("tangent_diff.runtime"):
+    if Role.HELPER not in role_of(module_name(function)):
         return True
     return function in (runtime.apply, runtime.attempt) and cx.inputs.shared and not cx.stack
 
 
 def expand_rule(builder: Builder, rule: Callable, args: tuple, python_scalars: bool = False) -> Any:
     """Inline a rule's body on IR operands."""
-    cx = Interpreter(builder, Inputs(builder, shared=False), set(), None)
+    cx = Interpreter(builder, Inputs(builder, shared=False), None, Lessons())
     cx.python_scalars = python_scalars
 
     def value(operand: Any) -> Any:

@@ -14,8 +14,8 @@ from types import CellType, CodeType
 from typing import Any
 
 from ..ir.nodes import Function, Var, type_of
-from ..ir.types import UNKNOWN, Numeric, Object, Type
-from ..rules.objects import StandIn
+from ..ir.types import UNKNOWN, Numeric, Object, Speculation, Type
+from ..rules.core.objects import StandIn
 
 
 class _Missing:
@@ -39,7 +39,7 @@ class Compiled:
 
 
 @dataclass(eq=False)
-class Source:
+class Access:
     """A way to reach an object from the call: through an argument, a global, a cell or a field."""
 
     expression: str  # names it in the guard
@@ -47,7 +47,7 @@ class Source:
     label: str
     fetch: Callable[[Type], Var]
     type: Type = UNKNOWN
-    parent: Source | None = None  # the container that holds it
+    parent: Access | None = None  # the container that holds it
     place: tuple[Any, bool] = (None, False)  # its key there, and whether that is an attribute
     children: dict[Any, Any] = field(default_factory=dict)
 
@@ -69,7 +69,7 @@ class Ref:
     """The identity of a list, dict, cell or instance. Its contents are part of the `State`."""
 
     cls: type
-    source: Source | None = None
+    source: Access | None = None
     label: str | None = None
     rebindable: Collection[str] | None = None  # for globals and cells: all that unknown code can change
     merged_at: Any = None  # where it was merged with another object on the bet that neither changes
@@ -98,12 +98,12 @@ class Ref:
         return not issubclass(self.cls, tuple) and (self.rebindable is None or key in self.rebindable)
 
 
-def new_cell(name: str, rebound: Collection[str], source: Source | None = None) -> Ref:
+def new_cell(name: str, rebound: Collection[str], source: Access | None = None) -> Ref:
     return Ref(CellType, source, name, (CELL,) if name in rebound else ())
 
 
 @dataclass(frozen=True)
-class Record:
+class TupleType:
     """The type of the tuples in a list whose length only run time knows."""
 
     cls: type
@@ -117,7 +117,7 @@ class Contents:
     real: Var | None = None  # the object at run time, once it exists; stores are written through
     exposed: bool = False  # unknown code can reach it
     stale: bool = False  # the example no longer tells what an input holds
-    element: Type | Record | None = None  # for an incomplete list or dict: see `heap.element_type`
+    element: Type | TupleType | None = None  # for an incomplete list or dict: see `heap.element_type`
     outdated: bool = False  # its twin has changed
     doubted: frozenset = frozenset()  # keys that unknown code may have changed through a reference of its own
 
@@ -135,13 +135,6 @@ class State:
         return State(dict(self.slots), dict(self.heap), self.changed)
 
 
-@dataclass(frozen=True)
-class Bet:
-    """A place where the interpreter assumes the best, and starts again if it is proved wrong."""
-
-    site: Any
-
-
 @dataclass(frozen=True, eq=False)
 class Compound:
     """An immutable value made of others."""
@@ -157,7 +150,7 @@ class Closure(Compound):
     cells: tuple
     defaults: tuple = ()
     keyword_defaults: tuple = ()  # (name, value) pairs
-    source: Source | None = None
+    source: Access | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,11 +210,11 @@ class Lazy(Compound):
     kind: Any
     operands: tuple
     used: Ref
-    bet: Bet
+    speculation: Speculation
 
 
 @dataclass(frozen=True, eq=False)
-class Code(Compound):
+class Template(Compound):
     """A backward pass, to be copied to wherever it is called: `code(saved, cotangents)`."""
 
     template: Function  # takes the saved values, then the cotangents
@@ -258,7 +251,7 @@ class Progress(Compound):
 
     bar: Var
     iterable: Any
-    bet: Bet
+    speculation: Speculation
 
 
 def parts_of(value: Any) -> tuple | None:

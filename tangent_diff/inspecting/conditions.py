@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..frontend.origins import ADJOINTS, is_library, is_plain_class, package, rule_for
+from ..frontend.parsing.origins import ADJOINTS, is_library, is_plain_class, package, rule_for
 from ..ir.guard import Guard
 from ..runtime.objects import attributes
 from .constants import Constants, is_literal

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..codegen.namespace import Namespace
 from ..codegen.syntax import Syntax
-from ..frontend.origins import is_plain_class, package, qualified_name
+from ..frontend.parsing.origins import is_plain_class, package, qualified_name
 from ..frontend.values import Compiled
 from ..runtime.arrays import on_device, shares_memory
 from ..runtime.objects import attributes

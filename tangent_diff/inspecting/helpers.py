@@ -13,7 +13,8 @@ import types
 from typing import Any
 
 from ..codegen.namespace import Namespace
-from ..runtime import dynamic, errors
+from ..runtime import errors
+from ..runtime.calls import dynamic
 from . import plain_errors
 from .renaming import global_names, replaced
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from ..codegen.namespace import Namespace
 from ..driver.derivative import Derivative
-from ..frontend import source
-from ..frontend.origins import is_internal, is_library, rule_for
+from ..frontend.parsing import source
+from ..frontend.parsing.origins import is_internal, is_library, rule_for
 from ..runtime.objects import make_function
 from .constants import Constants, is_literal
 from .helpers import NotPortable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from ..driver.trees import is_branch
+from ..driver.modes.trees import is_branch
 
 
 def _is_container(value: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..codegen.module import Listing
 from ..driver.compilation import Program
-from ..frontend import source as source_text
+from ..frontend.parsing import source as source_text
 
 Line = tuple[str, int]  # of the user's: (file, number)
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from ..runtime.errors import Location
 from .nodes import Node, Op, Var, map_operand, type_of, variables
-from .primitive import Aliasing, Derivative, Effect, Primitive
+from .primitive import Aliasing, Effect, Primitive, RuleKind
 from .types import Numeric, is_array_type
 
 TO_DEVICE = Primitive(
-    "to_device", lambda x: replace(x.type, device=True), lambda py, x: py.cupy.asarray(x), Derivative.MEMORY
+    "to_device", lambda x: replace(x.type, device=True), lambda py, x: py.cupy.asarray(x), RuleKind.MEMORY
 )
 TO_HOST = Primitive(
     "to_host",
     lambda x: replace(x.type, device=False),
     lambda py, x: py.cupy.asnumpy(x) if is_array_type(x.type) else py.cupy.asnumpy(x)[()],
-    Derivative.MEMORY,
+    RuleKind.MEMORY,
 )
 NOT_FOLDED: Any = object()
 

@@ -5,7 +5,7 @@ An operand is a `Var`, a Python constant, or a tuple, list, dict or slice of ope
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +51,16 @@ class Op:
     @property
     def result(self) -> Var:
         return self.results[0]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The operand that its primitive calls `axes`, or the one called `axis` as a tuple."""
+        positions = self.primitive.positions
+        return self.args[positions["axes"]] if "axes" in positions else (self.args[positions["axis"]],)
+
+    @property
+    def keepdims(self) -> bool:
+        return self.args[self.primitive.positions["keepdims"]]
 
 
 @dataclass(eq=False, slots=True)
@@ -187,15 +197,19 @@ def blocks(node: Node) -> tuple[list[Node], ...]:
     return (node.then, node.otherwise) if isinstance(node, If) else (node.body,)
 
 
-def walk(nodes: list[Node]) -> Iterator[Node]:
+def walk(nodes: list[Node]) -> list[Node]:
+    found: list[Node] = []
     for node in nodes:
-        yield node
-        for block in blocks(node):
-            yield from walk(block)
+        found.append(node)
+        if type(node) is If:
+            found += walk(node.then) + walk(node.otherwise)
+        elif type(node) is Loop:
+            found += walk(node.body)
+    return found
 
 
 def operations(nodes: list[Node]) -> list[Op]:
-    return [node for node in walk(nodes) if isinstance(node, Op)]
+    return [node for node in walk(nodes) if type(node) is Op]
 
 
 def entry_operands(node: Node) -> Any:

@@ -31,12 +31,20 @@ class Kind(enum.Enum):
     ARRAY = "array"
 
 
+@dataclass(unsafe_hash=True)
+class Speculation:
+    """A place where the interpreter assumes the usual case. If that proves wrong, it starts again without."""
+
+    site: Any
+    is_refuted: bool = field(default=False, compare=False)  # by a rule, which cannot start again itself
+
+
 @dataclass(frozen=True, slots=True)
 class Guess:
     """The other classes that a number has on some paths, and the bets to give up if the program can tell."""
 
     others: frozenset[Numeric]
-    bets: frozenset
+    speculations: frozenset
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +118,11 @@ def maybe_one(dim: Dim) -> bool:
     return isinstance(dim, Length) and dim.maybe_one
 
 
+def spans(have: Dim, want: Dim) -> bool:
+    """Whether an axis that broadcasts to `want` is sure to have that length already."""
+    return have == want or (have != 1 and not maybe_one(have))
+
+
 def is_fixed(dim: Dim) -> bool:
     return isinstance(dim, int) or dim.fixed
 
@@ -164,7 +177,7 @@ def possible_types(found: Numeric) -> list[Numeric]:
     return [found, *(replace(found, dtype=each.dtype, kind=each.kind, guess=None) for each in others)]
 
 
-def join(first: Type, second: Type, bet: Hashable = None) -> Type:
+def join(first: Type, second: Type, speculation: Hashable = None) -> Type:
     """The type of a value that has one type or the other. Lengths that differ become new symbols.
 
     Numbers of two classes get the wider one, on `bet`.
@@ -175,9 +188,9 @@ def join(first: Type, second: Type, bet: Hashable = None) -> Type:
     if first == second and first.guess == second.guess:
         return found
     others = {class_only(each) for side in (first, second) for each in possible_types(side)} - {class_only(found)}
-    bets = {each for side in (first, second) if side.guess for each in side.guess.bets}
-    bets.update([bet] * (bet is not None and class_only(first) != class_only(second)))
-    return replace(found, guess=Guess(frozenset(others), frozenset(bets)) if others else None)
+    speculations = {each for side in (first, second) if side.guess for each in side.guess.speculations}
+    speculations.update([speculation] * (speculation is not None and class_only(first) != class_only(second)))
+    return replace(found, guess=Guess(frozenset(others), frozenset(speculations)) if others else None)
 
 
 def _widest(first: Type, second: Type) -> Type:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from .nodes import (
     Function,
     Loop,
     Node,
+    Op,
     Var,
     block_params,
     blocks,
@@ -17,18 +19,45 @@ from .nodes import (
     results,
     transfers,
     type_of,
+    uses,
     variables,
+    walk,
 )
+from .primitive import Primitive, RuleKind
 from .printer import show
-from .types import Numeric, Tape
+from .types import Numeric, Tape, is_array_type
 
 
 class InvalidIR(AssertionError):
     pass
 
 
+@functools.cache
+def _takes(primitive: Primitive, count: int) -> bool:
+    try:
+        primitive.signature.bind(*range(count))
+    except TypeError:
+        return False
+    return not primitive.evaluate or not primitive.numeric or count == len(primitive.numeric)
+
+
+def _fault(op: Op) -> str | None:
+    if not _takes(op.primitive, len(op.args)):
+        return "has the wrong number of operands"
+    if op.primitive.derivative is RuleKind.ELEMENTWISE and is_array_type(have := op.result.type):
+        if (want := op.primitive.infer(*op.args)).dtype != have.dtype:  # type: ignore[union-attr]
+            return f"gives {want.dtype}, not the dtype of its result"
+    return None
+
+
+def fingerprint(function: Function) -> list:
+    """Equal before and after a pass only if the pass has left the code as it was."""
+    parts = [(node, getattr(node, "primitive", None), *results(node)) for node in walk(function.body)]
+    return [parts, uses(function.body), variables(function.result)]
+
+
 def verify(function: Function, inputs: Iterable[Var]) -> None:
-    """Each variable is defined once and used in scope, and ranks agree across branches and loops."""
+    """Each variable is defined once and used in scope, operations have their operands, and types agree."""
     visible = set(inputs)
     defined = set(visible)
 
@@ -54,10 +83,14 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
             for block, exits in zip(blocks(node), exit_operands(node), strict=True):
                 check(block, block_params(node), exits)
             define(results(node))
+            if isinstance(node, Op) and (problem := _fault(node)):
+                fail(f"{node.primitive}{node.args} {problem}")
             for source, target in transfers(node):
                 found = type_of(source)
                 if isinstance(found, Numeric) and isinstance(target.type, Numeric) and found.ndim != target.type.ndim:
                     fail(f"{source} and {target} differ in rank")
+                if is_array_type(found) and is_array_type(target.type) and found.dtype != target.type.dtype:  # type: ignore[union-attr]
+                    fail(f"{source} and {target} differ in dtype")
             if isinstance(node, Loop) and not all(isinstance(r.tape.type, Tape) for r in node.records):
                 fail("a loop records on something that is not a tape")
         use(yields)

@@ -11,22 +11,33 @@ from typing import Any
 import numpy as np
 
 from .. import runtime
+from ..analysis.aliases import Aliases, closure
+from ..analysis.fusion import REDUCTIONS, WRITES, AxisIndex, counter, require, scatter, take
+from ..analysis.sizes import Sizes, shape_of
 from ..frontend.context import Declined
 from ..frontend.interpreter import expand_rule
 from ..ir.builder import Builder
 from ..ir.nodes import Function, If, Node, Op, Var, blocks, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import is_array_type
-from ..rules import arithmetic, creation, indexing, joining, logic, objects, products, reductions, shapes, steering
-from ..rules.indexing import WHOLE
-from ..rules.selection import maximum, minimum, select
-from ..runtime.scatters import MOST_REPEATS
-from ..transforms.aliases import Aliases, closure
-from ..transforms.nests import REDUCTIONS, WRITES, Axis, counter, require, scatter, take
-from ..transforms.optimise import run_passes
-from ..transforms.sizes import Sizes, shape_of
-from .forms import form_of
-from .formulas import FLOAT, INT, calls_library, formula, is_plain, is_plain_operand
+from ..rules.core import (
+    arithmetic,
+    creation,
+    custom_rules,
+    indexing,
+    joining,
+    logic,
+    objects,
+    products,
+    reductions,
+    shapes,
+)
+from ..rules.core.indexing import WHOLE
+from ..rules.core.selection import maximum, minimum, select
+from ..runtime.numerics.scatters import MOST_REPEATS
+from ..transforms import pipeline
+from ..transforms.rewriter import Rewriter
+from .formulas import FLOAT, INT, calls_library, converts, formula, is_plain, is_plain_operand
 
 _LIBRARY_ELEMENTS = 2048  # from here on, NumPy's own loop over sines or powers wins
 _FORM_ELEMENTS = 1024
@@ -41,7 +52,7 @@ class StaysInNumPy(Exception):
 def is_pointwise(op: Op) -> bool:
     if len(op.results) != 1 or op.primitive.effect is not Effect.PURE or not is_plain(op.result.type):
         return False
-    numbers = op.args if op.primitive.name not in ("cast", "copy", "filled") else op.args[:1]
+    numbers = op.args[:1] if converts(op) else op.args
     is_typed = all(arg is None or is_plain_operand(arg) for arg in numbers)
     return is_typed and formula(op, lambda var: "x") is not None
 
@@ -76,7 +87,7 @@ class Expander:
             objects.zeros_if_bound: lambda op: self._as(
                 op, creation.zeros, self._lengths(*op.args), numeric_type(op.result).dtype
             ),
-            **dict.fromkeys((steering.smaller, steering.larger), self._extreme),
+            **dict.fromkeys((custom_rules.smaller, custom_rules.larger), self._extreme),
             creation.counting: self._range,
             creation.assembled: self._assembled,
             joining.joined: self._joined,
@@ -104,9 +115,9 @@ class Expander:
                 self._ways[op.primitive](op)
             except ValueError:  # NumPy has the better message
                 raise StaysInNumPy("its lengths do not agree") from None
-        elif op.primitive.name.endswith("_like"):
-            self._like(op)
-        elif form := form_of(op.primitive):
+        elif op.primitive.fill is not None:  # shaped like its operand
+            self._as(op, creation.filled, op.primitive.fill, self._lengths(op.args[0]), numeric_type(op.result).dtype)
+        elif form := op.primitive.expansion:
             self._by_form(op, form, in_loop)
         elif not is_pointwise(op):
             raise StaysInNumPy(_describe(op))
@@ -127,17 +138,11 @@ class Expander:
             function = Function(builder.nodes, expand_rule(builder, form, op.args))
         except Declined:
             raise StaysInNumPy(_describe(op)) from None
-        run_passes(function, ["dead_code"])
-        expander = Expander(Aliases(function), self._sizes)
-
-        def expand_all(nodes: list[Node]) -> None:
-            nodes[:] = [
-                each for node in nodes for each in (expander.expand(node, True) if isinstance(node, Op) else [node])
-            ]
-            for block in (block for node in nodes for block in blocks(node)):
-                expand_all(block)
-
-        expand_all(function.body)
+        pipeline.tidy(rw := Rewriter(function), "dead_code")
+        expander = Expander(rw.aliases, self._sizes)
+        for node in rw.walk():
+            if isinstance(node, Op):
+                rw.put(node, *expander.expand(node, True))
         self._builder.nodes += function.body
         self._as(op, arithmetic.cast, function.result, numeric_type(op.result).dtype)
 
@@ -159,7 +164,7 @@ class Expander:
 
     def _extreme(self, op: Op) -> None:
         """The builtin `min` or `max` of integers."""
-        primitive = minimum if op.primitive is steering.smaller else maximum
+        primitive = minimum if op.primitive is custom_rules.smaller else maximum
         self._as(op, primitive, self._folded(primitive, op.args[:-1]), op.args[-1])
 
     def _lengths(self, array: Any) -> tuple:
@@ -195,7 +200,7 @@ class Expander:
         return _spelled_out(index, len(shape_of(array)))
 
     def _advanced(self, array: Any, index: tuple) -> tuple[Any, tuple]:
-        """(a view, an index of it) with the same effect, where each part is an `Axis` or broadcasts to the result."""
+        """(a view, an index of it) with the same effect, where each part is an `AxisIndex` or broadcasts."""
         places = [k for k, part in enumerate(index) if part is not None and not isinstance(part, slice)]
         if places != list(range(places[0], places[-1] + 1)):
             raise StaysInNumPy("its index arrays are not next to each other")
@@ -203,7 +208,7 @@ class Expander:
         width, after = max(len(shape_of(index[k])) for k in places), len(index) - places[-1] - 1
         lifted = [self._view(index[k], (..., *[None] * after)) if shape_of(index[k]) else index[k] for k in places]
         last = places[0] + width
-        return source, (*map(Axis, range(places[0])), *lifted, *map(Axis, range(last, last + after)))
+        return source, (*map(AxisIndex, range(places[0])), *lifted, *map(AxisIndex, range(last, last + after)))
 
     def _read(self, op: Op) -> None:
         index = self._basic(*op.args)
@@ -292,12 +297,6 @@ class Expander:
             source = self._emit(reductions.summed, source, axes, True) if axes else source
         self._as(op, creation.filled, source, lengths, numeric_type(op.result).dtype)
 
-    def _like(self, op: Op) -> None:
-        name, dtype = op.primitive.name, numeric_type(op.result).dtype
-        if name not in ("zeros_like", "empty_like", "ones_like"):
-            raise StaysInNumPy(_describe(op))
-        self._as(op, creation.filled, int(name == "ones_like"), self._lengths(op.args[0]), dtype)
-
     def _range(self, op: Op) -> None:
         if len(op.args) > 1 or numeric_type(op.result).dtype != INT:
             raise StaysInNumPy(_describe(op))
@@ -356,7 +355,7 @@ class Expander:
 
     def _is_transposed(self, array: Var) -> bool:
         made = self._aliases.definition.get(array)
-        return made is not None and made.primitive is shapes.transposed and made.args[1][-1] != len(made.args[1]) - 1
+        return made is not None and made.primitive is shapes.transposed and made.axes[-1] != len(made.axes) - 1
 
     def _swapped(self, array: Var) -> Any:
         ndim = len(shape_of(array))

@@ -2,61 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..ir.nodes import Op, Var, numeric_type, type_of
+from ..ir.primitive import Operands
 from ..ir.types import Kind, Numeric, sample
+from ..rules.core.arithmetic import add, divide, floor_divide, multiply, power, remainder, subtract
+from ..rules.core.selection import clamp, select
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 _DTYPES = {np.dtype(name) for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 float32 float64".split()}
 _LARGEST_INTEGER = 1 << 62
 
-_ANY_NUMBER = {
-    "add": "{0} + {1}",
-    "subtract": "{0} - {1}",
-    "multiply": "{0} * {1}",
-    "negative": "-{0}",
-    "positive": "{0}",
-    "square": "{0} ** 2",
-    "absolute": "abs({0})",
-    "sign": "np.sign({0})",
-    "maximum": "np.maximum({0}, {1})",
-    "minimum": "np.minimum({0}, {1})",
-    "remainder": "{0} % {1}",
-    "floor_divide": "{0} // {1}",
-}
-_CHEAP = "sqrt floor ceil trunc rint exp log tanh".split()
-_LIBRARY = "expm1 log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh".split()
-_OF_MATH = [*_CHEAP[:1], *_CHEAP[5:], *(name.replace("arc", "a") for name in _LIBRARY), "erf", "erfc"]
-_FLOATS = {
-    **{name: f"np.{name}({{0}})" for name in (*_CHEAP, *_LIBRARY)},
-    **{f"math.{name}": f"math.{name}({{0}})" for name in _OF_MATH},
-    **{name: f"np.{name}({{0}}, {{1}})" for name in ("arctan2", "hypot", "copysign")},
-    **{f"math.{name}": f"math.{name}({{0}}, {{1}})" for name in ("atan2", "hypot", "copysign")},
-    **dict.fromkeys(("fabs", "math.fabs"), "abs({0})"),
-    **dict.fromkeys(("power", "math.pow"), "{0} ** {1}"),
-    **dict.fromkeys(("deg2rad", "math.radians"), f"{{0}} * {math.pi / 180}"),
-    **dict.fromkeys(("rad2deg", "math.degrees"), f"{{0}} * {180 / math.pi}"),
-    "divide": "{0} / {1}",
-    "reciprocal": "1 / {0}",
-    **dict.fromkeys(("logistic", "sigmoid", "expit"), "1 / (1 + np.exp(-{0}))"),
-}
-_COMPARISONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
-_BITS = {"and": "&", "or": "|", "xor": "^"}
-_TESTS = {f"{module}{name}": name for module in ("", "math.") for name in ("isnan", "isinf", "isfinite")}
-_CONVERSIONS = ("cast", "float", "int", "bool", "copy", "snapshot", "stop_gradient", "filled")
-_ROUNDINGS = ("math.floor", "math.ceil", "math.trunc")
 
 Spell = Callable[[Var], str]
 
@@ -74,9 +34,14 @@ def is_plain_operand(operand: Any) -> bool:
 
 def calls_library(op: Op) -> bool:
     """Whether each element costs a call, where NumPy may take several elements at once."""
-    if op.primitive.name == "power":
+    if op.primitive is power:
         return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *range(-8, 9))
-    return op.primitive.name in (*_LIBRARY, "arctan2", "hypot", "remainder", "floor_divide")
+    return bool(op.primitive.formula and op.primitive.formula.is_slow)
+
+
+def converts(op: Op) -> bool:
+    """Whether only its first operand is a number."""
+    return bool(op.primitive.formula and op.primitive.formula.operands in (Operands.CONVERTED, Operands.ROUNDED))
 
 
 def _literal(value: Any, dtype: np.dtype) -> str:
@@ -112,7 +77,7 @@ def _common(operands: tuple) -> np.dtype:
 
 def _power(op: Op, dtype: np.dtype, spell: Spell) -> str | None:
     base, exponent = op.args
-    if isinstance(exponent, Var) or op.primitive.name != "power":
+    if isinstance(exponent, Var):
         return None
     if dtype.kind == "f" and abs(exponent) == 0.5 and numeric_type(base).ndim:  # as NumPy has it, for arrays alone
         return f"{'1 / ' * (exponent < 0)}np.sqrt({converted(base, dtype, spell)})"
@@ -120,60 +85,53 @@ def _power(op: Op, dtype: np.dtype, spell: Spell) -> str | None:
     return f"{converted(base, dtype, spell)} ** ({int(exponent)})" if is_product else None
 
 
-def formula(op: Op, spell: Spell) -> str | None:
+def formula(op: Op, spell: Spell, on_gpu: bool = False) -> str | None:
     """One element of the result, or None if the operation is not one of those that kernels take."""
-    name, args, dtype = op.primitive.name, op.args, numeric_type(op.result).dtype
-    if name in _CONVERSIONS or name in _ROUNDINGS:
-        given = numeric_type(args[0]).dtype
-        if dtype.kind in "iu" and not np.can_cast(given, dtype) and dtype != INT:
-            return None
-        if name in _ROUNDINGS:
-            return f"int(np.{name.removeprefix('math.')}({converted(args[0], FLOAT, spell)}))"
-        return converted(args[0], dtype, spell)
-    if name == "where":
+    primitive, args, dtype = op.primitive, op.args, numeric_type(op.result).dtype
+    is_number = dtype.kind == "f" or dtype == INT
+    if primitive is select:
         then, otherwise = _alike(args[1:], dtype, spell)
         return f"{then} if {converted(args[0], BOOL, spell)} else {otherwise}"
-    if name in _COMPARISONS:
-        return f" {_COMPARISONS[name]} ".join(_alike(args, _common(args), spell))
-    if name in ("not", "logical_not") or (name == "invert" and dtype == BOOL):
-        return f"not {converted(args[0], BOOL, spell)}"
-    if name.partition("_")[0] in ("bitwise", "logical") and name.partition("_")[2] in _BITS and dtype in (BOOL, INT):
-        return f" {_BITS[name.partition('_')[2]]} ".join(_alike(args, dtype, spell))
-    if name in _TESTS:
-        return f"np.{_TESTS[name]}({converted(args[0], FLOAT if _common(args).kind != 'f' else _common(args), spell)})"
-    if dtype.kind != "f" and dtype != INT:
-        return None
-    if name == "clip":
+    if primitive is clamp and is_number:
         text, *bounds = _alike([each for each in args if each is not None], dtype, spell)
         for function, bound in zip(("maximum", "minimum"), args[1:], strict=True):
             text = text if bound is None else f"np.{function}({text}, {bounds.pop(0)})"
         return text
-    if name == "power" and (found := _power(op, dtype, spell)):
+    if primitive is power and (found := _power(op, dtype, spell)):
         return found
-    template = _ANY_NUMBER.get(name) or (_FLOATS.get(name) if dtype.kind == "f" else None)
-    return template and template.format(*_alike(args, dtype, spell))
+    if (own := primitive.formula) is None or not (own.on_gpu if on_gpu else own.on_cpu):
+        return None
+    if converts(op):
+        fits = dtype.kind not in "iu" or dtype == INT or np.can_cast(numeric_type(args[0]).dtype, dtype)
+        operand = converted(args[0], FLOAT if own.operands is Operands.ROUNDED else dtype, spell)
+        return own.text.format(operand) if fits else None
+    common = _common(args)
+    is_taken, wanted = {
+        Operands.FLOATS: (dtype.kind == "f", dtype),
+        Operands.NUMBERS: (is_number, dtype),
+        Operands.BITS: (dtype in (BOOL, INT), dtype),
+        Operands.COMPARED: (True, common),
+        Operands.TESTED: (True, common if common.kind == "f" else FLOAT),
+        Operands.TRUTH: (dtype == BOOL, BOOL),
+    }[own.operands]
+    return own.text.format(*_alike(args, wanted, spell)) if is_taken else None
 
 
 def precondition(op: Op, spell: Spell, may_overflow: bool) -> str | None:
     """What must hold, or else Python or NumPy would raise, warn or widen where machine code cannot."""
-    name, args, found = op.primitive.name, op.args, numeric_type(op.result)
+    primitive, args, found = op.primitive, op.args, numeric_type(op.result)
     is_python = found.kind is Kind.PYTHON
-    if name in ("remainder", "floor_divide", "divide") and (is_python or found.dtype.kind != "f"):
+    if primitive in (remainder, floor_divide, divide) and (is_python or found.dtype.kind != "f"):
         return f"{spell(args[1])} != 0" if isinstance(args[1], Var) else None if args[1] else "False"
-    if found.dtype.kind in "iu" and (name in _CONVERSIONS or name in _ROUNDINGS) and numeric_type(args[0]).inexact:
+    if found.dtype.kind in "iu" and converts(op) and numeric_type(args[0]).inexact:
         return f"abs({converted(args[0], FLOAT, spell)}) < 4e18"
-    if is_python and found.dtype == INT and may_overflow and name in ("add", "subtract", "multiply", "power"):
-        sides = [converted(arg, FLOAT, spell) for arg in args]
-        return f"abs({_ANY_NUMBER.get(name, '{0} ** 2').format(*sides)}) < 4e18"
+    if is_python and found.dtype == INT and may_overflow and primitive in (add, subtract, multiply, power):
+        text = primitive.formula.text if primitive.formula and primitive is not power else "{0} ** 2"
+        return f"abs({text.format(*(converted(arg, FLOAT, spell) for arg in args))}) < 4e18"
     return None
 
 
 def raises_unless_finite(op: Op) -> bool:
-    found = numeric_type(op.result)
-    is_total = op.primitive.name in ("math.tanh", "math.atan", "math.erf", "math.erfc", "math.fabs", "math.atan2")
-    return (
-        found.kind is Kind.PYTHON
-        and found.inexact
-        and op.primitive.name.startswith(("math.", "power"))
-        and not is_total
-    )
+    found, primitive = numeric_type(op.result), op.primitive
+    is_partial = (primitive.is_math or primitive is power) and not primitive.total
+    return is_partial and found.kind is Kind.PYTHON and found.inexact

@@ -19,7 +19,7 @@ import numpy as np
 from ..ir.nodes import Var, numeric_type
 from ..ir.types import Kind, Tape
 from ..runtime.arrays import address
-from ..transforms.optimise import settings
+from ..transforms.pipeline import settings
 from .formulas import is_plain
 from .interrupts import deferring_interrupt
 from .layout import Window, decode_tape

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.fusion import REDUCTIONS, WRITES, AxisIndex, Nest, counter, scatter, take
+from ..analysis.sizes import Sizes, shape_of
 from ..ir.nodes import Op, Var, numeric_type, variables
-from ..rules import indexing
-from ..transforms.nests import REDUCTIONS, WRITES, Axis, Nest, counter, scatter, take
-from ..transforms.sizes import Sizes, shape_of
+from ..rules.core import indexing
 from .formulas import BOOL, FLOAT, INT, converted, formula, precondition
 from .text import Text
 
@@ -20,19 +20,14 @@ _NESTED_WIDTH = 50
 
 def kept_axes(op: Op) -> list[int | None]:
     """For each axis of a reduction's result, the axis of the nest that it is. None stands for one of length 1."""
-    _, axes, keepdims = op.args
-    return [None if k in axes else k for k in range(len(shape_of(op.args[0]))) if keepdims or k not in axes]
+    return [None if k in op.axes else k for k in range(len(shape_of(op.args[0]))) if op.keepdims or k not in op.axes]
 
 
 def is_stored_once(op: Op) -> bool:
     """Whether each element of the result is written once, so that it needs no first value."""
     if op.primitive not in REDUCTIONS:
         return True
-    return (
-        bool(shape_of(op.result))
-        and op.args[1] != ()
-        and min(op.args[1]) == len(shape_of(op.args[0])) - len(op.args[1])
-    )
+    return bool(shape_of(op.result) and op.axes) and min(op.axes) == len(shape_of(op.args[0])) - len(op.axes)
 
 
 def _neutral(kind: str, dtype: np.dtype) -> Any:
@@ -83,7 +78,7 @@ class NestWriter:
 
     def _place(self, op: Op) -> str:
         parts = [
-            self._index[p.position] if isinstance(p, Axis) else converted(p, INT, self.element) for p in op.args[1]
+            self._index[p.position] if isinstance(p, AxisIndex) else converted(p, INT, self.element) for p in op.args[1]
         ]
         return f"{self._text.names[op.args[0]]}[{', '.join(parts)}]"
 
@@ -100,7 +95,7 @@ class NestWriter:
                 ):
                     self._allocate(op, var)
                 if REDUCTIONS.get(op.primitive) in ("max", "min"):
-                    self._text.add(f"assert {' * '.join(self._extents[k] for k in op.args[1]) or 1} > 0")
+                    self._text.add(f"assert {' * '.join(self._extents[k] for k in op.axes) or 1} > 0")
         self._loop(0)
 
     def _allocate(self, op: Op, var: Var) -> None:
@@ -118,7 +113,7 @@ class NestWriter:
 
     def _total_depth(self, op: Op) -> int:
         """How many loops stand around those that a reduction sums in a variable."""
-        return max((depth + 1 for depth, axis in enumerate(self._loops) if axis not in op.args[1]), default=0)
+        return max((depth + 1 for depth, axis in enumerate(self._loops) if axis not in op.axes), default=0)
 
     def _loop(self, depth: int) -> None:
         text, is_innermost = self._text, depth == len(self._loops)

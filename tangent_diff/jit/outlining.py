@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from ..analysis.aliases import Aliases, closure, holds_array
+from ..analysis.fusion import REDUCTIONS, Nest
+from ..analysis.sizes import shape_of
 from ..codegen.module import Tuning, emit
 from ..codegen.namespace import Namespace
 from ..ir.builder import Builder
@@ -27,11 +30,9 @@ from ..ir.nodes import (
 )
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Object, Tape, Type
-from ..rules import creation, shapes
-from ..transforms.aliases import Aliases, closure, holds_array
-from ..transforms.nests import REDUCTIONS, Nest
-from ..transforms.sizes import Sizes, shape_of
-from ..transforms.split import spill
+from ..rules.core import creation, shapes
+from ..transforms.autodiff.split import spill
+from ..transforms.rewriter import Rewriter
 from .kernel import Kernel
 from .loops import is_stored_once, kept_axes
 from .regions import Chooser, Region
@@ -42,8 +43,10 @@ def _spell_call(py: Any, name: str, *args: Any) -> Any:
     return py.defined(name)(*args)
 
 
-_CALL = Primitive("kernel", lambda *args: None, _spell_call, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
-_FUSED = Primitive("kernel", lambda *args: None, _spell_call)
+_CALL = Primitive(
+    "kernel", lambda *args: None, _spell_call, takes_unset=True, effect=Effect.CALL, aliasing=Aliasing.ESCAPE
+)
+_FUSED = Primitive("kernel", lambda *args: None, _spell_call, takes_unset=True)
 _IMPORTS = {"np.": "import numpy as np", "math.": "import math", "prange(": "from numba import prange"}
 
 
@@ -58,12 +61,12 @@ def _plain(function: Function) -> Callable[..., Any]:
     spill(function.body)
     for var in function.params:
         var.type = Object(list) if isinstance(var.type, Tape) else var.type
-    return emit(function, {}).function
+    return emit(Rewriter(function), {}).function
 
 
 class _Outliner:
-    def __init__(self, function: Function, sizes: Sizes, namespace: Namespace) -> None:
-        self._sizes, self._namespace, self._chooser = sizes, namespace, Chooser(function, sizes)
+    def __init__(self, rw: Rewriter, namespace: Namespace) -> None:
+        self._sizes, self._namespace, self._chooser = rw.sizes, namespace, Chooser(rw)
         self.tuning = Tuning(self._chooser.choice.notes)
         self._tapes: list[Var] = []
         replacements = [
@@ -71,8 +74,8 @@ class _Outliner:
             for nodes, steps in self._chooser.choice.plans
         ]
         for nodes, new in replacements:
-            nodes[:] = new
-        _hide_tapes(function.body, self._tapes)
+            rw.update(nodes, new)
+        _hide_tapes(rw.function.body, self._tapes)
 
     def _call(self, region: Region) -> list[Node]:
         nodes, chooser, inside = region.nodes, self._chooser, Counter(uses(region.nodes))
@@ -136,7 +139,7 @@ class _Outliner:
             arrays.append(builder.emit(creation.empty, shape, numeric_type(var).dtype, type_=var.type))
             arrays[-1].name = var.name
         others = [made[var] for k, var in enumerate(outputs) if k not in kernel.given]
-        adds_up = all(REDUCTIONS[op.primitive] == "sum" and 0 in op.args[1] for op in others)
+        adds_up = all(REDUCTIONS[op.primitive] == "sum" and 0 in op.axes for op in others)
         if adds_up and all(op.primitive is not creation.filled for op in nest.ops):
             has_rows = [
                 len(shape_of(var)) == len(lengths) and not self._sizes.is_unit(shape_of(var)[0]) for var in inputs
@@ -148,7 +151,7 @@ class _Outliner:
 
 
 def _has_rows(op: Op) -> bool:
-    return op.primitive not in REDUCTIONS or 0 not in op.args[1]
+    return op.primitive not in REDUCTIONS or 0 not in op.axes
 
 
 def _hide_tapes(nodes: list[Node], made: list[Var]) -> None:
@@ -172,12 +175,12 @@ def _passed(hidden: Any, source: Var, target: Var) -> Any:
     return Tape(hidden) if step > 0 else hidden.item if step < 0 else hidden
 
 
-def outline(function: Function, sizes: Sizes, namespace: Namespace) -> Tuning:
+def outline(rw: Rewriter, namespace: Namespace) -> Tuning:
     import numba
 
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return Tuning(["Nothing was compiled, because NUMBA_DISABLE_JIT is set."])
-    tuning = _Outliner(function, sizes, namespace).tuning
+    tuning = _Outliner(rw, namespace).tuning
     texts = "".join(text for text, _ in tuning.definitions.values())
     tuning.imports = [line for word, line in _IMPORTS.items() if word in texts]
     if tuning.definitions:

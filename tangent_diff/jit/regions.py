@@ -8,10 +8,12 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ..analysis.aliases import item_type
+from ..analysis.fusion import REDUCTIONS, Nest, fuse, require
+from ..analysis.sizes import shape_of
 from ..ir.nodes import (
     UNSET,
     Attempt,
-    Function,
     If,
     Loop,
     Node,
@@ -28,10 +30,10 @@ from ..ir.nodes import (
     walk,
 )
 from ..ir.primitive import Aliasing, Effect
-from ..rules import objects, shapes
-from ..transforms.aliases import Aliases, item_type
-from ..transforms.nests import REDUCTIONS, Nest, fuse, measure_earlier, require
-from ..transforms.sizes import Sizes, shape_of
+from ..rules.core import indexing, objects, shapes
+from ..rules.core.selection import select
+from ..transforms.rewriter import Rewriter
+from ..transforms.tune.buffers import measure_earlier
 from .expansion import Expander, StaysInNumPy, is_pointwise, is_silencer
 from .formulas import is_plain, is_plain_operand
 
@@ -60,7 +62,7 @@ class Choice:
 
 
 def _is_trivial(op: Op) -> bool:
-    return op.primitive.aliasing is Aliasing.VIEW or op.primitive in (shapes.dimension, shapes.size)
+    return op.primitive.aliasing is Aliasing.VIEW or op.primitive in shapes.MEASURES
 
 
 def _array_operations(nodes: list[Node]) -> int:
@@ -115,11 +117,11 @@ def _tape_groups(nodes: list[Node]) -> list[list[Loop]]:
 
 
 class Chooser:
-    def __init__(self, function: Function, sizes: Sizes) -> None:
-        self.aliases, self._sizes = Aliases(function), sizes
-        measure_earlier(function.body, self.aliases)
-        self.counts = Counter(uses(function.body) + variables(function.result))
-        self._expander = Expander(self.aliases, sizes)
+    def __init__(self, rw: Rewriter) -> None:
+        measure_earlier(rw)
+        rw.commit()
+        function, self.aliases, self._sizes, self.counts = rw.function, rw.aliases, rw.sizes, rw.counts
+        self._expander = Expander(self.aliases, rw.sizes)
         self._expansions: dict[Op, list[Node]] = {}
         self._obstacles: dict[Node, tuple[str, Node]] = {}  # why it is not compiled, and the node that is to blame
         self.choice, self._budget = Choice(), _MOST_OUTSIDE_LOOPS
@@ -232,7 +234,7 @@ class Chooser:
             op.args[2:3]
             if op.primitive.effect is Effect.WRITE
             else op.results
-            if op.primitive.name == "gather"
+            if op.primitive is indexing.gather
             else (op.args, op.results)
         )
         return not _is_trivial(op) and any(self._sizes.elements(var) >= elements for var in variables(moved))
@@ -293,7 +295,7 @@ class Chooser:
         """NumPy's loops are as good as a kernel's, so a nest has to save passes over memory."""
         inside = Counter(variables([op.args for op in nest.ops]))
         stored = sum(self.counts[op.result] > inside[op.result] for op in nest.ops)
-        saved = len(nest.ops) - max(stored, 1) + 3 * sum(op.primitive.name == "where" for op in nest.ops)
+        saved = len(nest.ops) - max(stored, 1) + 3 * sum(op.primitive is select for op in nest.ops)
         return saved * self._sizes.largest(nest.ops[0]) >= _HUGE
 
     def _plan(self, nodes: list[Node], in_loop: bool) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from ..analysis.fusion import WRITES, Nest, fuse, require
+from ..analysis.sizes import Sizes, shape_of
 from ..codegen.tapes import pack_tapes
 from ..ir.nodes import (
     UNSET,
@@ -20,29 +22,31 @@ from ..ir.nodes import (
     operations,
     uses,
     variables,
-    walk,
 )
 from ..ir.types import Numeric, Tape
-from ..rules import creation, indexing, objects, shapes
-from ..transforms.aliases import Aliases
-from ..transforms.nests import WRITES, Nest, fuse, measure_earlier, require
-from ..transforms.sizes import Sizes, shape_of
+from ..rules.core import creation, indexing, objects, shapes
+from ..rules.core.arithmetic import add, multiply, subtract
+from ..transforms.rewriter import Rewriter
+from ..transforms.tune.buffers import measure_earlier
 from .formulas import BOOL, INT, formula, precondition, raises_unless_finite
 from .layout import annotation
 from .loops import NestWriter, store
 from .text import Text
 
 _NESTED_WIDTH = 50
-_ROUNDING = ("add", "subtract", "multiply", "divide", "accumulate", "logistic", "sigmoid", "reciprocal")
 _SMALL_CONSTANT = 1 << 16
+
+
+def _may_reassociate(op: Op) -> bool:
+    rounds = op.primitive is indexing.accumulate or bool(op.primitive.formula and op.primitive.formula.reassociates)
+    return rounds and any(getattr(var.type, "inexact", False) for var in variables(op.args))
 
 
 class _Writer:
     def __init__(self, function: Function, sizes: Sizes) -> None:
-        self._aliases, self._sizes = Aliases(function), sizes
-        measure_earlier(function.body, self._aliases)
-        every = [function.body, *(block for node in walk(function.body) for block in blocks(node))]
-        self._plans = {id(block): fuse(block, self._aliases, sizes) for block in every}
+        measure_earlier(rw := Rewriter(function))
+        self._aliases, self._sizes = rw.aliases, sizes
+        self._plans = {id(block): fuse(block, self._aliases, sizes) for block in rw.blocks()}
         if not any(isinstance(var.type, Tape) for var in (*function.params, *function.result)):
             pack_tapes(function.body)
         self.text = Text(Counter(uses(function.body) + variables(function.result)))
@@ -56,11 +60,7 @@ class _Writer:
         direct = set(variables(([step.args for step in plan if isinstance(step, Op)], tests, yields)))
         for step in [*added, *plan]:
             ops = step.ops if isinstance(step, Nest) else operations([step])
-            if rounding := [
-                op
-                for op in ops
-                if op.primitive.name in _ROUNDING and any(getattr(var.type, "inexact", 0) for var in variables(op.args))
-            ]:
+            if rounding := list(filter(_may_reassociate, ops)):
                 self.text.set_relaxed(all(op.derived for op in rounding))
             if isinstance(step, Nest):
                 NestWriter(step, self.text, self._sizes).write()
@@ -100,7 +100,7 @@ class _Writer:
         if primitive in (shapes.transposed, shapes.reshaped):
             method = "transpose" if primitive is shapes.transposed else "reshape"
             return f"{text.names[args[0]]}.{method}({', '.join(map(text.length, args[1]))})"
-        if primitive in (shapes.dimension, shapes.size):
+        if primitive in shapes.MEASURES:
             return text.length(args) if primitive is shapes.dimension else f"{text.names[args[0]]}.size"
         if primitive is objects.recall_object:
             return text.names[args[0]]
@@ -127,11 +127,9 @@ class _Writer:
         var, value = op.result, self._expression(op)
         is_plain = op.primitive is indexing.gather and not self._aliases.is_mutable(op.args[0])
         if value is None:
-            name, constants = op.primitive.name, [arg for arg in op.args if not isinstance(arg, Var)]
-            is_step = name in ("add", "subtract") and any(map(self._is_count, constants))
-            is_count = all(map(self._is_count, op.args)) and (
-                name in ("add", "subtract") or (name == "multiply" and constants)
-            )
+            is_sum, constants = op.primitive in (add, subtract), [arg for arg in op.args if not isinstance(arg, Var)]
+            is_step = is_sum and any(map(self._is_count, constants))
+            is_count = all(map(self._is_count, op.args)) and (is_sum or (op.primitive is multiply and constants))
             if condition := precondition(op, spell, not (is_step or is_count)):
                 text.add(f"assert {condition}")
             value, is_plain = formula(op, spell) or "", not raises_unless_finite(op)

@@ -1,5 +1,6 @@
 """Network operations: pure functions of NumPy or CuPy arrays, differentiable to any order."""
 
+from ..runtime.roles import Role
 from . import primitives  # noqa: F401  (importing it registers the rules of the kernels)
 from .activations import (
     celu,
@@ -57,6 +58,8 @@ from .normalisation import (
     weight_standardization,
 )
 from .recurrent import gru, lstm, rnn
+
+_ROLE = Role.INLINED | Role.PLAIN_CALLS | Role.KEEPS_NAMES
 
 __all__ = [
     "avg_pool1d",

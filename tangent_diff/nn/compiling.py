@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import runtime
-from ..frontend import foreign, functions, numerics
+from ..frontend.calls import foreign, functions, numerics
+from ..frontend.calls.operators import intrinsic
 from ..frontend.context import Context, Declined, NeedsRuntime
-from ..frontend.operators import intrinsic
 from ..frontend.values import MISSING
 from ..ir.nodes import Var, numeric_type, variables
-from ..ir.primitive import Derivative, Effect, Primitive
+from ..ir.primitive import Effect, Primitive, RuleKind
 from ..ir.types import Dim, Length
 from ..rules.arguments import refused
 from ..runtime.arrays import namespace
-from ..runtime.validation import Place, symbols
-from ..transforms.activity import is_inexact
+from ..runtime.nn.validation import ArgumentAxis, symbols
+from ..transforms.autodiff.activity import is_inexact
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,7 +77,7 @@ def _emit_index_check(cx: Context, what: Any, indices: Any, array: Any, axis: An
     cx.call(_check_indices, what, indices, array, axis, ignored)
 
 
-def _prove_equal(cx: Context, symbol: str, places: list[Place], shapes: list) -> bool:
+def _prove_equal(cx: Context, symbol: str, places: list[ArgumentAxis], shapes: list) -> bool:
     """Have the guard test that a symbol has one length, and tell whether it can."""
     terms = dict.fromkeys((shapes[place.argument][place.axis], place.multiple) for place in places)
     terms |= {(int(symbol), 1): None} if symbol.isdigit() else {}
@@ -166,7 +166,7 @@ _chosen = Primitive(
     "chosen_by",
     lambda y, option: numeric_type(y),
     lambda py, y, option: y.copy(),
-    Derivative.ELEMENTWISE,
+    RuleKind.ELEMENTWISE,
     lambda out, y, option: (1.0, 1.0),
 )
 

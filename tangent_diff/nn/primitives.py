@@ -9,15 +9,16 @@ import numpy as np
 
 from .. import runtime
 from ..ir.nodes import numeric_type
-from ..ir.primitive import Complex, Derivative, Primitive
+from ..ir.primitive import Complex, Formula, Primitive, RuleKind
 from ..ir.types import Dim, Numeric, product
+from ..rules import on_device
 from ..rules.arguments import require_real, result_dtype
-from ..rules.reductions import count_of, root_of_squares
-from ..rules.shapes import as_dim
-from ..rules.table import POSITIVE, Body, Input, case, composite, constant, general, infer_elementwise, linear
-from ..runtime.convolution import transposed_length
-from ..runtime.pooling import scaled_length
-from ..runtime.windows import borders, each_axis, window_count
+from ..rules.core.reductions import count_of, root_of_squares
+from ..rules.core.shapes import as_dim
+from ..rules.table import LOGISTIC, POSITIVE, Body, Input, case, composite, constant, general, infer_elementwise, linear
+from ..runtime.nn.convolution import transposed_length
+from ..runtime.nn.pooling import scaled_length
+from ..runtime.nn.windows import borders, each_axis, window_count
 from .compiling import derived_length, with_known_lengths
 
 
@@ -53,10 +54,14 @@ def _floats(x: Any) -> np.dtype:
 # Activations
 
 
+def _on_gpu(text: str) -> Formula:
+    return Formula(text, on_cpu=False, is_compound=True)
+
+
 def _smooth(function: Body, **options: Any) -> Any:
     def declare(rule: Body) -> Primitive:
         infer, spell = infer_elementwise(function), _call_of(function)
-        primitive = Primitive(function.__name__, infer, spell, Derivative.ELEMENTWISE, rule, **options)
+        primitive = Primitive(function.__name__, infer, spell, RuleKind.ELEMENTWISE, rule, **options)
 
         @composite(function, samples=[case(function, (2, 3)), case(function, ())])
         def call(x: Any) -> Any:
@@ -67,17 +72,17 @@ def _smooth(function: Body, **options: Any) -> Any:
     return declare
 
 
-@_smooth(runtime.sigmoid, hint="sigmoid", on_complex=Complex.HOLOMORPHIC)
+@_smooth(runtime.sigmoid, hint="sigmoid", on_complex=Complex.HOLOMORPHIC, formula=LOGISTIC)
 def _sigmoid(out: Any, x: Any) -> Any:
     return out * (1.0 - out)
 
 
-@_smooth(runtime.softplus, hint="softplus")
+@_smooth(runtime.softplus, hint="softplus", formula=_on_gpu("maximum({0}, 0) + log1p(exp(-abs({0})))"))
 def _softplus(out: Any, x: Any) -> Any:
     return _sigmoid(x)
 
 
-@_smooth(runtime.normal_cdf, hint="cdf")
+@_smooth(runtime.normal_cdf, hint="cdf", formula=_on_gpu("normcdf({0})"))
 def _normal_cdf(out: Any, x: Any) -> Any:
     return 1 / math.sqrt(2 * math.pi) * np.exp(-0.5 * x**2)
 
@@ -96,12 +101,14 @@ def _infer_lanes(x: Any, axis: int) -> Numeric:
     return _shaped(x, numeric_type(x).shape, _floats(x))
 
 
-@general(_infer_lanes, _call_of(runtime.softmax), static=(1,), hint="softmax")
+@general(_infer_lanes, _call_of(runtime.softmax), static=(1,), hint="softmax", fusible_form=on_device.lanes_softmax)
 def _softmax(d: Any, out: Any, x: Any, axis: int) -> Any:
     return out * (d - (d * out).sum(axis, keepdims=True))
 
 
-@general(_infer_lanes, _call_of(runtime.log_softmax), static=(1,), hint="log_p")
+@general(
+    _infer_lanes, _call_of(runtime.log_softmax), static=(1,), hint="log_p", fusible_form=on_device.lanes_log_softmax
+)
 def _log_softmax(d: Any, out: Any, x: Any, axis: int) -> Any:
     return d - np.exp(out) * d.sum(axis, keepdims=True)
 
@@ -150,7 +157,7 @@ def _spell_rescaled(py: Any, centred: Any, scale: Any, weight: Any, bias: Any, e
     return scaled if bias is None else scaled + bias
 
 
-@general(_infer_rescaled, _spell_rescaled, static=(5,), hint="normalised")
+@general(_infer_rescaled, _spell_rescaled, static=(5,), hint="normalised", fusible_form=on_device.rescaled)
 def _rescaled(d: Any, out: Any, centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
     """`centred` and `eps` also get what would reach them through `scale`. Apart, that takes twice the passes."""
     d_weight = (d * centred).sum(axes, keepdims=True) * scale

@@ -6,12 +6,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..frontend import foreign, heap
+from ..frontend.calls import foreign
+from ..frontend.calls.operators import intrinsic
 from ..frontend.context import Context, NeedsRuntime
-from ..frontend.operators import intrinsic
+from ..frontend.objects import heap
 from ..frontend.values import MISSING, is_numeric
 from ..ir.primitive import Primitive
-from ..rules import objects
+from ..rules.core import objects
 from . import exchange, primitives
 from .inlined import as_rows, numbers_to_send, reverse_every_call, with_numbers
 from .meetings import together

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.trees import dtype_of
+from ..driver.modes.trees import dtype_of
 from ..runtime.arrays import is_array, namespace, on_device
 from .meetings import meeting, together
 from .world import communicator

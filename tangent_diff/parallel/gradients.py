@@ -13,8 +13,8 @@ import numpy as np
 
 from .. import tree
 from ..api import grad
+from ..driver.modes.trees import dtype_of, is_float
 from ..driver.options import make_options
-from ..driver.trees import dtype_of, is_float
 from ..runtime.arrays import on_device
 from . import exchange, inlined
 from .batches import Call

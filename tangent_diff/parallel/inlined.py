@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.trees import dtype_of, form
+from ..driver.modes.trees import dtype_of, form
 from ..rules.table import static
 from ..runtime import real_scalar
 from ..runtime.arrays import namespace
+from ..runtime.roles import Role
 from ..tree.mapping import is_number, named_leaves, walk
+
+_ROLE = Role.INLINED
 
 
 @static

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import numeric_type
-from ..ir.primitive import Derivative, Effect, Primitive
+from ..ir.primitive import Effect, Primitive, RuleKind
 from ..ir.types import PYTHON_TYPES, UNKNOWN, Kind, Numeric, fresh_length
-from ..rules.shapes import dimension
+from ..rules.core.shapes import dimension
 from ..rules.table import same_type
 from . import exchange
 
@@ -49,7 +49,7 @@ def _collective(name: str, result: Callable[[Any, dict], Numeric], transpose: Ca
         found = emit(primitive, cotangents, comm, kept | extra | {"backward": True})
         return found if len(cotangents) > 1 else (found,)
 
-    return Primitive(name, infer, spell, Derivative.COLLECTIVE, rule, Effect.OBSERVE, hint="shared")
+    return Primitive(name, infer, spell, RuleKind.COLLECTIVE, rule, Effect.OBSERVE, hint="shared")
 
 
 all_reduce: Primitive = _collective("all_reduce", _summed, lambda emit, values: (all_reduce, {}))
@@ -69,7 +69,7 @@ received = Primitive(
     "received",
     lambda values: UNKNOWN,
     lambda py, values: values[0],
-    Derivative.COLLECTIVE,
+    RuleKind.COLLECTIVE,
     effect=Effect.OBSERVE,
     hint="shared",
 )

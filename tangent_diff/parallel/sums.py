@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import tree
-from ..driver.trees import dtype_of
+from ..driver.modes.trees import dtype_of
 from ..runtime.arrays import namespace, on_device
 from .collectives import all_reduce
 from .inlined import with_numbers

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.nodes import Var, map_operand, numeric_type
-from ..ir.primitive import Aliasing, Derivative, Primitive
+from ..ir.primitive import Aliasing, Primitive, RuleKind
 from ..ir.types import sample
 from .table import Body, inspects, is_constant, is_numeric
 
@@ -45,7 +45,7 @@ _refused = Primitive(
     "refused",
     lambda x, problem: numeric_type(x),
     lambda py, x, problem: x,
-    Derivative.REFUSED,
+    RuleKind.REFUSED,
     aliasing=Aliasing.MAYBE_VIEW,
 )
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import runtime
 from ..ir.primitive import Primitive
-from ..runtime.scatters import ATOMIC_DTYPES
-from .reductions import infer_reduced
+from ..runtime.numerics.scatters import ATOMIC_DTYPES
+from .core.reductions import infer_reduced
 from .table import Body
 
 
@@ -53,23 +53,21 @@ def _total(weights: Any, axis: int) -> Any:
     return np.maximum(weights.sum(axis, keepdims=True), 1.0)
 
 
-def _lanes_softmax(x: Any, axis: int) -> Any:
+def lanes_softmax(x: Any, axis: int) -> Any:
     weights = np.exp(_below_top(x, axis))
     return weights / _total(weights, axis)
 
 
-def _lanes_log_softmax(x: Any, axis: int) -> Any:
+def lanes_log_softmax(x: Any, axis: int) -> Any:
     shifted = _below_top(x, axis)
     return shifted - np.log(_total(np.exp(shifted), axis))
 
 
-def _rescaled(centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
+def rescaled(centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
     scaled = centred * (scale if weight is None else scale * weight)
     return scaled if bias is None else scaled + bias
 
 
-# With jit=True, these primitives of the network operations are opened up, so that their steps fuse with others.
-FUSED_STEPS: dict[str, Body] = {"_softmax": _lanes_softmax, "_log_softmax": _lanes_log_softmax, "_rescaled": _rescaled}
 # These take the operands of the primitive that calls the function. CuPy's own versions wait for the device.
 STEPS: dict[str, Body] = {
     "scipy.special.logsumexp": _logsumexp,

@@ -1,35 +1,26 @@
-"""Rules that load at the first compilation, to keep the import quick, or only once the program has their library."""
+"""Loads rules at the first compilation, to keep the import quick, and only once the program has their library."""
 
 import importlib
+import pkgutil
 import sys
 
-_OF_NUMPY = """calculus eigensystems einsum factorisations grids histograms linalg matrices nans norms padding
-    polynomials quantiles running sets sorting splitting statistics ufuncs vectorize"""
-_WAITING = {  # {our module: the library that it has rules for}
-    **dict.fromkeys(_OF_NUMPY.split(), "numpy"),
-    "fourier": "numpy.fft",
-    "scipy_fft": "scipy.fft",
-    "draws": "numpy.random",
-    "polynomial_series": "numpy.polynomial",
-    **dict.fromkeys(
-        ("scipy_linalg", "scipy_factorisations", "scipy_matrices", "scipy_matrix_functions"), "scipy.linalg"
-    ),
-    "scipy_integrate": "scipy.integrate",
-    "scipy_interpolate": "scipy.interpolate",
-    "scipy_ndimage": "scipy.ndimage",
-    "scipy_signal": "scipy.signal",
-    "scipy_sparse": "scipy.sparse",
-    "scipy_sparse_linalg": "scipy.sparse.linalg",
-    "scipy_spatial": "scipy.spatial.distance",
-    "stdlib_random": "random",
-    "stdlib_statistics": "statistics",
-    **dict.fromkeys(("scipy_special", "scipy_bessel", "scipy_integrals", "scipy_orthogonal"), "scipy.special"),
-    **dict.fromkeys(("scipy_stats", "scipy_multivariate", "scipy_summaries"), "scipy.stats"),
-}
+# The rules for a library lie at its own path under `rules`, those for the standard library under `rules.python`.
+_LIBRARIES = """numpy numpy.fft numpy.polynomial numpy.random scipy.fft scipy.integrate scipy.interpolate scipy.linalg
+    scipy.ndimage scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial scipy.special scipy.stats""".split()
+_PATHS = {"core": "builtins", "python": "builtins", "python.random": "random", "python.statistics": "statistics"}
+_PATHS |= {name: name for name in _LIBRARIES}
+_waiting = dict(_PATHS)
+
+
+def _load(path: str) -> None:
+    for part in pkgutil.iter_modules(getattr(importlib.import_module(f"{__package__}.{path}"), "__path__", [])):
+        if f"{path}.{part.name}" not in _PATHS:
+            _load(f"{path}.{part.name}")
 
 
 def load_optional_rules() -> None:
     """Register the rules of each library that the program has imported by now."""
-    for name in [name for name, library in tuple(_WAITING.items()) if library in sys.modules]:
-        importlib.import_module(f"{__package__}.{name}")
-        _WAITING.pop(name, None)
+    if not sys.modules.keys().isdisjoint(_waiting.values()):
+        for path in [path for path, library in tuple(_waiting.items()) if library in sys.modules]:
+            _load(path)
+            _waiting.pop(path, None)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import as_dtype, astype
-from .shapes import as_shape
+from .core.arithmetic import as_dtype, astype
+from .core.shapes import as_shape
 from .table import RULES, Composite, constant, is_array, is_constant, static
 
 UFUNC_OPTIONS = frozenset({"out", "where", "dtype", "axes", "keepdims"})

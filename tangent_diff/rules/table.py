@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.nodes import UNSET, Var, numeric_type, type_of
-from ..ir.primitive import Complex, Derivative, Primitive
+from ..ir.primitive import Complex, Formula, Operands, Primitive, RuleKind
 from ..ir.types import FLOAT, Kind, Numeric, Object, broadcast_shapes, sample, type_of_value
 
 Body = Callable[..., Any]
@@ -53,11 +53,12 @@ RULES: dict[Any, Primitive | Composite] = {}
 METHODS: dict[str, Any] = {}  # of arrays and NumPy scalars
 ATTRIBUTES: dict[str, Any] = {}
 SAMPLES: dict[Any, Sequence[Sample]] = {}
-MATH_TWINS: dict[Primitive, Primitive] = {}
-OPERATORS: set[Primitive] = set()  # spelled so that Python scalars give a Python scalar
 AT_COMPILE_TIME: dict[Body, bool] = {}  # {function: whether its arguments must be constants}
 
 REAL, POSITIVE, UNIT, ABOVE_ONE = (-2.0, 2.0), (0.3, 2.0), (-0.8, 0.8), (1.3, 3.0)
+CALL, SLOW_CALL, GPU_CALL = Formula(), Formula(is_slow=True), Formula(on_cpu=False)
+LOGISTIC = Formula("1 / (1 + np.exp(-{0}))", is_compound=True, reassociates=True)
+CONVERSION = Formula("{0}", Operands.CONVERTED)
 
 
 def case(call: Body, *inputs: tuple[int, ...] | Input) -> Sample:
@@ -137,18 +138,18 @@ def composite(
     return register
 
 
-def _with_rule(derivative: Derivative, infer: Body, spell: Body, options: Any) -> Callable[[Body], Primitive]:
+def _with_rule(derivative: RuleKind, infer: Body, spell: Body, options: Any) -> Callable[[Body], Primitive]:
     return lambda rule: Primitive(rule.__name__, infer, spell, derivative, rule, **options)
 
 
 def linear(infer: Body, spell: Body, **options: Any) -> Callable[[Body], Primitive]:
     """A primitive that is linear in its first operand. The body is its transpose."""
-    return _with_rule(Derivative.LINEAR, infer, spell, options)
+    return _with_rule(RuleKind.LINEAR, infer, spell, options)
 
 
 def general(infer: Body, spell: Body, **options: Any) -> Callable[[Body], Primitive]:
     """A primitive whose body is its pullback."""
-    return _with_rule(Derivative.GENERAL, infer, spell, options)
+    return _with_rule(RuleKind.GENERAL, infer, spell, options)
 
 
 def infer_elementwise(function: Body) -> Body:
@@ -196,26 +197,31 @@ def pointwise(
     """Register a ufunc, the `operator` that spells it and its `scalar` twin in `math`."""
     name = function.__name__
     is_math = getattr(function, "__module__", None) == "math"
+    scalar_options, formula = dict(options), options.get("formula")
+    if formula is not None and not formula.text:
+        operands = ", ".join(f"{{{k}}}" for k in range(len(domains)))
+        options["formula"] = formula._replace(text=f"{'math' if is_math else 'np'}.{name}({operands})")
     if spell is None and operator is not None:
         spell = lambda py, *operands: py.operator(operator, *operands)  # noqa: E731
     primitive = Primitive(
         f"math.{name}" if is_math else name,
         _infer_math(function) if is_math else infer_elementwise(operator or function),
         spell or (lambda py, *operands: getattr(py.module(math) if is_math else py.np, name)(*operands)),
-        Derivative.ZERO if rule is None else Derivative.ELEMENTWISE,
+        RuleKind.ZERO if rule is None else RuleKind.ELEMENTWISE,
         rule,
         evaluate=operator or function,
         numeric=tuple(range(len(domains))),
+        operator=operator,
+        ufunc=function if isinstance(function, np.ufunc) and function is getattr(np, name, None) else None,
+        is_math=is_math,
         **options,
     )
     shapes = [(), (), ()] if is_math else [(2, 3), (3,), (2, 1)]
     for each in (function, *also, *([operator] if operator else [])):
         RULES[each] = primitive
         SAMPLES[each] = [Sample(each, tuple(Input(s, *domain) for s, domain in zip(shapes, domains, strict=False)))]
-    if operator is not None:
-        OPERATORS.add(primitive)
     if scalar is not None:
-        MATH_TWINS[primitive] = pointwise(scalar, rule, domains=domains, **options)
+        primitive.math_twin = pointwise(scalar, rule, domains=domains, **scalar_options)
     return primitive
 
 
@@ -231,7 +237,7 @@ def holomorphic(function: Any, *domains: tuple[float, float], **options: Any) ->
 
 def unit_slope(name: str, infer: Body, spell: Body, **options: Any) -> Primitive:
     """A primitive that passes the values of its first operand on."""
-    return Primitive(name, infer, spell, Derivative.ELEMENTWISE, _one, on_complex=Complex.HOLOMORPHIC, **options)
+    return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, _one, on_complex=Complex.HOLOMORPHIC, **options)
 
 
 def _one(out: Any, *operands: Any) -> Any:

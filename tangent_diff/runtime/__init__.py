@@ -1,6 +1,5 @@
 """The helpers that emitted code imports. Nothing here depends on the rest of the package."""
 
-from .activations import log_softmax, normal_cdf, select, sigmoid, softmax, softplus
 from .arrays import (
     assign_in_order,
     detach,
@@ -13,9 +12,11 @@ from .arrays import (
     write_back,
     zeros_if_bound,
 )
-from .captures import Watch
-from .convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
-from .copies import Copies, require_alike, require_held
+from .calls.captures import Watch
+from .calls.copies import Copies, require_alike, require_held
+from .calls.dynamic import backward, forward
+from .calls.hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
+from .calls.opaque import reported, spelled
 from .device import (
     SummingKernel,
     as_argument,
@@ -30,10 +31,17 @@ from .device import (
     device_triangular_factor,
     lane_top,
 )
-from .dynamic import backward, forward
-from .hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
 from .iterators import Generator, as_sequence, has_item, indexable, keys_of
-from .linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
+from .nn.activations import log_softmax, normal_cdf, select, sigmoid, softmax, softplus
+from .nn.convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
+from .nn.pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
+from .nn.validation import check_indices, check_shapes
+from .numerics.linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
+from .numerics.polynomials import series
+from .numerics.recurrences import fold_back
+from .numerics.scatters import add_into
+from .numerics.special import bessel_i, polygamma
+from .numerics.spellings import floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .objects import (
     apply,
     attempt,
@@ -46,115 +54,9 @@ from .objects import (
     manage,
     ranking,
 )
-from .opaque import reported, spelled
-from .polynomials import series
-from .pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
-from .recurrences import fold_back
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows
-from .scatters import add_into
+from .roles import Role
 from .shadows import Shadows, as_slot, from_slot, slot_key
-from .special import bessel_i, polygamma
-from .spellings import floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .ties import check_ties, pass_on_ties, unless_tied
-from .validation import check_indices, check_shapes
 
-__all__ = [
-    "Copies",
-    "Generator",
-    "Shadows",
-    "SummingKernel",
-    "Watch",
-    "add_into",
-    "apply",
-    "as_argument",
-    "as_sequence",
-    "as_slot",
-    "assign_in_order",
-    "attempt",
-    "avg_pool",
-    "avg_pool_grad",
-    "backward",
-    "bessel_i",
-    "call_method",
-    "call_untouched",
-    "check_indices",
-    "check_length",
-    "check_shape",
-    "check_shapes",
-    "cofactor_slope",
-    "cofactors",
-    "check_ties",
-    "conv",
-    "conv_input_grad",
-    "conv_transpose",
-    "conv_weight_grad",
-    "detach",
-    "device_cholesky",
-    "device_interp",
-    "device_inv",
-    "device_lu_factor",
-    "device_running_max",
-    "device_running_min",
-    "device_solve",
-    "device_solve_triangular",
-    "device_triangular_factor",
-    "eigensystem",
-    "floats",
-    "floats_if_empty",
-    "fold_back",
-    "fork",
-    "forward",
-    "from_slot",
-    "halved_where",
-    "has_item",
-    "in_context",
-    "indexable",
-    "keys_of",
-    "instance",
-    "lane_top",
-    "last_writes",
-    "log_softmax",
-    "make_function",
-    "make_partial",
-    "manage",
-    "matrix_slope",
-    "max_pool",
-    "max_pool_indices",
-    "normal_cdf",
-    "outer_sum",
-    "pass_on_ties",
-    "passing_nans",
-    "polygamma",
-    "ranking",
-    "real_matrix",
-    "real_scalar",
-    "recomputed",
-    "refuse_complex_power",
-    "refuse_wide_integer",
-    "require_alike",
-    "require_cached",
-    "refuse",
-    "reported",
-    "require_current",
-    "require_held",
-    "require_rows",
-    "require_separate",
-    "resize",
-    "resize_grad",
-    "rows_times",
-    "scatter_add",
-    "select",
-    "series",
-    "shares_memory",
-    "sigmoid",
-    "slot_key",
-    "softmax",
-    "softplus",
-    "spelled",
-    "stretch",
-    "surroundings",
-    "unbroadcast",
-    "unless_tied",
-    "write_back",
-    "zeros_if_bound",
-]
+_ROLE = Role.INLINED | Role.HELPER

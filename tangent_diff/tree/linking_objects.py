@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.trees import is_branch
+from ..driver.modes.trees import is_branch
 from ..frontend.inputs import CACHED
-from ..frontend.origins import rule_for
+from ..frontend.parsing.origins import rule_for
 from ..frontend.values import Transformed
 from ..runtime.arrays import is_array, shares_memory
 from ..runtime.objects import entries, instance, make_function

@@ -10,16 +10,17 @@ from collections.abc import Hashable
 from types import CellType
 from typing import Any
 
-from ..frontend import classes, functions, heap
+from ..frontend.calls import functions
 from ..frontend.context import Context
+from ..frontend.objects import classes, heap
 from ..frontend.values import (
     CELL,
     MISSING,
+    Access,
     Closure,
     Compound,
     Contents,
     Ref,
-    Source,
     class_in_sight,
     is_numeric,
     is_text,
@@ -35,9 +36,9 @@ class _Values(Linker):
     def __init__(self, cx: Context) -> None:
         super().__init__()
         self._cx = cx
-        self._first: dict[Hashable, Source] = {}  # for each object among the inputs, the first way to it
+        self._first: dict[Hashable, Access] = {}  # for each object among the inputs, the first way to it
 
-    def _source(self, value: Any) -> Source | None:
+    def _source(self, value: Any) -> Access | None:
         """Where an object is among the inputs."""
         if id(value) in self._cx.opened:
             value = self._cx.opened[id(value)][1]
@@ -81,7 +82,7 @@ class _Values(Linker):
         return positional, tuple(pair for pair in found[count:] if pair[1] is not MISSING)
 
     @functools.cached_property
-    def _given(self) -> list[Source]:
+    def _given(self) -> list[Access]:
         return [self._first[key] for key in self.nodes if key in self._first]
 
     @functools.cached_property
@@ -90,7 +91,7 @@ class _Values(Linker):
         linker.nodes = {id(each.example): [Place("", each.example, None)] for each in self._given}
         return linker
 
-    def require_apart(self, opaque: Any, source: Source | None) -> None:
+    def require_apart(self, opaque: Any, source: Access | None) -> None:
         """The compiler cannot look into this value, but can into the object that it is in this call."""
         with contextlib.suppress(ValueError):
             if not _is_weak(opaque) and not self._examples.reaching(source.example if source else opaque):

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.arguments import _is_cached
-from ..driver.trees import form, is_branch, is_complex, is_float, listed, rebuilt
-from ..frontend import foreign, functions
+from ..driver.modes.arguments import _is_cached
+from ..driver.modes.trees import form, is_branch, is_complex, is_float, listed, rebuilt
+from ..frontend.calls import foreign, functions
+from ..frontend.calls.operators import INTRINSICS
 from ..frontend.context import Context, NeedsRuntime
-from ..frontend.operators import INTRINSICS
 from ..rules.table import static
 from ..runtime.arrays import namespace
 from ..runtime.objects import entries
+from ..runtime.roles import Role
 from . import linking_values
 from .linking_objects import relinked
 from .paths import extended
+
+_ROLE = Role.INLINED
 
 
 def inlined(function: Any) -> Any:

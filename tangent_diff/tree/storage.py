@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..driver.trees import form, is_branch
+from ..driver.modes.trees import form, is_branch
 from ..runtime.arrays import is_array, namespace, on_device
 from ..runtime.files import replacing
 from .mapping import children, is_back_reference, is_number, named_leaves, walk

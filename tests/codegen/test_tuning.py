@@ -7,7 +7,7 @@ from paths import assert_same_calls
 
 from tangent_diff import grad, source, value_and_grad
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.optimise import TUNING, settings
+from tangent_diff.transforms.pipeline import TUNING, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RNG = np.random.default_rng(0)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from tangent_diff import DifferentiationError, grad
-from tangent_diff.frontend import bytecode, source
+from tangent_diff.frontend.parsing import bytecode, source
 
 PROGRAM = "from tangent_diff import grad\ndef cube(x):\n    return x**3\nprint(grad(grad(cube))(2.0))"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import hypothesis
 from hypothesis import strategies as st
 
-from tangent_diff.transforms.optimise import PASSES, TUNING
+from tangent_diff.transforms.pipeline import PASSES, TUNING
 
 from .generator import CHOICES, programs
 from .grammar import FAMILIES

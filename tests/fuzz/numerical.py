@@ -12,7 +12,7 @@ import numpy as np
 from paths import assert_same_calls
 
 from tangent_diff import value_and_grad
-from tangent_diff.transforms.optimise import TUNING
+from tangent_diff.transforms.pipeline import TUNING
 
 from .oracles import compiler_without
 from .programs import loaded

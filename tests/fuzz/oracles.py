@@ -20,7 +20,7 @@ import numpy as np
 
 import tangent_diff
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.optimise import PASSES, TUNING, settings
+from tangent_diff.transforms.pipeline import PASSES, TUNING, settings
 
 from .programs import loaded
 

@@ -3,7 +3,7 @@
 import pytest
 
 import tangent_diff
-from tangent_diff.transforms import optimise
+from tangent_diff.transforms import pipeline
 
 from . import numerical
 from .campaign import Campaign
@@ -68,7 +68,7 @@ def test_difference_between_the_paths_is_found(monkeypatch):
     def drifts_unless_optimised(f, argnums, jit):
         def derivative(*args):
             value, (gradient,) = real(f, argnums)(*args)
-            return value, (gradient + 1e-8 * bool(optimise.settings.disabled),)
+            return value, (gradient + 1e-8 * bool(pipeline.settings.disabled),)
 
         return derivative
 
@@ -78,9 +78,9 @@ def test_difference_between_the_paths_is_found(monkeypatch):
 
 def test_plain_path_is_compiled_afresh_without_the_passes(monkeypatch):
     verified = []
-    monkeypatch.setattr(optimise, "verify", lambda *_: verified.append(frozenset(optimise.settings.disabled)))
+    monkeypatch.setattr(pipeline, "verify", lambda *_: verified.append(frozenset(pipeline.settings.disabled)))
     check(complete(SMOOTH), Plan(order=1))
-    assert set(verified) == {frozenset(), frozenset([*optimise.PASSES, *optimise.TUNING])}
+    assert set(verified) == {frozenset(), frozenset([*pipeline.PASSES, *pipeline.TUNING])}
 
 
 def test_refusal_is_a_fault():

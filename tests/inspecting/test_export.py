@@ -77,7 +77,11 @@ def test_every_helper_can_be_copied():
     from tangent_diff import runtime
 
     helpers = Helpers(namespace := Namespace())
-    wanted = [name for name in runtime.__all__ if name not in ("forward", "backward")]
+    wanted = [
+        name
+        for name, each in vars(runtime).items()
+        if callable(each) and name not in ("forward", "backward", "Role", "_ROLE")
+    ]
     names = [helpers.member(runtime.__name__, name) for name in wanted]
     parts = ["from __future__ import annotations", *namespace.import_lines([*helpers.imports]), *helpers.definitions]
     exec(text := "\n".join(parts), scope := {})

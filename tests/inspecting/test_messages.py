@@ -15,9 +15,9 @@ import pytest
 
 import tangent_diff
 from tangent_diff import DifferentiationError, adjoint, check_grads, grad, jacobian, jvp, source, vjp
-from tangent_diff.driver import halves
+from tangent_diff.driver import split_calls
+from tangent_diff.frontend.calls.operators import INTRINSICS
 from tangent_diff.frontend.context import Declined, NeedsRuntime
-from tangent_diff.frontend.operators import INTRINSICS
 
 PACKAGE = Path(tangent_diff.__file__).parent
 X = np.array([0.9, 1.3, 0.7])
@@ -143,7 +143,7 @@ def test_an_error_does_not_show_the_signal_that_the_compiler_was_handling():
     try:
         raise IndexError("the user's")
     except IndexError as own:
-        with pytest.raises(ValueError) as caught, halves.compiling():
+        with pytest.raises(ValueError) as caught, split_calls.compiling():
             scope["compile_"]()
         assert caught.value.__context__ is own
 
@@ -199,9 +199,9 @@ def lock_is_free():
     found = []
 
     def take():
-        found.append(halves._LOCK.acquire(blocking=False))
+        found.append(split_calls._LOCK.acquire(blocking=False))
         if found[0]:
-            halves._LOCK.release()
+            split_calls._LOCK.release()
 
     thread = threading.Thread(target=take)
     thread.start()

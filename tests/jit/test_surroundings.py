@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from tangent_diff import grad, source
 from tangent_diff.jit.native import entry
-from tangent_diff.transforms.optimise import settings
+from tangent_diff.transforms.pipeline import settings
 
 
 def weighted(w, x):

@@ -113,7 +113,7 @@ def test_a_jacobian_between_complex_spaces_is_refused():
 
 
 def test_a_rule_for_reals_refuses_complex_numbers(monkeypatch):
-    from tangent_diff.rules.transcendental import sin
+    from tangent_diff.rules.core.transcendental import sin
 
     monkeypatch.setattr(sin, "on_complex", None)
     with pytest.raises(DifferentiationError, match="real numbers only"):

@@ -9,17 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tangent_diff import (
-    DifferentiationError,
-    adjoint,
-    check_grads,
-    grad,
-    hessian,
-    jvp,
-    on_grad,
-    source,
-    stop_gradient,
-)
+from tangent_diff import DifferentiationError, adjoint, check_grads, grad, hessian, jvp, on_grad, source, stop_gradient
 
 pytestmark = pytest.mark.filterwarnings("error:only reverse mode")
 

@@ -5,18 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tangent_diff import (
-    adjoint,
-    checkpointed,
-    elementwise_grad,
-    grad,
-    hessian,
-    hvp,
-    jacobian,
-    jvp,
-    on_grad,
-    vjp,
-)
+from tangent_diff import adjoint, checkpointed, elementwise_grad, grad, hessian, hvp, jacobian, jvp, on_grad, vjp
 
 X = np.array([0.9, -1.3, 0.7])
 

@@ -9,7 +9,7 @@ from cupy._standin import counters
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tangent_diff import grad, nn, runtime, value_and_grad, vjp
-from tangent_diff.runtime import convolution, pooling, windows
+from tangent_diff.runtime.nn import convolution, pooling, windows
 
 
 @pytest.fixture(params=["host", "small pieces", "many taps", "device"])

@@ -7,7 +7,7 @@ import pytest
 from differences import assert_gradient
 
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.optimise import settings
+from tangent_diff.transforms.pipeline import settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # unoptimised code keeps unused partials
 

@@ -11,7 +11,7 @@ from scipy import interpolate, linalg, special, stats
 from scipy.stats import multivariate_normal, norm
 
 from tangent_diff import DifferentiationError, check_grads, grad
-from tangent_diff.rules.distributions import CONTINUOUS
+from tangent_diff.rules.scipy.stats.distributions import CONTINUOUS
 
 BLOB = stats.multivariate_normal([0.0, 1.0], [[2.0, 0.5], [0.5, 1.0]])
 PRIOR = stats.gamma(2.0, scale=1.5)

@@ -24,7 +24,7 @@ from observed import observe
 from tangent_diff import DifferentiationError, grad, jvp, value_and_grad
 from tangent_diff.driver.cache import variants
 from tangent_diff.ir.nodes import variables
-from tangent_diff.ir.primitive import Aliasing, Derivative, Effect, Primitive
+from tangent_diff.ir.primitive import Aliasing, Effect, Primitive, RuleKind
 from tangent_diff.ir.types import Kind, Length
 from tangent_diff.rules.table import RULES, SAMPLES
 
@@ -135,7 +135,7 @@ def test_every_differentiable_rule_has_samples():
         for function, rule in RULES.items()
         if not SAMPLES.get(function)
         and function not in {*CONSTANT, *NARROWING}
-        and getattr(rule, "derivative", None) not in (Derivative.ZERO, Derivative.REFUSED)
+        and getattr(rule, "derivative", None) not in (RuleKind.ZERO, RuleKind.REFUSED)
     ]
     assert missing == []
 

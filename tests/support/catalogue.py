@@ -11,7 +11,7 @@ import scipy
 from scipy import stats
 
 from tangent_diff import nn, rules  # noqa: F401  (nn registers rules too)
-from tangent_diff.ir.primitive import Derivative
+from tangent_diff.ir.primitive import RuleKind
 from tangent_diff.rules import exclusions
 from tangent_diff.rules.optional import load_optional_rules
 from tangent_diff.rules.table import ATTRIBUTES, METHODS, RULES
@@ -51,7 +51,7 @@ def _has_rule(function):
 
 
 def _is_zero(function):
-    return function in CONSTANT or getattr(RULES[function], "derivative", None) is Derivative.ZERO
+    return function in CONSTANT or getattr(RULES[function], "derivative", None) is RuleKind.ZERO
 
 
 def _verdict(name, function):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tangent_diff.codegen.entry import make_entry
 from tangent_diff.codegen.module import emit
-from tangent_diff.driver.halves import compiling
+from tangent_diff.driver.split_calls import compiling
 from tangent_diff.driver.tracing import trace
 from tangent_diff.ir.nodes import Function, Op, results, variables
 from tangent_diff.ir.types import Numeric

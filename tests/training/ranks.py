@@ -14,7 +14,7 @@ import checks_collectives
 import checks_data_parallel
 
 from tangent_diff import parallel
-from tangent_diff.transforms.optimise import settings
+from tangent_diff.transforms.pipeline import settings
 
 CHECKS = {
     name.removeprefix("check_"): function

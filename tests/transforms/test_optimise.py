@@ -7,7 +7,7 @@ from differences import assert_gradient
 
 from tangent_diff import grad, source
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.optimise import PASSES, settings
+from tangent_diff.transforms.pipeline import PASSES, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # unoptimised code keeps unused partials
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.nodes import Op, Var, numeric_type, variables
+from ...rules.core.arithmetic import power
 from ..formulas import BOOL, FLOAT, INT, converted, formula
 
 C_TYPES = {
@@ -28,13 +29,6 @@ C_TYPES = {
     }.items()
 }
 _SINGLE = np.dtype(np.float32)
-# On the CPU, these are left to NumPy or to the runtime.
-_OWN_FORMULAS = {
-    "root_of_squares": "sqrt({0})",
-    "softplus": "maximum({0}, 0) + log1p(exp(-abs({0})))",
-    **dict.fromkeys(("normal_cdf", "ndtr"), "normcdf({0})"),
-    **{name: f"{name}({{0}})" for name in ("erf", "erfc", "exp2", "cbrt")},
-}
 _OF_FLOATS = """sqrt cbrt floor ceil trunc rint exp exp2 expm1 log log1p log2 log10 sin cos tan asin acos atan atan2
     sinh cosh tanh asinh acosh atanh hypot copysign erf erfc normcdf fabs pow""".split()
 _TESTS = ("isnan", "isinf", "isfinite")
@@ -87,12 +81,10 @@ class Code(NamedTuple):
 
 def element(op: Op, spell: Any = lambda var: "x") -> str | None:
     """The formula of an operation, if it has one that C can spell."""
-    name, dtype = op.primitive.name, numeric_type(op.result).dtype
-    if name in _OWN_FORMULAS:
-        return _OWN_FORMULAS[name].format(converted(op.args[0], dtype, spell)) if dtype.kind == "f" else None
-    if name == "power" and dtype.kind == "f" and not isinstance(op.args[1], Var) and op.args[1] == -0.5:
+    dtype = numeric_type(op.result).dtype
+    if op.primitive is power and dtype.kind == "f" and not isinstance(op.args[1], Var) and op.args[1] == -0.5:
         return f"{converted(op.args[0], dtype, spell)} ** -0.5"  # a root differs at -0 and -inf
-    return None if name in ("remainder", "floor_divide", "filled") else formula(op, spell)
+    return formula(op, spell, on_gpu=True)
 
 
 def _literal(value: Any, dtype: np.dtype) -> Code:

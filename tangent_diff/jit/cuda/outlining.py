@@ -10,26 +10,25 @@ from dataclasses import replace
 from typing import Any
 
 from ... import runtime
-from ...codegen.buffers import measure_inputs
-from ...codegen.device import expand, rewrite
+from ...codegen.device import expand
 from ...codegen.module import Tuning
 from ...codegen.namespace import Namespace
 from ...ir.builder import on_device
-from ...ir.nodes import Function, Node, Op, Var, numeric_type
+from ...ir.nodes import Node, Op, Var, numeric_type
 from ...ir.primitive import Primitive
 from ...ir.types import fresh_length
-from ...rules.on_device import FUSED_STEPS
 from ...runtime.device import KERNEL_OPTIONS
-from ...transforms.aliases import Aliases
-from ...transforms.nests import measure_earlier
-from ...transforms.optimise import run_passes
-from ...transforms.sizes import Sizes
+from ...transforms.rewriter import Rewriter
+from ...transforms.simplify.dead_code import remove_dead_code
+from ...transforms.tune.buffers import measure_earlier, measure_inputs
 from .c_code import C_TYPES, Body
-from .planning import Pass, Planner, is_in_device_memory
+from .planning import Launch, Planner, is_in_device_memory
 from .scalars import drop_result_copies, sink_scalars
 
 _WIDTH = 100
-_KERNEL = Primitive("kernel", lambda *args: None, lambda py, name, args, options: py.defined(name)(*args, **options))
+_KERNEL = Primitive(
+    "kernel", lambda *args: None, lambda py, name, args, options: py.defined(name)(*args, **options), takes_unset=True
+)
 _AS_ARGUMENT = Primitive("as_argument", lambda x, dtype: x.type, lambda py, *args: py.runtime.as_argument(*args))
 
 
@@ -55,7 +54,7 @@ def _parameters(names: list[str], values: list[Var]) -> str:
 
 
 def _leading_axes(op: Op) -> int:
-    return next(k for k in range(len(op.args[1]) + 1) if k not in op.args[1])
+    return next(k for k in range(len(op.axes) + 1) if k not in op.axes)
 
 
 class _Writer:
@@ -80,7 +79,7 @@ class _Writer:
             self.tuning.definitions[name] = text, getattr(module, maker)(*plain, **options)
         return self._names[key]
 
-    def _reduction(self, found: Pass) -> str:
+    def _reduction(self, found: Launch) -> str:
         """CuPy renames a lone input to `in0` by replacing text, so the user's names stay inside a function."""
         body, (op,) = Body(), found.sums
         dtype = numeric_type(op.result).dtype
@@ -92,7 +91,7 @@ class _Writer:
         args = [_parameters(names, found.inputs), f"{dtype.name} total", f"term({', '.join(names)})"]
         return self._define("ReductionKernel", [*args, "a + b", "total = a", "0"], body, preamble=function)
 
-    def _elementwise(self, found: Pass, parts: list[Var]) -> str:
+    def _elementwise(self, found: Launch, parts: list[Var]) -> str:
         body = Body()
         groups = found.inputs, found.stored, parts
         names = [list(map(body.declare, group)) for group in groups]
@@ -105,7 +104,7 @@ class _Writer:
         axes = min(map(_leading_axes, found.sums))
         return self._define("SummingKernel", [inputs, stored, sums, _code(body.lines)], body, axes=axes)
 
-    def call(self, found: Pass) -> list[Node]:
+    def call(self, found: Launch) -> list[Node]:
         last, nodes, args = [*found.ops, *found.sums][-1], list[Node](), []
 
         def emit(primitive: Primitive, operands: tuple, results: list[Var]) -> None:
@@ -118,8 +117,8 @@ class _Writer:
             if on_device(var) and not is_in_device_memory(var, self._planner.aliases):
                 emit(_AS_ARGUMENT, (var, numeric_type(var).dtype), [var := Var(var.type, var.name)])
             args.append(var)
-        if found.sums and 0 not in last.args[1]:
-            _, axes, keepdims = last.args
+        if found.sums and 0 not in last.axes:
+            axes, keepdims = last.axes, last.keepdims
             options = {"axis": axes[0] if len(axes) == 1 else axes} | ({"keepdims": True} if keepdims else {})
             emit(_KERNEL, (self._reduction(found), tuple(args), options), last.results)
             return nodes
@@ -131,24 +130,22 @@ class _Writer:
 
 
 def _type_of_parts(op: Op) -> Any:
-    shape = [fresh_length() if k in op.args[1] else dim for k, dim in enumerate(numeric_type(op.args[0]).shape)]
+    shape = [fresh_length() if k in op.axes else dim for k, dim in enumerate(numeric_type(op.args[0]).shape)]
     return numeric_type(op.result).array(shape)
 
 
-def _opened_up(op: Op, replaced: dict[Var, Any]) -> list[Node]:
-    is_known = op.primitive.name in FUSED_STEPS and numeric_type(op.args[0]).dtype.char in "fd"
-    return expand(op, FUSED_STEPS[op.primitive.name], replaced) if is_known else [op]
-
-
-def outline_for_device(function: Function, sizes: Sizes, namespace: Namespace) -> Tuning:
-    rewrite(function, _opened_up)
-    drop_result_copies(function)
-    measure_inputs(function, sizes)
-    measure_earlier(function.body, Aliases(function))
-    run_passes(function, ["dead_code"])
-    sink_scalars(function.body, Aliases(function))
-    planner = Planner(function, sizes)
+def outline_for_device(rw: Rewriter, namespace: Namespace) -> Tuning:
+    for op in rw.find(*(each for each in rw.primitives if each.fusible_form)):
+        if op.primitive.fusible_form and on_device(op.result) and numeric_type(op.args[0]).dtype.char in "fd":
+            rw.put(op, *expand(rw, op, op.primitive.fusible_form))
+    for step in (drop_result_copies, measure_inputs, measure_earlier, remove_dead_code, sink_scalars):
+        rw.commit()
+        step(rw)
+    rw.commit()
+    planner = Planner(rw)
     writer = _Writer(planner, namespace)
     for nodes, steps in planner.plans:
-        nodes[:] = [node for step in steps for node in (writer.call(step) if isinstance(step, Pass) else [step])]
+        rw.update(
+            nodes, [node for step in steps for node in (writer.call(step) if isinstance(step, Launch) else [step])]
+        )
     return writer.tuning

@@ -9,15 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from ...analysis.aliases import Aliases, closure
+from ...analysis.fusion import Nest, fuse
+from ...analysis.sizes import shape_of
 from ...ir.builder import on_device
-from ...ir.nodes import Function, Node, Op, Var, blocks, exit_operands, free_variables, numeric_type, type_of, variables
+from ...ir.nodes import Node, Op, Var, blocks, exit_operands, free_variables, numeric_type, type_of, variables
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import Dim, Numeric, is_array_type, maybe_one
-from ...rules import reductions
-from ...transforms.aliases import Aliases, closure
-from ...transforms.nests import Nest, fuse
-from ...transforms.sizes import Sizes, shape_of
-from ..formulas import is_plain_operand
+from ...rules.core import arithmetic, reductions
+from ...transforms.rewriter import Rewriter
+from ..formulas import converts, is_plain_operand
 from .c_code import C_TYPES, element
 
 _MOST_REPEATED = 24  # operations, for one value
@@ -25,7 +26,7 @@ _MOST_ARGUMENTS = 32  # CUDA takes 4 KiB of them, and an array needs 16 bytes fo
 
 
 @dataclass
-class Pass:
+class Launch:
     """One kernel. All that it stores or adds up has the shape that its inputs broadcast to."""
 
     stored: list[Var]
@@ -48,15 +49,15 @@ def is_pointwise(op: Op) -> bool:
     primitive = op.primitive
     if len(op.results) != 1 or op.tried or (primitive.effect, primitive.aliasing) != (Effect.PURE, Aliasing.FRESH):
         return False
-    if primitive.name == "copy" and op.args[1] != "C":
+    if primitive is arithmetic.copy and op.args[1] != "C":
         return False
-    numbers = op.args[:1] if primitive.name in ("cast", "copy") else [arg for arg in op.args if arg is not None]
+    numbers = op.args[:1] if converts(op) else [arg for arg in op.args if arg is not None]
     return on_device(op.result) and all(map(_has_c_type, (op.result, *numbers))) and element(op) is not None
 
 
 def _is_sum(op: Op) -> bool:
     """Other reductions are left to CuPy, whose own know what to do with no elements."""
-    if op.primitive is not reductions.summed or not op.args[1]:
+    if op.primitive is not reductions.summed or not op.axes:
         return False
     return on_device(op.result) and _has_c_type(op.result) and _has_c_type(op.args[0])
 
@@ -75,11 +76,11 @@ def is_in_device_memory(var: Var, aliases: Aliases) -> bool:
 
 
 class Planner:
-    def __init__(self, function: Function, sizes: Sizes) -> None:
-        self.aliases, self._sizes = Aliases(function), sizes
+    def __init__(self, rw: Rewriter) -> None:
+        function, self.aliases, self._sizes = rw.function, rw.aliases, rw.sizes
         self._stored = set(variables(function.result))
         self._made: dict[Var, Op] = {}  # the pointwise operations of the block at hand
-        self.plans: list[tuple[list[Node], list[Node | Pass]]] = []
+        self.plans: list[tuple[list[Node], list[Node | Launch]]] = []
         self._plan(function.body)
 
     def _plan(self, nodes: list[Node]) -> None:
@@ -89,7 +90,7 @@ class Planner:
         wanted = {*made.values(), *filter(_is_sum, ops)}
         self._stored.update(var for node in nodes if node not in wanted for var in free_variables([node]))
         self._made = made
-        steps: list[Node | Pass] = []
+        steps: list[Node | Launch] = []
         for step in reversed(fuse(nodes, self.aliases, self._sizes, wanted.__contains__)):
             if isinstance(step, Nest) or step in wanted:
                 steps += reversed(self._passes(step.ops if isinstance(step, Nest) else [step]))  # type: ignore[list-item]
@@ -101,19 +102,19 @@ class Planner:
             for block in blocks(node):
                 self._plan(block)
 
-    def _passes(self, ops: list[Op]) -> list[Node | Pass]:
+    def _passes(self, ops: list[Op]) -> list[Node | Launch]:
         """Sums over the first axis share a pass with what is stored. Each of the others is a reduction kernel."""
         own = {op.result for op in ops if op.result in self._made}
         sums = [op for op in ops if op.result not in own and op.result in self._stored]
         same_shape = _shape_classes(ops)
-        groups: dict[tuple, Pass] = {}
+        groups: dict[tuple, Launch] = {}
         for op in ops:
             if op.result in own and op.result in self._stored:
-                groups.setdefault(same_shape(op.result), Pass([], [])).stored.append(op.result)
-            elif op in sums and 0 in op.args[1]:
-                groups.setdefault(same_shape(op.args[0]), Pass([], [])).sums.append(op)
+                groups.setdefault(same_shape(op.result), Launch([], [])).stored.append(op.result)
+            elif op in sums and 0 in op.axes:
+                groups.setdefault(same_shape(op.args[0]), Launch([], [])).sums.append(op)
         outputs = {var for each in groups.values() for var in each.stored}
-        rows = [Pass([], [op]) for op in sums if 0 not in op.args[1]]
+        rows = [Launch([], [op]) for op in sums if 0 not in op.axes]
         passes = [self._filled(each, own) for each in groups.values()]
         passes += [self._filled(each, own - outputs) for each in rows]
         if any(len(each.inputs) + len(each.wanted) > _MOST_ARGUMENTS for each in passes) and len(ops) > 1:
@@ -122,7 +123,7 @@ class Planner:
         self._stored.update(var for each in passes for var in each.inputs)
         return [step for each in passes for step in _unless_trivial(each)]
 
-    def _filled(self, found: Pass, own: set[Var]) -> Pass:
+    def _filled(self, found: Launch, own: set[Var]) -> Launch:
         inner, inputs = self._sources(found.wanted, own.__contains__)
         for var in list(inputs):
             if self._may_repeat(var):
@@ -161,14 +162,14 @@ class Planner:
         return trips * self._sizes.elements(var) * numeric_type(var).dtype.itemsize
 
 
-def _unless_trivial(found: Pass) -> list[Node | Pass]:
+def _unless_trivial(found: Launch) -> list[Node | Launch]:
     """What CuPy does in one launch anyway stays as it is."""
     is_one_launch = not found.ops or (len(found.ops) == 1 and not found.sums and not _is_compound(found.ops[0]))
     return [*found.ops, *found.sums] if is_one_launch else [found]
 
 
 def _is_compound(op: Op) -> bool:
-    return op.primitive.name in ("sigmoid", "logistic", "softplus", "normal_cdf")
+    return bool(op.primitive.formula and op.primitive.formula.is_compound)
 
 
 def _shape_classes(ops: list[Op]) -> Callable[[Var], tuple]:

@@ -6,7 +6,7 @@ import ast
 from collections import Counter
 from typing import Any
 
-from ...transforms.aliases import closure
+from ...analysis.aliases import closure
 
 
 def stored_names(node: ast.AST) -> Counter:

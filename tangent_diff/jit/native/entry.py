@@ -18,7 +18,7 @@ from ..interrupts import deferring_interrupt
 from ..layout import ArrayOf, Layout, ListOf, parse_annotation
 from . import memory
 from .disk import DiskCache
-from .memory import POINTER, Array, Tape
+from .memory import POINTER, Array, NativeTape
 from .scalars import I64, INT, Scalar, Writer
 from .translation import Translator
 
@@ -53,7 +53,7 @@ def _taken(writer: Writer, value: Any, given: Any, layout: Layout) -> Any:
     )
     data = builder.bitcast(array.data, POINTER)
     if isinstance(layout, ListOf):
-        return Tape(array.meminfo, data, shape[0], layout.entry)
+        return NativeTape(array.meminfo, data, shape[0], layout.entry)
     assert isinstance(layout, ArrayOf)
     # Kernels count in whole elements. Numba's type does not tell a column of packed records from other arrays.
     offsets = [Scalar(writer, builder.ptrtoint(data, I64), INT), *(steps if given.layout != "C" else ())]
@@ -66,7 +66,7 @@ def _taken(writer: Writer, value: Any, given: Any, layout: Layout) -> Any:
 def _given(writer: Writer, value: Any, layout: Layout) -> Any:
     if isinstance(layout, np.dtype):
         return writer.number(value, layout).code
-    if isinstance(value, Tape):
+    if isinstance(value, NativeTape):
         value = Array(value.owner, value.data, [value.count], [1], _BYTES.dtype)
     array = writer.context.make_array(_numba_type(layout))(writer.context, writer.builder)
     width = writer.number(value.dtype.itemsize)

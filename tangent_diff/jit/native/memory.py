@@ -159,7 +159,7 @@ def trip_count(writer: Writer, start: Any, stop: Any, step: Any) -> Scalar:
 
 
 @dataclass(eq=False)
-class Tape:
+class NativeTape:
     """A list that only grows. Its entries follow a header that says how many its destructor must release."""
 
     owner: Any
@@ -171,7 +171,7 @@ class Tape:
 def layout_of(value: Any) -> Layout:
     if isinstance(value, Array):
         return ArrayOf(value.dtype, len(value.shape))
-    if isinstance(value, Tape):
+    if isinstance(value, NativeTape):
         return ListOf(value.entry)
     if isinstance(value, tuple):
         return tuple(map(layout_of, value))
@@ -216,7 +216,7 @@ def from_fields(writer: Writer, fields: Any, layout: Layout) -> Any:
     owner, data = next(fields), next(fields)
     numbers = [Scalar(writer, next(fields), INT) for _ in field_types(layout)[2:]]
     if isinstance(layout, ListOf):
-        return Tape(owner, data, numbers[0], layout.entry)
+        return NativeTape(owner, data, numbers[0], layout.entry)
     assert isinstance(layout, ArrayOf)
     return Array(owner, data, numbers[: layout.ndim], numbers[layout.ndim :], layout.dtype)
 

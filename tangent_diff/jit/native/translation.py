@@ -32,7 +32,7 @@ from .analysis import (
     names_looked_into,
     stored_names,
 )
-from .memory import Array, Tape, marked, trip_count
+from .memory import Array, NativeTape, marked, trip_count
 from .scalars import BOOL, I64, INT, Scalar, Writer
 from .variables import Variables
 
@@ -253,7 +253,7 @@ class Translator:
                     self._checked(holder, axis, node, floor)
                 values[loop.index] = current
                 return self._writer.number(self.value(node), INT)
-            if varying and getattr(node, "id", None) in loop.countdowns and isinstance(self.value(holder), Tape):
+            if varying and getattr(node, "id", None) in loop.countdowns and isinstance(self.value(holder), NativeTape):
                 with self._before(loop):
                     left = self.value(node)
                     self._writer.require((loop.count <= left) & (left <= self.value(holder).count))
@@ -264,7 +264,7 @@ class Translator:
 
     def _checked(self, holder: Any, axis: int, node: Any, floor: int | None) -> Scalar:
         held, index = self.value(holder), self._writer.number(self.value(node), INT)
-        length = held.count if isinstance(held, Tape) else held.shape[axis]
+        length = held.count if isinstance(held, NativeTape) else held.shape[axis]
         if (floor is None or floor < 0) and isinstance(held, Array):
             index = self._writer.where(index < 0, index + length, index)
         self._writer.require(index.is_below(length))
@@ -274,7 +274,7 @@ class Translator:
         held = self.value(node.value)
         if isinstance(held, tuple):
             return held[self.value(node.slice)]
-        if isinstance(held, Tape):
+        if isinstance(held, NativeTape):
             return self.variables.entry(held, self._index(node.value, 0, node.slice))
         if not is_view(node):
             return self._load(*self._element(node))
@@ -346,7 +346,7 @@ class Translator:
             )
         args = list(map(self.value, node.args))
         if name == "len":
-            return self._writer.number(args[0].count if isinstance(args[0], Tape) else args[0].shape[0])
+            return self._writer.number(args[0].count if isinstance(args[0], NativeTape) else args[0].shape[0])
         if name == "reshape":
             return self.variables.reshaped(self.value(node.func.value), args)
         if name == "transpose":

@@ -10,7 +10,7 @@ from numba.core import cgutils
 
 from ..layout import TAPE_HEADER, ArrayOf, Layout, ListOf
 from . import memory
-from .memory import NULL, POINTER, Array, Tape
+from .memory import NULL, POINTER, Array, NativeTape
 from .scalars import I64, INT, Scalar, Writer, machine_type
 
 
@@ -68,7 +68,9 @@ class Variables:
         found, load = self.values[name], self._writer.builder.load
         if isinstance(found, _Growing):
             assert found.entry is not None
-            return Tape(load(found.owner), load(found.data), Scalar(self._writer, load(found.count), INT), found.entry)
+            return NativeTape(
+                load(found.owner), load(found.data), Scalar(self._writer, load(found.count), INT), found.entry
+            )
         if isinstance(found, _Slot):
             return memory.from_fields(self._writer, map(load, found.fields), found.layout)
         return found
@@ -79,7 +81,7 @@ class Variables:
         for value in map(self.values.get, names):
             if isinstance(value, Array):
                 found.add(value.origin)
-            elif isinstance(value, (_Slot, _Growing, Tape)):
+            elif isinstance(value, (_Slot, _Growing, NativeTape)):
                 layout = value.layout if isinstance(value, _Slot) else value.entry
                 found |= {None} if _holds_arrays(layout) else set()
         return found
@@ -94,7 +96,7 @@ class Variables:
             if value is None:
                 continue
             if name not in self._changing:
-                self.values[name] = value if isinstance(value, (Array, Tape)) else writer.number(value)
+                self.values[name] = value if isinstance(value, (Array, NativeTape)) else writer.number(value)
                 continue
             if name not in self.values:
                 layout = memory.layout_of(value)
@@ -196,7 +198,7 @@ class Variables:
         if memory.owner_fields(tape.entry):
             builder.store((count + 1).code, memory.header(writer, data))
 
-    def entry(self, tape: Tape, position: Scalar) -> Any:
+    def entry(self, tape: NativeTape, position: Scalar) -> Any:
         places = memory.entry_fields(self._writer, tape.data, position, tape.entry)
         fields = (memory.marked(self._writer.builder.load(place), "tapes") for place in places)
         return memory.from_fields(self._writer, fields, tape.entry)

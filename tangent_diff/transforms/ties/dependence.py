@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
+from ...analysis.aliases import Aliases, closure
 from ...ir.nodes import Function, Op, Var, map_operand, transfers, variables, walk
 from ...ir.primitive import Effect
-from ...rules import arithmetic, indexing, objects
-from ..activity import Activity
-from ..aliases import Aliases, closure
-from ..simplify import key_of
+from ...rules.core import arithmetic, indexing, objects
+from ..autodiff.activity import Activity
+from ..simplify.folding import key_of
 
 _READS = (indexing.gather, indexing.view, objects.load)
 

@@ -12,17 +12,15 @@ import numpy as np
 from ...ir.nodes import UNSET, Function, If, Loop, Node, Op, Var, operations, type_of, variables
 from ...ir.primitive import Effect
 from ...ir.types import UNKNOWN, Numeric, Object
-from ...rules import arithmetic, logic, objects, reductions
-from ...rules.signs import is_nonnegative
-from ...rules.table import MATH_TWINS
+from ...rules.core import arithmetic, logic, objects, reductions
+from ...rules.core.signs import is_nonnegative
 from ...runtime import call_method
-from ..activity import Activity
-from ..aliases import Aliases
+from ..autodiff.activity import Activity
 from .dependence import Dependence
 
 _NEGATIONS = (logic.negation, logic.logical_not, logic.invert)
 _ZERO_ALIKE = {arithmetic.absolute, arithmetic.fabs, arithmetic.sqrt, reductions.root_of_squares}
-_ZERO_ALIKE |= {MATH_TWINS[each] for each in _ZERO_ALIKE if each in MATH_TWINS} | {arithmetic.to_float}
+_ZERO_ALIKE |= {each.math_twin for each in _ZERO_ALIKE if each.math_twin} | {arithmetic.to_float}
 _FINDS_EQUAL: dict[Any, bool] = {operator.eq: True, operator.ne: False, np.array_equal: True, np.array_equiv: True}
 _FINDS_EQUAL |= {np.equal: True, np.not_equal: False}
 _GIVES_NUMBERS = (operator.getitem, getattr, operator.add, operator.sub, operator.mul, operator.truediv, float)
@@ -172,12 +170,11 @@ def find_ties(function: Function, seeds: Collection[Var]) -> list[tuple[Tie, set
     """Each with the seeds, and the other inputs, that its two sides are computed from."""
     if not (ties := _candidates(function)):
         return []
-    aliases = Aliases(function, seeds)
-    activity = Activity(function, aliases, seeds)
+    activity = Activity(function, seeds)
     ties = {var: tie for var, tie in ties.items() if any(map(activity.is_varied, variables(tie.sides)))}
     if not ties:
         return []
-    dependence = Dependence(function, aliases, activity, seeds)
+    dependence = Dependence(function, activity.aliases, activity, seeds)
     are_double = all(getattr(seed.type, "dtype", float) == np.float64 for seed in seeds)
     for tie in ties.values():
         tie.is_exact = are_double and dependence.is_chain(tie.sides)

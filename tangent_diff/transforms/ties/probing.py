@@ -16,13 +16,13 @@ from ...ir.cloning import clone
 from ...ir.nodes import Carry, Function, If, Loop, Merge, Node, Op, Var, operations, type_of, variables, walk
 from ...ir.primitive import Effect, Primitive
 from ...ir.types import FLOAT64, INT, Numeric
-from ...rules import arithmetic, logic, objects, steering, ties
+from ...rules.core import arithmetic, custom_rules, logic, objects, ties
 from ...runtime.errors import DifferentiationError
-from ..reverse import Backward, reverse
+from ..autodiff.reverse import Backward, reverse
 from .finding import Tie
 
 # Keeps the sum, and which lines have tied, in sight while the function is reversed for its own result.
-_TALLY = Primitive("tally", lambda *operands: None, lambda py: None, effect=Effect.OBSERVE)
+_TALLY = Primitive("tally", lambda *operands: None, lambda py, *totals: None, effect=Effect.OBSERVE)
 _CONVERGED = 2.0**-10  # the weight of a tie that ends a loop: an iteration leaves some rounding in its slopes
 _EXACT = 2.0**200  # the weight of a tie of which any slope counts, however small
 _MOST_LINES = 60
@@ -163,7 +163,7 @@ def _is_float(carry: Carry) -> bool:
 def _can_be_reversed(function: Function, seeds: Sequence[Var], device: bool) -> bool:
     """Other processes would have to take part, or a rule be known, or be linear."""
     ops = operations(function.body)
-    if any(map(steering.is_collective, ops)):
+    if any(map(custom_rules.is_collective, ops)):
         return False
     count = sum(isinstance(node, Op) and bool(node.results) and node.result in seeds for node in function.body)
     copy = clone(replace(function, result=(function.result, list(seeds) * bool(count))))

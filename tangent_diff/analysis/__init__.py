@@ -1,0 +1,1 @@
+"""Questions that passes ask about a function. Nothing here changes it."""

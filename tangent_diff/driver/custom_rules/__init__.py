@@ -1,0 +1,1 @@
+"""`@adjoint`, `on_grad` and `checkpoint` inside a differentiated function."""

@@ -1,0 +1,1 @@
+"""Turns a call of `grad`, `jvp` or another derivative into IR."""

@@ -1,0 +1,295 @@
+"""Finds the differentiated arguments, and gives their leaves the variables whose cotangents are wanted: the seeds."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...frontend.calls.intrinsics import map_tree
+from ...frontend.context import Context
+from ...frontend.objects import classes, heap
+from ...frontend.objects.identity import key_of, origin
+from ...frontend.values import (
+    CELL,
+    MISSING,
+    Access,
+    Bound,
+    Closure,
+    Contents,
+    Derived,
+    Method,
+    Partial,
+    Ref,
+    is_numeric,
+    is_stand_in,
+    parts_of,
+    rebuild,
+)
+from ...ir.nodes import Op, Var, numeric_type, type_of
+from ...ir.types import FLOAT, FLOAT64, describe, is_array_type
+from ...rules.core import arithmetic
+from ...rules.python import builtin
+from ...runtime.errors import BadArgument, running_chain
+
+
+def parameter_names(cx: Context, callee: Any) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they are known."""
+    if isinstance(callee, Derived):
+        names = parameter_names(cx, callee.primal)
+        if callee.options.kind == "hvp":
+            return [*(names[:1] or ["x"]), "v", *names[1:]]
+        return ["args", "tangents"] if callee.options.kind == "jvp" else names
+    if isinstance(callee, Partial) and callee.function is builtin.under_errstate:
+        return parameter_names(cx, callee.args[1])
+    if isinstance(callee, (Bound, Partial)):
+        return parameter_names(cx, callee.function)[1 if isinstance(callee, Bound) else len(callee.args) :]
+    if isinstance(callee, Ref) and (method := classes.special_method(cx, callee, "__call__")) is not MISSING:
+        return parameter_names(cx, method)
+    if isinstance(callee, Closure):
+        if callee.source is None or callee.code.co_argcount:
+            return list(callee.code.co_varnames[: callee.code.co_argcount])
+        callee = callee.source.example  # a wrapper that passes its arguments on
+    try:
+        parameters = inspect.signature(callee).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def refuse(cx: Context, problem: str, remedy: str) -> NoReturn:
+    raise BadArgument(problem, cx.chain() or running_chain(), remedy=remedy)
+
+
+def locate(cx: Context, callee: Any, targets: tuple, args: tuple, kwargs: dict) -> list[int | str]:
+    """Where each differentiated argument is: its position, or its keyword."""
+    names, places = parameter_names(cx, callee), list[Any]()
+    for target in targets:
+        if isinstance(target, str):
+            place = names.index(target) if target in names[: len(args)] else target
+        else:
+            place = target + len(args) if target < 0 else names[target] if len(args) <= target < len(names) else target
+        if place not in kwargs and place not in range(len(args)):
+            given = f"{len(args)} positional argument{'s' * (len(args) != 1)}" + f" and {', '.join(kwargs)}" * bool(
+                kwargs
+            )
+            chooser = "argnames" if isinstance(target, str) else "argnums"
+            refuse(
+                cx,
+                f"{chooser} asks for argument {target!r}, but the call has {given}",
+                f"Pass that argument, or correct {chooser}.",
+            )
+        places.append(place)
+    if len(set(places)) < len(places):
+        refuse(cx, f"argnums={targets} names one argument twice", "Name each argument once.")
+    return places
+
+
+def _may_hold_floats(leaf: Any) -> bool:
+    cls = classes.class_of(leaf) or object
+    looks_numeric = any(hasattr(cls, name) for name in ("__array__", "__float__", "toarray")) and not issubclass(
+        cls, int
+    )
+    return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, collections.deque)))
+
+
+def _is_cached(cls: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
+
+
+class Seeds:
+    def __init__(self, cx: Context, widens: bool) -> None:
+        """With `widens`, a long list of floats has one vector for its seed."""
+        self._cx, self._widens = cx, widens
+        self._vectors: dict[Ref, Var] = {}
+        self.seeds: dict[Var, Op] = {}
+        self.originals: dict[Any, Any] = {}  # {seed or seeded container: what it is}
+        self.initial: dict[Ref, dict] = {}  # what each seeded container held at first
+        self.relinked: set[Access] = set()  # arrays of the argument that its own closures hold too
+        self.has_converted = False
+        self.is_plain = True  # the originals hold each seed as it is, and nothing that was derived from one
+
+    def make(self, tree: Any, name: str, converts: bool = True, must_be_numeric: bool = True) -> Any:
+        """An argument with seeds for its leaves, or MISSING if only run time knows its structure.
+
+        With `converts`, an argument that holds numbers but no float is differentiated as float64.
+        """
+        cx, leaves, copies = self._cx, list[Any](), dict[Ref, Ref]()
+        if map_tree(cx, leaves.append, tree, branches := dict[Ref, Ref](), self._is_long) is MISSING:
+            return MISSING
+        if not self._widens and any(map(is_stand_in, branches.values())):
+            problem = f"the argument `{name}` holds a sparse matrix, which only grad and value_and_grad differentiate"
+            refuse(cx, problem, "Pass its `data`, and build the matrix in the function.")
+        kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
+        kinds.update("f" for leaf in leaves if isinstance(leaf, Ref))
+        has_floats = not kinds.isdisjoint("fc")
+        for leaf in leaves:
+            if not is_numeric(leaf) and _may_hold_floats(leaf):
+                what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {describe(leaf.type)}"
+                remedy = "Convert it with np.asarray, list or dict."
+                if describe(leaf.type) == "MaskedArray":
+                    remedy += " That drops the mask, so pass `x.mask` too, and select with it or with np.where."
+                refuse(cx, f"{what}, which cannot be differentiated", remedy)
+        if must_be_numeric and not kinds and len(leaves) == 1 and leaves[0] is tree:
+            what = (classes.class_of(tree) or object).__name__
+            refuse(
+                cx,
+                f"the argument `{name}` is not a number, an array or a container of them, but a {what}",
+                "Choose another with argnums.",
+            )
+        if not must_be_numeric and not (has_floats or (converts and kinds)):
+            return tree
+        wanted = "fc" if has_floats else "iub"
+        self.has_converted |= not has_floats
+
+        def seeded(value: Any) -> Any:
+            if isinstance(value, Ref):
+                seed = self._seed(cx.call(np.array, value), name, value is tree)
+                self._vectors[made := Ref(list, label=value.label)] = seed
+                self.originals[made] = value
+                return made
+            return (
+                self._seed(value, name, value is tree)
+                if is_numeric(value) and numeric_type(value).dtype.kind in wanted
+                else value
+            )
+
+        whole = map_tree(cx, seeded, tree, copies, self._is_long)
+        relink = _Relinker(cx, copies, {self.originals[seed]: seed for seed in self.seeds}, self.relinked)
+        for original, copy in copies.items():
+            items = heap.contents(cx, copy).items
+            if copy.has_attributes:
+                copy.cached = {key: heap.read(cx, original, key) for key in items if _is_cached(copy.cls, key)}
+            self.is_plain &= not (copy.cached or is_stand_in(copy))
+            items = {key: relink(item) for key, item in items.items() if key not in copy.cached}
+            cx.state.heap[copy] = replace(heap.contents(cx, copy), items=items)
+            copy.label, copy.is_changed, self.originals[copy], self.initial[copy] = (
+                original.label,
+                False,
+                original,
+                items,
+            )
+        self.is_plain &= has_floats and not self._vectors
+        return relink(whole)
+
+    def _is_long(self, value: Any) -> bool:
+        cx = self._cx
+        if not (self._widens and isinstance(value, Ref) and value.cls is list and heap.keys(cx, value) is None):
+            return False
+        return heap.element_type(cx, value) in (FLOAT, FLOAT64)
+
+    def fill_long_lists(self) -> None:
+        """Make their items from their seeds. This is the first code to be differentiated."""
+        for made, seed in self._vectors.items():
+            self._cx.state.heap[made] = heap.contents(self._cx, self._as_list(seed))
+
+    def _as_list(self, vector: Any) -> Any:
+        return self._cx.call(builtin.floats_of, vector)
+
+    def _seed(self, leaf: Any, name: str, is_whole: bool) -> Var:
+        cx, value = self._cx, leaf
+        if not numeric_type(leaf).inexact:
+            value = (
+                cx.emit(arithmetic.cast, leaf, np.dtype(float))
+                if is_array_type(type_of(leaf))
+                else cx.emit(arithmetic.to_float, leaf)
+            )
+        seed = cx.emit(arithmetic.identity, value, type_=replace(numeric_type(value), length=None))
+        seed.name, seed.named = name if is_whole else getattr(leaf, "name", None) or name, is_whole
+        self.seeds[seed], self.originals[seed] = cx.builder.definitions[seed], leaf
+        return seed
+
+    def is_converted(self, seed: Var) -> bool:
+        return not numeric_type(self.originals[seed]).inexact
+
+    def mirrored(self, value: Any, leaves: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
+        """A tree that is built as the argument was at first, with these leaves for the seeds and None for the rest."""
+        if isinstance(value, tuple):
+            return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
+        if not isinstance(value, Ref):
+            return leaves.get(value) if isinstance(value, Var) else None
+        if value in self._vectors:
+            return self._as_list(leaves[self._vectors[value]])
+        if value not in made and value in self.initial:
+            made[value] = heap.new(self._cx, value.cls, {}, value.option)
+            entries = {key: self.mirrored(item, leaves, made) for key, item in self.initial[value].items()}
+            heap.replace_all(self._cx, made[value], entries.values() if value.is_sequence else entries)
+        return made.get(value)
+
+    def refill_long_lists(self) -> None:
+        for made in self._vectors:
+            if made.is_changed or heap.contents(self._cx, made).exposed:
+                self._cx.call(builtin.refill, self.originals[made], made)
+
+
+class _Relinker:
+    """Points the methods and closures that an argument holds at its seeded parts."""
+
+    def __init__(self, cx: Context, seeded: dict[Ref, Ref], seeds: dict[Any, Var], found: set[Access]) -> None:
+        self._cx, self._seeds, self._found = cx, seeds, found
+        self._seeded = {key_of(original): (original, made) for original, made in reversed(seeded.items())}
+        self._classes = {original.cls for original in seeded}
+        self._cells: dict[Ref, Ref] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return _with_parts(value, map(self, value))
+        return self._inside(value) if isinstance(value, (Closure, Bound, Partial, Method, Derived)) else value
+
+    def _inside(self, value: Any) -> Any:
+        if isinstance(value, Closure):
+            return self._closure(value)
+        if isinstance(value, Ref):
+            if value.source is not None and value.cls in self._classes:
+                others = [origin(each).source for each, _ in self._seeded.values() if each.cls is value.cls]
+                self._cx.inputs.compare(value.source, *filter(None, others))
+            return self._seeded.get(key_of(value), (None, value))[1]
+        if isinstance(value, Var):
+            return self._seed_of(value) if is_array_type(value.type) else value
+        return _with_parts(value, map(self._inside, parts_of(value) or ()))
+
+    def _seed_of(self, array: Var) -> Var:
+        inputs = self._cx.inputs
+        if (source := inputs.source_of(array)) is None:
+            return self._seeds.get(array, array)
+        pairs = [
+            (inputs.source_of(self._cx.identities.outward(leaf, True)), seed) for leaf, seed in self._seeds.items()
+        ]
+        known = {each: seed for each, seed in pairs if each is not None and is_array_type(seed.type)}
+        inputs.compare(source, *(each for each in known if type(each.example) is type(source.example)))
+        seed = next((seed for each, seed in known.items() if each.example is source.example), array)
+        self._found.update([source] * (seed is not array))
+        return seed
+
+    def _cell(self, cell: Ref) -> Ref:
+        if cell not in self._cells:
+            self._cells[cell] = cell
+            held = heap.read(self._cx, cell, CELL)
+            if (found := self._inside(held)) is not held:
+                self._cells[cell] = made = Ref(cell.cls, None, cell.label, cell.rebindable)
+                self._cx.state.heap[made] = Contents({CELL: found})
+                heap.pair(cell, made)
+        return self._cells[cell]
+
+    def _closure(self, closure: Closure) -> Closure:
+        defaults, named = closure.defaults, closure.keyword_defaults
+        if (source := closure.source) is not None:
+            default, function = self._cx.inputs.default, source.example
+            count = len(function.__defaults__ or ())
+            defaults = tuple(default(source, "default", position) for position in range(-count, 0))
+            named = tuple((name, default(source, name, None)) for name in function.__kwdefaults__ or ())
+        given = closure.cells, defaults, named
+        found = _with_parts(closure.cells, map(self._cell, closure.cells)), self._inside(defaults), self._inside(named)
+        is_same = all(new is old for new, old in zip(found, given, strict=True))
+        return closure if is_same else Closure(closure.code, closure.scope, *found)
+
+
+def _with_parts(value: Any, parts: Iterable[Any]) -> Any:
+    found = list(parts)
+    is_same = all(new is old for new, old in zip(found, parts_of(value) or (), strict=True))
+    return value if is_same else rebuild(value, found)

@@ -1,0 +1,94 @@
+"""Expands a call of a derivative into IR: the function's own operations, then their adjoints."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NoReturn
+
+from ... import runtime
+from ...frontend.calls import foreign
+from ...frontend.calls.operators import intrinsic
+from ...frontend.context import Context
+from ...frontend.flow import iteration
+from ...frontend.flow.control import branch, truth
+from ...frontend.objects import heap
+from ...frontend.objects.classes import class_of
+from ...frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
+from ...ir.nodes import numeric_type, operations
+from ...ir.types import describe, is_array_type, maybe_one
+from ...rules.core import indexing, objects, shapes
+from ...runtime.errors import Location, NotAScalar, running_chain
+from . import linear, trees
+from .arguments import locate
+from .forward_pass import ForwardPass
+
+
+def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
+    chain = cx.chain() or running_chain()
+    if isinstance(primal, Closure):
+        chain = [*chain, Location.of_line(primal.code.co_filename, primal.code.co_firstlineno, primal.code.co_name)]
+    raise NotAScalar(f"the function returns {what}", chain, remedy=remedy)
+
+
+@intrinsic(runtime.real_scalar)
+def _as_scalar(cx: Context, value: Any, primal: Any = None) -> Any:
+    if is_unknown(value):
+        return cx.emit(objects.query, runtime.real_scalar, (value,), {})
+    if not is_numeric(value):
+        _bad_result(cx, primal, "None" if value is None else f"a {(class_of(value) or object).__name__}")
+    found = numeric_type(value)
+    if found.dtype.kind == "c" or not all(dim == 1 or maybe_one(dim) for dim in found.shape):
+        _bad_result(cx, primal, f"{'an array' if found.ndim else 'a number'} of type {describe(found)}")
+    if found.ndim:
+        is_larger = truth(cx, cx.call(operator.ne, cx.length(value, None), 1))
+        branch(cx, is_larger, lambda: cx.throw(NotAScalar, "the function returns an array"), lambda: None)
+        value = cx.emit(shapes.reshaped, value, ())
+    return cx.emit(indexing.gather, value, ()) if is_array_type(numeric_type(value)) else value
+
+
+def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
+    items = heap.items(cx, result)
+    if not is_unknown(result) and (items is None or len(items) != 2):
+        _bad_result(cx, derived.primal, "something other than a pair", "With has_aux=True, return (value, aux).")
+    return iteration.unpack(cx, result, 2, None)
+
+
+def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs, widens=True)
+    places = locate(cx, derived.primal, options.targets, args, kwargs)
+    if not all(map(forward.vary, places)):
+        return MISSING
+
+    def finish(result: Any) -> tuple:
+        value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
+        total = cx.call(trees.total, value) if options.kind == "elementwise_grad" else value
+        return value, aux, _as_scalar(cx, total, derived.primal)
+
+    value, aux, scalar = forward.run(finish)
+    found = forward.reverse(scalar, 1.0, (value, aux), is_final=not (cx.transforming or cx.stack or cx.inputs.shared))
+    cx.builder.nodes += found.nodes
+    if any(op.primitive is objects.call for op in operations(found.nodes)):
+        heap.unknown_code_ran(cx)  # a hook may have run
+    forward.protect_inputs(found)
+    gradients = dict(zip(forward.seeds, found.gradients, strict=True)) | dict.fromkeys(forward.undetermined)
+    each = tuple(forward.arguments.mirrored(forward.given[place], gradients, {}) for place in places)
+    forward.close()
+    aux = forward.loan.as_given(aux)
+    gradient = each[0] if options.is_single else each
+    if options.kind == "value_and_grad":
+        return ((value, aux) if options.has_aux else value), gradient
+    return (gradient, aux) if options.has_aux else gradient
+
+
+_KINDS = {
+    "vjp": linear.vjp,
+    "jvp": linear.jvp,
+    "jacobian": linear.jacobian,
+    "hessian": linear.hessian,
+    "hvp": linear.hvp,
+}
+
+
+def differentiate(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    result = _KINDS.get(derived.options.kind, _gradient)(cx, derived, args, kwargs)
+    return foreign.at_runtime(cx, derived, args, kwargs) if result is MISSING else result

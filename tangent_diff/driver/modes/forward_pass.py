@@ -1,0 +1,268 @@
+"""Traces the function that is being differentiated, and reverses what it did."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import runtime
+from ...analysis.dependence import reached_from
+from ...analysis.sizes import Sizes
+from ...frontend.context import Context, Restart, Unreachable
+from ...frontend.flow.control import contained, resume
+from ...frontend.objects import heap
+from ...frontend.values import MISSING, Ref, parts_of
+from ...ir.builder import Builder
+from ...ir.cloning import clone
+from ...ir.nodes import (
+    UNSET,
+    Function,
+    Node,
+    Op,
+    Var,
+    numeric_type,
+    operations,
+    results,
+    substitute,
+    variables,
+)
+from ...ir.types import Numeric, Object, Speculation, is_array_type
+from ...rules.core import arithmetic, creation, indexing, objects
+from ...transforms import pipeline
+from ...transforms.autodiff.activity import is_inexact
+from ...transforms.autodiff.reverse import Backward, reverse
+from ...transforms.rewriter import Rewriter
+from ..tuning import first_call
+from .arguments import Seeds, parameter_names
+from .infinities import note_infinities
+from .lending import Loan
+from .ties import Ties, first_step, is_setting
+
+_INDICES = Object(slice), Object(tuple), Object(list)
+
+
+class ForwardPass:
+    """One call, with seeds in the differentiated arguments. Its code goes where the call stands."""
+
+    def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
+        self._cx, self._primal, self._mark = cx, primal, cx.mark()
+        self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
+        self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        self.arguments = Seeds(cx, widens)
+        self._doubtful: dict[Speculation, list[Var]] = {}
+        self._start = 0
+        self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
+        self.undetermined: set[Var] = set()  # settings that get no gradient
+        self._varied: set[Any] = set()
+
+    @property
+    def seeds(self) -> list[Var]:
+        return list(self.arguments.seeds)
+
+    def name(self, place: Any) -> str:
+        return place if isinstance(place, str) else self._names.get(place, f"arg_{place}")
+
+    def vary(self, place: Any, converts: bool | None = None) -> bool:
+        """Differentiate an argument. False, with nothing traced, if only run time knows its structure.
+
+        `converts` is given where the user did not single the argument out. Its integers are then
+        taken as floats on the bet that none is a count or an index.
+        """
+        cx, known, speculation = self._cx, self.seeds, Speculation(self._cx.site(("converts", place)))
+        is_tried = bool(converts) and speculation not in cx.failed
+        with cx.uncaught():
+            made = self.arguments.make(
+                self.given[place], self.name(place), converts is None or is_tried, converts is None
+            )
+        if made is MISSING:
+            cx.rollback(self._mark)
+            return False
+        self._varied.update([place] * (made is not self.given[place]))
+        self.given[place] = made
+        if is_tried:
+            self._doubtful[speculation] = [
+                seed for seed in self.seeds[len(known) :] if self.arguments.is_converted(seed)
+            ]
+        return True
+
+    def run(self, finish: Callable[[Any], Any]) -> Any:
+        """What `finish` makes of the result. The paths that have raised are joined in until `close`."""
+        cx, nodes, seeds = self._cx, self._mark.nodes, self.arguments.seeds
+        # Until here a seed is only the argument that it stands for.
+        earlier = Function(
+            [node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(results(node))], None
+        )
+        substitute(earlier, {seed: op.args[0] for seed, op in seeds.items()})
+        nodes[self._mark.length :] = earlier.body
+        self._start = len(nodes)
+        nodes += seeds.values()
+        with cx.uncaught():
+            self.arguments.fill_long_lists()
+        args = tuple(self.given[k] for k in range(self._count))
+        kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
+        cx.transforming.append(self)
+        others = [value for place, value in self.given.items() if place not in self._varied]
+        self.loan = Loan(cx, self.arguments, [self._primal, *others])
+        self.loan.open()
+        cx.cleanups.append(self.arguments.refill_long_lists)
+        try:
+            outcome = contained(cx, lambda: finish(cx.apply(self._primal, args, kwargs)))
+        except Unreachable:
+            self.replace_nodes(self.loan.watch(self.nodes, len(seeds)))
+            raise
+        finally:
+            cx.transforming.pop()
+            cx.cleanups.pop()
+            self.loan.end()
+            self._check_speculations(nodes[self._start :])
+        nodes[self._start + len(seeds) : self._start + len(seeds)] = self.loan.holds(self.nodes)
+        if outcome is UNSET:
+            self.close()
+        return outcome
+
+    def _check_speculations(self, nodes: list[Node]) -> None:
+        for speculation, seeds in self._doubtful.items():
+            reached = reached_from(nodes, seeds, lambda var: is_inexact(var) or var.type in _INDICES)
+            if any(_wants_integers(op) and reached.intersection(variables(op.args)) for op in operations(nodes)):
+                raise Restart(speculation)
+
+    def _reachable(self, kept: Any) -> list[Var]:
+        """The variables that the code after this call can get at."""
+        state, before = self._cx.state, self._mark.state.heap
+        pending = [kept, *self.given.values(), *state.slots.values()]
+        pending += [ref for ref in state.heap if ref in before or ref.source is not None]
+        found: dict[Any, None] = {}
+        while pending:
+            value = pending.pop()
+            if not isinstance(value, (Var, Ref)):
+                pending += parts_of(value) or ()
+            elif value not in found:
+                found[value] = None
+                if isinstance(value, Ref):
+                    held = heap.contents(self._cx, value)
+                    pending += [held.real, value.option, *held.items.values()]
+        return [value for value in found if isinstance(value, Var)]
+
+    def _tidied(self, function: Function, kept: Any) -> list[Node]:
+        """Optimise a function that holds a backward pass. Gives the code that defines its old variables again."""
+        if not any(op.derived for op in operations(function.body)):
+            return []
+        count = len(self.arguments.seeds)
+        defined = {var for node in function.body[count:] for var in results(node)}
+        wanted = [var for var in self._reachable(kept) if var in defined]
+        copy = clone(Function(function.body[count:], (function.result, wanted)))
+        pipeline.run(rw := Rewriter(copy), pipeline.Stage.SIMPLIFY)
+        self._cx.dropped += rw.removed
+        function.body[count:], function.result = copy.body, copy.result[0]
+        return [
+            Op(arithmetic.identity if isinstance(old.type, Numeric) else objects.recall_object, (new,), [old])
+            for new, old in zip(copy.result[1], wanted, strict=True)
+        ]
+
+    def reverse(
+        self,
+        result: Any,
+        d_result: Any,
+        kept: Any,
+        runs_hooks: bool = True,
+        is_later: bool = False,
+        is_final: bool = False,
+    ) -> Backward:
+        """The backward pass, which is not yet placed. `kept` holds what the caller goes on to use.
+
+        With `is_final`, the gradients go straight to the user.
+        """
+        cx, nodes = self._cx, self._mark.nodes
+        function = Function(nodes[self._start :], result)
+        rw = Rewriter(function, first_call(cx.inputs, cx.jit))
+        if rw.has_loops:
+            rw.reachable, rw.sizes = self._reachable(kept), Sizes(Function(nodes, result), rw.first_call)
+            pipeline.run(rw, pipeline.Stage.LOOPS)
+        renamed = self._tidied(function, kept)
+        note_infinities(function, self.seeds, cx.inputs)
+        reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
+        settings = {
+            seed for seed in self.seeds if not self.directions and is_setting(cx, self.arguments.originals[seed])
+        }
+        ties = Ties(cx, function, self.seeds, settings)
+        found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
+        self.undetermined, spared = ties.undetermined, settings if is_final else set()
+        if is_final:
+            cx.first_step = first_step(function, self.seeds, found.activity)
+        ties.check(function, found, self.directions, is_final)
+        nodes[self._start :] = function.body + renamed
+        if cx.watches_errors:  # it is the function's arithmetic that is watched
+            silence = np.errstate, (), {"all": "ignore"}
+            found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
+        with cx.builder.into(found.nodes):
+            if found.may_refuse and runs_hooks:
+                pairs = zip(self.seeds, found.gradients, strict=True)
+                named = [(seed.name, gradient) for seed, gradient in pairs if seed not in spared | self.undetermined]
+                cx.builder.emit(objects.check_gradients, found.shadow, named)
+            found.gradients = [
+                ties.spared(seed, gradient, found) if seed in spared else self.fresh(gradient, seed)
+                for seed, gradient in zip(self.seeds, found.gradients, strict=True)
+            ]
+        return found
+
+    def fresh(self, value: Any, like: Var) -> Any:
+        """A derivative in the form of the value that it belongs to, and that shares memory with nothing."""
+        if self._cx.may_widen and not self._cx.builder.device and numeric_type(like).dtype != np.float64:
+            whole = self._cx.builder.emit(creation.assembled, value, numeric_type(like).dtype)
+            return whole if is_array_type(like.type) else self._cx.builder.emit(indexing.gather, whole, ())
+        if not is_array_type(like.type):
+            return value
+        if isinstance(value, Var) and is_array_type(value.type):
+            return self._cx.builder.emit(arithmetic.snapshot, value)
+        return self._cx.builder.emit(creation.assembled, value, None, type_=like.type)
+
+    def protect_inputs(self, found: Backward) -> None:
+        """Keep each differentiated array apart from the other inputs, and leave it as the function did."""
+        activity, first, seeds = found.activity, Builder(), self.arguments.seeds
+        arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
+        last_uses, born = found.aliases.last_use, found.aliases.born
+        start = max((born[seed] for seed in seeds), default=0)
+        others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
+        sources = {**arrays, **{var: var for var in others}}
+        for var, array in sources.items():
+            rivals = [each for other, each in sources.items() if other is not var]
+            is_written = var in activity.written
+            if var in self.loan.held:
+                continue
+            if var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address):
+                seeds[var].primitive = objects.detach
+                if is_written or activity.inputs_escape:
+                    self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)
+                    before = first.emit(objects.remember, array)
+                    self._cx.builder.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
+            elif is_written and not activity.inputs_escape:
+                # A write that carries no derivative matters only to the differentiated arrays.
+                rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
+                if rivals:
+                    first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
+        self._mark.nodes[self._start : self._start] = first.nodes
+        self._start += len(first.nodes)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self._mark.nodes[self._start :]
+
+    def replace_nodes(self, nodes: list[Node]) -> None:
+        self._mark.nodes[self._start :] = nodes
+
+    def close(self) -> None:
+        nodes = self.nodes
+        count = 1 + max((k for k, node in enumerate(nodes) if self.arguments.seeds.keys() & results(node)), default=-1)
+        self.replace_nodes(self.loan.watch(nodes, count))
+        with self._cx.uncaught():
+            self.loan.hand_back()
+        resume(self._cx)
+
+
+def _wants_integers(op: Op) -> bool:
+    """Floats in the place of integers leave the compiler with no rule, or with a conversion that will raise."""
+    is_conversion = op.primitive is objects.observe and op.args[0] is operator.index
+    return is_conversion or op.primitive in (objects.call, objects.query, objects.foreign)

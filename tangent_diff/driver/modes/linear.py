@@ -1,0 +1,275 @@
+"""Derivatives as linear maps: `vjp`, and `jvp`, Jacobians and Hessians from it.
+
+A backward pass is linear in its cotangents, so reversing it gives the forward-mode pass. The first
+backward pass is then dead code, and the optimiser removes it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ... import runtime
+from ...frontend.calls import templates
+from ...frontend.context import Context
+from ...frontend.flow.control import branch
+from ...frontend.objects import heap
+from ...frontend.values import MISSING, Derived, Partial, Template, is_unknown
+from ...ir.builder import Builder
+from ...ir.cloning import instantiate
+from ...ir.nodes import Function, Op, Var, free_variables, numeric_type, operations
+from ...ir.types import INT, Numeric, Object, fresh_length, is_array_type
+from ...rules.core import custom_rules, objects
+from ...runtime.calls import hooks
+from ...transforms import pipeline
+from ...transforms.autodiff.custom_rules import needs_rows
+from ...transforms.autodiff.reverse import Backward, reverse
+from ...transforms.autodiff.split import spill
+from ...transforms.autodiff.terms import is_complex
+from ...transforms.rewriter import Rewriter
+from ..options import make_options
+from ..split_calls import Half
+from . import trees
+from .arguments import locate, refuse
+from .forward_pass import ForwardPass
+from .tree_calls import known_floats
+
+_RUN_TIME_CALLS = objects.call, objects.query
+_NO_ROWS = (
+    "the Jacobian of a complex result takes forward mode, which cannot run a hook or this custom rule",
+    "Return the real and imaginary parts apart.",
+)
+
+
+@dataclass
+class _Result:
+    out: Any  # as the function gave it
+    tree: Any  # a copy of its containers, with floats for the leaves that have a derivative
+    leaves: tuple
+    is_flat: bool  # only run time knows the tree, so one vector stands for all its leaves
+
+
+def _run(cx: Context, forward: ForwardPass) -> _Result:
+    def finish(out: Any) -> tuple:
+        tree = cx.call(trees.real_result, out)
+        if (leaves := known_floats(cx, tree)) is not None:
+            return out, tree, leaves, False
+        vector = Numeric(np.dtype(float), (fresh_length(),), device=cx.builder.device)
+        with cx.uncaught():
+            return out, tree, (templates.as_type(cx, cx.call(trees.joined, tree), vector),), True
+
+    return _Result(*forward.run(finish))
+
+
+def _like(value: Any, name: str) -> Var:
+    return Var(replace(numeric_type(value), length=None), name, True)
+
+
+def _reverse(forward: ForwardPass, result: _Result, **options: bool) -> tuple[Function, Backward]:
+    """The pullback, whose parameters are the cotangents."""
+    cotangents = [_like(leaf, "d_out") for leaf in result.leaves]
+    found = forward.reverse(result.leaves, tuple(cotangents), (result.out, result.tree, result.leaves), **options)
+    return Function(found.nodes, tuple(found.gradients), cotangents), found
+
+
+def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result) -> Function:
+    """The map from the seeds' tangents to the result's. What it needs of the pullback runs here, on zeros."""
+    zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
+    params = [_like(var, "out") for var in pullback.params]
+    first = instantiate(pullback, params)
+    pipeline.tidy(Rewriter(first), "dead_code folding dead_code")  # what it repeats would be transposed twice
+    tangents = [_like(seed, f"v_{seed.name}") for seed in forward.seeds]
+    found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False, is_transposing=True)
+    cx.builder.nodes += [Op(objects.recall, (zero,), [param]) for zero, param in zip(zeros, params, strict=True)]
+    cx.builder.nodes += first.body
+    with cx.builder.into(found.nodes):
+        if found.may_refuse:
+            cx.builder.emit(
+                objects.check_gradients, found.shadow, [(forward.seeds[0].name, g) for g in found.gradients]
+            )
+        return Function(found.nodes, tuple(map(forward.fresh, found.gradients, params)), tangents)
+
+
+def _as_code(cx: Context, template: Function) -> tuple[Template, tuple]:
+    """A linear map as a value, and the variables that it reads."""
+    saved = free_variables(template.body, template.result, template.params)
+    whole = Function(template.body, template.result, saved + template.params)
+    return Template(whole, functools.cache(functools.partial(_compiled, whole, len(saved), cx.builder.device))), tuple(
+        saved
+    )
+
+
+def _compiled(template: Function, count: int, device: bool) -> Half:
+    params = [Var(Object(tuple), name, True) for name in ("saved", "d_outs")]
+    builder = Builder()
+    places = [(params[0], k) if k < count else (params[1], k - count) for k in range(len(template.params))]
+    loaded = [
+        builder.emit(objects.load, *place, False, type_=var.type)
+        for place, var in zip(places, template.params, strict=True)
+    ]
+    for new, old in zip(loaded, template.params, strict=True):
+        new.name, new.optional = old.name, old.optional
+    code = instantiate(template, loaded)
+    builder.nodes += code.body
+    function = Function(
+        builder.nodes, builder.emit(objects.new, tuple, dict(enumerate(code.result))), params, "pullback", True
+    )
+    pipeline.run(Rewriter(function), pipeline.Stage.SIMPLIFY)
+    return Half(function, 2, 1, device)
+
+
+def _spill(forward: ForwardPass, *templates: Function) -> None:
+    nodes = forward.nodes
+    spill(nodes, *(template.body for template in templates))
+    forward.replace_nodes(nodes)
+
+
+def _positions(forward: ForwardPass, places: list, is_single: bool = False) -> Any:
+    """The differentiated arguments as trees of positions among the seeds."""
+    positions = {seed: k for k, seed in enumerate(forward.seeds) if seed not in forward.undetermined}
+    each = tuple(forward.arguments.mirrored(forward.given[place], positions, {}) for place in places)
+    return each[0] if is_single else each
+
+
+def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    forward, places = ForwardPass(cx, derived.primal, args, kwargs), list(range(len(args)))
+    if not all(forward.vary(place, _may_be_real(cx, args[place])) for place in places):
+        return MISSING
+    result = _run(cx, forward)
+    pullback, found = _reverse(forward, result, is_later=True)
+    forward.protect_inputs(found)
+    _spill(forward, pullback)
+    inputs = _positions(forward, places)
+    forward.close()
+    return result.out, Partial(trees.pull, (*_as_code(cx, pullback), result.tree, result.is_flat, inputs), ())
+
+
+def _may_be_real(cx: Context, tree: Any) -> bool:
+    """Whether an argument that the user did not single out may be numbers that happen to be whole."""
+    return known_floats(cx, tree) is not None and not any(
+        numeric_type(leaf).dtype.kind == "b" for leaf in cx.call(trees.numbers, tree)
+    )
+
+
+def _push(cx: Context, primal: Any, args: tuple, kwargs: dict, tangents: dict[int, Any]) -> Any:
+    """`jvp`, with tangents by position."""
+    forward = ForwardPass(cx, primal, args, kwargs)
+    has_floats = any(known_floats(cx, args[place]) != () for place in tangents)
+    for place, tangent in tangents.items():
+        converts = not has_floats or known_floats(cx, tangent) != ()
+        if not forward.vary(place, converts and _may_be_real(cx, args[place])):
+            return MISSING
+    given = forward.directions
+    with cx.uncaught():
+        for place, tangent in tangents.items():
+            like = cx.call(trees.floats, forward.given[place])
+            what = f"the tangent of `{forward.name(place)}`"
+            leaves = cx.call(trees.matched, forward.given[place], tangent, what, False)
+            # The function may write into an array that is also a tangent.
+            given.update(
+                zip(like, map(forward.fresh, templates.typed_items(cx, leaves, list(like)), like), strict=True)
+            )
+    result = _run(cx, forward)
+    pullback, found = _reverse(forward, result, runs_hooks=False)
+    with cx.uncaught():
+        pushforward = _transpose(cx, forward, pullback, result)
+        leaves = cx.call(*_as_code(cx, pushforward), tuple(given[seed] for seed in forward.seeds))
+        forward.protect_inputs(found)
+        if result.is_flat:
+            tangent = cx.call(trees.unflattened, result.tree, 0, leaves)
+        else:
+            tangent = cx.call(trees.with_floats, result.tree, leaves)
+    forward.close()
+    return result.out, tangent
+
+
+def jvp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    if any(map(is_unknown, args)):
+        return MISSING
+    primals, tangents = (heap.items(cx, each, None) for each in args)
+    if primals is None or tangents is None or len(primals) != len(tangents):
+        problem = "jvp takes a tuple of arguments, and a tuple with a tangent for each"
+        refuse(cx, problem, "Write jvp(f, (x,), (v,)). A tangent of None holds its argument constant.")
+    return _push(cx, derived.primal, tuple(primals), {}, {k: v for k, v in enumerate(tangents) if v is not None})
+
+
+def hvp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    if len(args) < 2:
+        refuse(cx, "a Hessian-vector product takes the point and the vector", "Write hvp(f)(x, v, *rest).")
+    gradient = Derived(derived.cls, derived.primal, make_options("grad"))
+    found = _push(cx, gradient, (args[0], *args[2:]), kwargs, {0: args[1]})
+    return found if found is MISSING else found[1]
+
+
+def hessian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
+    first = Derived(derived.cls, derived.primal, derived.options._replace(kind="jacobian", mode="reverse"))
+    return jacobian(cx, Derived(derived.cls, first, derived.options._replace(mode="forward")), args, kwargs, False)
+
+
+def _size(cx: Context, leaves: Any) -> Any:
+    return functools.reduce(functools.partial(cx.call, operator.add), [cx.call(np.size, leaf) for leaf in leaves], 0)
+
+
+def _meets_hooks(cx: Context, forward: ForwardPass) -> Any:
+    before = Op(objects.observe, (hooks.reverse_only_calls, (), {}), [Var(INT, "hooked")], cx.builder.location)
+    nodes, count = forward.nodes, len(forward.seeds)
+    forward.replace_nodes([*nodes[:count], before, *nodes[count:]])
+    now = cx.emit(objects.observe, hooks.reverse_only_calls, (), {}, type_=INT)
+    return cx.call(operator.ne, now, before.result)
+
+
+def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hooks: bool = True) -> Any:
+    """Hooks run only going backward, so where there are any it takes rows, whatever the mode."""
+    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs)
+    places = locate(cx, derived.primal, options.targets, args, kwargs)
+    if not all(map(forward.vary, places)):
+        return MISSING
+    result = _run(cx, forward)
+    with cx.uncaught():
+        by_rows = options.mode == "reverse"
+        if options.mode == "auto":
+            with cx.builder.into([]):  # for the guard alone; where it cannot tell, rows are taken
+                by_rows = (
+                    cx.specialise(cx.call(operator.le, _size(cx, result.leaves), _size(cx, forward.seeds))) is not False
+                )
+        # Unit vectors span only real spaces, so a complex side decides the mode.
+        takes_complex, gives_complex = (any(map(is_complex, side)) for side in (forward.seeds, result.leaves))
+        if takes_complex and gives_complex:
+            refuse(cx, *trees.NO_JACOBIAN)
+        is_nested = bool(cx.transforming or cx.inputs.shared)
+        is_hooked = runs_hooks and needs_rows(forward.nodes)
+        may_be_hooked = runs_hooks and any(op.primitive in _RUN_TIME_CALLS for op in operations(forward.nodes))
+        if is_hooked and gives_complex:
+            refuse(cx, *_NO_ROWS)
+        by_rows = takes_complex or (not gives_complex and (by_rows or is_hooked or (may_be_hooked and is_nested)))
+        is_open = may_be_hooked and not by_rows  # only run time can tell whether its calls meet a hook
+        met_one = is_open and _meets_hooks(cx, forward)
+        # A hook that is called may write into what the next row reads.
+        is_later = any(op.primitive is custom_rules.watch_writer for op in operations(forward.nodes))
+        pullback, found = _reverse(forward, result, runs_hooks=by_rows or is_open, is_later=is_later)
+
+        def probed(by_rows: bool) -> Any:
+            linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result)
+            loops = any(is_array_type(var.type) for var in linear_map.params)
+            if loops and is_nested:  # it will be reversed, and a tape cannot gather over rows
+                _spill(forward, linear_map)
+            code = _as_code(cx, linear_map)
+            return cx.call(trees.jacobian_blocks, *code, result.leaves, tuple(forward.seeds), by_rows)
+
+        if is_open and not gives_complex:
+            blocks = branch(cx, met_one, lambda: probed(True), lambda: probed(False))
+        else:
+            branch(cx, met_one, lambda: cx.emit(objects.observe, runtime.refuse, _NO_ROWS, {}, type_=()), lambda: ())
+            blocks = probed(by_rows)
+        forward.protect_inputs(found)
+        inputs = _positions(forward, places, options.is_single)
+        if result.is_flat:
+            whole = cx.call(trees.unflattened, result.tree, inputs, blocks[0])
+        else:
+            whole = cx.call(trees.with_floats, result.tree, tuple(cx.call(trees.filled, inputs, row) for row in blocks))
+    forward.close()
+    return whole

@@ -1,0 +1,44 @@
+"""Compiled functions that other emitted code calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..codegen.device import fit_to_cupy
+from ..codegen.module import emit
+from ..frontend.values import Compiled
+from ..ir.cloning import clone
+from ..ir.nodes import Function
+from ..transforms.autodiff.split import split
+from ..transforms.rewriter import Rewriter
+from .locking import compiling
+
+
+@dataclass(eq=False, repr=False)
+class Half(Compiled):
+    """A function that other emitted code calls, and that can be split to differentiate that call."""
+
+    function: Function
+    count: int  # how many of its parameters are the caller's arguments
+    padding: int  # how many of the caller's operands come before those
+    device: bool
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        with compiling():
+            compiled: Any = emit(Rewriter(clone(self.function)), {}, tune=fit_to_cupy if self.device else None).function
+        compiled.half = self
+        return compiled
+
+    @functools.cached_property
+    def forward(self) -> Half:
+        with compiling():
+            halves = split(self.function, self.count, self.padding, self.device)
+        halves.link[0] = Half(halves.backward, 3, 1, self.device).run
+        return Half(halves.forward, self.count, self.padding + 1, self.device)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.run(*args)

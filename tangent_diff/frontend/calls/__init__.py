@@ -1,0 +1,1 @@
+"""Calls: inlined, replaced by a rule, or left to run time."""

@@ -1,0 +1,186 @@
+"""Inlines functions that are written in Python."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+
+import gast
+
+from ...ir.nodes import UNSET
+from ...runtime.errors import Location, running_chain
+from ...runtime.roles import Role, role_of
+from ..context import Context, Declined, Frame, Unsupported
+from ..flow import generators, iteration
+from ..flow.control import Body, branch
+from ..objects import heap
+from ..parsing import source
+from ..syntax import names
+from ..syntax.expressions import evaluate
+from ..syntax.statements import FLAGS, RESULT, RETURNED, flag, run_block, set_flags
+from ..values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, new_cell
+from . import foreign
+
+_MAX_NESTING = 48  # activations of one function
+_MAX_RECURSIVE_INLININGS = 2000
+
+
+def own_closure(cx: Context, function: types.FunctionType) -> Closure:
+    """One of this package's functions. Nothing that it refers to changes, so nothing is guarded."""
+    cells = tuple(new_cell(name, ()) for name in function.__code__.co_freevars)
+    for cell, held in zip(cells, function.__closure__ or (), strict=True):
+        cx.state.heap[cell] = Contents({CELL: held.cell_contents})
+    keyword_defaults = tuple((function.__kwdefaults__ or {}).items())
+    return Closure(function.__code__, function.__globals__, cells, function.__defaults__ or (), keyword_defaults)
+
+
+def _default(cx: Context, closure: Closure, name: str, position: int | None) -> Any:
+    if closure.source is not None:
+        return cx.inputs.default(closure.source, name, position)
+    if position is None:
+        return dict(closure.keyword_defaults).get(name, MISSING)
+    return closure.defaults[position] if -position <= len(closure.defaults) else MISSING
+
+
+def bind_arguments(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> dict[str, Any]:
+    code = closure.code
+    count, extra = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    positional, named = code.co_varnames[:count], code.co_varnames[code.co_posonlyargcount : extra]
+    takes_rest, takes_keywords = (code.co_flags & bit for bit in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS))
+
+    def fail(problem: str) -> None:
+        if isinstance(closure.scope, dict) and Role.RULE in role_of(closure.scope["__name__"]):
+            raise Declined(f"its rule {problem}")
+        cx.throw(TypeError, f"{code.co_qualname}() {problem}")
+
+    if len(args) > count and not takes_rest:
+        fail(f"takes {count} positional argument{'s' * (count != 1)} but {len(args)} were given")
+    values, others = dict(zip(positional, args, strict=False)), dict[str, Any]()
+    for key, value in kwargs.items():
+        if key in named and key in values:
+            fail(f"got multiple values for argument {key!r}")
+        if key not in named and not takes_keywords:
+            fail(f"got an unexpected keyword argument {key!r}")
+        (values if key in named else others)[key] = value
+    for k, name in enumerate(code.co_varnames[:extra]):
+        if name not in values:
+            values[name] = _default(cx, closure, name, k - count if k < count else None)
+            if values[name] is MISSING:
+                fail(f"missing a required argument: {name!r}")
+    if takes_rest:
+        values[code.co_varnames[extra]] = tuple(args[count:])
+    if takes_keywords:
+        values[code.co_varnames[extra + bool(takes_rest)]] = heap.new(cx, dict, others)
+    return values
+
+
+def _recurses(cx: Context, closure: Closure, skeleton: tuple) -> bool:
+    """Whether inlining this call might never end."""
+    code = closure.code
+    active = list(dict.fromkeys([f for f in cx.stack if f.code is code and f.parent is None]))
+    if not active:
+        return False
+    cx.recursive_inlinings += 1
+    outer = [frame for frame in active if frame.depth < cx.depth]
+    same = any(
+        len(f.skeleton) == len(skeleton) and all(a is b for a, b in zip(f.skeleton, skeleton, strict=True))
+        for f in outer
+    )
+    if isinstance(closure.scope, dict):
+        return len(active) > _MAX_NESTING
+    too_many = len(active) > _MAX_NESTING or (len(active) > 1 and cx.recursive_inlinings > _MAX_RECURSIVE_INLININGS)
+    return same or too_many or len({frame.depth for frame in outer}) > 3
+
+
+def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple, on_yield: Body | None = None) -> Any:
+    definition = _definition(cx, closure)
+    cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
+    internal = isinstance(closure.scope, dict)
+    frame = Frame(closure.code, definition, definition.scope, closure.scope, cells, cx.builder.location, internal)
+    frame.depth, frame.skeleton, frame.on_yield = cx.depth, skeleton, on_yield
+    frame.first_argument = values[closure.code.co_varnames[0]] if closure.code.co_argcount else MISSING
+    cx.inlined += not internal
+    cx.check_limits()
+    with cx.entered(frame):
+        names.open_cells(cx, frame)
+        for name, value in values.items():
+            if not internal:
+                names.label(value, name, shown=False)
+            names.bind(cx, name, value)
+        node = definition.node
+        if isinstance(node, gast.Lambda):
+            frame.statement = definition.quote(node)
+            result = evaluate(cx, node.body)
+        else:
+            set_flags(cx, False, False, False)
+            cx.state.slots[frame, RESULT] = UNSET
+            run_block(cx, node.body, ())
+            result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
+            if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
+                result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
+        for name in (*FLAGS, *frame.names.locals):
+            cx.state.slots.pop((frame, name), None)
+        for name in frame.names.may_be_unbound:
+            cx.state.slots.pop(names.set_flag(frame, name), None)
+    return result
+
+
+def _definition(cx: Context, closure: Closure) -> source.Definition:
+    code, scope = closure.code, closure.scope
+    try:
+        definition = source.find(code, scope if isinstance(scope, dict) else scope.source.example)
+    except source.NoSource as error:
+        place = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        chain = cx.chain() or ([] if cx.inputs.shared else running_chain())  # a call at run time adds its own
+        raise Unsupported(error.args[0], [*chain, place], remedy=error.args[1]) from None
+    if isinstance(definition.node, gast.AsyncFunctionDef):
+        cx.unsupported("an async function", "Differentiate an ordinary function.")
+    return definition
+
+
+def _run_generator(cx: Context, body: Body, closure: Closure, arguments: tuple) -> None:
+    consumer = cx.frame
+
+    def hand_over(item: Any) -> Any:
+        with cx.entered(consumer):
+            return body(item)
+
+    _run(cx, closure, dict(arguments), (), hand_over)
+
+
+def run_manager(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Body) -> None:
+    """Run a generator that stands for a context manager: what the body raises is raised at its `yield`."""
+    while isinstance(generator, Bound):
+        generator, args = generator.function, (generator.receiver, *args)
+    closure = generator if isinstance(generator, Closure) else own_closure(cx, generator)
+    _run_generator(cx, body, closure, tuple(bind_arguments(cx, closure, args, kwargs).items()))
+
+
+def _generator(cx: Context, closure: Closure, values: dict[str, Any]) -> Any:
+    definition = _definition(cx, closure)
+    fused = None if definition.scope.must_pause else iteration.lazy(cx, _run_generator, closure, (*values.items(),))
+    cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
+    return fused or generators.start(cx, definition, definition.node, closure.code, closure.scope, cells, values)
+
+
+def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
+    skeleton = (
+        *closure.cells,
+        *(a for a in args if isinstance(a, (Compound, Ref)) and getattr(a, "has_attributes", True)),
+    )
+    if _recurses(cx, closure, skeleton):
+        return foreign.at_runtime(cx, closure, args, kwargs)
+    may_fall_back = not isinstance(closure.scope, dict) and any(not frame.internal for frame in cx.stack)
+    mark = cx.mark() if may_fall_back else None
+    try:
+        values = bind_arguments(cx, closure, args, kwargs)
+        if _definition(cx, closure).scope.is_generator:
+            return _generator(cx, closure, values)
+        return _run(cx, closure, values, skeleton)
+    except Unsupported:
+        if mark is None:
+            raise
+        # It runs as written. If its derivative is needed, run time meets the same obstacle and reports it.
+        cx.rollback(mark)
+        return foreign.at_runtime(cx, closure, args, kwargs)

@@ -1,0 +1,1 @@
+"""Control flow: branches, loops and iterators, and the joins where paths meet."""

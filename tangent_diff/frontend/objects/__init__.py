@@ -1,0 +1,1 @@
+"""Containers and instances: their contents, types and identity."""

@@ -1,0 +1,81 @@
+"""Which names stand for one object.
+
+A differentiated container is traced as a *seeded* `Ref`: it holds the seeds where its original holds the leaves.
+The two are one object, so a change to either is made to both.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from ...ir.nodes import Var
+from ..inputs import Inputs
+from ..values import Ref, rebuild
+
+
+def is_model(cls: type) -> bool:
+    """Whether instances are told by their identity. Containers and records are only the values that they hold."""
+    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__") or cls is types.SimpleNamespace
+    return Ref(cls).has_attributes and not is_record and not cls.__module__.startswith(("argparse", "tangent_diff"))
+
+
+def origin(ref: Ref) -> Ref:
+    while ref.original is not None:
+        ref = ref.original
+    return ref
+
+
+def key_of(ref: Ref) -> Hashable:
+    """Equal for the names of one object, in the example."""
+    ref = origin(ref)
+    return ref if ref.source is None else id(ref.source.example)
+
+
+class Identities:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._seeded: dict[Hashable, list[Ref]] = defaultdict(list)
+        self._origins: dict[type, list[Ref]] = defaultdict(list)  # of those, the inputs
+        self._compared: dict[type, int] = {}  # how many of them the guard tells apart
+        self.leaves: dict[Var, Any] = {}  # {seed: the value that it is}
+        self.models: set[Ref] = set()  # seeded names that every reference to their object leads to
+        self.held_fixed: set[Ref] = set()  # passed as other arguments, so what they hold at first is constant
+
+    def add(self, seeded: Ref) -> None:
+        self._seeded[key_of(seeded)].append(seeded)
+        if origin(seeded).source is not None:
+            self._origins[seeded.cls].append(origin(seeded))
+
+    def remove(self, seeded: Ref) -> None:
+        self._seeded[key_of(seeded)].remove(seeded)
+
+    @property
+    def all_seeded(self) -> list[Ref]:
+        return [ref for each in self._seeded.values() for ref in each]
+
+    def seeded_as(self, ref: Ref) -> list[Ref]:
+        """The seeded names of this object. The guard makes sure that they are the same at each call."""
+        if (first := origin(ref)).source is not None and ref.cls in self._origins and ref.rebindable is None:
+            others = self._origins[ref.cls][self._compared.get(ref.cls, 0) :]
+            self._compared[ref.cls] = len(self._origins[ref.cls])
+            self._inputs.compare(first.source, *(other.source for other in others))  # type: ignore[arg-type]
+        return self._seeded.get(key_of(ref), [])
+
+    def others(self, ref: Ref) -> list[Ref]:
+        """The seeded names of an input that was reached by another way than the differentiated argument."""
+        if ref.source is None or ref.cls not in self._origins:
+            return []
+        return self.seeded_as(ref)
+
+    def outward(self, value: Any, with_leaves: bool = False) -> Any:
+        """A value as the caller knows it."""
+        if isinstance(value, tuple):
+            parts = [self.outward(part, with_leaves) for part in value]
+            return value if all(a is b for a, b in zip(parts, value, strict=True)) else rebuild(value, parts)
+        while with_leaves and isinstance(value, Var) and value in self.leaves:
+            value = self.leaves[value]
+        return origin(value) if isinstance(value, Ref) else value

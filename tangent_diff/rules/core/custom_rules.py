@@ -1,0 +1,63 @@
+"""The operations behind `@adjoint`, `on_grad`, `stop_gradient` and `checkpoint`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...ir.nodes import Function, Node, Op, operations
+from ...ir.primitive import Aliasing, Effect, Primitive, RuleKind
+from ...ir.types import INT, Object
+from ...runtime import Watch, recomputed
+from ..table import same_type
+from .objects import enter, leave
+
+
+def _spell_watch(py: Any, *operands: Any) -> Any:
+    return py.runtime.Watch(*operands)
+
+
+@dataclass(frozen=True, eq=False)
+class CustomRule:
+    """`pullback` takes the cotangents of the results, the results, then the saved operands."""
+
+    name: str
+    pullback: Function
+    is_hook: bool
+    is_linear: bool  # as far as can be seen
+    matrices: int = 0  # the last inputs are sparse; for each, `pullback` also tells whether it has no answer
+
+
+# Operands: the values, the inputs that the rule answers for, other inputs, what the rule reads, and the rule.
+# It gives copies of the values, and is dissolved into those before it is printed.
+attach = Primitive(
+    "attach", lambda values, *rest: tuple(map(same_type, values)), lambda py, *operands: None, RuleKind.MEMORY
+)
+
+# Notes what a hook or rule that is not inlined can read. It stands in for one that may write, so that the
+# operations before it save copies.
+watch = Primitive("watch", lambda *operands: Object(Watch), _spell_watch, effect=Effect.LOAD, hint="watch")
+watch_writer = replace(watch, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
+
+
+def is_marker(node: Node) -> bool:
+    """Whether it is the start or the end of a checkpointed block."""
+    return isinstance(node, Op) and node.primitive in (enter, leave) and node.args[0] is recomputed
+
+
+def is_collective(op: Op) -> bool:
+    """Whether other processes wait for its adjoint, which must then run whatever this one needs of it."""
+    if op.primitive is attach:
+        return any(map(is_collective, operations(op.args[-1].pullback.body)))
+    return op.primitive.derivative is RuleKind.COLLECTIVE
+
+
+def _of_integers(function: Any, spell: Any) -> Primitive:
+    return Primitive(function.__name__, lambda *operands: INT, spell, evaluate=function, hint="n")
+
+
+smaller = _of_integers(min, lambda py, *operands: py.builtin("min")(*operands))
+larger = _of_integers(max, lambda py, *operands: py.builtin("max")(*operands))
+whole_root = _of_integers(math.isqrt, lambda py, n: py.module(math).isqrt(n))
+fork = Primitive(
+    "fork", lambda *rngs: None, lambda py, *rngs: py.runtime.fork(*rngs), effect=Effect.OBSERVE, hint="rng"
+)

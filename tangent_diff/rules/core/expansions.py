@@ -1,0 +1,234 @@
+"""Plain Python for operations on small arrays that would otherwise keep a whole loop out of a kernel.
+
+Each takes the operands of its primitive. Where one raises, NumPy does the work again and has its own say.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..table import constant, normalize_axes, static
+
+_LARGEST_SYSTEM = 48  # from here on LAPACK wins
+_LARGEST_EXPONENT = 700.0  # of a determinant that neither overflows nor underflows
+
+
+def _require(condition: Any) -> None:
+    if not constant(condition):
+        raise NotImplementedError("it has no compiled form for such operands")
+
+
+def _triangulate(a: Any, x: Any) -> Any:
+    """Gaussian elimination with partial pivoting, whose steps also overwrite the matrix `x`. Gives the sign too."""
+    n, work, sign = len(a), a.astype(x.dtype), 1.0
+    if a.shape[1] != n or len(x) != n or n > _LARGEST_SYSTEM:
+        raise ValueError
+    for k in range(n):
+        best = k
+        for i in range(k + 1, n):
+            best = i if abs(work[i, k]) > abs(work[best, k]) else best
+        if not abs(work[best, k]) > 0:
+            raise ValueError
+        sign = sign if best == k else -sign
+        for j in range(n):
+            work[k, j], work[best, j] = work[best, j], work[k, j]
+        for j in range(x.shape[1]):
+            x[k, j], x[best, j] = x[best, j], x[k, j]
+        for i in range(k + 1, n):
+            factor = work[i, k] / work[k, k]
+            for j in range(k + 1, n):
+                work[i, j] -= factor * work[k, j]
+            for j in range(x.shape[1]):
+                x[i, j] -= factor * x[k, j]
+    return work, sign
+
+
+def _eliminate(a: Any, x: Any) -> Any:
+    """Overwrites the matrix `x` with the solution."""
+    n, work = len(a), _triangulate(a, x)[0]
+    for i in range(n - 1, -1, -1):
+        for j in range(x.shape[1]):
+            rest = x[i, j]
+            for k in range(i + 1, n):
+                rest -= work[i, k] * x[k, j]
+            x[i, j] = rest / work[i, i]
+    return x
+
+
+def solution(a: Any, b: Any) -> Any:
+    _require(a.ndim == 2 and b.ndim <= 2 and a.dtype == b.dtype == np.float64)
+    return _eliminate(a, b.copy()) if b.ndim == 2 else _eliminate(a, b[:, None].copy())[:, 0].copy()
+
+
+def eye(rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
+    return (np.arange(rows)[:, None] + k == np.arange(columns)).astype(dtype)
+
+
+def inverse(a: Any) -> Any:
+    _require(a.ndim == 2 and a.dtype == np.float64)
+    return _eliminate(a, eye(len(a), len(a), 0, a.dtype))
+
+
+def _signed_log_determinant(a: Any) -> Any:
+    _require(a.ndim == 2 and a.dtype == np.float64)
+    work, sign = _triangulate(a, np.empty((len(a), 0)))
+    total = np.float64(0.0)
+    for k in range(len(a)):
+        sign, total = sign if work[k, k] > 0 else -sign, total + np.log(abs(work[k, k]))
+    if not abs(total) < _LARGEST_EXPONENT:
+        raise ValueError
+    return sign, total
+
+
+def sign_of_determinant(a: Any) -> Any:
+    return _signed_log_determinant(a)[0]
+
+
+def log_determinant(a: Any) -> Any:
+    return _signed_log_determinant(a)[1]
+
+
+def determinant(a: Any) -> Any:
+    sign, logarithm = _signed_log_determinant(a)
+    return sign * np.exp(logarithm)  # as NumPy computes it
+
+
+def cofactors(a: Any) -> Any:
+    return determinant(a) * inverse(a).T
+
+
+def cholesky(a: Any, upper: bool) -> Any:
+    _require(a.ndim == 2 and a.dtype == np.float64 and not upper)
+    n, factor = len(a), np.zeros(a.shape)
+    if a.shape[1] != n or n > _LARGEST_SYSTEM:
+        raise ValueError
+    for i in range(n):
+        for j in range(i + 1):
+            rest = a[i, j]
+            for k in range(j):
+                rest -= factor[i, k] * factor[j, k]
+            if i == j and not rest > 0:
+                raise ValueError
+            factor[i, j] = np.sqrt(rest) if i == j else rest / factor[j, j]
+    return factor
+
+
+def tri(rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
+    return (np.arange(rows)[:, None] + k >= np.arange(columns)).astype(dtype)
+
+
+def lower_part(x: Any, k: Any) -> Any:
+    _require(x.ndim == 2 and x.dtype.kind == "f")
+    return np.where(tri(x.shape[0], x.shape[1], k, bool), x, 0.0)
+
+
+def diagonal(x: Any, k: Any) -> Any:
+    _require(x.ndim == 2 and k == 0)
+    places = np.arange(min(x.shape[0], x.shape[1]))
+    return x[places, places]
+
+
+def trace(x: Any, k: Any) -> Any:
+    return diagonal(x, k).sum()
+
+
+def diagonal_matrix(v: Any, k: Any) -> Any:
+    _require(k == 0 and v.dtype.kind == "f")
+    return np.where(eye(len(v), len(v), 0, bool), v, 0.0)
+
+
+def last_writes(shape: Any, index: Any) -> Any:
+    writer = np.empty(shape, int)
+    places = writer[index]
+    order = np.arange(places.size).reshape(places.shape)
+    writer[index] = order
+    return writer[index] == order
+
+
+def crossed(a: Any, b: Any) -> Any:
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError
+    first, second = (np.arange(3) + 1) % 3, (np.arange(3) + 2) % 3
+    return a[..., first] * b[..., second] - a[..., second] * b[..., first]
+
+
+def running_sum(x: Any, axis: int) -> Any:
+    _require(x.ndim == 1 and x.dtype.kind == "f")
+    total = x.copy()
+    for i in range(1, len(x)):
+        total[i] += total[i - 1]
+    return total
+
+
+def places(a: Any, v: Any, side: str) -> Any:
+    """`np.searchsorted` of one number."""
+    _require(v.ndim == 0 and a.dtype == np.float64)
+    low, high = 0, len(a)
+    while low < high:
+        middle = (low + high) // 2
+        if np.isnan(v) or np.isnan(a[middle]):
+            raise ValueError
+        is_after = a[middle] <= v if side == "right" else a[middle] < v
+        low, high = (middle + 1, high) if is_after else (low, middle)
+    return low
+
+
+def interpolated(x: Any, xp: Any, fp: Any) -> Any:
+    _require(fp.dtype == np.float64)
+    right = places(xp, x, "right")
+    if len(xp) != len(fp):
+        raise ValueError
+    for k in range(1, len(xp)):  # NumPy's search gives other results for points out of order
+        if not xp[k - 1] < xp[k]:
+            raise ValueError
+    if right == 0 or right == len(xp):
+        return fp[0] if right == 0 else fp[-1]
+    value = (fp[right] - fp[right - 1]) / (xp[right] - xp[right - 1]) * (x - xp[right - 1]) + fp[right - 1]
+    if not np.isfinite(value):
+        raise ValueError
+    return value
+
+
+def binned(weights: Any, bins: Any, count: Any) -> Any:
+    totals = np.zeros(count)
+    if len(weights) != len(bins):
+        raise ValueError
+    for k in range(len(bins)):
+        if bins[k] < 0:
+            raise ValueError
+        totals[bins[k]] += weights[k]
+    return totals
+
+
+def log_sum(x: Any, axis: Any, keepdims: bool) -> Any:
+    _require(x.dtype.kind == "f")
+    axes = normalize_axes(axis, x.ndim)
+    top = x.max(axes, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return np.log(np.exp(x - top).sum(axes, keepdims=keepdims)) + (top if constant(keepdims) else top.sum(axes))
+
+
+def weighted_log_sum(x: Any, weights: Any, axis: Any, keepdims: bool) -> Any:
+    _require(weights is None)
+    return log_sum(x, axis, keepdims)
+
+
+@static
+def _letters(inputs: tuple, output: tuple) -> tuple:
+    return output + tuple(dict.fromkeys(letter for term in inputs for letter in term if letter not in output))
+
+
+@static
+def _lined_up(term: tuple, letters: tuple) -> tuple:
+    """How to transpose an operand, and then to index it, so that it has an axis for each letter."""
+    order = tuple(term.index(letter) for letter in letters if letter in term)
+    return order, tuple(slice(None) if letter in term else None for letter in letters)
+
+
+def contraction(inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
+    _require(len(operands) <= 2 and all([each.ndim and each.dtype.kind == "f" for each in operands]))
+    letters = _letters(inputs, output)
+    layouts = tuple([_lined_up(term, letters) for term in inputs])
+    factors = tuple([np.transpose(operands[k], order)[index] for k, (order, index) in enumerate(layouts)])
+    terms = factors[0] * factors[1] if len(factors) == 2 else factors[0]
+    return terms.sum(tuple(range(len(output), len(letters))))

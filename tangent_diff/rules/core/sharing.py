@@ -1,0 +1,26 @@
+"""Notes on where SciPy shares or sorts the values of a sparse matrix, and the rules for it do not.
+
+They compute nothing. `transforms.sharing` refuses the programs in which the difference would show.
+"""
+
+from typing import Any
+
+from ...ir.primitive import Primitive, RuleKind
+
+
+def _note(name: str) -> Primitive:
+    def spell(py: Any, *operands: Any) -> Any:
+        return py.value(None)
+
+    return Primitive(name, lambda *operands: None, spell)
+
+
+shares = _note("shares")  # (values, copy): in SciPy they are one array
+sorts = _note("sorts")  # (values, layout, check): SciPy sorts them in place; `check(layout)` refuses if that moves any
+exposes = _note("exposes")  # (array, values): the program holds the values as this array
+# (values, check, *operands): SciPy writes into them. If there is a check, only when `check(*operands)` refuses.
+overwrites = _note("overwrites")
+NOTES = shares, sorts, exposes, overwrites
+
+# (entries, problem): a zero that carries the refusal for entries that `data` leaves out
+dropped = Primitive("dropped", lambda x, problem: x.type.shaped(()), lambda py, *_: py.value(0.0), RuleKind.REFUSED)

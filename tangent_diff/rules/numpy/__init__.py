@@ -1,0 +1,1 @@
+"""The rest of NumPy. These load at the first compilation."""

@@ -1,0 +1,189 @@
+"""The solvers of `scipy.sparse.linalg`. The backward pass of a direct one uses the factors of the forward pass."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import scipy.sparse.linalg as spl
+
+from ....ir.nodes import numeric_type
+from ....ir.primitive import Complex, Primitive, RuleKind
+from ....ir.types import BOOL, INT, Numeric, Object
+from ....runtime import iterative, sparse
+from ...core import objects
+from ...core.objects import MEMBERS, PROPERTIES, StandIn
+from ...table import Composite, case, composite, constant, general, is_numeric, static
+from .values import Dense, dense, is_sparse, known, sample, sorted_in_place, stored
+
+
+class Factors(StandIn):
+    """A `SuperLU`: the `factors` themselves, and the `values` and `layout` of the matrix."""
+
+
+_factorise = Primitive(
+    "factorise",
+    lambda *operands: Object(spl.SuperLU),
+    lambda py, *operands: py.module(sparse).factorise(*operands),
+    hint="factors",
+)
+
+
+def _infer_solved(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Numeric:
+    if numeric_type(b).device or numeric_type(b).ndim not in (1, 2):
+        raise ValueError("the right-hand side must be a NumPy vector or matrix")
+    return Numeric(dtype, numeric_type(b).shape)
+
+
+@general(_infer_solved, lambda py, *args: py.module(sparse).solve(*args), on_complex=Complex.ADJOINT, static=(4, 5))
+def _solved(d: Any, out: Any, values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Any:
+    d_b = _solved(values, layout, factors, d, dtype, not adjoint)
+    if values is None:
+        return None, None, None, d_b
+    return _outer(layout, -out, d_b) if adjoint else _outer(layout, -d_b, out), None, None, d_b
+
+
+def _outer(layout: Any, left: Any, right: Any) -> Any:
+    """A matrix without a layout is dense."""
+    return left[:, None] * right.conj() if layout is None else sample(layout, left, right.conj())
+
+
+def _system(x: Any) -> Any:
+    return sp.diags([x + 5, x[1:]], [0, 1], format="csc")
+
+
+_SAMPLES = [case(lambda x, b: spl.splu(_system(x)).solve(b, "T"), (3,), (3, 2))]
+
+
+@composite(sparse.solve, arrays=0, samples=_SAMPLES)
+def _solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: Any) -> Any:
+    return _solved(values, layout, factors, dense(b), dtype, adjoint)
+
+
+def _factors(A: Any, dtype: Any, options: tuple, may_be_singular: bool) -> Any:
+    m = stored(A if is_sparse(A) else sp.csc_array(A))
+    if known(m.kind) in ("", "csc") or (may_be_singular and known(m.kind) == "csr"):  # it converts the others
+        sorted_in_place(m)
+    values = m.values.astype(np.result_type(m.values.dtype, dtype))  # later writes to the matrix do not reach it
+    factors = _factorise(values, m.layout, options, may_be_singular)
+    return Factors(values=values, layout=m.layout, factors=factors, lengths=m.lengths)
+
+
+@composite(spl.spsolve, arrays=0, samples=[case(lambda x, b: spl.spsolve(_system(x), b), (3,), (3,))])
+def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) -> Any:
+    if is_sparse(b) and constant(b.shape[1] != 1):
+        raise NotImplementedError("its rule takes a dense right-hand side")
+    b = b.toarray() if is_sparse(b) else dense(b)
+    options = () if permc_spec is None else (("permc_spec", constant(permc_spec)),)
+    x = _solve_with(_factors(A, np.result_type(b.dtype, np.float32), options, True), b)
+    return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
+
+
+@composite(spl.splu, arrays=0, samples=_SAMPLES)
+def splu(A: Any, permc_spec: Any = None, diag_pivot_thresh: Any = None) -> Any:
+    objects.stays_in_sight(Factors)
+    return _factors(A, np.float32, (("permc_spec", permc_spec), ("diag_pivot_thresh", diag_pivot_thresh)), False)
+
+
+@composite(spl.factorized, arrays=0, samples=[case(lambda x, b: spl.factorized(_system(x))(b), (3,), (3,))])
+def factorized(A: Any) -> Any:
+    return splu(A).solve
+
+
+def _solve_with(lu: Any, rhs: Any, trans: str = "N") -> Any:
+    if isinstance(lu, Factors):
+        parts, dtype = (lu.values, lu.layout, lu.factors), lu.values.dtype
+    elif objects.is_nested_call():
+        raise NotImplementedError("the matrix that was factorised is out of sight")
+    else:
+        parts, dtype = (None, None, lu), objects.probe(sparse.dtype_of_factors, lu)
+    if constant(trans) not in ("N", "T", "H"):
+        raise NotImplementedError("trans must be N, T or H")
+    if trans == "T" and dtype.kind == "c":
+        return np.conj(sparse.solve(*parts, np.conj(rhs), dtype, True))
+    return sparse.solve(*parts, rhs, dtype, trans != "N")
+
+
+for _cls in (Factors, spl.SuperLU):
+    MEMBERS[_cls], PROPERTIES[_cls] = {"solve": Composite(_solve_with, -1)}, {}
+PROPERTIES[Factors]["shape"] = Composite(lambda lu: lu.lengths, 0)
+
+
+# Conjugate gradients. The derivative is that of the solution, and not of the steps that led to it.
+
+_iterate = Primitive(
+    "cg",
+    lambda *operands: Object(iterative.Iteration),
+    lambda py, *operands: py.module(iterative).Iteration(*operands),
+    prepares=True,
+    hint="iteration",
+)
+_info = Primitive("info", lambda iteration: INT, lambda py, iteration: iteration.info, hint="info")
+_has_converged = Primitive("converged", lambda iteration: BOOL, lambda py, iteration: iteration.has_converged)
+
+
+def _infer_found(values: Any, layout: Any, iteration: Any, b: Any, dtype: Any, *rest: Any) -> Numeric:
+    return _infer_solved(values, layout, iteration, b, dtype, False)
+
+
+def _spell_found(py: Any, *operands: Any) -> Any:
+    return py.module(iterative).solution(*operands[:5])
+
+
+@general(_infer_found, _spell_found, on_complex=Complex.ADJOINT, static=(4,), hint="solution")
+def _found(d: Any, out: Any, values: Any, layout: Any, iteration: Any, b: Any, dtype: Any) -> Any:
+    d_b = _solved(values, layout, iteration, d, dtype, True)
+    return _outer(layout, -d_b, out), None, None, d_b
+
+
+_unfinished = Primitive("unfinished", _infer_found, _spell_found, RuleKind.REFUSED, hint="solution")
+_UNFINISHED = "cg has not converged, so its result is not the solution; raise maxiter, or use spsolve"
+
+
+def _definite(x: Any) -> Any:
+    return sp.diags([x[1:], x + 7, x[1:]], [-1, 0, 1], format="csr")
+
+
+_CG_SAMPLES = [case(lambda x, b: spl.cg(_definite(x), b, rtol=1e-14)[0], (3,), (3,))]
+
+
+@composite(iterative.solution, arrays=0, samples=_CG_SAMPLES)
+def _solution(values: Any, layout: Any, iteration: Any, b: Any, dtype: Any) -> Any:
+    return _found(values, layout, iteration, dense(b), dtype)
+
+
+def _values_and_layout(A: Any) -> tuple:
+    if is_sparse(A):
+        m = stored(A)
+        return m.values, m.layout
+    if not (is_numeric(A) or isinstance(A, Dense)) or dense(A).ndim != 2:
+        raise NotImplementedError("its rule takes sparse or dense matrices, and no LinearOperator")
+    return dense(A), None
+
+
+@static
+def _dtype_of_iterates(of_matrix: np.dtype, of_b: np.dtype) -> np.dtype:
+    dtypes = [np.dtype(float) if each.kind in "biu" else each for each in (of_matrix, of_b)]
+    if any(each.char not in "fdFD" for each in dtypes) or (of_matrix.kind in "biu" and of_b.kind == "c"):
+        raise NotImplementedError("SciPy would convert these dtypes with a loss")
+    return np.result_type(*dtypes)
+
+
+@composite(spl.cg, arrays=0, samples=_CG_SAMPLES)
+def cg(A: Any, b: Any, x0: Any = None, *, rtol: Any = 1e-5, atol: Any = 0.0, maxiter: Any = None, M: Any = None) -> Any:
+    (values, layout), b = _values_and_layout(A), dense(b)
+    x0 = x0 if x0 is None or isinstance(x0, str) else dense(x0)
+    preconditioner = (None, None) if M is None else _values_and_layout(M)
+    dtype = _dtype_of_iterates(values.dtype, b.dtype)
+    iteration = _iterate((values, layout), b, x0, preconditioner, rtol, atol, maxiter)
+    if _has_converged(iteration):
+        x = iterative.solution(values, layout, iteration, np.ravel(b), dtype)
+    else:
+        x = _unfinished(values, layout, iteration, np.ravel(b), dtype, x0, preconditioner[0], _UNFINISHED)
+    return x, _info(iteration)
+
+
+@composite(spl.norm, arrays=0, samples=[case(lambda x: spl.norm(_system(x)), (3,))])
+def norm(x: Any, ord: Any = None) -> Any:
+    if constant(ord) not in (None, "f", "fro"):
+        raise NotImplementedError("its rule gives the Frobenius norm")
+    return np.linalg.norm(sp.coo_array(sorted_in_place(stored(x)), copy=True).tocsr().values)

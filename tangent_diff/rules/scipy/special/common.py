@@ -1,0 +1,458 @@
+"""`scipy.special`: elementary, error and gamma functions, distribution functions, and sums over exponentials."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ....ir.nodes import numeric_type
+from ....ir.primitive import Formula, Primitive
+from ....ir.types import Numeric
+from ...arguments import as_returned, library_call, numeric, refused, require_floats, result_dtype
+from ...core import expansions
+from ...core.arithmetic import astype, constant_copy
+from ...core.reductions import infer_reduced, restore_axes, shares_of_log_sum
+from ...core.shapes import broadcast, common_shape
+from ...table import (
+    ABOVE_ONE,
+    GPU_CALL,
+    LOGISTIC,
+    POSITIVE,
+    REAL,
+    UNIT,
+    Body,
+    Input,
+    Only,
+    case,
+    composite,
+    constant,
+    general,
+    is_constant,
+    normalize_axes,
+    pointwise,
+    same_type,
+)
+from .kinds import FRACTION, HOLOMORPHIC, UNKNOWN, in_last, partly, primitive_of, rule
+
+_ROOT_PI, _ROOT_TAU, _DEGREE = math.sqrt(math.pi), math.sqrt(math.tau), math.pi / 180
+
+
+# Logistic and elementary functions
+
+rule(special.expit, lambda out, x: out * (1.0 - out), singular=False, formula=LOGISTIC._replace(is_compound=False))
+rule(special.logit, lambda out, p: 1.0 / (p * (1.0 - p)), FRACTION)
+rule(special.log_expit, lambda out, x: special.expit(-x), singular=False)
+rule(special.log1p, lambda out, x: 1.0 / (1.0 + x), POSITIVE, **HOLOMORPHIC)
+rule(special.expm1, lambda out, x: np.exp(x), **HOLOMORPHIC)
+rule(special.cosm1, lambda out, x: -np.sin(x))
+rule(special.exp2, lambda out, x: math.log(2) * out)
+rule(special.exp10, lambda out, x: math.log(10) * out, UNIT)
+rule(special.cbrt, lambda out, x: 1.0 / (3.0 * out * out), POSITIVE)
+rule(special.sindg, lambda out, x: _DEGREE * special.cosdg(x))
+rule(special.cosdg, lambda out, x: -_DEGREE * special.sindg(x))
+rule(special.tandg, lambda out, x: _DEGREE * (1.0 + out * out))
+rule(special.cotdg, lambda out, x: -_DEGREE * (1.0 + out * out), (30.0, 60.0))
+rule(special.wrightomega, lambda out, x: out / (1.0 + out), **HOLOMORPHIC)
+
+
+def _slope_of_exprel(x: Any) -> Any:
+    is_small = abs(x) < 0.02  # where the quotient cancels
+    t, far = np.where(is_small, x, 0.0), np.where(is_small, 1.0, x)
+    series = 1 / 2 + t * (1 / 3 + t * (1 / 8 + t * (1 / 30 + t * (1 / 144 + t * (1 / 840 + t / 5760)))))
+    return np.where(is_small, series, (np.exp(far) - special.exprel(far)) / far)
+
+
+def _box_cox_slopes(log: Any, power: Any) -> Any:
+    return np.exp((power - 1) * log), log * log * _slope_of_exprel(power * log)
+
+
+def _inverse_box_cox_slopes(log: Any, power: Any) -> Any:
+    by_base, by_power = _box_cox_slopes(log, power)
+    return 1.0 / by_base, -by_power / by_base
+
+
+rule(special.exprel, lambda out, x: _slope_of_exprel(x))
+rule(special.boxcox, lambda out, x, power: _box_cox_slopes(np.log(x), power), POSITIVE, REAL)
+rule(special.boxcox1p, lambda out, x, power: _box_cox_slopes(np.log1p(x), power), POSITIVE, REAL)
+rule(special.inv_boxcox, lambda out, y, power: _inverse_box_cox_slopes(np.log(out), power), UNIT, UNIT)
+rule(special.inv_boxcox1p, lambda out, y, power: _inverse_box_cox_slopes(np.log1p(out), power), UNIT, UNIT)
+
+rule(special.radian, lambda out, d, m, s: (_DEGREE, _DEGREE / 60, _DEGREE / 3600), REAL, REAL, REAL)
+rule(special.powm1, lambda out, x, y: (y * x ** (y - 1.0), special.xlogy(x**y, x)), POSITIVE, REAL)
+
+
+def _slope_of_lambertw(out: Any, *args: Any) -> Any:
+    return np.exp(-out) / (1.0 + out), None, None
+
+
+_lambertw = primitive_of(special.lambertw, _slope_of_lambertw, **HOLOMORPHIC)
+
+
+@composite(
+    special.lambertw,
+    arrays=2,
+    samples=[case(special.lambertw, Input((3,), *POSITIVE)), case(lambda z: special.lambertw(z, -1), (3,))],
+)
+def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    return _lambertw(z, k, tol)
+
+
+@composite(special.diric, arrays=2, samples=[case(lambda x: special.diric(x, 4), (3,))])
+def diric(x: Any, n: Any) -> Any:
+    if n.ndim or n.dtype.kind == "f":
+        raise NotImplementedError("n must be one integer")
+    waves = astype(np.arange(n) - (n - 1) / 2, result_dtype(x, 1.0))
+    return np.asarray(as_returned(np.cos(np.asarray(x)[..., None] * waves).mean(axis=-1), special.diric, x, n))
+
+
+if hasattr(special, "softplus"):  # new in SciPy 1.15
+
+    @composite(special.softplus, samples=[case(special.softplus, (2, 3))])
+    def softplus(x: Any) -> Any:
+        return np.logaddexp(0, x)
+
+
+# Entropies and losses
+
+
+def _ratio(x: Any, y: Any) -> Any:
+    """`x / y`, but 0 where both are 0, since a term with weight 0 is 0 whatever `y` is."""
+    return x / y if is_constant(x) and x != 0 else x / np.where((x == 0) & (y == 0), 1.0, y)
+
+
+def _huber_slopes(out: Any, delta: Any, r: Any) -> Any:
+    return np.maximum(abs(r) - delta, 0.0), np.clip(r, -delta, delta)
+
+
+def _pseudo_huber_slopes(out: Any, delta: Any, r: Any) -> Any:
+    slope = r * delta / np.hypot(delta, r)
+    return (2.0 * out - r * slope) / delta, slope
+
+
+rule(special.xlogy, lambda out, x, y: (np.log(y), _ratio(x, y)), REAL, POSITIVE)
+rule(special.xlog1py, lambda out, x, y: (np.log1p(y), _ratio(x, 1.0 + y)), REAL, POSITIVE)
+rule(special.entr, lambda out, x: -1.0 - np.log(x), POSITIVE)
+rule(special.rel_entr, lambda out, x, y: (1.0 + np.log(_ratio(x, y)), -_ratio(x, y)), POSITIVE, POSITIVE)
+rule(special.kl_div, lambda out, x, y: (np.log(_ratio(x, y)), 1.0 - _ratio(x, y)), POSITIVE, POSITIVE)
+rule(special.huber, _huber_slopes, POSITIVE, REAL, singular=False)
+rule(special.pseudo_huber, _pseudo_huber_slopes, POSITIVE, REAL)
+
+# The error function and the normal distribution
+
+
+def _slope_of_log_ndtr(x: Any) -> Any:
+    """The density over the distribution function. Neither underflows on the side where it is used."""
+    left, right = np.where(x < 0, x, 0.0), np.where(x < 0, 0.0, x)
+    tail = 2 / _ROOT_TAU / special.erfcx(-math.sqrt(0.5) * left)
+    return np.where(x < 0, tail, np.exp(-0.5 * right * right) / (_ROOT_TAU * special.ndtr(right)))
+
+
+rule(special.erf, lambda out, x: 2 / _ROOT_PI * np.exp(-x * x), singular=False, **HOLOMORPHIC, formula=GPU_CALL)
+rule(special.erfc, lambda out, x: -2 / _ROOT_PI * np.exp(-x * x), singular=False, **HOLOMORPHIC, formula=GPU_CALL)
+rule(special.erfcx, lambda out, x: 2.0 * x * out - 2 / _ROOT_PI, UNIT, **HOLOMORPHIC)
+rule(special.erfi, lambda out, x: 2 / _ROOT_PI * np.exp(x * x), UNIT, **HOLOMORPHIC)
+rule(special.erfinv, lambda out, y: _ROOT_PI / 2 * np.exp(out * out), UNIT)
+rule(special.erfcinv, lambda out, y: -_ROOT_PI / 2 * np.exp(out * out), FRACTION)
+rule(special.dawsn, lambda out, x: 1.0 - 2.0 * x * out, singular=False, **HOLOMORPHIC)
+rule(
+    special.ndtr,
+    lambda out, x: np.exp(-0.5 * x * x) / _ROOT_TAU,
+    singular=False,
+    formula=Formula("normcdf({0})", on_cpu=False),
+)
+rule(special.log_ndtr, lambda out, x: _slope_of_log_ndtr(x))
+rule(special.ndtri, lambda out, p: _ROOT_TAU * np.exp(0.5 * out * out), FRACTION)
+rule(special.ndtri_exp, lambda out, y: 1.0 / _slope_of_log_ndtr(out), (-2.0, -0.3))
+
+
+def _voigt_slopes(out: Any, x: Any, sigma: Any, gamma: Any) -> Any:
+    width = np.where(sigma == 0, 1.0, sigma)
+    z = (x + 1j * gamma) / (math.sqrt(2) * width)
+    slope = (2j / _ROOT_PI - 2.0 * z * special.wofz(z)) / (_ROOT_TAU * width * width)
+    lorentzian = 1.0 / (math.pi * np.where(sigma == 0, x + 1j * gamma, 1.0) ** 2)
+    by_point = np.where(sigma == 0, -1j * lorentzian, math.sqrt(0.5) * slope)
+    return by_point.real, np.where(sigma == 0, 0.0, -(z * slope).real - out / width), -by_point.imag
+
+
+rule(special.wofz, lambda out, z: 2j / _ROOT_PI - 2.0 * z * out, **HOLOMORPHIC)
+rule(special.voigt_profile, _voigt_slopes, REAL, POSITIVE, POSITIVE)
+rule(
+    special.nrdtrimn,
+    lambda out, p, std, x: (-std * _ROOT_TAU * np.exp(0.5 * special.ndtri(p) ** 2), -special.ndtri(p), 1.0),
+    FRACTION,
+    POSITIVE,
+    REAL,
+)
+
+
+def _deviation_slopes(out: Any, mean: Any, p: Any, x: Any) -> Any:
+    z = special.ndtri(p)
+    return -1.0 / z, -out / z * _ROOT_TAU * np.exp(0.5 * z * z), 1.0 / z
+
+
+rule(special.nrdtrisd, _deviation_slopes, UNIT, (0.7, 0.9), ABOVE_ONE)
+
+
+def _owens_t_slopes(out: Any, h: Any, a: Any) -> Any:
+    by_h = -0.5 / _ROOT_TAU * np.exp(-0.5 * h * h) * special.erf(math.sqrt(0.5) * a * h)
+    return by_h, np.exp(-0.5 * h * h * (1.0 + a * a)) / (math.tau * (1.0 + a * a))
+
+
+rule(special.owens_t, _owens_t_slopes, REAL, REAL)
+
+# Gamma and beta functions
+
+
+def _log_beta_slopes(a: Any, b: Any) -> Any:
+    return special.psi(a) - special.psi(a + b), special.psi(b) - special.psi(a + b)
+
+
+def _slope_of_rgamma(out: Any, x: Any) -> Any:
+    # The reflection formula is finite at the poles of the gamma function.
+    left, right = np.where(x < 0.5, 1.0 - x, 1.0), np.where(x < 0.5, 1.0, x)
+    reflected = special.gamma(left) * (np.cos(math.pi * x) - np.sin(math.pi * x) / math.pi * special.psi(left))
+    return np.where(x < 0.5, reflected, -out * special.psi(right))
+
+
+def _binomial_slopes(out: Any, n: Any, k: Any) -> Any:
+    rest = special.psi(n - k + 1.0)
+    return out * (special.psi(n + 1.0) - rest), out * (rest - special.psi(k + 1.0))
+
+
+rule(special.gamma, lambda out, x: out * special.psi(x), POSITIVE, **HOLOMORPHIC)
+rule(special.gammaln, lambda out, x: special.psi(x), POSITIVE)
+rule(special.loggamma, lambda out, x: special.psi(x), POSITIVE, **HOLOMORPHIC)
+rule(special.rgamma, _slope_of_rgamma)
+rule(special.psi, lambda out, x: special.zeta(2, x), POSITIVE)
+rule(special.betaln, lambda out, a, b: _log_beta_slopes(a, b), POSITIVE, POSITIVE)
+rule(special.beta, lambda out, a, b: tuple([out * each for each in _log_beta_slopes(a, b)]), POSITIVE, POSITIVE)
+rule(
+    special.poch,
+    lambda out, z, m: (out * (special.psi(z + m) - special.psi(z)), out * special.psi(z + m)),
+    POSITIVE,
+    POSITIVE,
+)
+rule(special.binom, _binomial_slopes, ABOVE_ONE, FRACTION)
+pointwise(special.gammasgn, spell=library_call(special.gammasgn), domains=(POSITIVE,))
+
+_hurwitz_zeta = rule(special.zeta, lambda out, s, q: (UNKNOWN, -s * special.zeta(s + 1, q)), ABOVE_ONE, POSITIVE)
+
+
+@composite(special.zeta, samples=[case(lambda q: special.zeta(2.5, q), Input((3,), *ABOVE_ONE))])
+def zeta(x: Any, q: Any = None) -> Any:
+    if q is None:
+        raise NotImplementedError("it has a derivative only in q")
+    return _hurwitz_zeta(refused(x, "scipy.special.zeta has a derivative only in q"), q)
+
+
+@composite(
+    special.polygamma, arrays=2, samples=[case(lambda x: special.polygamma([[0], [2]], x), Input((3,), *ABOVE_ONE))]
+)
+def polygamma(n: Any, x: Any) -> Any:
+    n, x = np.asarray(refused(n, "scipy.special.polygamma has no derivative in its order")), np.asarray(x)
+    return np.where(
+        n == 0, special.psi(x), (-1.0) ** (n + 1) * special.gamma(n + 1.0) * special.zeta(np.maximum(n, 1) + 1, x)
+    )
+
+
+@composite(special.multigammaln, samples=[case(lambda a: special.multigammaln(a, 3), Input((2,), *ABOVE_ONE))])
+def multigammaln(a: Any, d: Any) -> Any:
+    if np.any(a <= 0.5 * (d - 1)):
+        raise ValueError("condition a > 0.5 * (d-1) not met")
+    terms = special.gammaln(np.asarray(a)[..., None] - astype(np.arange(d) / 2, result_dtype(a, 1.0), copy=False))
+    return d * (d - 1) / 4 * np.log(np.float64(math.pi)) + terms.sum(axis=-1)
+
+
+def _counting(function: Any, formula: Body) -> None:
+    @composite(function, arrays=2, samples=[case(function, Input((3,), *ABOVE_ONE), Input((2, 1), *FRACTION))])
+    def count(N: Any, k: Any) -> Any:
+        require_floats(N, k)
+        return np.where((k <= N) & (N >= 0) & (k >= 0), formula(N, k), 0.0)
+
+
+_counting(special.comb, special.binom)
+_counting(special.perm, lambda n, k: special.poch(n - k + 1, k))
+
+
+@composite(special.factorial, samples=[case(special.factorial, Input((3,), *POSITIVE))])
+def factorial(n: Any) -> Any:
+    require_floats(n)
+    return np.where(n < 0, 0.0, special.gamma(astype(n, float) + 1.0))
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return np.exp(special.xlogy(a - 1.0, x) - x - special.gammaln(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
+
+
+def _student_density(df: Any, t: Any) -> Any:
+    return np.exp(-0.5 * (df + 1.0) * np.log1p(t * t / df) - special.betaln(0.5, 0.5 * df)) / np.sqrt(df)
+
+
+in_last(special.gammainc, 2.5)(lambda out, a, x: _gamma_density(a, x))
+in_last(special.gammaincc, 2.5)(lambda out, a, x: -_gamma_density(a, x))
+in_last(special.gammaincinv, 2.5, domain=FRACTION)(lambda out, a, y: 1.0 / _gamma_density(a, out))
+in_last(special.gammainccinv, 2.5, domain=FRACTION)(lambda out, a, y: -1.0 / _gamma_density(a, out))
+in_last(special.chdtr, 3.0)(lambda out, df, x: 0.5 * _gamma_density(0.5 * df, 0.5 * x))
+in_last(special.chdtrc, 3.0)(lambda out, df, x: -0.5 * _gamma_density(0.5 * df, 0.5 * x))
+in_last(special.betainc, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, x: _beta_density(a, b, x))
+in_last(special.betaincinv, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, y: 1.0 / _beta_density(a, b, out))
+in_last(special.stdtr, 4.0, domain=REAL)(lambda out, df, t: _student_density(df, t))
+in_last(special.stdtrit, 4.0, domain=FRACTION)(lambda out, df, p: 1.0 / _student_density(df, out))
+in_last(special.betaincc, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, x: -_beta_density(a, b, x))
+in_last(special.betainccinv, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, y: -1.0 / _beta_density(a, b, out))
+in_last(special.chdtri, 3.0, domain=FRACTION)(lambda out, df, p: -2.0 / _gamma_density(0.5 * df, 0.5 * out))
+
+
+def _fisher_density(m: Any, n: Any, x: Any) -> Any:
+    return _beta_density(0.5 * m, 0.5 * n, m * x / (m * x + n)) * m * n / (m * x + n) ** 2
+
+
+def _rate_slopes(rate: Any, shape: Any, x: Any, sign: float) -> Any:
+    density = sign * _gamma_density(shape, rate * x)
+    return x * density, UNKNOWN, rate * density
+
+
+def _binomial_density(k: Any, n: Any, p: Any) -> Any:
+    """The slope in `p` of the chance of more than `k` successes."""
+    k, n = np.floor(k), np.trunc(n)
+    is_certain = (k < 0) | (k >= n)
+    return np.where(
+        is_certain, 0.0, _beta_density(np.where(is_certain, 1.0, k + 1.0), np.where(is_certain, 1.0, n - k), p)
+    )
+
+
+def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
+    """Of the noncentral chi-square distribution."""
+    return np.exp(-0.5 * nc) * 0.5 * _gamma_density(0.5 * df, 0.5 * x) * special.hyp0f1(0.5 * df, 0.25 * nc * x)
+
+
+def _noncentral_quantile_slopes(out: Any, p: Any, df: Any, nc: Any) -> Any:
+    density = _noncentral_density(out, df, nc)
+    return 1.0 / density, UNKNOWN, _noncentral_density(out, df + 2.0, nc) / density
+
+
+def _tukey_slopes(out: Any, x: Any, power: Any) -> Any:
+    is_end = (out == 0) | (out == 1)
+    p = np.where(is_end, 0.5, out)
+    left, right = _box_cox_slopes(np.log(p), power), _box_cox_slopes(np.log1p(-p), power)
+    density = np.where(is_end, 0.0, 1.0 / (left[0] + right[0]))
+    return density, (right[1] - left[1]) * density
+
+
+in_last(special.fdtr, 3.0, 5.0)(lambda out, m, n, x: _fisher_density(m, n, x))
+in_last(special.fdtrc, 3.0, 5.0)(lambda out, m, n, x: -_fisher_density(m, n, x))
+in_last(special.fdtri, 3.0, 5.0, domain=FRACTION)(lambda out, m, n, p: 1.0 / _fisher_density(m, n, out))
+partly(special.gdtr, lambda out, a, b, x: _rate_slopes(a, b, x, 1.0), POSITIVE, 2.5, POSITIVE)
+partly(special.gdtrc, lambda out, a, b, x: _rate_slopes(a, b, x, -1.0), POSITIVE, 2.5, POSITIVE)
+partly(
+    special.gdtrix,
+    lambda out, a, b, p: (-out / a, UNKNOWN, 1.0 / (a * _gamma_density(b, a * out))),
+    POSITIVE,
+    2.5,
+    FRACTION,
+)
+partly(
+    special.gdtria,
+    lambda out, p, b, x: (1.0 / (x * _gamma_density(b, x * out)), UNKNOWN, -out / x),
+    FRACTION,
+    2.5,
+    POSITIVE,
+)
+in_last(special.pdtr, 2)(lambda out, k, m: -_gamma_density(np.floor(k) + 1.0, m))
+in_last(special.pdtrc, 2)(lambda out, k, m: _gamma_density(np.floor(k) + 1.0, m))
+in_last(special.pdtri, 2, domain=FRACTION)(lambda out, k, y: -1.0 / _gamma_density(np.trunc(k) + 1.0, out))
+in_last(special.bdtr, 2, 5, domain=FRACTION)(lambda out, k, n, p: -_binomial_density(k, n, p))
+in_last(special.bdtrc, 2, 5, domain=FRACTION)(lambda out, k, n, p: _binomial_density(k, n, p))
+in_last(special.bdtri, 2, 5, domain=FRACTION)(lambda out, k, n, y: -1.0 / _binomial_density(k, n, out))
+in_last(special.nbdtr, 2, 5, domain=FRACTION)(lambda out, k, n, p: _beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
+in_last(special.nbdtrc, 2, 5, domain=FRACTION)(lambda out, k, n, p: -_beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
+in_last(special.nbdtri, 2, 5, domain=FRACTION)(
+    lambda out, k, n, y: 1.0 / _beta_density(np.trunc(n), np.trunc(k) + 1.0, out)
+)
+partly(
+    special.chndtr,
+    lambda out, x, df, nc: (_noncentral_density(x, df, nc), UNKNOWN, -_noncentral_density(x, df + 2.0, nc)),
+    POSITIVE,
+    3.0,
+    POSITIVE,
+)
+partly(special.chndtrix, _noncentral_quantile_slopes, FRACTION, 3.0, POSITIVE)
+rule(special.tklmbda, _tukey_slopes, UNIT, UNIT)
+
+# Sums over exponentials
+
+
+def _infer_log_sum(a: Any, b: Any, axis: Any, keepdims: bool) -> Numeric:
+    return infer_reduced(a, normalize_axes(axis, numeric_type(a).ndim), keepdims)
+
+
+@general(
+    _infer_log_sum,
+    library_call(special.logsumexp, b=None, axis=None, keepdims=False),
+    static=(2, 3),
+    hint="total",
+    expansion=expansions.weighted_log_sum,
+)
+def _log_sum(d: Any, out: Any, a: Any, b: Any, axis: Any, keepdims: bool) -> Any:
+    axes = normalize_axes(axis, a.ndim)
+    shares = restore_axes(d, a, axes, keepdims) * shares_of_log_sum(a, out, axes, keepdims)
+    return shares if b is None else (Only(b != 0, shares * b), shares)
+
+
+def _signed_log_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
+    require_floats(a, b)
+    a = np.where(b == 0, -np.inf, a)
+    top = constant_copy(np.max(a, axis, keepdims=True))
+    top = np.where(np.isfinite(top), top, 0.0)
+    total = np.sum(b * np.exp(a - top), axis, keepdims=keepdims)
+    return np.log(abs(total)) + np.reshape(top, total.shape), np.sign(total)
+
+
+@composite(
+    special.logsumexp,
+    samples=[
+        case(special.logsumexp, (2, 3)),
+        case(lambda a: special.logsumexp(a, (0, 2), keepdims=True), (2, 3, 2)),
+        case(lambda a, b: special.logsumexp(a, -1, b), (2, 1), Input((3,), *POSITIVE)),
+    ],
+)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False) -> Any:
+    a = np.atleast_1d(a)
+    if constant(return_sign):
+        return _signed_log_sum(a, axis, 1.0 if b is None else numeric(b), keepdims)
+    if b is None:
+        require_floats(a)
+        return _log_sum(a, None, axis, keepdims)
+    b = numeric(b)
+    require_floats(a, b)
+    shape, dtype = common_shape(a, b), result_dtype(a, b)
+    a, b = broadcast(np.asarray(a, dtype), shape, True), broadcast(np.asarray(b, dtype), shape, True)
+    return _log_sum(a, b, axis, keepdims)
+
+
+@general(same_type, library_call(special.softmax, axis=None), static=(1,), hint="probabilities")
+def _softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
+    return out * (d - (d * out).sum(axis, keepdims=axis is not None))
+
+
+@general(same_type, library_call(special.log_softmax, axis=None), static=(1,), hint="log_probabilities")
+def _log_softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
+    return d - np.exp(out) * d.sum(axis, keepdims=axis is not None)
+
+
+def _normaliser(function: Any, primitive: Primitive) -> None:
+    @composite(function, samples=[case(function, (2, 3)), case(lambda x: function(x, axis=0), (2, 3))])
+    def normalise(x: Any, axis: Any = None) -> Any:
+        require_floats(x)
+        if x.ndim == 0:
+            raise NotImplementedError("the argument has no axes")
+        return primitive(x, axis)
+
+
+_normaliser(special.softmax, _softmax)
+_normaliser(special.log_softmax, _log_softmax)

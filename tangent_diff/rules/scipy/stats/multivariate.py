@@ -1,0 +1,147 @@
+"""`scipy.stats`: densities of vectors."""
+
+import types
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special, stats
+
+from ...core.arithmetic import constant_copy
+from ...core.objects import load
+from ...table import POSITIVE, Body, Input, case, composite, constant
+from .distributions import LOG_ROOT_TAU
+from .univariate import as_double
+
+
+def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> Any:
+    """The squared distance of each point from the mean, half the log-determinant, and the dimension."""
+    if constant(allow_singular):
+        raise NotImplementedError("it needs a covariance that is not singular")
+    x, cov = np.asarray(as_double(x)), np.asarray(as_double(1.0 if cov is None else cov))
+    mean = np.zeros(len(np.atleast_1d(cov))) if mean is None else np.atleast_1d(as_double(mean))
+    if mean.ndim != 1 or cov.ndim > 2:
+        raise NotImplementedError("the mean must be a vector, and the covariance no more than a matrix")
+    points = np.reshape(x, (-1, len(mean))) if x.ndim < 2 else x
+    root = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(len(mean)))
+    whitened = linalg.solve_triangular(root, (points - mean).reshape(-1, len(mean)).T, lower=True, check_finite=False)
+    squares = (
+        (whitened**2)
+        .sum(axis=0)
+        .reshape(x.shape[:-1] if x.ndim > 1 else -1 if constant(len(mean) == 1) and x.ndim else ())
+    )
+    return np.squeeze(squares), np.log(np.diag(root)).sum(), len(mean)
+
+
+def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+    squares, log_root, count = _whitened(x, mean, cov, allow_singular)
+    return -0.5 * squares - log_root - count * LOG_ROOT_TAU
+
+
+def _student(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: Any = False) -> Any:
+    squares, log_root, count = _whitened(x, loc, shape, allow_singular)
+    df, power = as_double(df), 0.5 * (as_double(df) + count)
+    constants = special.gammaln(power) - special.gammaln(0.5 * df) - 0.5 * count * np.log(np.pi * df)
+    return constants - log_root - power * np.log1p(squares / df)
+
+
+def _dirichlet(x: Any, alpha: Any) -> Any:
+    x, alpha = as_double(x), as_double(alpha)
+    if constant(len(x) != len(alpha)):
+        x = np.concatenate([x, 1.0 - x.sum(axis=0, keepdims=True)])
+    if np.any(alpha <= 0) or np.any(x < 0) or np.any(abs(x.sum(axis=0) - 1.0) > 1e-9):
+        raise ValueError("The parameters must be positive, and each point must lie within the simplex.")
+    log_beta = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
+    return np.squeeze(special.xlogy(alpha - 1.0, x.T).sum(axis=-1).T) - log_beta
+
+
+def _multinomial(x: Any, n: Any, p: Any) -> Any:
+    x, n, p = np.floor(as_double(x)), np.floor(as_double(n)), as_double(p)
+    rest = 1.0 - p[..., :-1].sum(axis=-1, keepdims=True)  # SciPy takes it for the last probability
+    rounding = constant_copy(np.where(abs(rest - p[..., -1:]) > 1e-15, 0.0, p[..., -1:] - rest))
+    p = np.concatenate([p[..., :-1], rest + rounding], -1)
+    value = special.gammaln(n + 1.0) + np.sum(special.xlogy(x, p) - special.gammaln(x + 1.0), -1)
+    value = np.where(np.any(x < 0, -1) | (x.sum(axis=-1) != n), -np.inf, value)
+    return np.where(np.any((p < 0) | (p > 1), -1) | (n < 0), np.nan, value)
+
+
+def _register(name: str, formula: Body, density: str, point: Any, parameters: Body, *inputs: Input) -> None:
+    distribution, methods = getattr(stats, name), (density, "log" + density)
+
+    def of_method(method: str) -> None:
+        def call(*xs: Any) -> Any:
+            return getattr(getattr(stats, name), method)(np.array(point), *parameters(*xs))
+
+        def call_by_class(*xs: Any) -> Any:
+            return getattr(type(distribution), method)(distribution, np.array(point), *parameters(*xs))
+
+        @composite(getattr(distribution, method), arrays=0, samples=[case(call, *inputs)])
+        def evaluate(*args: Any, **kwds: Any) -> Any:
+            return np.exp(formula(*args, **kwds)) if method == density else formula(*args, **kwds)
+
+        # A global holds the distribution as an object that is known only by its class.
+        @composite(getattr(type(distribution), method), arrays=0, samples=[case(call_by_class, *inputs)])
+        def of_instance(self: Any, /, *args: Any, **kwds: Any) -> Any:
+            return evaluate(*args, **kwds)
+
+    for method in methods:
+        of_method(method)
+
+    def call_frozen(*xs: Any) -> Any:
+        return getattr(getattr(stats, name)(*parameters(*xs)), density)(np.array(point))
+
+    @composite(distribution, arrays=0, samples=[case(call_frozen, *inputs)])
+    def freeze(*args: Any, seed: Any = None, **kwds: Any) -> Any:
+        def bound(method: str) -> Any:
+            return lambda x: getattr(distribution, method)(x, *args, **kwds)
+
+        def entropy() -> Any:
+            return distribution.entropy(*args, **kwds)
+
+        def rvs(size: Any = 1, random_state: Any = None) -> Any:
+            return distribution.rvs(*args, **kwds, size=size, random_state=random_state)
+
+        if seed is not None:
+            raise NotImplementedError("a frozen distribution with a seed of its own is not followed")
+        return types.SimpleNamespace(entropy=entropy, rvs=rvs, **{method: bound(method) for method in methods})
+
+    @composite(type(distribution).__call__, arrays=0, samples=[case(call_frozen, *inputs)])
+    def freeze_instance(self: Any, /, *args: Any, **kwds: Any) -> Any:
+        return freeze(*args, **kwds)
+
+
+_POINTS, _MATRIX, _WEIGHTS = ((0.5, 1.0), (-1.0, 0.2), (0.0, 0.3)), Input((2, 2), -1, 1), Input((3,), *POSITIVE)
+_register(
+    "multivariate_normal", _normal, "pdf", _POINTS, lambda mean, c: (mean, c + 3 * np.eye(2)), Input((2,)), _MATRIX
+)
+_register(
+    "multivariate_t",
+    _student,
+    "pdf",
+    _POINTS,
+    lambda loc, c, df: (loc, c + 3 * np.eye(2), df),
+    Input((2,)),
+    _MATRIX,
+    Input((), *POSITIVE),
+)
+_register("dirichlet", _dirichlet, "pdf", (0.2, 0.5, 0.3), lambda alpha: (alpha,), _WEIGHTS)
+_register(
+    "multinomial",
+    _multinomial,
+    "pmf",
+    ((2, 0, 1), (1, 1, 1)),
+    lambda w: (3, np.float64(w) / np.float64(w).sum()),
+    _WEIGHTS,
+)
+
+
+def _of_frozen_normal(method: str) -> None:
+    frozen = stats.multivariate_normal([0.5, 1.0], [[2.0, 0.3], [0.3, 1.0]])
+    function = getattr(type(frozen), method)
+
+    @composite(function, arrays=0, samples=[case(lambda x: function(frozen, x), (3, 2))])
+    def evaluate(self: Any, x: Any) -> Any:
+        return getattr(stats.multivariate_normal, method)(x, load(self, "mean", True), load(self, "cov", True))
+
+
+_of_frozen_normal("pdf")
+_of_frozen_normal("logpdf")

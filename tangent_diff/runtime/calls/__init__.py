@@ -1,0 +1,1 @@
+"""Calls that are not inlined, and the memory that they can reach."""

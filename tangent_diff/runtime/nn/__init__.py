@@ -1,0 +1,1 @@
+"""The arithmetic of `tangent_diff.nn`."""

@@ -1,0 +1,1 @@
+"""Arithmetic that no short NumPy expression does right, or quickly."""

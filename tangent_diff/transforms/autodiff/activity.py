@@ -1,0 +1,196 @@
+"""Decides what needs a cotangent, and where that cotangent lives.
+
+A *value* has SSA cotangents. *Memory* has a shadow: its own buffer, on which its views are
+replayed, or, where those views are not known, a window found by address at run time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any
+
+from ...analysis.aliases import Aliases, closure, holds_array, item_type
+from ...ir.nodes import Function, Loop, Node, Op, Var, blocks, operations, transfers, variables, walk
+from ...ir.primitive import Aliasing, Effect, RuleKind
+from ...ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
+from ...rules.core import arithmetic, custom_rules, indexing, objects
+from .. import pipeline
+from ..rewriter import Rewriter
+from ..stability.saturation import Saturation
+
+HEAP = "containers, and all that has escaped into them"
+
+
+def is_inexact(var: Var) -> bool:
+    found = item_type(var.type)
+    return isinstance(found, Numeric) and found.inexact
+
+
+def may_be_scalar(var: Var) -> bool:
+    """Whether the variable's cotangent is a number. Text counts, since `float` can read it back."""
+    return var.type in (UNKNOWN, Object(str)) or (
+        isinstance(var.type, Numeric) and var.type.inexact and not is_array_type(var.type)
+    )
+
+
+def _shows(op: Op, aliases: Aliases) -> bool:
+    """Whether the caller can tell that an operation other than a write into an array has run."""
+    if op.primitive.effect is Effect.STORE:
+        made = aliases.definition.get(op.args[0])
+        return aliases.born[op.args[0]] < 0 if made is None else made.primitive is not objects.new
+    is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
+    is_handler = op.primitive is objects.enter and op.args[2] == objects.HANDLER  # it gives errors their context
+    return is_handler or (op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check)
+
+
+class Activity:
+    def __init__(self, function: Function, seeds: Collection[Var]) -> None:
+        rw = Rewriter(function, separate=seeds)
+        self.aliases = aliases = rw.aliases
+        found = pipeline.run(rw, pipeline.Stage.STABILITY)
+        self._cancelled, self.infinite = found["shifts"] or set(), found["infinities"] or set()
+        self.saturation = found["saturation"] or Saturation({}, {})
+        self.region: dict[Var, Hashable] = {}  # for memory: the root of its views, or HEAP
+        self.by_address: set[Hashable] = {HEAP}
+        self.overlapping: set[Hashable] = {HEAP}  # may have several elements at one address
+        targets = {op.args[0] for op in aliases.writes if op.primitive.effect is Effect.WRITE}
+        self.written = closure(targets, aliases.parents)
+        writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
+        self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
+        self.has_no_effects = not writes_outside and not any(_shows(op, aliases) for op in operations(function.body))
+        self.reads_back = function.shared or aliases.has_calls  # only a call can turn text into a number
+        self._place_memory(function, targets)
+        self._active = self._find_active(function, seeds)
+        self.fragile = self._find_fragile(function)
+
+    def _place_memory(self, function: Function, targets: set[Var]) -> None:
+        aliases, shared = self.aliases, function.shared
+        escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
+        escaped |= aliases.inputs.keys() if self.inputs_escape else set()
+        stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
+        # A variable that only hands an array on keeps its cotangent where the others that hand it on do.
+        needs = defaultdict(list, {var: list(parents) for var, parents in aliases.parents.items()})
+        for node in walk(function.body):
+            for carry in node.carries if isinstance(node, Loop) else ():
+                needs[carry.param].append(carry.result)
+                needs[carry.result].append(carry.param)
+        for var, children in aliases.children.items():
+            needs[var] += children if isinstance(var.type, Tape) else ()
+        members = closure(filter(is_inexact, [*targets, *escaped, *stale]), needs)
+        links = {
+            v: [o for o in (*aliases.parents.get(v, ()), *aliases.children.get(v, ())) if o in members] for v in members
+        }
+        for first in sorted(members, key=aliases.born.__getitem__):
+            if first in self.region:
+                continue
+            family = closure([first], links)
+            key = first if family.isdisjoint(escaped) else HEAP
+            self.region.update(dict.fromkeys(family, key))
+            if any(var is not first and not self.is_exact_view(var) for var in family):
+                self.by_address.add(key)
+            if any(var in aliases.definition and aliases.definition[var].primitive.overlaps for var in family):
+                self.overlapping.add(key)
+
+    def is_exact_view(self, var: Var) -> bool:
+        op = self.aliases.definition.get(var)
+        return op is not None and op.primitive.aliasing is Aliasing.VIEW and var in self.aliases.parents
+
+    def _node(self, var: Var) -> Hashable:
+        if isinstance(item_type(var.type), Object):
+            return HEAP
+        return self.region.get(var, var) if is_inexact(var) else None
+
+    def _find_active(self, function: Function, seeds: Collection[Var]) -> set:
+        forward: dict[Hashable, set] = defaultdict(set)
+        backward: dict[Hashable, set] = defaultdict(set)
+
+        def flow(sources: list, targets: list) -> None:
+            for source in filter(None, sources):
+                for target in filter(None, targets):
+                    forward[source].add(target)
+                    backward[target].add(source)
+
+        def nodes(operand: Any) -> list:
+            return [self._node(var) for var in variables(operand)]
+
+        sent: list = []  # may reach the result of another process
+        received: list = []  # may depend on the arguments of another process
+        for node in walk(function.body):
+            for source, target in transfers(node):
+                flow(nodes(source), nodes(target))
+            if isinstance(node, Op) and node.primitive is objects.report and self.reads_back:
+                for source in filter(None, nodes(node.args)):
+                    forward[source].add(HEAP)  # one way only: what is merely printed needs no cotangent
+            if not isinstance(node, Op) or node.primitive.derivative is RuleKind.ZERO:
+                continue
+            if custom_rules.is_collective(node):
+                sent += nodes(node.args[1 if node.primitive is custom_rules.attach else 0])
+                received += nodes(node.results)
+            if node.primitive.derivative is RuleKind.COLLECTIVE:
+                flow(nodes(node.args[0]), nodes(node.results))
+            elif node.primitive.effect is Effect.WRITE:
+                flow(nodes(node.args[2]), nodes(node.args[0]))
+            elif node.primitive.aliasing is Aliasing.ESCAPE:
+                flow(nodes(node.args), [HEAP])
+                flow([HEAP], nodes(node.results))
+            elif not (node in self._cancelled or any(result in seeds for result in node.results)):
+                flow(nodes(node.args), nodes(node.results))
+        ends = [HEAP] if function.shared else []
+        self._forward = forward
+        self._seeds = seeds
+        self._varied = closure([*nodes(list(seeds)), *ends, *received], forward) - {None}
+        return self._varied & closure([*nodes(function.result), *ends, *sent], backward)
+
+    def is_varied(self, var: Var) -> bool:
+        """Whether it depends on a differentiated argument."""
+        return self._node(var) in self._varied
+
+    def is_active(self, operand: Any) -> bool:
+        """Whether it depends on a differentiated argument and reaches the result."""
+        return isinstance(operand, Var) and self._node(operand) in self._active
+
+    @property
+    def heap_is_active(self) -> bool:
+        return HEAP in self._active
+
+    def seed_behind(self, operand: Any) -> Var | None:
+        """A differentiated argument that an operand depends on."""
+        wanted = {self._node(var) for var in variables(operand)} - {None}
+        return next((s for s in self._seeds if not wanted.isdisjoint(closure([self._node(s)], self._forward))), None)
+
+    def _find_fragile(self, function: Function) -> set[Var]:
+        """Variables whose unused elements must get no cotangent at all, since 0 * inf is NaN."""
+        found: set[Var] = set()
+
+        def spreads(sources: Any, target: Var) -> bool:
+            rank = getattr(target.type, "ndim", 0)
+            return any(var in found and getattr(var.type, "ndim", 0) >= rank for var in variables(sources))
+
+        def hand_on(node: Node) -> None:
+            found.update(target for source, target in transfers(node) if not found.isdisjoint(variables(source)))
+
+        def in_order(nodes: list[Node]) -> Iterator[Op]:
+            for node in nodes:
+                if isinstance(node, Op):
+                    yield node
+                    continue
+                hand_on(node)
+                for block in blocks(node):
+                    yield from in_order(block)
+                hand_on(node)
+
+        for node in in_order(function.body):
+            primitive = node.primitive
+            if primitive in (indexing.gather, indexing.assign) and any(map(indexing.is_mask, node.args[1])):
+                found.update(closure([node.args[0]], self.aliases.parents))  # masks often hide missing data
+            if primitive.effect is Effect.WRITE:
+                if not node.was_scalar and any(var in found and holds_array(var) for var in variables(node.args[2])):
+                    found.update(closure([node.args[0]], self.aliases.parents))
+            elif node.results and self.is_active(node.result):
+                is_moved = primitive.moves or primitive.reaches or primitive in (indexing.view, indexing.gather)
+                is_moved = is_moved and not found.isdisjoint(variables(node.args))
+                is_mapped = primitive.derivative is RuleKind.ELEMENTWISE and spreads(node.args, node.result)
+                if is_moved or is_mapped or arithmetic.is_singular(node):
+                    found.add(node.result)
+        return found

@@ -1,0 +1,209 @@
+"""Where cotangents gather: as terms of a sum, in buffers, or in shadows that are found at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...analysis.aliases import Aliases, closure
+from ...ir.nodes import Op, Var, type_of
+from ...ir.types import FLOAT64, Numeric, Object, is_array_type
+from ...rules.core import arithmetic, complex_numbers, indexing, logic, objects
+from ...rules.core.indexing import WHOLE
+from ...runtime.shadows import Slots
+from .activity import Activity, may_be_scalar
+from .saving import Saver
+from .terms import Algebra, Term, dtype_of, is_complex, rank, term_of
+
+# The two parts of a complex element share one flag, which overwriting one of them leaves set.
+_PARTS = (complex_numbers.real_part, complex_numbers.imaginary_part)
+
+
+def _prefix(order: int) -> str:
+    return f"d{order if order > 1 else ''}_"
+
+
+class Cotangents:
+    def __init__(self, algebra: Algebra, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var) -> None:
+        self._algebra, self._saver, self._aliases, self._activity = algebra, saver, aliases, activity
+        self._builder, self._emit = algebra.builder, algebra.emit
+        self.shadow = shadow
+        self.is_transposing = False
+        self.scalar_type = replace(FLOAT64, device=self._builder.device)
+        self._last_added: dict[Var, Any] = {}
+        self._buffers: dict[Var, Var] = {}
+        self._reached: dict[Var, Var | None] = {}  # boolean twins of buffers: which elements have a cotangent
+
+    def name(self, var: Var) -> str:
+        op = self._aliases.definition.get(var)
+        base = var.name or (op.primitive.hint if op and op.primitive.hint in ("item", "part", "result") else "z")
+        order = self._builder.derived
+        if self.is_transposing:  # the cotangent of `d_x` is then the tangent of `x`
+            return f"t_{base.removeprefix(_prefix(order - 1))}"
+        return _prefix(order) + base
+
+    def label(self, value: Any, var: Var) -> Any:
+        """Name a cotangent after its variable, unless it is a value that means something else."""
+        op = self._builder.definitions.get(value) if isinstance(value, Var) else None
+        if op is not None and not value.named and (value.name is None or var.named):
+            value.name, value.named = self.name(var), var.named
+        return value
+
+    # Buffers
+
+    def _made(self, var: Var, table: dict, make_root: Callable[[], Any]) -> Any:
+        """A buffer is made in the block that reverses its variable's, so it outlives inner loops."""
+        if var not in table:
+            with self._builder.into(self._saver.home(var).backward):
+                if self._activity.is_exact_view(var):
+                    op = self._aliases.definition[var]
+                    whole = self.buffer(op.args[0]) if table is self._buffers else self.reached(op.args[0])
+                    is_same = whole is None or (table is self._reached and op.primitive in _PARTS)
+                    table[var] = whole if is_same else self._emit(op.primitive, whole, *self._saver.fetch(op.args[1:]))
+                else:
+                    table[var] = make_root()
+        return table[var]
+
+    def is_by_address(self, var: Var) -> bool:
+        return var in self._activity.region and self._activity.region[var] in self._activity.by_address
+
+    def buffer(self, var: Var) -> Var:
+        def make() -> Any:
+            if self.is_by_address(var):
+                return self._emit(objects.shadow_of, self.shadow, self._saver.fetch(var), type_=var.type)
+            return self._algebra.zeros(var)
+
+        found = self._made(var, self._buffers, make)
+        if found.name is None:
+            found.name, found.named = self.name(var), var.named
+        return found
+
+    def reached(self, var: Var) -> Var | None:
+        def make() -> Any:
+            if var not in self._activity.fragile or var.optional or self.is_by_address(var):
+                return None
+            flags = self._algebra.zeros(var, bool)
+            flags.name = f"{var.name or 'z'}_used"
+            return flags
+
+        return self._made(var, self._reached, make)
+
+    def add_at(self, var: Var, index: tuple, term: Term) -> None:
+        """Add to part of an array's cotangent."""
+        value, target = self._algebra.dense(term, dtype_of(var)), self.buffer(var)
+        overlaps = self._activity.region.get(var) in self._activity.overlapping and not var.optional
+        self._emit(indexing.accumulate, target, index, value, *([True] if overlaps and self._may_overlap(var) else []))
+        if (flags := self.reached(var)) is not None:
+            mask = self._algebra.condition(term.mask)
+            self._emit(
+                *((indexing.assign, flags, index, True) if mask is True else (indexing.accumulate, flags, index, mask))
+            )
+
+    def _may_overlap(self, var: Var) -> bool:
+        op = self._aliases.definition.get(var)
+        if self._activity.is_exact_view(var) and op is not None:
+            return self._may_overlap(op.args[0])
+        return var in self._aliases.parents or var in self._aliases.loaded or var in self._aliases.inputs
+
+    def take_at(self, var: Var, index: tuple) -> tuple[Term, Var]:
+        """A copy of part of an array's cotangent, as a term and as the variable that holds it."""
+
+        def read(source: Var) -> Any:
+            if index == WHOLE:
+                return self._emit(arithmetic.snapshot, source)
+            part = self._emit(primitive := indexing.read(index, source), source, index)
+            return self._emit(arithmetic.snapshot, part) if primitive is indexing.view else part
+
+        value, flags = read(self.buffer(var)), self.reached(var)
+        return Term(value, mask=((read(flags), True),) if flags and rank(value) else (), clean=True), value
+
+    def clear_at(self, var: Var, index: tuple) -> None:
+        self._emit(indexing.assign, self.buffer(var), index, 0.0)
+        made = map(self._aliases.definition.get, closure([var], self._aliases.parents))
+        if (flags := self.reached(var)) is not None and not any(op and op.primitive in _PARTS for op in made):
+            self._emit(indexing.assign, flags, index, False)
+
+    # Terms
+
+    def add(self, var: Any, term: Term | None) -> None:
+        if term is None or not self._activity.is_active(var):
+            return
+        if is_array_type(var.type) and (var in self._activity.region or self._saver.home(var) is not self._saver.scope):
+            self.add_at(var, WHOLE, term)
+        elif is_array_type(var.type) or may_be_scalar(var):
+            if may_be_scalar(var) and is_array_type(type_of(term.value)) and not rank(term.value):
+                term = replace(term, value=self._emit(indexing.gather, term.value, ()))
+            if not isinstance(var.type, Numeric) and (is_complex(term.value) or is_complex(term.scale)):
+                term = Term(self.as_slot(term, var))
+            term = self._algebra.in_dtype(term, dtype_of(var))
+            self._saver.scope.terms[var].append(term)
+            self._last_added[var] = self._builder.location
+
+    def as_slot(self, term: Term, var: Var) -> Any:
+        """A scalar's cotangent in the form that containers and calls hand on, whatever the scalar's type."""
+        if not any(map(is_complex, (var, term.value, term.scale))):
+            return self._algebra.dense(term, np.dtype(float))
+        value = self._algebra.dense(term, np.dtype(complex))
+        return self._emit(complex_numbers.as_slot, value, self._saver.fetch(var))
+
+    def add_from_slot(self, var: Any, value: Any) -> None:
+        if self._activity.is_active(var):
+            self.add(var, term_of(self._emit(complex_numbers.from_slot, value) if is_complex(var) else value))
+
+    def total(self, var: Var, terms: list[Term] | None) -> Term | None:
+        """The sum counts as part of the adjoint that gave the last term."""
+        if not terms:
+            return None
+        here, self._builder.location = self._builder.location, self._last_added.get(var)
+        term = self._algebra.total(terms, dtype_of(var))
+        if var.named and term.value is not None:
+            term = self._algebra.collapsed(term)
+        self._builder.location = here
+        return term
+
+    def take(self, var: Var) -> Term | None:
+        """The whole cotangent of a variable, at the point where the forward pass defined it."""
+        terms = self._saver.scope.terms.pop(var, None)
+        term = self.total(var, terms)
+        is_view = self._activity.is_exact_view(var) or (var in self._activity.region and var in self._aliases.parents)
+        if not is_view and (var in self._buffers or self.is_by_address(var)):
+            if term is not None:
+                self.add_at(var, WHOLE, term)
+            flags = self._reached.get(var)
+            return Term(self.buffer(var), mask=((flags, True),) if flags else (), clean=True)
+        if term is not None and term.number == 1 and term.scale is None:
+            self.label(term.value, var)
+        return term
+
+    # Slots
+
+    def slots(self, container: Any) -> Var:
+        found = self._emit(objects.shadow_of, self.shadow, self._saver.fetch(container), type_=Object(Slots))
+        if isinstance(container, Var):
+            found.name = self.name(container)
+        return found
+
+    def slot(self, slots: Var, key: Any) -> Var:
+        return self._emit(objects.load, slots, key, False, type_=self.scalar_type)
+
+    def add_to_slot(self, container: Any, key: Any, term: Term, var: Var) -> None:
+        slots = self.slots(container)
+        total = self._emit(arithmetic.add, self.slot(slots, key), self.as_slot(term, var))
+        self._emit(objects.store, slots, key, False, total)
+
+    def take_slot(self, container: Any, key: Any, value: Any, clear: bool = True) -> None:
+        """Hand a slot's cotangent to the value that was stored in it."""
+        if is_array_type(getattr(value, "type", None)):  # type: ignore[arg-type]
+            return
+        slots = self.slots(container)
+        self.add_from_slot(value, self.slot(slots, key))
+        if clear:
+            self._emit(objects.store, slots, key, False, 0.0)
+
+    def unless_shared(self, op: Op) -> Any:
+        """Whether an operation that may give a view gave a copy."""
+        fetched = self._saver.fetch((op.result, op.args[0]))
+        return self._emit(logic.negation, self._emit(objects.shares_memory, *fetched))

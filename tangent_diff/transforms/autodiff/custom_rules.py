@@ -1,0 +1,80 @@
+"""The adjoint of a value that has a rule or a hook attached."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import runtime
+from ...ir.cloning import instantiate
+from ...ir.nodes import If, Merge, Node, Op, Var, operations
+from ...rules.core import custom_rules, objects
+from ...runtime.errors import DifferentiationError
+from .adjoints import Adjoints
+from .terms import term_of
+
+
+def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
+    _, inputs, others, saved, rule = op.args
+    builder, cotangents, is_active = adjoints.builder, adjoints.cotangents, adjoints.activity.is_active
+    terms = [cotangents.take(result) if is_active(result) else None for result in op.results]
+    if not any(terms) and not custom_rules.is_collective(op):
+        return
+    if unexplained := list(filter(is_active, others)):
+        problem = (
+            f"{rule.name} has a custom rule, but reads a keyword, a global or a captured value that needs a derivative"
+        )
+        remedy = "Pass that value as a positional argument, and return its cotangent."
+        adjoints.refuse(op, problem, remedy, list(zip(op.results, terms, strict=True)), unexplained)
+    if not (rule.is_linear or rule.is_hook or adjoints.runs_hooks is True):
+        _refuse_forward_mode(op, adjoints)
+    if rule.is_hook and adjoints.runs_hooks is False:
+        for operand, term in zip(inputs, terms, strict=True):
+            cotangents.add(operand, term)
+        return
+    given = [cotangents.label(adjoints.algebra.full(*pair), pair[1]) for pair in zip(terms, op.results, strict=True)]
+    code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
+    for inner in operations(code.body):
+        inner.derived, inner.may_fail = builder.derived, False
+    found: Any = code.result
+    if rule.is_hook and adjoints.runs_hooks is not True:
+        found = [Var(result.type) for result in rule.pullback.params[: len(given)]]
+        merges = [Merge(*parts) for parts in zip(code.result, given, found, strict=True)]
+        code.body = [If(adjoints.runs_hooks, code.body, [], merges, op.location)]
+    builder.nodes += code.body
+    for operand, value in zip(inputs, found[: len(inputs)], strict=True):
+        cotangents.add(operand, None if value is None else term_of(value))
+    for values, is_unanswered in zip(inputs[len(inputs) - rule.matrices :], found[len(inputs) :], strict=False):
+        if is_active(values) and is_unanswered is not False:
+            _refuse_matrix(op, adjoints, values, given, is_unanswered)
+
+
+def _refuse_matrix(op: Op, adjoints: Adjoints, values: Var, given: list, is_unanswered: Any) -> None:
+    problem = (
+        f"the rule for {op.args[-1].name} gives no cotangent for a sparse matrix, or one that can be read two ways"
+    )
+    remedy = "Return one for it. If it has duplicate or unsorted entries, or diagonal format, pass it as sorted CSR."
+    for cotangent in given:
+        node = If(is_unanswered, [], [], [], op.location)
+        with adjoints.builder.into(node.then):
+            poison = adjoints.emit(objects.refuse, adjoints.cotangents.shadow, cotangent, problem, remedy)
+        node.merges.append(Merge(poison, 0.0, merged := Var(poison.type, "refused")))
+        adjoints.builder.nodes += [node] if isinstance(is_unanswered, Var) else node.then
+        adjoints.cotangents.add(values, term_of(merged if isinstance(is_unanswered, Var) else poison))
+    adjoints.may_refuse = True
+
+
+def needs_rows(nodes: list[Node]) -> bool:
+    """Whether forward mode would skip a hook here, or refuse a rule."""
+    rules = [op.args[-1] for op in operations(nodes) if op.primitive is custom_rules.attach]
+    return any(rule.is_hook or not rule.is_linear for rule in rules)
+
+
+def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
+    problem = (
+        f"forward mode transposes the rule for {op.args[-1].name}, which tests its cotangent or is not linear in it"
+    )
+    remedy = "Use reverse mode, or compute the cotangent with linear steps only, such as np.linalg.solve."
+    if adjoints.runs_hooks is False:
+        raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
+    refusal = Op(objects.observe, (runtime.refuse, (problem, remedy), {}), [], op.location)
+    adjoints.builder.nodes.append(If(adjoints.runs_hooks, [], [refusal], [], op.location))

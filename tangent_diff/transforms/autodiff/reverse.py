@@ -1,0 +1,302 @@
+"""Reverse mode. The forward pass is kept as it is, and gains only the saves that the backward pass needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...analysis.aliases import Aliases, item_type
+from ...ir.nodes import (
+    Attempt,
+    Carry,
+    Function,
+    If,
+    Loop,
+    Merge,
+    Node,
+    Op,
+    Read,
+    Record,
+    Var,
+    block_params,
+    exit_operands,
+    free_variables,
+    numeric_type,
+    one_sided,
+    operations,
+)
+from ...ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
+from ...rules.core import custom_rules
+from ...rules.core.indexing import is_mask
+from .. import pipeline
+from ..rewriter import Rewriter
+from . import checkpoints
+from .activity import Activity, may_be_scalar
+from .adjoints import Adjoints, RuleBuilder
+from .custom_rules import pull_back_by_rule
+from .saving import BlockPair, Saver
+from .sharing import check_copies
+from .terms import Term, is_complex, rank, term_of
+
+
+@dataclass
+class Backward:
+    nodes: list[Node]
+    gradients: list[Any]  # one for each seed
+    shadow: Var
+    may_refuse: bool
+    aliases: Aliases
+    activity: Activity
+    split_calls: dict[Op, Var]  # the calls at run time, each with what it saves
+
+
+def reverse(
+    function: Function,
+    seeds: Sequence[Var],
+    d_result: Any,
+    device: bool,
+    shadow: Var | None = None,
+    *,
+    runs_hooks: bool = True,
+    is_transposing: bool = False,
+    reachable: Iterable[Var] | None = None,
+    again: Backward | None = None,
+) -> Backward:
+    """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
+
+    With `reachable`, other code runs between the two passes, and can reach those variables.
+    `again` is a backward pass that the function has already, for another result.
+    """
+    if again is None:
+        pipeline.run(Rewriter(function), pipeline.Stage.PREPARE)
+    separate = dict.fromkeys(seeds)
+    with checkpoints.outlined(function, separate):
+        activity = Activity(function, separate)
+        aliases = activity.aliases
+        check_copies(function, aliases)
+        if reachable is not None:
+            aliases.overwrite_at_the_end([*reachable, *seeds])
+        order = 1 + max((op.derived for op in operations(function.body)), default=0)
+        builder = RuleBuilder(device=device, derived=order)
+        adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow, runs_hooks)
+        if again is not None:
+            adjoints.split_calls, adjoints.is_probe = again.split_calls, True
+        adjoints.cotangents.is_transposing = is_transposing
+        pairs = (
+            zip(function.result, d_result, strict=True) if type(d_result) is tuple else [(function.result, d_result)]
+        )
+        with adjoints.saver.reversing(function.body, builder.nodes):
+            for result, cotangent in pairs:
+                if shadow is not None and function.shared:
+                    adjoints.cotangents.add_from_slot(result, cotangent)
+                else:
+                    adjoints.cotangents.add(result, term_of(cotangent))
+            _Regions(adjoints, separate).block(function.body)
+            builder.location = None
+            taken = [adjoints.algebra.full(adjoints.cotangents.take(seed), seed) for seed in seeds]
+    gradients = list(map(adjoints.cotangents.label, taken, seeds))
+    shadow = adjoints.cotangents.shadow
+    return Backward(builder.nodes, gradients, shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls)
+
+
+class _Regions:
+    """Reverses branches and loops. Scalar cotangents are threaded through them; arrays use buffers."""
+
+    def __init__(self, adjoints: Adjoints, seeds: dict[Var, None]) -> None:
+        self._adjoints, self._seeds = adjoints, seeds
+        self._builder, self._saver, self._algebra = adjoints.builder, adjoints.saver, adjoints.algebra
+        self._cotangents, self._activity = adjoints.cotangents, adjoints.activity
+
+    def block(self, nodes: list[Node]) -> None:
+        for node in reversed(nodes):
+            if isinstance(node, Op) and node.results and node.result in self._seeds:
+                continue
+            self._builder.location = node.location
+            if isinstance(node, Op) and node.primitive is checkpoints.outline:
+                checkpoints.replay(node, self._adjoints, reverse)
+            elif isinstance(node, Op) and node.primitive is custom_rules.attach:
+                pull_back_by_rule(node, self._adjoints)
+            elif isinstance(node, Op):
+                self._adjoints.reverse(node)
+            elif isinstance(node, If):
+                self._branch(node)
+            else:
+                self._loop(node)
+
+    def _is_value(self, var: Any) -> bool:
+        """Whether the variable has a cotangent of its own."""
+        if not self._activity.is_active(var) or var in self._activity.region:
+            return False
+        return isinstance(item_type(var.type), Numeric) or may_be_scalar(Var(item_type(var.type)))
+
+    def _type(self, found: Type) -> Type:
+        """The type of a cotangent."""
+        if isinstance(found, Tape):
+            return Tape(self._type(found.item))
+        if is_array_type(found):
+            return found
+        return Numeric(
+            getattr(found, "dtype", self._cotangents.scalar_type.dtype), (), Kind.SCALAR, self._builder.device
+        )
+
+    def _new(self, var: Var, like: Any = None) -> Var:
+        found = like.type if isinstance(like, Var) and is_array_type(like.type) and rank(var) else var.type
+        return Var(self._type(found), self._cotangents.name(var), var.named, var.optional)
+
+    def _take(self, var: Var) -> Any:
+        """A term, or for a tape the list of the tapes that add up to its cotangent."""
+        return self._saver.scope.terms.pop(var, []) if isinstance(var.type, Tape) else self._cotangents.take(var)
+
+    def _give(self, source: Any, target: Var, found: Any) -> None:
+        """Pass the cotangent of `target` to the `source` that was handed to it."""
+        if not self._activity.is_active(source) or not found:
+            return
+        if isinstance(target.type, Tape):
+            self._saver.scope.terms[source] += found
+        elif rank(target):
+            dims = dict(zip(numeric_type(target).shape, numeric_type(source).shape, strict=True))
+
+            def retyped(value: Var) -> Any:
+                return self._algebra.retyped(value, tuple(dims.get(dim, dim) for dim in numeric_type(value).shape))
+
+            self._cotangents.add(source, self._algebra.mapped(found, retyped))
+        elif is_complex(source) and not isinstance(target.type, Numeric) and not is_array_type(source.type):
+            self._cotangents.add_from_slot(source, self._cotangents.as_slot(found, target))
+        elif is_array_type(target.type) or not is_array_type(source.type):
+            self._cotangents.add(source, found)
+
+    def _threaded(self, node: If | Loop) -> list[Var]:
+        inner: list[Node] = node.body if isinstance(node, Loop) else node.then + node.otherwise
+        used = free_variables(inner, exit_operands(node), block_params(node))
+        return [var for var in used if may_be_scalar(var) and self._is_value(var)]
+
+    def _running_total(self, scope: BlockPair, var: Var) -> Term | None:
+        return self._cotangents.total(var, scope.terms.pop(var, None))
+
+    def _branch(self, node: If) -> None:
+        algebra, outer = self._algebra, self._saver.scope
+        merges = [(merge, self._take(merge.result)) for merge in node.merges if self._is_value(merge.result)]
+        threaded = {var: self._running_total(outer, var) for var in self._threaded(node)}
+        before = {
+            var: term and (algebra.full(term, var), algebra.condition(term.mask)) for var, term in threaded.items()
+        }
+        condition = node.condition
+        if isinstance(condition, Attempt):
+            node.merges.append(Merge(True, False, condition := self._saver.adopt(Var(BOOL, "finished"))))
+        mirror = If(self._saver.fetch(condition), [], [], [], node.location)
+        ends = []
+        for forward, backward in ((node.then, mirror.then), (node.otherwise, mirror.otherwise)):
+            with self._saver.reversing(forward, backward, node) as scope:
+                for var, term in threaded.items():
+                    if term is not None:
+                        scope.terms[var].append(replace(term_of(before[var][0]), mask=term.mask, clean=True))  # type: ignore[index]
+                for merge, found in merges:
+                    self._give(merge.then if forward is node.then else merge.otherwise, merge.result, found)
+                self.block(forward)
+                totals = [self._running_total(scope, var) for var in threaded]
+                ends.append(
+                    [
+                        (algebra.full(t, v), t is not None and algebra.condition(t.mask))
+                        for v, t in zip(threaded, totals, strict=True)
+                    ]
+                )
+                for tape in [var for var in scope.terms if isinstance(var.type, Tape)]:
+                    for part in scope.terms[tape]:
+                        merged = Var(part.type, part.name, optional=True)
+                        mirror.merges.append(one_sided(part, merged, forward is node.then))
+                        outer.terms[tape].append(merged)
+        for var, (left, right) in zip(threaded, zip(*ends, strict=True), strict=True):
+            if left[1] is False and right[1] is False:
+                continue
+            mirror.merges.append(Merge(left[0], right[0], total := self._new(var)))
+            term = Term(total)
+            if var in self._activity.fragile and not (left[1] is True and right[1] is True):
+                mirror.merges.append(
+                    Merge(left[1], right[1], reached := Var(replace(BOOL, device=self._builder.device), "used"))
+                )
+                term = Term(total, mask=((reached, True),), clean=True)
+            outer.terms[var].append(term)
+        self._builder.nodes.append(mirror)
+
+    def _loop(self, node: Loop) -> None:
+        algebra, outer = self._algebra, self._saver.scope
+        mirror = Loop(location=node.location)
+        carried = [
+            c
+            for c in node.carries
+            if c.result not in self._activity.region and (self._is_value(c.param) or self._is_value(c.result))
+        ]
+        for carry in carried:
+            initial = algebra.full(self._cotangents.take(carry.result), carry.result)
+            mirror.carries.append(
+                Carry(initial, self._new(carry.param, carry.next), None, self._new(carry.result, carry.initial))
+            )
+        threaded = self._threaded(node)
+        for var in threaded:
+            mirror.carries.append(
+                Carry(algebra.full(self._running_total(outer, var), var), self._new(var), None, self._new(var))
+            )
+        recorded = [(record, self._take(record.tape)) for record in node.records if self._is_value(record.tape)]
+        reads = [read for read in node.reads if self._is_value(read.param)]
+        with self._saver.reversing(node.body, mirror.body, node, mirror) as scope:
+            self._count_back(node, mirror, scope)
+            for var, carry in zip(threaded, mirror.carries[len(carried) :], strict=True):
+                scope.terms[var].append(Term(carry.param))
+            for carry, back in zip(carried, mirror.carries, strict=False):
+                self._give(carry.next, carry.param, Term(back.param))
+            for record, tapes in recorded:
+                self._read_back(record.value, tapes, mirror)
+            self.block(node.body)
+            self._builder.location = node.location
+            for var, back in zip([c.param for c in carried] + threaded, mirror.carries, strict=True):
+                back.next = algebra.full(
+                    self._running_total(scope, var) if var in threaded else self._cotangents.take(var), var
+                )
+            for read in reads:
+                for entry in self._entries(read.param):
+                    mirror.records.append(
+                        Record(entry, tape := Var(Tape(self._entry_type(read.param, entry)), "d_tape"))
+                    )
+                    outer.terms[read.tape].append(tape)
+        self._builder.nodes.append(mirror)
+        for carry, back in zip(carried, mirror.carries, strict=False):
+            self._give(carry.initial, carry.result, Term(back.result))
+        for var, back in zip(threaded, mirror.carries[len(carried) :], strict=True):
+            outer.terms[var].append(Term(back.result))
+
+    def _entries(self, var: Var) -> list:
+        """What to record as the cotangent of a tape's entry. A mask follows the values that it is for."""
+        found = self._take(var)
+        if not isinstance(found, Term):
+            return found or []
+        keeps_mask = found.mask and var in self._activity.fragile
+        return [self._algebra.full(found, var), *([self._algebra.condition(found.mask)] if keeps_mask else [])]
+
+    def _entry_type(self, var: Var, entry: Any) -> Type:
+        return entry.type if isinstance(var.type, Tape) or is_mask(entry) else self._type(var.type)
+
+    def _read_back(self, value: Var, tapes: list[Var], mirror: Loop) -> None:
+        terms: list[Any] = []
+        for tape in tapes:
+            assert isinstance(tape.type, Tape)
+            is_flag = is_mask(Var(tape.type.item))
+            is_plain = not is_flag and not isinstance(value.type, Tape)
+            entry = self._new(value) if is_plain else Var(tape.type.item, "used" if is_flag else "d_tape")
+            mirror.reads.append(Read(tape, entry))
+            if is_flag:
+                terms[-1] = replace(terms[-1], mask=((entry, True),), clean=True)
+            else:
+                terms.append(Term(entry) if is_plain else [entry])
+        for term in terms:
+            self._give(value, value, term)
+
+    def _count_back(self, node: Loop, mirror: Loop, scope: BlockPair) -> None:
+        """A loop that ran its whole range is reversed by that range; any other, by its tape."""
+        if node.bounds is not None and node.index is not None and node.go_on is True and node.enter is True:
+            mirror.bounds, mirror.backward = self._saver.fetch(node.bounds), not node.backward
+            mirror.index = scope.saved[node.index] = Var(node.index.type, node.index.name, node.index.named)
+        elif node.index is not None:
+            self._saver.fetch(node.index)
+        else:
+            self._saver.taped(scope, 0)

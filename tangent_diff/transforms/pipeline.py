@@ -1,0 +1,117 @@
+"""Every pass, in the order in which they run. Any of them can be switched off."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..ir.nodes import free_variables
+from ..ir.verifier import InvalidIR, fingerprint, verify
+from .rewriter import Rewriter
+from .simplify import branches, copies, dead_code, flags, folding, lengths, sums
+from .stability import idioms, infinities, saturation, shifts
+from .tune import (
+    blocks,
+    buffers,
+    contractions,
+    invariants,
+    lists,
+    masks,
+    python_floats,
+    scalar_replacement,
+    updates,
+    vector_writes,
+    vectorising,
+)
+
+
+class Stage(enum.Enum):
+    LOOPS = "the traced function"
+    PREPARE = "any function that is about to be reversed"
+    STABILITY = "the same; these only find where the adjoints must depart from the chain rule"
+    SIMPLIFY = "the function with its backward pass"
+    TUNE = "a function that will not be differentiated again, before kernels are taken out of it"
+    SPELL = "what the kernels have left to NumPy"
+
+
+class Pass(NamedTuple):
+    stage: Stage
+    apply: Callable[[Rewriter], Any]
+    then: str = ""  # the passes that tidy up after it, if anything has changed since they last ran
+
+
+PASSES = {
+    "lists": Pass(Stage.LOOPS, lists.lists_to_arrays),
+    "vectorising": Pass(Stage.LOOPS, vectorising.vectorise),
+    "vector_writes": Pass(Stage.LOOPS, vector_writes.replace_writes),
+    "branches": Pass(Stage.PREPARE, branches.thread_branches),
+    "scalar_replacement": Pass(Stage.PREPARE, scalar_replacement.split_short_vectors),
+    "idioms": Pass(Stage.PREPARE, idioms.stabilise),
+    "shifts": Pass(Stage.STABILITY, shifts.cancelled_shifts),
+    "infinities": Pass(Stage.STABILITY, infinities.passing_infinities),
+    "saturation": Pass(Stage.STABILITY, saturation.find_saturation),
+    "dead_code": Pass(Stage.SIMPLIFY, dead_code.remove_dead_code),
+    "flags": Pass(Stage.SIMPLIFY, flags.settle_flags),
+    "folding": Pass(Stage.SIMPLIFY, folding.fold_operations),
+    "lengths": Pass(Stage.SIMPLIFY, lengths.resolve_lengths, "dead_code"),
+    "sums": Pass(Stage.SIMPLIFY, sums.collect_like_terms, "folding dead_code"),
+    "copies": Pass(Stage.SIMPLIFY, copies.elide_copies, "folding dead_code"),
+    "invariants": Pass(Stage.TUNE, invariants.hoist_invariants, "dead_code folding dead_code"),
+    "updates": Pass(Stage.TUNE, updates.merge_updates, "folding dead_code"),
+    "input_lengths": Pass(Stage.TUNE, buffers.measure_inputs),
+    "postponing": Pass(Stage.TUNE, invariants.postpone_results),
+    "blocks": Pass(Stage.SPELL, blocks.run_in_blocks),
+    "contractions": Pass(Stage.SPELL, contractions.contract),
+    "masks": Pass(Stage.SPELL, masks.spell_large_masks, "dead_code"),
+    "buffers": Pass(Stage.SPELL, buffers.reuse_buffers),
+    "floats": Pass(Stage.SPELL, python_floats.use_python_floats),
+}
+
+
+@dataclass
+class Settings:
+    """Switches for tests."""
+
+    disabled: set[str] = field(default_factory=set)
+    verify: bool = False
+    magnify: int = 1  # takes arrays and loops for this much longer, so that small ones are tuned as large ones are
+
+
+settings = Settings()
+
+
+def run(rw: Rewriter, *stages: Stage) -> dict[str, Any]:
+    """Gives what each pass has found."""
+    found = {}
+    for name, each in PASSES.items():
+        if each.stage in stages:
+            found[name] = run_pass(rw, name)
+            tidy(rw, each.then)
+    return found
+
+
+def tidy(rw: Rewriter, names: str) -> None:
+    for name in names.split():
+        if name not in rw.settled:
+            run_pass(rw, name)
+
+
+def run_pass(rw: Rewriter, name: str) -> Any:
+    rw.commit()
+    if name in settings.disabled:
+        return None
+    function = rw.function
+    if settings.verify:
+        inputs, before = {*function.params, *free_variables(function.body, function.result)}, fingerprint(function)
+        if not rw.settled:
+            verify(function, inputs)
+    version, found = rw.version, PASSES[name].apply(rw)
+    rw.commit()
+    if settings.verify and rw.version != version:
+        verify(function, inputs)
+    elif settings.verify and fingerprint(function) != before:
+        raise InvalidIR(f"the pass {name} has changed the function without saying so")
+    rw.settled.add(name)
+    return found

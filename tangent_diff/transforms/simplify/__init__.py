@@ -1,0 +1,1 @@
+"""Passes that only remove work, whatever the sizes."""
