@@ -108,6 +108,7 @@ class Primitive:
     fill: int | None = None  # the number that its result is full of
     formula: Formula | None = None
     expansion: Callable[..., Any] | None = None  # the same in plain loops, for a kernel's small arrays
+    large_form: Callable[..., Any] | None = None  # the same in steps that are quicker on large arrays
     fusible_form: Callable[..., Any] | None = None  # the same in steps that a CUDA kernel can fuse
     hint: str = "z"  # what to call a result that the user did not name
 

@@ -41,7 +41,7 @@ from .numerics.polynomials import series
 from .numerics.recurrences import fold_back
 from .numerics.scatters import add_into
 from .numerics.special import bessel_i, polygamma
-from .numerics.spellings import floats, floats_if_empty, halved_where, outer_sum, rows_times
+from .numerics.spellings import clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .objects import (
     apply,
     attempt,

@@ -219,16 +219,20 @@ def _letters(inputs: tuple, output: tuple) -> tuple:
 
 
 @static
-def _lined_up(term: tuple, letters: tuple) -> tuple:
+def _layout(term: tuple, letters: tuple) -> tuple:
     """How to transpose an operand, and then to index it, so that it has an axis for each letter."""
     order = tuple(term.index(letter) for letter in letters if letter in term)
     return order, tuple(slice(None) if letter in term else None for letter in letters)
 
 
+def lined_up(x: Any, term: Any, letters: Any) -> Any:
+    order, index = _layout(term, letters)
+    return (x if order == tuple(range(x.ndim)) else np.transpose(x, order))[index] if term else x
+
+
 def contraction(inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
     _require(len(operands) <= 2 and all([each.ndim and each.dtype.kind == "f" for each in operands]))
     letters = _letters(inputs, output)
-    layouts = tuple([_lined_up(term, letters) for term in inputs])
-    factors = tuple([np.transpose(operands[k], order)[index] for k, (order, index) in enumerate(layouts)])
+    factors = tuple([lined_up(operands[k], inputs[k], letters) for k in tuple(range(len(inputs)))])
     terms = factors[0] * factors[1] if len(factors) == 2 else factors[0]
     return terms.sum(tuple(range(len(output), len(letters))))

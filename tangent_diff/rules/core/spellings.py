@@ -18,6 +18,11 @@ def halved_where(ties: Any, value: Any) -> Any:
     return np.where(ties, value / 2, value)
 
 
+@composite(runtime.clipped, arrays=2, samples=[case(runtime.clipped, (2, 3), ())])
+def clipped(r: Any, bound: Any) -> Any:
+    return np.where(abs(r) < bound, r, bound * np.sign(r))
+
+
 @composite(runtime.rows_times, arrays=2, samples=[case(runtime.rows_times, (2, 2, 3), (3, 2))])
 def rows_times(stack: Any, matrix: Any) -> Any:
     return stack @ matrix

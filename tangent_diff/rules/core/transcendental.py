@@ -103,7 +103,12 @@ def share_of_sum(x: Any, out: Any) -> Any:
     return np.exp(np.where(empty, -math.log(2), x) - np.where(empty, 0.0, out))
 
 
-@elementwise(np.logaddexp, REAL, REAL)
+_LOG_SUM = (
+    f"{{0}} + {math.log(2)} if {{0}} == {{1}} else np.maximum({{0}}, {{1}}) + np.log1p(np.exp(-abs({{0}} - {{1}})))"
+)
+
+
+@elementwise(np.logaddexp, REAL, REAL, formula=Formula(_LOG_SUM, is_slow=True, on_gpu=False))
 def logaddexp(out: Any, x: Any, y: Any) -> Any:
     return share_of_sum(x, out), share_of_sum(y, out)
 

@@ -168,7 +168,9 @@ def _arranged(x: Any, labels: Any, wanted: Any) -> Any:
     return x if labels == wanted else np.transpose(x, _order(labels, wanted))
 
 
-def _contract_quickly(inputs: Any, output: Any, optimize: Any, operands: Any) -> Any:
+def _contract_quickly(inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
+    if len(operands) == 2 and output and _keeps_all(inputs[0] + inputs[1], output):
+        return expansions.lined_up(operands[0], inputs[0], output) * expansions.lined_up(operands[1], inputs[1], output)
     orders = _as_matmul(inputs, output)
     if orders is None:
         return _contraction(inputs, output, optimize, *operands)
@@ -182,11 +184,12 @@ def _contract_quickly(inputs: Any, output: Any, optimize: Any, operands: Any) ->
     static=(0, 1, 2),
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.contraction,
+    large_form=_contract_quickly,
 )
 def _contraction(d: Any, out: Any, inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
     plan = optimize if isinstance(optimize, (bool, str)) else True
     found = [
-        _contract_quickly(_put(inputs, k, output), inputs[k], plan, _put(operands, k, d))
+        _contract_quickly(_put(inputs, k, output), inputs[k], plan, *_put(operands, k, d))
         for k in tuple(range(len(operands)))
     ]
     return None, None, None, *found

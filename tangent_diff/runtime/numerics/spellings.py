@@ -12,6 +12,11 @@ def halved_where(ties: Any, value: Any) -> Any:
     return np.where(ties, value / 2, value) if ties.any() or ties.shape != value.shape else value
 
 
+def clipped(r: Any, bound: Any) -> Any:
+    """`np.where(abs(r) < bound, r, bound * np.sign(r))`, in one pass for the usual positive bound."""
+    return np.clip(r, -bound, bound) if bound > 0 else bound * np.sign(r)
+
+
 def rows_times(stack: Any, matrix: Any) -> Any:
     """`stack @ matrix`, as one product of two matrices."""
     if not stack.size:

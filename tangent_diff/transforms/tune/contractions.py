@@ -11,8 +11,9 @@ import numpy as np
 from ... import runtime
 from ...analysis.aliases import closure
 from ...analysis.sizes import shape_of
+from ...frontend.interpreter import expand_rule
 from ...ir.builder import Builder
-from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses
+from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses, variables
 from ...ir.primitive import Primitive
 from ...ir.types import Numeric, maybe_one
 from ...rules.core import arithmetic, creation, indexing, objects, products, reductions, shapes
@@ -175,5 +176,18 @@ class _Contractor:
 
 
 def contract(rw: Rewriter) -> None:
+    for op in rw.find(*(each for each in rw.primitives if each.large_form)):
+        # The result may get another memory layout, which a write through a reshaped array would show.
+        if (
+            op.primitive.large_form
+            and _is_blas(*variables(op.args))
+            and rw.sizes.largest(op) >= _LARGE
+            and not op.derived
+        ):
+            if not rw.aliases.has_identity(op.result):
+                rw.replace(op.result, found := expand_rule(rw, op.primitive.large_form, op.args))
+                found.name, found.named = op.result.name, op.result.named
+                rw.put(op)
+    rw.commit()
     if rw.has(reductions.summed, products.matmul, indexing.accumulate):
         _Contractor(rw).run()

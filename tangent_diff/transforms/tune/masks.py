@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from typing import Any
 
 from ...analysis.sizes import shape_of
 from ...ir.nodes import Op, Var, numeric_type, type_of
 from ...ir.primitive import Aliasing, Primitive
 from ...ir.types import is_array_type
-from ...rules.core import arithmetic
-from ...rules.core.selection import select
+from ...rules.core import arithmetic, logic
+from ...rules.core.selection import clamp, select
 from ..rewriter import Rewriter
 
 _LARGE = 8192  # elements
+_LARGEST, _MOST_FACTORS = 1e38, 6  # finite in float32
+_BELOW, _ABOVE = (logic.less, logic.less_equal), (logic.greater, logic.greater_equal)
 
 
 def _helper(name: str, **options: Any) -> Primitive:
@@ -20,6 +24,7 @@ def _helper(name: str, **options: Any) -> Primitive:
 
 
 _SELECT = _helper("select")
+_CLIPPED = Primitive("clipped", arithmetic.multiply.infer, lambda py, *operands: py.runtime.clipped(*operands))
 _HALVED = _helper("halved_where", aliasing=Aliasing.MAYBE_VIEW)
 
 
@@ -41,8 +46,59 @@ def _ratio(rw: Rewriter, scaled: Any, array: Any) -> Any:
     return None if is_array_type(type_of(other := factors[factors[0] is array])) else other
 
 
+def _powers(rw: Rewriter, value: Any, power: int, found: Counter, depth: int = 0) -> float:
+    """Count the factors of a product or quotient into `found`, and give its constant factor."""
+    if not isinstance(value, Var):
+        return float(value) ** power if type(value) in (int, float) and 0 < abs(value) < _LARGEST else math.nan
+    op = rw.made_by(value, arithmetic.multiply, arithmetic.divide) if depth < _MOST_FACTORS else None
+    if op is None or (shape_of(value) and not op.derived):
+        found[value] += power
+        return 1.0
+    second = -power if op.primitive is arithmetic.divide else power
+    return _powers(rw, op.args[0], power, found, depth + 1) * _powers(rw, op.args[1], second, found, depth + 1)
+
+
+def _with_factor(rw: Rewriter, product: Any, old: Var, new: Var, depth: int = 0) -> Any:
+    op = (
+        rw.made_by(product, arithmetic.multiply, arithmetic.divide)
+        if product is not old and shape_of(product)
+        else None
+    )
+    if op is None or not op.derived or depth >= _MOST_FACTORS:
+        return new if product is old else product
+    return rw.emit(op.primitive, *(_with_factor(rw, each, old, new, depth + 1) for each in op.args))
+
+
+def _clipped(rw: Rewriter, mask: Var, sides: list[Any]) -> Any:
+    """`k * clip(r, -c, c)`, if the sides are `k * r` where `abs(r) < c`, and `k * c * sign(r)` beyond."""
+    if (test := rw.made_by(mask, *_BELOW, *_ABOVE)) is None:
+        return None
+    is_first = bool(shape_of(test.args[0]))
+    (size, bound), (inner, outer) = (
+        test.args[:: 1 if is_first else -1],
+        sides[:: 1 if is_first == (test.primitive in _BELOW) else -1],
+    )
+    if shape_of(bound) or not (found := rw.operands(size, arithmetic.absolute)):
+        return None
+    r, own, quotient = found[0], Counter[Var](), Counter[Var]()
+    _powers(rw, inner, 1, own)
+    number = _powers(rw, outer, 1, quotient) * _powers(rw, inner, -1, quotient) * _powers(rw, bound, -1, quotient)
+    left = {
+        (var if rw.operands(var, arithmetic.sign) != (r,) else None): power for var, power in quotient.items() if power
+    }
+    if not (math.isclose(number, 1, rel_tol=1e-15) and own[r] == 1 and left == {None: 1, r: -1}):
+        return None
+    is_positive = not isinstance(bound, Var) and bound > 0
+    return _with_factor(
+        rw, inner, r, rw.emit(clamp, r, -float(bound), float(bound)) if is_positive else rw.emit(_CLIPPED, r, bound)
+    )
+
+
 def _select(rw: Rewriter, op: Op, factors: dict[tuple, Var]) -> None:
     mask, *sides = op.args
+    if op.derived and (clipped := _clipped(rw, mask, sides)) and clipped.type == op.result.type:
+        last: Any = rw.nodes.pop()
+        return rw.become(op, last.primitive, *last.args)
     slopes = [_ratio(rw, sides[1 - k], sides[k]) for k in range(2)] if not rw.is_mutable(mask) else []
     rw.become(op, _SELECT, *op.args)
     for k, slope in enumerate(slopes):

@@ -129,7 +129,7 @@ def replace_writes(rw: Rewriter) -> None:
         if rw.has_writes
         else set()
     )
-    for array in [var for var in rw.definition if var in targets and is_vector(var)]:
+    for array in [var for var in reversed(rw.definition) if var in targets and is_vector(var)]:
         made, writes = (
             rw.definition[array],
             [op for op in rw.ops if op.primitive.effect is Effect.WRITE and op.args[0] is array],
