@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from ..frontend.parsing.scopes import walk
 from ..ir.nodes import Var
 from ..ir.types import Kind, Numeric
 from ..runtime.errors import Location, Parts
@@ -52,7 +53,7 @@ def _unsigned(node: ast.expr) -> ast.expr | None:
 
 def _subtracting(tree: ast.AST) -> None:
     """`x - 2.0 * y` for `x + -2.0 * y`."""
-    for node in ast.walk(tree):
+    for node in walk(tree):
         if isinstance(node, (ast.BinOp, ast.AugAssign)) and isinstance(node.op, (ast.Add, ast.Sub)):
             field = "right" if isinstance(node, ast.BinOp) else "value"
             if (amount := _unsigned(getattr(node, field))) is not None:
@@ -100,7 +101,7 @@ class Printer:
         self._comment = ""  # the one that stands for the lines being written
 
     def _text(self, node: ast.AST) -> str:
-        for each in ast.walk(node):
+        for each in walk(node):
             if isinstance(each, Name):
                 each.id = self._names[each.var]
         return ast.unparse(node)

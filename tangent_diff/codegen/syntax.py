@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..frontend.parsing.scopes import walk
 from ..ir.nodes import UNSET, Var, type_of, variables
 from ..ir.primitive import Aliasing
 from ..ir.types import Type
@@ -63,7 +64,7 @@ def name_of(var: Var) -> Name:
 
 
 def variables_of(node: ast.AST | None) -> list[Var]:
-    return [each.var for each in ast.walk(node) if isinstance(each, Name)] if node else []
+    return [each.var for each in walk(node) if type(each) is Name] if node else []
 
 
 def negated(test: ast.expr) -> ast.expr:

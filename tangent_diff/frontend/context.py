@@ -125,6 +125,7 @@ class Mark(NamedTuple):
 
 class Context(abc.ABC):
     layouts: Any  # a `Layouts`
+    is_alone = False  # it traces a rule, with no program around it
 
     def __init__(self, builder: Builder, inputs: Inputs, failed: set, jit: bool) -> None:
         self.builder = builder
@@ -168,6 +169,10 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Call a constant without regard to a custom rule."""
+
+    @abc.abstractmethod
+    def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """Inline the body of a rule."""
 
     @property
     def frame(self) -> Frame:

@@ -13,16 +13,17 @@ import numpy as np
 
 from .. import runtime
 from ..ir.builder import TO_HOST, Builder
-from ..ir.nodes import Var
-from ..ir.primitive import Primitive
-from ..ir.types import Object
+from ..ir.nodes import Op, Var
+from ..ir.primitive import Effect, Primitive
+from ..ir.types import Numeric, Object
 from ..rules.on_device import host_twin
 from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
+from ..runtime.errors import DifferentiationError
 from ..runtime.roles import Role, role_of
-from .calls import emitted, foreign, functions, intrinsics, methods, numerics, stdlib, templates
+from .calls import emitted, foreign, functions, intrinsics, methods, numerics, replay, stdlib, templates
 from .calls.operators import INTRINSICS
-from .context import Context
+from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
 from .inputs import Inputs
 from .objects import classes, construction, heap, reflection, stand_ins
 from .objects.layouts import Layouts, LearnedTypes
@@ -115,6 +116,10 @@ class Interpreter(Context):
             return self._driver.call_with_rule(self, callee, args, kwargs)
         return self.apply_constant(callee, args, kwargs)
 
+    def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        found = replay.call(self, rule, args, kwargs, lambda *call: _Recorder(self).record(*call))
+        return self.apply(rule, args, kwargs) if found is MISSING else found
+
     def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if package(callee) in ("cupy", "cupyx") and hasattr(callee, "__name__"):
             if callee.__name__ == "get_array_module":
@@ -155,6 +160,51 @@ class Interpreter(Context):
         return foreign.as_written(self, callee, args, kwargs)
 
 
+class _Recorder(Interpreter):
+    def __init__(self, outer: Interpreter) -> None:
+        builder = Builder(derived=outer.builder.derived)
+        super().__init__(builder, Inputs(builder, shared=False), None, Lessons())
+        self.python_scalars, self.is_alone = outer.python_scalars, outer.is_alone
+        self._steps: list[tuple[Op, Any]] = []
+        self._types: list[tuple[Var, Any]] = []
+        self._frame: Any = None
+
+    def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
+        count, result = len(self.builder.nodes), super().emit(primitive, *args, type_=type_)
+        if len(self.builder.nodes) > count and isinstance(op := self.builder.nodes[-1], Op):
+            if primitive.effect is not Effect.PURE or op.is_test or self.nesting or replay.holds_lengths((args, type_)):
+                raise replay.NotReplayable
+            self._steps.append((op, type_))
+            self._types += [(var, var.type) for var in op.results]
+            self._frame = self.frame
+        return result
+
+    def on_entry(self, value: Any) -> tuple[str, Any] | None:
+        if (found := super().on_entry(value)) is None and not self.is_alone:
+            raise replay.NotReplayable  # the program's guard might know
+        return found
+
+    def cannot_fail(self, value: Any) -> Any:
+        raise replay.NotReplayable
+
+    def record(self, rule: Any, args: tuple, kwargs: dict, params: list[Var]) -> replay.Trace:
+        try:
+            result = functions.inline(self, functions.own_closure(self, rule), args, kwargs)
+        except (Declined, NeedsRuntime, Unreachable, Restart, DifferentiationError):
+            raise replay.NotReplayable from None
+        is_plain = all(
+            var.type is found and isinstance(found, Numeric) and not var.may_be_zero for var, found in self._types
+        )
+        is_straight = self.builder.nodes == [op for op, _ in self._steps] and not self.unchecked
+        if not (is_plain and is_straight and _is_flat(result)) or any(var.name for var in params):
+            raise replay.NotReplayable
+        return replay.Trace(params, self._frame, self._steps, result)
+
+
+def _is_flat(value: Any) -> bool:
+    return all(map(_is_flat, value)) if isinstance(value, tuple) else value is None or is_numeric(value)
+
+
 _ARITIES: dict[Any, set[int]] = {}
 
 
@@ -178,7 +228,9 @@ def _may_inline(cx: Context, function: types.FunctionType) -> bool:
 def expand_rule(builder: Builder, rule: Callable, args: tuple, python_scalars: bool = False) -> Any:
     """Inline a rule's body on IR operands."""
     cx = Interpreter(builder, Inputs(builder, shared=False), None, Lessons())
-    cx.python_scalars = python_scalars
+    cx.python_scalars, cx.is_alone = python_scalars, True
+    if (found := replay.call(cx, rule, args, {}, lambda *call: _Recorder(cx).record(*call))) is not MISSING:
+        return found
 
     def value(operand: Any) -> Any:
         return heap.new(cx, list, map(value, operand)) if isinstance(operand, list) else operand

@@ -32,7 +32,7 @@ def on_device(var: Var) -> bool:
 
 def fold(primitive: Primitive, args: tuple) -> Any:
     """The constant that an operation on constants gives, or NOT_FOLDED."""
-    if primitive.evaluate is None or variables(args):
+    if primitive.evaluate is None or Var in map(type, args) or variables(args):
         return NOT_FOLDED
     try:
         with np.errstate(all="raise"):

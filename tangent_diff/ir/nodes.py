@@ -130,6 +130,7 @@ class Loop:
 
 
 Node = Op | If | Loop
+_NESTED = frozenset((tuple, list, dict, slice))
 
 
 @dataclass(eq=False)
@@ -161,19 +162,18 @@ def numeric_type(operand: Any) -> Numeric:
 
 
 def variables(operand: Any) -> list[Var]:
-    if type(operand) is Var:
+    kind = type(operand)
+    if kind is Var:
         return [operand]
-    if type(operand) is dict:
-        operand = tuple(operand.values())
-    elif type(operand) is slice:
-        operand = (operand.start, operand.stop, operand.step)
-    elif type(operand) not in (tuple, list):
+    if kind not in _NESTED:
         return []
     found = []
-    for part in operand:
-        if type(part) is Var:
+    for part in (
+        operand.values() if kind is dict else (operand.start, operand.stop, operand.step) if kind is slice else operand
+    ):
+        if (kind := type(part)) is Var:
             found.append(part)
-        elif type(part) in (tuple, list, dict, slice):
+        elif kind in _NESTED:
             found += variables(part)
     return found
 
@@ -183,7 +183,7 @@ def map_operand(function: Callable[[Var], Any], operand: Any) -> Any:
     if kind is Var:
         return function(operand)
     if kind is tuple or kind is list:
-        return kind([map_operand(function, part) for part in operand])
+        return kind([function(part) if type(part) is Var else map_operand(function, part) for part in operand])
     if kind is dict:
         return {key: map_operand(function, part) for key, part in operand.items()}
     if kind is slice:
@@ -255,7 +255,7 @@ def transfers(node: Node) -> list[tuple[Any, Var]]:
 
 
 def uses(nodes: list[Node]) -> list[Var]:
-    return [var for node in walk(nodes) for var in variables((entry_operands(node), exit_operands(node)))]
+    return variables([n.args if type(n) is Op else (entry_operands(n), exit_operands(n)) for n in walk(nodes)])
 
 
 def free_variables(nodes: list[Node], yields: Any = (), params: Iterable[Var] = ()) -> list[Var]:

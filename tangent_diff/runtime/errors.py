@@ -20,7 +20,7 @@ _CUPY_REFUSAL = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # never changed, but quicker to make than a frozen one
 class Location:
     """An expression of the user's, the statement that holds it, and the call that led there."""
 

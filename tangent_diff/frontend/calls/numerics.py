@@ -150,7 +150,7 @@ def _composite(cx: Context, rule: Composite, args: tuple, kwargs: dict) -> Any:
         args = tuple(cx.call(np.ndarray.flatten, arg.array) if isinstance(arg, Flat) else arg for arg in args)
     args = tuple(as_number(cx, arg) if k < rule.arrays else arg for k, arg in enumerate(args))
     kwargs = {key: as_number(cx, arg) if key in names[: max(rule.arrays, 0)] else arg for key, arg in kwargs.items()}
-    result = cx.apply(rule.body, args, kwargs)
+    result = cx.apply_body(rule.body, args, kwargs)
     if is_array_type(type_of(result)) and not (guess_of(result) or (cx.stack and cx.frame.internal)):
         _guess_as_operands(cx, rule, args, kwargs, result)
     if out is None:

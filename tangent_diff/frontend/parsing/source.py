@@ -23,7 +23,8 @@ from .bytecode import descendants
 from .scopes import Scope, walk
 
 _MADE: weakref.WeakKeyDictionary[CodeType, Unit] = weakref.WeakKeyDictionary()  # code that has no text of its own
-_LONG_CHAIN = 16
+_LONG_CHAIN, _FEW = 16, 8
+_DECLARATION = re.compile(r"\b(global|nonlocal)\b")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
@@ -50,20 +51,30 @@ class Unit:
         self._made: dict[tuple[str, int], list[Any]] = {}
         self._parsed: list[tuple[range, dict[tuple[str, int], list[Any]]]] = []  # (lines, their functions)
         self._definitions: dict[Any, Definition] = {}
-        declares = re.search(r"\b(global|nonlocal)\b", text)
-        declarations = self._statements((ast.Global, ast.Nonlocal)) if declares else []
+        lines = (
+            [k for k, line in enumerate(self.lines, 1) if _DECLARATION.search(line)]
+            if "global" in text or "nonlocal" in text
+            else []
+        )
+        parts = dict(map(self._part_around, lines)) if len(lines) < _FEW else {range(0): self._tree}
+        found = [node for tree in parts.values() for node in self._statements(tree)]
+        declarations = [node for node in found if isinstance(node, (ast.Global, ast.Nonlocal))]
         self.rebound = {name for node in declarations for name in node.names}  # the names that a call may rebind
 
     @functools.cached_property
     def _tree(self) -> ast.Module:
         return _parse(self.lines)
 
-    def _statements(self, kinds: tuple[type, ...]) -> list[Any]:
-        found, pending = [], list[Any](self._tree.body)
+    def _may_have_lambdas(self, lines: range) -> bool:
+        return any("lambda" in line for line in self.lines[max(lines.start - 1, 0) : lines.stop])
+
+    @staticmethod
+    def _statements(tree: ast.Module) -> list[Any]:
+        found, pending = [], list[Any](tree.body)
         while pending:
             found.append(node := pending.pop())
             pending += [inner for block in _BLOCKS for inner in getattr(node, block, ())]
-        return [node for node in found if isinstance(node, kinds)]
+        return found
 
     def _part_around(self, line: int) -> tuple[range, ast.Module]:
         """The top-level function or class that holds a line, if it can be told apart. Otherwise the whole text."""
@@ -85,7 +96,7 @@ class Unit:
         functions = next((functions for lines, functions in self._parsed if line in lines), None)
         if functions is None:
             (lines, tree), functions = self._part_around(line), {}
-            for node in walk(tree):
+            for node in walk(tree) if self._may_have_lambdas(lines) else self._statements(tree):
                 if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
                     functions.setdefault(_identity(node), []).append(node)
             self._parsed.append((lines, functions))
