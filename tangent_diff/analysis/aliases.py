@@ -25,7 +25,7 @@ from ..ir.nodes import (
     variables,
 )
 from ..ir.primitive import Aliasing, Effect
-from ..ir.types import Tape, Type, is_array_type
+from ..ir.types import Kind, Numeric, Tape, Type, is_array_type
 
 _INPUT = "any input"
 _LOADED = "anything that came out of a container or a call"
@@ -44,7 +44,8 @@ def item_type(found: Type) -> Type:
 
 
 def holds_array(var: Var) -> bool:
-    return is_array_type(item_type(var.type))
+    found = var.type
+    return found.kind is Kind.ARRAY if type(found) is Numeric else is_array_type(item_type(found))
 
 
 def closure(start: Iterable[Any], edges: Any) -> set:
@@ -118,17 +119,18 @@ class Aliases:
         self.children[parent].append(child)
 
     def _block(self, nodes: list[Node]) -> None:
+        around = [first for first, _ in self._loops]
         for node in nodes:
-            self._clock += 1
-            start = self.position[node] = self._clock
-            self._around[node] = [first for first, _ in self._loops]
-            self._use(entry_operands(node))
+            start = self.position[node] = self._clock = self._clock + 1
+            self._around[node] = around
             if isinstance(node, Op):
+                self._use(node.args)
                 self._operation(node)
             else:
+                self._use(entry_operands(node))
                 self._region(node, start)
-            # A tape holds its first entry from the start of its loop.
-            self.born.update((v, start if isinstance(v.type, Tape) else self._clock) for v in results(node))
+            for var in results(node):  # a tape holds its first entry from the start of its loop
+                self.born[var] = start if type(var.type) is Tape else self._clock
 
     def _region(self, node: Node, start: int) -> None:
         if isinstance(node, Loop):
@@ -218,7 +220,7 @@ class Aliases:
         return any(self._hits(key, after, before) for key in self.storage(var))
 
     def is_mutable(self, var: Var) -> bool:
-        return bool(self.writes or self.ends_with_writes) and self.written_between(var, -1, END)
+        return bool(self._times) and not self._times.keys().isdisjoint(self.storage(var))
 
     def written_after(self, var: Var, op: Op) -> bool:
         """Whether what `op` saw in `var` may be gone by the end."""

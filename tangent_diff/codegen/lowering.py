@@ -56,10 +56,6 @@ class _Pending:
 _PASSED = Line(ast.Pass())  # stands after the last tried operation of a block
 
 
-def _width(node: ast.AST) -> int:
-    return len(ast.unparse(node))
-
-
 class _Lowering:
     def __init__(self, rw: Rewriter, namespace: Namespace, free: set[Var]) -> None:
         function = rw.function
@@ -161,9 +157,14 @@ class _Lowering:
         node, self._py.op = spelled if isinstance(spelled, ast.stmt) else self._py.node(spelled), None
         return node
 
+    def _width(self, op: Op, node: ast.AST) -> int:
+        """It matters only for an expression that holds a nested one, or may be nested itself."""
+        may_nest = len(op.results) == 1 and self._counts[op.result] == 1 and not op.result.named
+        return len(ast.unparse(node)) if may_nest or not self._pending.keys().isdisjoint(variables(op.args)) else 0
+
     def _operation(self, op: Op, direct: set[Var]) -> None:
         node = self._spell(op)
-        while (width := _width(node)) > _LINE_WIDTH and (
+        while (width := self._width(op, node)) > _LINE_WIDTH and (
             nested := [v for v in variables(op.args) if v in self._pending]
         ):
             longest = max(nested, key=lambda var: self._pending[var].width)

@@ -1,4 +1,7 @@
-"""Types of IR values. Lengths are symbols, except that each is known to be 1, not 1, or either."""
+"""Types of IR values. Lengths are symbols, except that each is known to be 1, not 1, or either.
+
+A type is never changed. The classes are not frozen only because that makes them three times as slow to build.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import numpy as np
 from ..runtime.arrays import on_device
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Length:
     """The length of an axis. Equal keys mean equal lengths."""
 
@@ -39,7 +42,7 @@ class Speculation:
     is_refuted: bool = field(default=False, compare=False)  # by a rule, which cannot start again itself
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Guess:
     """The other classes that a number has on some paths, and the bets to give up if the program can tell."""
 
@@ -47,7 +50,7 @@ class Guess:
     speculations: frozenset
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Numeric:
     dtype: np.dtype
     shape: Shape = ()
@@ -74,14 +77,14 @@ class Numeric:
         return Numeric(self.dtype, tuple(shape), Kind.ARRAY, self.device)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Object:
     """Any other Python object, of class `cls` if that is known."""
 
     cls: type | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Tape:
     """One value for each iteration of a loop."""
 

@@ -50,7 +50,7 @@ def _key(value: Any, seen: dict[Var, _Operand], lengths: dict[Length, tuple]) ->
     kind = type(value)
     if kind is Var:
         found = value.type
-        if not isinstance(found, Numeric) or found.guess or found.device or value.optional:
+        if not isinstance(found, Numeric) or found.guess or found.device:
             raise NotReplayable
         if value not in seen:
             shape = tuple(map(numbered, found.shape))

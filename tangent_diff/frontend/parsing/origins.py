@@ -35,7 +35,7 @@ def is_library(value: Any) -> bool:
     if name == "collections" and _is_written_in_python(value):
         return False
     if name in _STANDARD:  # unless a module of the user's has taken the name
-        file = getattr(sys.modules.get(name), "__file__", None)
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         return file is None or file.startswith(_STANDARD_HOME)
     return name in _LIBRARIES
 

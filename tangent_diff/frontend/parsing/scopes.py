@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from ast import AST
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,8 +21,10 @@ def children(node: Any) -> list[Any]:
     for name in node._fields:
         value = getattr(node, name, None)
         if type(value) is list:
-            found += [item for item in value if isinstance(item, gast.AST)]
-        elif name != "ctx" and isinstance(value, gast.AST):
+            for item in value:
+                if isinstance(item, AST):
+                    found.append(item)
+        elif name != "ctx" and isinstance(value, AST):
             found.append(value)
     return found
 

@@ -49,7 +49,8 @@ class Unit:
         self._codes = _by_place(module)
         self._rewritten: tuple[ast.Module, dict] | None = None  # as pytest compiles it
         self._made: dict[tuple[str, int], list[Any]] = {}
-        self._parsed: list[tuple[range, dict[tuple[str, int], list[Any]]]] = []  # (lines, their functions)
+        self._parsed: list[tuple[range, ast.Module]] = []
+        self._indexes: dict[tuple[ast.Module, bool], dict[tuple[str, int], list[Any]]] = {}
         self._definitions: dict[Any, Definition] = {}
         lines = (
             [k for k, line in enumerate(self.lines, 1) if _DECLARATION.search(line)]
@@ -64,9 +65,6 @@ class Unit:
     @functools.cached_property
     def _tree(self) -> ast.Module:
         return _parse(self.lines)
-
-    def _may_have_lambdas(self, lines: range) -> bool:
-        return any("lambda" in line for line in self.lines[max(lines.start - 1, 0) : lines.stop])
 
     @staticmethod
     def _statements(tree: ast.Module) -> list[Any]:
@@ -93,14 +91,15 @@ class Unit:
     def _functions(self, name: str, line: int) -> list[Any]:
         if (name, line) in self._made:
             return self._made[name, line]
-        functions = next((functions for lines, functions in self._parsed if line in lines), None)
-        if functions is None:
-            (lines, tree), functions = self._part_around(line), {}
-            for node in walk(tree) if self._may_have_lambdas(lines) else self._statements(tree):
+        if (tree := next((tree for lines, tree in self._parsed if line in lines), None)) is None:
+            self._parsed.append(self._part_around(line))
+            tree = self._parsed[-1][1]
+        if (index := (tree, name == "<lambda>")) not in self._indexes:  # only a lambda needs a walk through expressions
+            functions = self._indexes[index] = {}
+            for node in walk(tree) if index[1] else self._statements(tree):
                 if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
                     functions.setdefault(_identity(node), []).append(node)
-            self._parsed.append((lines, functions))
-        return functions.get((name, line), [])
+        return self._indexes[index].get((name, line), [])
 
     def extended(self, function: Any, rebound: list[str]) -> Unit:
         """This unit, with a function that the compiler has made from part of it."""
@@ -149,7 +148,7 @@ class Unit:
     def definition(self, code: CodeType) -> Definition:
         node = self.node_of(code)
         if node not in self._definitions:
-            self._definitions[node] = Definition(self, gast.ast_to_gast(_flatten_chains(node)))
+            self._definitions[node] = Definition(self, gast.ast_to_gast(_flatten_chains(_bare(node))))
         return self._definitions[node]
 
 
@@ -186,6 +185,22 @@ def span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
 
 def _identity(node: Any) -> tuple[str, int]:
     return getattr(node, "name", "<lambda>"), min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _bare(function: Any) -> Any:
+    """Without the decorators, annotations and defaults, which have been evaluated already."""
+    if isinstance(function, ast.Lambda):
+        return function
+    bare, args = copy.copy(function), function.args
+    first, second, rest, named, keywords = (
+        [ast.copy_location(ast.arg(each.arg, None), each) for each in group if each]
+        for group in (args.posonlyargs, args.args, [args.vararg], args.kwonlyargs, [args.kwarg])
+    )
+    bare.args = ast.arguments(
+        first, second, next(iter(rest), None), named, [None] * len(named), next(iter(keywords), None), []
+    )
+    bare.decorator_list, bare.returns = [], None
+    return bare
 
 
 def _flatten_chains(function: Any) -> Any:
