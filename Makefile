@@ -11,7 +11,7 @@ GPU := $(VENV)/cuda$(CUDA)
 .PHONY: test test-all test-oldest demo lint docs notebooks bench fuzz test-gpu bench-gpu
 
 test: $(VENV)/.installed-dev $(WHEEL)
-	$(BIN)/python -m pytest -n 2 -m "not thorough" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --one-in 16 $(ARGS)
 
 test-all: $(VENV)/.installed-dev $(WHEEL)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -45,8 +45,8 @@ fuzz: $(VENV)/.installed-dev
 
 # These two need a GPU. Add CUDA=13 for that toolkit.
 test-gpu: $(GPU)/.installed
-	$(GPU)/bin/python -m pytest -n 8 -m "not thorough" -o pythonpath="tests/support benchmarks examples" \
-		tests/gpu tests/codegen/test_device.py tests/modes/test_on_device.py tests/nn/test_golden.py $(ARGS)
+	$(GPU)/bin/python -m pytest -n 8 --one-in 80 -o pythonpath="tests/support benchmarks examples" \
+		tests/gpu tests/codegen/test_device.py tests/driver/modes/test_on_device.py tests/nn/test_golden.py $(ARGS)
 
 bench-gpu: $(GPU)/.installed
 	$(GPU)/bin/python -m pip install --quiet --disable-pip-version-check torch "jax[cuda$(CUDA)]"

@@ -6,6 +6,8 @@ ones. A gradient is measured only if it agrees with a central difference; the ex
 """
 
 import argparse
+import contextlib
+import functools
 import gc
 import importlib.util
 import sys
@@ -18,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tangent_diff import grad
+from tangent_diff import DifferentiationError, grad, tree
 from tangent_diff.driver.cache import variants
 
 ELEMENT_WRITES = """
@@ -38,6 +40,13 @@ def descend(x, depth):
 def f(x):
     return descend(x, len(x) - 1)
 """
+PARAMETERS = """
+def f(params):
+    total = 0.0
+    for w in params.values():
+        total += np.sum(np.tanh(w) ** 2)
+    return total
+"""
 
 
 def element_writes(size):
@@ -54,12 +63,16 @@ def long_sum(size):
     return f"def f(x):\n    a, b, c = x\n    return {' + '.join(terms)}\n", 3
 
 
+def parameters(size):
+    return PARAMETERS, {f"w{k}": 3 for k in range(size)}
+
+
 def recursion(size):
     return RECURSION, size
 
 
 class Program(NamedTuple):
-    write: Callable[[int], tuple[str, int]]  # size -> the text of `f`, and the length of its argument
+    write: Callable[[int], tuple[str, int | dict]]  # size -> the text of `f`, and the lengths in its argument
     size: int  # the larger of the two
     unit: str
 
@@ -68,6 +81,7 @@ PROGRAMS = {
     "writes": Program(element_writes, 100_000, "element writes in a loop"),
     "statements": Program(statements, 2_000, "statements"),
     "sum": Program(long_sum, 600, "terms on one line"),
+    "parameters": Program(parameters, 2_000, "parameters in a dict"),
     "recursion": Program(recursion, 800, "levels of recursion"),
 }
 COLUMNS = {"first call": "ms", "later call": "ms", "first memory": "MB", "later memory": "MB"}
@@ -81,13 +95,16 @@ def load(name, size, folder):
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return module.f, np.random.default_rng(0).uniform(0.5, 1.0, length)
+    draw = functools.partial(np.random.default_rng(0).uniform, 0.5, 1.0)
+    return module.f, {key: draw(n) for key, n in length.items()} if isinstance(length, dict) else draw(length)
 
 
 def slopes(f, x, gradient, step=1e-6):
     """The slope along one direction, from the gradient and from a central difference."""
-    direction = np.random.default_rng(1).uniform(0.5, 1.5, len(x))
-    return gradient @ direction, (f(x + step * direction) - f(x - step * direction)) / (2 * step)
+    flat, unravel = tree.ravel(x)
+    direction = np.random.default_rng(1).uniform(0.5, 1.5, len(flat))
+    above, below = (f(unravel(flat + each * direction)) for each in (step, -step))
+    return tree.ravel(gradient)[0] @ direction, (above - below) / (2 * step)
 
 
 def timed(call, x):
@@ -119,6 +136,16 @@ def measure(f, x):
     return np.array([first, later, peak_memory(grad(f), x), peak_memory(grad(f), x)])
 
 
+def refusal_time(folder):
+    """Seconds until a dict that expands past the size limit is refused."""
+    f, x = load("parameters", 40_000, folder)
+    start = time.process_time()
+    with contextlib.suppress(DifferentiationError):
+        grad(f)(x)
+        sys.exit("WRONG: it was not refused")
+    return time.process_time() - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PROGRAMS, action="append", help="may be repeated; default: all")
@@ -136,6 +163,8 @@ def main():
                 cells = (f"{figure:11.2f} {unit}" for figure, unit in zip(rows[-1], COLUMNS.values(), strict=True))
                 print(f"{size:7,} {PROGRAMS[name].unit:26}" + "".join(cells), flush=True)
             print(f"{'':8}{'ratio':26}" + "".join(f"{ratio:11.1f}   " for ratio in rows[1] / rows[0]).rstrip())
+        if not options.only and options.scale >= 1:
+            print(f"40,000 parameters, past the size limit, are refused in {refusal_time(folder):.1f} s")
 
 
 if __name__ == "__main__":

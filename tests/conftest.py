@@ -10,6 +10,7 @@ import textwrap
 import warnings
 
 import pytest
+import rotation
 
 from tangent_diff.transforms.pipeline import settings
 
@@ -20,6 +21,25 @@ gc.set_threshold(100_000)  # the compiler makes many small objects
 pytest.register_assert_rewrite("differences")
 
 _MODULE_NUMBERS = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, metavar="N", help="run one in N of the thorough tests, chosen by the commit")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.one_in:
+        terminalreporter.line(
+            f"One in {config.option.one_in} of the thorough tests ran, with TEST_SEED={rotation.seed()}."
+        )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.one_in:
+        thorough = [item for item in items if item.get_closest_marker("thorough")]
+        left_out = set(thorough).difference(rotation.sample(thorough, config.option.one_in, rotation.seed()))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

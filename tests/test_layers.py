@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import collections
 import graphlib
 import importlib.util
 import subprocess
@@ -17,8 +18,24 @@ MODULES = {
     for path in sorted(PACKAGE.rglob("*.py"))
 }
 # Each may import only from those before it.
-LAYERS = ["runtime", "ir", "rules", "frontend", "transforms", "codegen", "jit", "driver", "inspecting", "api"]
+LAYERS = [
+    "runtime",
+    "ir",
+    "rules",
+    "analysis",
+    "frontend",
+    "transforms",
+    "codegen",
+    "jit",
+    "driver",
+    "inspecting",
+    "api",
+]
 LAYERS += ["checking", "nn", "tree", "optim", "parallel", "__main__"]
+FOLDERS = {
+    "rules": ["core", "numpy", "python", "scipy"],
+    "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split"],
+}
 
 
 def imports(module):
@@ -52,6 +69,21 @@ def test_a_layer_imports_only_from_those_below(name):
         if imported in MODULES and layer(imported) not in allowed
     ]
     assert upward == []
+
+
+@pytest.mark.parametrize(("folder", "order"), FOLDERS.items())
+def test_a_folder_imports_only_from_those_before_it(folder, order):
+    def rank(module):
+        parts = module.split(".")
+        return order.index(parts[2]) if parts[1:2] == [folder] and parts[2:] and parts[2] in order else None
+
+    ranked = [module for module in MODULES if rank(module) is not None]
+    assert [(one, other) for one in ranked for other in imports(one) if (rank(other) or 0) > rank(one)] == []
+
+
+def test_no_folder_is_crowded():
+    counts = collections.Counter(path.parent for path in MODULES.values() if path.stem != "__init__")
+    assert max(counts.values()) <= 20
 
 
 def test_there_is_no_cycle():

@@ -6,6 +6,7 @@ import scaling
 from numpy.testing import assert_allclose
 
 from tangent_diff import DifferentiationError, grad
+from tangent_diff.frontend import context
 from tangent_diff.transforms.pipeline import settings
 
 
@@ -49,3 +50,16 @@ def test_loops_past_the_limit_are_refused(write_module):
     module = write_module(f"def f(x, n):\n{loops}{' ' * 14}x = x * x\n return x\n")
     with pytest.raises(DifferentiationError, match="more than 12 loops"):
         grad(module.f)(0.5, 1)
+
+
+def test_loop_that_will_pass_the_size_limit_is_refused_early(monkeypatch):
+    def f(params):
+        return sum(np.sum(np.tanh(w) ** 2) for w in params.values())
+
+    emitted, emit = [], context.Context.emit
+    monkeypatch.setattr(context, "MAX_OPERATIONS", 20_000)
+    monkeypatch.setattr(context.Context, "emit", lambda *args, **kwargs: emitted.append(1) or emit(*args, **kwargs))
+    with pytest.raises(DifferentiationError, match="more than 20,000 operations"):
+        grad(f)({k: np.ones(2) for k in range(4000)})
+    assert len(emitted) < 8000
+    assert_allclose(grad(f)({k: np.zeros(2) for k in range(600)})[599], 0)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class _Pending:
     origin: Origin
     width: int
     reads_memory: bool
+    position: int = field(default_factory=itertools.count().__next__)
 
 
 _PASSED = Line(ast.Pass())  # stands after the last tried operation of a block
@@ -92,8 +94,8 @@ class _Lowering:
 
     def _consume(self, operand: Any, origin: Origin) -> bool:
         """Drop the expressions that have just been nested. Tells whether one of them reads memory."""
-        wanted = set(variables(operand))
-        nested = [self._pending.pop(var) for var in list(self._pending) if var in wanted] if wanted else []
+        found = [self._pending.pop(var) for var in variables(operand) if var in self._pending]
+        nested = sorted(found, key=lambda each: each.position)
         quoted = next((each.origin.adjoint_of for each in nested if each.origin.adjoint_of), None)
         origin.adjoint_of = quoted or origin.adjoint_of
         origin.parts += [part for each in nested for part in each.origin.parts]

@@ -12,8 +12,8 @@ from ..codegen.module import emit
 from ..frontend.values import Compiled
 from ..ir.cloning import clone
 from ..ir.nodes import Function
-from ..transforms.autodiff.split import split
 from ..transforms.rewriter import Rewriter
+from ..transforms.split import split
 from .locking import compiling
 
 

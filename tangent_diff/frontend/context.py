@@ -260,8 +260,13 @@ class Context(abc.ABC):
         if op is not None and op.primitive in objects.READ_ONLY:
             self.unsupported(*objects.READ_ONLY[op.primitive])
 
-    def check_limits(self) -> None:
-        if len(self.builder.definitions) + self.inlined > MAX_OPERATIONS:
+    @property
+    def room(self) -> int:
+        """How many more operations and calls the size limit allows."""
+        return MAX_OPERATIONS - len(self.builder.definitions) - self.inlined
+
+    def check_limits(self, coming: int = 0) -> None:
+        if coming > self.room:
             problem = f"the function expands to more than {MAX_OPERATIONS:,} operations and calls"
             remedy = "Keep long data in arrays, and loop over those instead of over lists."
         elif len(self.loops) > MAX_LOOP_NESTING or self.nesting > MAX_NESTING:

@@ -31,8 +31,8 @@ from ..ir.nodes import (
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Object, Tape, Type
 from ..rules.core import creation, shapes
-from ..transforms.autodiff.split import spill
 from ..transforms.rewriter import Rewriter
+from ..transforms.split import spill
 from .kernel import Kernel
 from .loops import is_stored_once, kept_axes
 from .regions import Chooser, Region

@@ -100,14 +100,13 @@ def tidy(rw: Rewriter, names: str) -> None:
 
 def run_pass(rw: Rewriter, name: str) -> Any:
     rw.commit()
-    if name in settings.disabled:
-        return None
     function = rw.function
     if settings.verify:
         inputs, before = {*function.params, *free_variables(function.body, function.result)}, fingerprint(function)
         if not rw.settled:
             verify(function, inputs)
-    version, found = rw.version, PASSES[name].apply(rw)
+    version = rw.version
+    found = None if name in settings.disabled else PASSES[name].apply(rw)
     rw.commit()
     if settings.verify and rw.version != version:
         verify(function, inputs)

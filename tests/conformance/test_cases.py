@@ -8,8 +8,6 @@ import pytest
 import tangent_diff
 
 HERE = Path(__file__).parent
-# By default, the cases of these files take second order and forward mode in turns. The full suite checks all.
-QUICK = {"basics", "mutation", "nested", "python"}
 ON_DEVICE = {"basics"}
 
 _spec = importlib.util.spec_from_file_location("conformance_run", HERE / "run.py")
@@ -28,15 +26,10 @@ def modes(path, case):
     ("case", "mode"),
     [
         pytest.param(
-            case,
-            mode,
-            id=f"{run.label(path, case)}-{mode}",
-            marks=()
-            if mode == "grad" or (path.stem in QUICK and mode in (("second", "forward")[k % 2], "cupy"))
-            else pytest.mark.thorough,
+            case, mode, id=f"{run.label(path, case)}-{mode}", marks=() if mode == "grad" else pytest.mark.thorough
         )
         for path in sorted((HERE / "cases").glob("*.py"))
-        for k, case in enumerate(run.load(path))
+        for case in run.load(path)
         for mode in modes(path, case)
     ],
 )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import hypothesis
 from hypothesis import strategies as st
 
-from tangent_diff.transforms.pipeline import PASSES, TUNING
+from tangent_diff.transforms.pipeline import PASSES
 
 from .generator import CHOICES, programs
 from .grammar import FAMILIES
@@ -25,7 +25,7 @@ def plans(order: int, jit_share: float = 0.0) -> st.SearchStrategy[Plan]:
 
     def make(choices: random.Random) -> Plan:
         with_value, plain_order = choices.choice([True, False]), choices.choice([0, 1, 1, order])
-        disabled = choices.choice([(*PASSES, *TUNING), (choices.choice([*PASSES, *TUNING]),)])
+        disabled = choices.choice([(*PASSES,), (choices.choice([*PASSES]),)])
         forward_order, magnify = choices.choice([0, 0, 0, 0, 1, 1, 1, order]), choices.choice([1, 32, 1 << 13])
         return Plan(order, with_value, disabled, forward_order, plain_order, magnify, choices.random() < jit_share)
 

@@ -12,11 +12,12 @@ import numpy as np
 from paths import assert_same_calls
 
 from tangent_diff import value_and_grad
-from tangent_diff.transforms.pipeline import TUNING
+from tangent_diff.transforms.pipeline import PASSES, Stage
 
 from .oracles import compiler_without
 from .programs import loaded
 
+TUNING = [name for name, each in PASSES.items() if each.stage in (Stage.LOOPS, Stage.TUNE, Stage.SPELL)]
 _RANGES = ["range(n)", "range(1, n)", "range(1, n - 1)", "range(n - 1)", "range(2, n)", "range(k)", "range(len(y))"]
 _INNER = ["range(i)", "range(i + 1, n)", "range(n)", "range(1, i)", "range(n - 1, i, -1)"]
 _VECTORS = "x y u v w".split()
@@ -149,7 +150,7 @@ def check(seed, jit):
     ]
     found = []
     for passes, magnify, compiles in [
-        ((*TUNING, "short_vectors"), 1, False),
+        ((*TUNING, "scalar_replacement"), 1, False),
         ((), (1, 32, 1 << 14)[seed % 3] if jit else (32, 1 << 14)[seed % 2], jit),
     ]:
         with compiler_without(passes, magnify), loaded(text) as program, warnings.catch_warnings():

@@ -20,7 +20,7 @@ import numpy as np
 
 import tangent_diff
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.pipeline import PASSES, TUNING, settings
+from tangent_diff.transforms.pipeline import PASSES, settings
 
 from .programs import loaded
 
@@ -39,7 +39,7 @@ class Plan:
 
     order: int = 2
     with_value: bool = True  # without the value, more of the function is dead code
-    disabled: tuple[str, ...] = (*PASSES, *TUNING)  # the passes left out of the plain path
+    disabled: tuple[str, ...] = (*PASSES,)  # the passes left out of the plain path
     forward_order: int = 0  # the highest order to check in forward mode too
     plain_order: int = 2  # the highest order to repeat on the plain path
     magnify: int = 1  # the optimised path is tuned as if arrays and loops were this much longer

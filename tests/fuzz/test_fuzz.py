@@ -80,7 +80,7 @@ def test_plain_path_is_compiled_afresh_without_the_passes(monkeypatch):
     verified = []
     monkeypatch.setattr(pipeline, "verify", lambda *_: verified.append(frozenset(pipeline.settings.disabled)))
     check(complete(SMOOTH), Plan(order=1))
-    assert set(verified) == {frozenset(), frozenset([*pipeline.PASSES, *pipeline.TUNING])}
+    assert set(verified) == {frozenset(), frozenset(pipeline.PASSES)}
 
 
 def test_refusal_is_a_fault():

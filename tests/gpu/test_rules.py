@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import re
-import zlib
 from pathlib import Path
 
 import cupy
@@ -29,10 +28,6 @@ def load(path):
 table, written, conformance = map(load, ["rules/test_table.py", "rules/test_forms.py", "conformance/run.py"])
 
 
-def one_in(count, name):
-    return zlib.crc32(name.encode()) % count == 0
-
-
 def assert_parity(loss, args):
     variants.cache_clear()
     wanted = value_and_grad(loss, table.every(args))(*(np.copy(x) if np.ndim(x) else x for x in args))
@@ -45,7 +40,7 @@ def assert_parity(loss, args):
 
 
 # Objects of NumPy and SciPy cannot hold device arrays.
-REFUSED = """sparse _sparse interpolate scipy_interpolate poly1d ABCPolyBase series
+REFUSED = """sparse _sparse interpolate poly1d ABCPolyBase series
     Polynomial Chebyshev Legendre Hermite HermiteE Laguerre""".split()
 
 
@@ -57,7 +52,7 @@ def has_arrays(function, sample):
     return not table.takes_only_integers(function) and any(each.shape for each in sample.inputs)
 
 
-@table.samples(lambda function: one_in(80, table.label(function)), has_arrays)
+@table.samples(lambda function: False, has_arrays)
 def test_sample(sample):
     with refusal_allowed(table.is_among(sample, REFUSED)):
         assert_parity(table.loss_of(sample.call), table.draw(sample))
@@ -96,7 +91,7 @@ class WithKernels:
 @pytest.mark.parametrize(
     ("case", "tool"),
     [
-        pytest.param(case, tool, id=name, marks=() if one_in(80, name) or name in ONCE_WRONG else pytest.mark.thorough)
+        pytest.param(case, tool, id=name, marks=() if name in ONCE_WRONG else pytest.mark.thorough)
         for path in sorted(TESTS.glob("conformance/cases/*.py"))
         for case in conformance.load(path)
         for tool, suffix in ((tangent_diff, ""), (WithKernels, "-jit"))

@@ -7,7 +7,6 @@ and that of sum(vjp * weights), in the inputs and the cotangents, is `second`. `
 
 import json
 import re
-import zlib
 from pathlib import Path
 
 import cupy
@@ -49,13 +48,8 @@ def forward({all}, jit=False):
 pytestmark = pytest.mark.usefixtures("no_runtime_warnings")
 
 
-def cases_with(field, every=1, salt=""):
-    """All but about one case in `every` are `thorough`."""
-
-    def marks(case):
-        return pytest.mark.thorough if zlib.crc32((salt + case["name"]).encode()) % every else ()
-
-    chosen = [pytest.param(case, id=case["name"], marks=marks(case)) for case in CASES if field in case]
+def cases_with(field, marks=()):
+    chosen = [pytest.param(case, id=case["name"], marks=marks) for case in CASES if field in case]
     return pytest.mark.parametrize("case", chosen)
 
 
@@ -134,7 +128,7 @@ def test_value(case, program):
             assert_golden([arguments[name] for name in case["inputs"]], case | {"tol": 0}, "inputs", dtype)
 
 
-@cases_with("outputs", every=4, salt="compiled")
+@cases_with("outputs", pytest.mark.thorough)
 def test_value_under_a_derivative(case, program):
     def with_outputs(scale, **arguments):
         return scale * scale, program.call(**arguments)
@@ -148,17 +142,17 @@ def test_first_order(case, program):
     assert_derivative(case, program.first, "vjp", given(case, "inputs", "cotangents"))
 
 
-@cases_with("second", every=2)
+@cases_with("second", pytest.mark.thorough)
 def test_second_order(case, program):
     assert_derivative(case, program.second, "second", with_directions(case))
 
 
-@cases_with("vjp", every=4, salt="forward")
+@cases_with("vjp", pytest.mark.thorough)
 def test_forward_mode(case, program):
     assert_forward(case, program)
 
 
-@cases_with("vjp", every=4, salt="float32")
+@cases_with("vjp", pytest.mark.thorough)
 def test_float32_is_never_widened(case, program):
     derivative = value_and_grad(program.first, argnames=tuple(case["vjp"]))
     value, found = derivative(**given(case, "inputs", "cotangents", dtype=np.float32))
@@ -167,18 +161,18 @@ def test_float32_is_never_widened(case, program):
     assert ".astype(np.float32)" not in source(derivative) or "random_erase" in case["call"]  # whose draws are wide
 
 
-@cases_with("vjp", every=4, salt="device")
+@cases_with("vjp", pytest.mark.thorough)
 def test_on_the_device(case, program):
     found = assert_derivative(case, program.first, "vjp", given(case, "inputs", "cotangents", xp=cupy))
     assert all(isinstance(each, cupy.ndarray) for each in found)
 
 
-@cases_with("second", every=10, salt="device")
+@cases_with("second", pytest.mark.thorough)
 def test_second_order_on_the_device(case, program):
     assert_derivative(case, program.second, "second", with_directions(case, xp=cupy))
 
 
-@cases_with("vjp", every=40, salt="jit")
+@cases_with("vjp", pytest.mark.thorough)
 def test_jit(case, program):
     assert_derivative(case, program.first, "vjp", given(case, "inputs", "cotangents"), jit=True)
     assert_forward(case, program, jit=True)
@@ -186,7 +180,7 @@ def test_jit(case, program):
         assert_derivative(case, program.second, "second", with_directions(case), jit=True)
 
 
-@cases_with("vjp", every=12, salt="kernels")
+@cases_with("vjp", pytest.mark.thorough)
 def test_jit_on_the_device(case, program):
     assert_derivative(case, program.first, "vjp", given(case, "inputs", "cotangents", xp=cupy), jit=True)
     if "second" in case:

@@ -15,7 +15,7 @@ X = np.array([0.3, -0.7, 0.5, 0.9])
 W = np.array([0.9, -0.4, 0.6, 1.3])
 
 
-@pytest.fixture(autouse=True, params=["simplify", "copies", "dead_code simplify lengths copies"])
+@pytest.fixture(autouse=True, params=["folding", "copies", "dead_code folding lengths copies"])
 def passes_off(request, monkeypatch):
     """Compiled code does not record the settings that made it, so none may cross a switch."""
     monkeypatch.setattr(settings, "disabled", set(request.param.split()))

@@ -30,11 +30,6 @@ def loaded(line, write_module):
     return module
 
 
-@pytest.mark.parametrize("line", LINES[::12])
-def test_gradient(line, write_module):
-    forms.check(loaded(line, write_module), line, order=1)
-
-
 @pytest.mark.thorough
 @pytest.mark.parametrize("line", LINES)
 def test_second_order(line, write_module):

@@ -5,7 +5,6 @@ that are made alike. Those of the core have their second order, forward mode, fl
 checked as well. The rest is `thorough`.
 """
 
-import collections
 import contextlib
 import copy
 import functools
@@ -35,7 +34,7 @@ UNTYPED = """real_if_close poly groupby eig eigvals roots polyroots scimath poly
     Polynomial Chebyshev Legendre Hermite HermiteE Laguerre multivariate_normal_frozen interpolate look_up
     _scimath_impl batched""".split()
 # These take complex arguments, but may refuse their derivatives.
-REAL_ONLY = """special stats spatial ndimage interpolate scipy_interpolate random nn histogram histogram2d histogramdd
+REAL_ONLY = """special stats spatial ndimage interpolate random nn histogram histogram2d histogramdd
     vectorize correlate2d eig_banded solve_sylvester solve_continuous_are solve_discrete_are""".split()
 # Their rules are a sample of each kind, small enough to check in every way by default.
 CORE = """add multiply divide power sqrt exp log tanh absolute maximum where clip sum mean max prod var cumsum cumprod
@@ -75,15 +74,6 @@ def samples(by_default, keep=lambda function, sample: not takes_only_integers(fu
                 marks = () if k == 0 and by_default(function) else pytest.mark.thorough
                 found[sample] = pytest.param(sample, id=f"{label(function)}-{k}", marks=marks)
     return pytest.mark.parametrize("sample", found.values())
-
-
-def stands_for_its_family():
-    """The functions whose gradient is checked by default. Of many that share one body, that is every twelfth."""
-    families = collections.defaultdict(list)
-    for function, rule in RULES.items():
-        has_own_slope = isinstance(rule, Primitive) or label(function).startswith("scipy.special")
-        families[function if has_own_slope else rule.body.__code__].append(function)
-    return {each for members in families.values() for each in (members[::12] if len(members) > 2 else members)}
 
 
 each_rule, each_of_the_core = samples(lambda function: True), samples(CORE.__contains__)
@@ -145,7 +135,7 @@ def test_value_and_types(sample):
     assert_claims_hold(sample, draw(sample))
 
 
-@samples(stands_for_its_family().__contains__)
+@each_of_the_core
 def test_gradient(sample):
     args = draw(sample)
     assert_gradient(loss_of(sample.call), *args, argnums=every(args), order=1)

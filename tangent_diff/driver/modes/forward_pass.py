@@ -228,11 +228,12 @@ class ForwardPass:
         others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
         sources = {**arrays, **{var: var for var in others}}
         for var, array in sources.items():
-            rivals = [each for other, each in sources.items() if other is not var]
             is_written = var in activity.written
-            if var in self.loan.held:
+            is_detached = var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address)
+            if var in self.loan.held or not (is_written or is_detached):
                 continue
-            if var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address):
+            rivals = [each for other, each in sources.items() if other is not var]
+            if is_detached:
                 seeds[var].primitive = objects.detach
                 if is_written or activity.inputs_escape:
                     self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)

@@ -28,9 +28,9 @@ from ...runtime.calls import hooks
 from ...transforms import pipeline
 from ...transforms.autodiff.custom_rules import needs_rows
 from ...transforms.autodiff.reverse import Backward, reverse
-from ...transforms.autodiff.split import spill
 from ...transforms.autodiff.terms import is_complex
 from ...transforms.rewriter import Rewriter
+from ...transforms.split import spill
 from ..options import make_options
 from ..split_calls import Half
 from . import trees

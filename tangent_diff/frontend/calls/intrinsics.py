@@ -259,6 +259,7 @@ def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: 
     keys = heap.keys(cx, value, None)
     if keys is None:
         return MISSING
+    cx.check_limits(len(keys))
     result = memo[original] = heap.new(cx, value.cls, {}, value.option)
     entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo, is_leaf) for key in keys}
     heap.replace_all(cx, result, entries.values() if value.is_sequence else entries)

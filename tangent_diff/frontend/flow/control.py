@@ -34,6 +34,7 @@ from .merging import Join, Phi, Side, Widening
 MAX_UNROLLED = 32
 _UNROLL_BUDGET = 40_000
 _MAX_PASSES = 40
+_FORECAST_EVERY = 512  # iterations
 
 Body = Callable[[Any], Any]  # traces one iteration, and tells whether to go on
 
@@ -239,14 +240,19 @@ def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[]
 def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
     """Trace iteration after iteration. After a run-time exit, each is guarded by a flag."""
     go_on: Any = True
-    position = 0
+    position, least = 0, cx.room
     while go_on is not False:
+        room = cx.room
+        if position and not position % _FORECAST_EVERY and least > 0 and go_on is True:
+            mark = cx.mark()
+            cx.check_limits(room + 1 if has(position + room // least) is True else 0)  # even at its cheapest so far
+            cx.rollback(mark)
         present = both(cx, go_on, functools.partial(has, position))
         if present is False:
             return
         go_on = both(cx, present, functools.partial(body, position))
         go_on = go_on if isinstance(go_on, Var) else bool(go_on)
-        position += 1
+        position, least = position + 1, min(least, room - cx.room)
 
 
 def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True, runs: Any = None) -> None:

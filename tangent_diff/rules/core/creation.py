@@ -298,3 +298,11 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 @composite(np.astype, samples=[case(lambda x: np.astype(x, np.float64), (3,))])
 def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     return astype(x, dtype, copy=copy)
+
+
+def spelled_out(part: Any) -> Any:
+    """The values that a slice stands for in `np.r_` and `np.mgrid`."""
+    start = 0 if part.start is None else part.start
+    if isinstance(part.step, complex):
+        return np.linspace(start, part.stop, int(abs(part.step)))
+    return np.arange(start, part.stop, 1 if part.step is None else part.step)

@@ -9,7 +9,6 @@ from ...ir.nodes import numeric_type
 from ...ir.primitive import Primitive
 from ...ir.types import Dim, Length, Numeric, fresh_length, is_fixed, maybe_one
 from ..arguments import along, numeric, result_dtype, size_of_shape
-from ..numpy.grids import spelled_out
 from ..table import (
     SAMPLES,
     case,
@@ -23,7 +22,7 @@ from ..table import (
     normalize_axis,
     static,
 )
-from .creation import stack_items
+from .creation import spelled_out, stack_items
 from .shapes import as_shape
 
 

@@ -9,7 +9,7 @@ from ...ir.primitive import Complex
 from ...ir.types import Numeric, broadcast_shapes, sample
 from ..arguments import numeric, result_dtype
 from ..core.arithmetic import as_dtype, astype
-from ..core.creation import arange, array, asarray, full
+from ..core.creation import arange, array, asarray, full, spelled_out
 from ..core.shapes import as_dim, as_shape, common_shape
 from ..table import POSITIVE, Input, case, composite, constant, general, normalize_axis
 
@@ -108,14 +108,6 @@ def _spaced(d: Any, out: Any, start: Any, stop: Any, num: Any, endpoint: bool) -
 @composite(np.fromfunction, arrays=0, samples=[case(lambda x: np.fromfunction(lambda i, j: x * i + j, (2, 3)), ())])
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     return function(*meshgrid(*[arange(length, dtype=dtype) for length in as_shape(shape)], indexing="ij"), **kwargs)
-
-
-def spelled_out(part: Any) -> Any:
-    """The values that a slice stands for in `np.r_` and `np.mgrid`."""
-    start = 0 if part.start is None else part.start
-    if isinstance(part.step, complex):
-        return np.linspace(start, part.stop, int(abs(part.step)))
-    return np.arange(start, part.stop, 1 if part.step is None else part.step)
 
 
 @composite(

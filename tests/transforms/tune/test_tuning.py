@@ -7,7 +7,9 @@ from paths import assert_same_calls
 
 from tangent_diff import grad, source, value_and_grad
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.pipeline import TUNING, settings
+from tangent_diff.transforms.pipeline import PASSES, Stage, settings
+
+TUNING = [name for name, each in PASSES.items() if each.stage in (Stage.LOOPS, Stage.TUNE, Stage.SPELL)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RNG = np.random.default_rng(0)
@@ -82,7 +84,44 @@ def trajectory(x, k):
     return np.sum(np.array(states) ** 2) + sum([state[0] * state[1] for state in states])
 
 
+def filled(x, k):
+    u = np.array([x[0], x[1]])
+    for t in range(len(x)):
+        du = np.zeros_like(u)
+        du[0] = u[1] * x[t]
+        du[1] -= k * np.sin(u[0])
+        u += 0.1 * du
+    return u @ u
+
+
+def gated(x, k):
+    total = 0.0
+    for value in x:
+        total = np.sin(total + value * (k <= 0.5))
+    return total * k
+
+
+def measured(x, k):
+    y = np.exp(k * x).T
+    return np.sum(y[::2] ** 2) / k + np.sum(np.cos(x))
+
+
+def averaged(x, k):
+    y = np.tanh(k * x).T
+    return np.sum(y * y) / len(y)
+
+
+def thresholded(x, delta):
+    return np.where(abs(x) < delta, x * x / 2, delta * (abs(x) - delta / 2)).mean()
+
+
 CASES = [
+    ("vector_writes", filled, (X, 0.5), "du_1"),
+    ("invariants", gated, (X, 0.3), "\n    mask = k <= 0.5"),
+    ("input_lengths", averaged, (WIDE, 0.3), "x.shape[2]"),
+    ("postponing", measured, (WIDE, 0.3), "np.cos"),
+    ("masks", thresholded, (WIDE, 0.7), "runtime.clipped"),
+    ("masks", thresholded, (WIDE, -0.7), "runtime.clipped"),
     ("lists", trajectory, (X, 0.1), "states = np.empty("),
     ("updates", echo, (X, 0.5), "for t"),
     ("vectorising", stencil, (X, 0.3), "u[2:]"),
@@ -128,7 +167,7 @@ def test_a_pass(untuned, name, f, args, sign):
     scope = {}
     exec(source(tuned, *args), scope)
     again = grad(lambda x, k: np.sum(scope[f"d_{f.__name__}"](x, k)[1][0]))
-    if f is not huber:
+    if f not in (huber, thresholded):
         assert_same_calls(again, grad(lambda x, k: np.sum(plain(x, k)[1][0])), *args)
 
 

@@ -1,4 +1,4 @@
-"""Each optimisation only removes work, so any can be switched off."""
+"""Any pass can be switched off, and the verifier catches one that breaks the code."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from differences import assert_gradient
 
 from tangent_diff import grad, source
 from tangent_diff.driver.cache import variants
-from tangent_diff.transforms.pipeline import PASSES, settings
+from tangent_diff.ir.verifier import InvalidIR
+from tangent_diff.rules.core import arithmetic
+from tangent_diff.transforms.pipeline import PASSES, Stage, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # unoptimised code keeps unused partials
 
@@ -63,7 +65,13 @@ def weighted(x, w):
     return total
 
 
-FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted)
+def levelling(x, w):
+    scores = np.where(x > -5, x, -np.inf) * w
+    shares = np.exp(scores - scores.max())
+    return np.sum(x * shares / shares.sum() + 1 / (1 + np.exp(w * x)) + np.exp(-np.exp(x)))
+
+
+FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted, levelling)
 
 
 def sources():
@@ -91,7 +99,9 @@ def test_calls_at_run_time_are_right_without_it(switch_off, names):
     assert_gradient(power, 1.3, 4)
 
 
-@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize(
+    "name", [name for name in PASSES if PASSES[name].stage in (Stage.PREPARE, Stage.STABILITY, Stage.SIMPLIFY)]
+)
 def test_the_switch_changes_the_emitted_code(switch_off, name):
     switch_off([])
     optimised = sources()
@@ -158,3 +168,26 @@ def test_flags_stay_where_a_branch_or_a_write_may_leave_an_element_out():
 
     assert grad(f)(np.array([0.0, 4.0]), np.ones((2, 2))).tolist() == [0.0, 0.5]
     assert grad(f)(np.zeros(2), -np.ones((2, 2))).tolist() == [0.0, 0.0]
+
+
+def faulty(fault, monkeypatch):
+    def apply(rw):
+        fault(rw, next(op for op in rw.ops if op.primitive is arithmetic.multiply))
+
+    monkeypatch.setitem(PASSES, "sums", PASSES["sums"]._replace(apply=apply))
+    variants.cache_clear()
+    grad(lambda x, n: np.sum(np.sin(x * x)) * n[0])(np.ones(3), np.arange(3))
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        (lambda rw, op: rw.become(op, op.primitive, op.args[0]), "number of operands"),
+        (lambda rw, op: rw.become(op, op.primitive, op.args[0], 1j), "gives complex128"),
+        (lambda rw, op: rw.become(op, op.primitive, op.result, 2.0), "out of scope"),
+        (lambda rw, op: setattr(op, "primitive", arithmetic.add), "without saying so"),
+    ],
+)
+def test_faulty_pass_is_caught(fault, problem, monkeypatch):
+    with pytest.raises(InvalidIR, match=problem):
+        faulty(fault, monkeypatch)

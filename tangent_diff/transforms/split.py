@@ -6,9 +6,9 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-from ...ir.builder import Builder
-from ...ir.cloning import clone
-from ...ir.nodes import (
+from ..ir.builder import Builder
+from ..ir.cloning import clone
+from ..ir.nodes import (
     Carry,
     Function,
     Loop,
@@ -22,16 +22,16 @@ from ...ir.nodes import (
     substitute,
     walk,
 )
-from ...ir.primitive import Effect, Primitive
-from ...ir.types import FLOAT64, INT, Numeric, Object, Tape
-from ...rules.core import arithmetic, objects
-from ...runtime import Shadows, pass_on_ties
-from .. import pipeline
-from ..rewriter import Rewriter
-from ..ties.finding import find_ties
-from ..ties.probing import Tally
-from .activity import may_be_scalar
-from .reverse import Backward, reverse
+from ..ir.primitive import Effect, Primitive
+from ..ir.types import FLOAT64, INT, Numeric, Object, Tape
+from ..rules.core import arithmetic, objects
+from ..runtime import Shadows, pass_on_ties
+from . import pipeline
+from .autodiff.activity import may_be_scalar
+from .autodiff.reverse import Backward, reverse
+from .rewriter import Rewriter
+from .ties.finding import find_ties
+from .ties.probing import Tally
 
 # The caller runs between the two halves, and may change whatever has escaped.
 _RETURN = Primitive(
