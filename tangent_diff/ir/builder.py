@@ -80,7 +80,6 @@ class Builder:
         return tuple(op.results) if isinstance(found, tuple) else op.result if types else None
 
     def _gather(self, primitive: Primitive, args: tuple) -> tuple:
-        """Bring the arrays of one operation to the same side."""
         if primitive.effect is Effect.WRITE and not on_device(args[0]):
             return map_operand(lambda var: self.emit(TO_HOST, var) if on_device(var) else var, args)
         if primitive is TO_DEVICE or not (primitive.creates or any(map(on_device, variables(args)))):

@@ -26,7 +26,7 @@ from .nodes import (
 
 
 def clone(function: Function) -> Function:
-    """A copy with new nodes and variables, but for its inputs."""
+    """A copy with new nodes and variables. Parameters and free variables are shared with the original."""
     renamed = {var: copy.copy(var) for node in walk(function.body) for var in (*results(node), *block_params(node))}
 
     def rename(var: Var) -> Var:
@@ -53,7 +53,7 @@ def clone(function: Function) -> Function:
 
 
 def instantiate(template: Function, args: Iterable[Any]) -> Function:
-    """A copy of a function's code with operands in the place of its parameters."""
+    """A copy of a function's body with `args` substituted for its parameters."""
     function, values = clone(template), dict(zip(template.params, args, strict=True))
     for node in walk(function.body):
         rewrite_entry(node, lambda var: values.get(var, var))

@@ -9,12 +9,12 @@ from .nodes import Var
 
 
 class Guard:
-    """Users' text enters a step only through `literal` and `access`, so it stays data."""
+    """User-supplied text enters a step only through `literal` and `access`, which keep it from being run as code."""
 
     def __init__(self) -> None:
         self.steps: list[tuple[str | None, str]] = []  # (local to bind, expression), or (None, test)
         self.constants: dict[str, Any] = {}
-        self.captures: dict[Var, tuple[str, str]] = {}  # {variable: (local that holds it, what it is)}
+        self.captures: dict[Var, tuple[str, str]] = {}  # {variable: (its guard local, description)}
         self._names: dict[int, str] = {}
         self._tests: set[str] = set()
 

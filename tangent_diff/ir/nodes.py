@@ -18,9 +18,9 @@ from .types import Numeric, Type, type_of_value
 class Var:
     type: Type
     name: str | None = None
-    named: bool = False  # the name means something to the user, so it keeps its own statement
+    named: bool = False  # the name is meaningful to the user, so the variable keeps its own statement
     optional: bool = False  # some paths leave it unset
-    may_be_zero: bool = False  # a Python number by which NumPy divides
+    may_be_zero: bool = False  # a Python number that NumPy divides by, so zero must not raise
     infinite: bool = False  # an input that the guard has found to hold an infinity
 
     def __repr__(self) -> str:
@@ -41,12 +41,12 @@ class Op:
     args: tuple
     results: list[Var]
     location: Location | None = None
-    derived: int = 0  # the order of the backward pass that it is part of; the optimiser may reassociate those
+    derived: int = 0  # the derivative order of its backward pass, or 0; the optimiser may reassociate if nonzero
     unpacks: bool = False  # its results come as a tuple, even if there is only one
-    was_scalar: bool = False  # it stands for a loop over elements, and keeps track of masks no more than that did
+    was_scalar: bool = False  # a vectorised scalar write; activity analysis does not propagate masks through it
     tried: bool = False  # an `Attempt` catches what it raises, so it is never dropped or rewritten
     may_fail: bool = False  # the function may raise here, so it runs even if its result is not needed
-    is_test: bool = False  # if it compares, it does so for the user's code, and not for a rule
+    is_test: bool = False  # a comparison here comes from the user's code, not from a rule
 
     @property
     def result(self) -> Var:
@@ -74,7 +74,7 @@ class Merge:
 class Attempt:
     """A condition that holds unless a tried operation at the head of `then` raises one of `classes`.
 
-    Only the last of those operations has an effect, so either all of them count or none does.
+    Only the last tried operation has an effect, so together they are atomic.
     """
 
     classes: tuple[type, ...]
@@ -142,11 +142,11 @@ class Function:
     params: list[Var] = field(default_factory=list)
     name: str = ""
     shared: bool = False  # called from other emitted code, so any memory in or out has escaped
-    recomputes: bool = False  # equal operations stand for checkpoints now, so they must not be merged
+    recomputes: bool = False  # checkpoints have been expanded into duplicate operations, which must not be merged
 
 
 def one_sided(value: Any, result: Var, is_then: bool) -> Merge:
-    """Hands on a value that only one side of a branch has."""
+    """A merge for a value that only one side of a branch defines."""
     return Merge(value, UNSET, result) if is_then else Merge(UNSET, value, result)
 
 
@@ -245,7 +245,7 @@ def results(node: Node) -> list[Var]:
 
 
 def transfers(node: Node) -> list[tuple[Any, Var]]:
-    """(source, target) for each value that a branch or loop hands from one variable to another."""
+    """(source, target) for each value that a branch or loop passes from one variable to another."""
     if isinstance(node, Op):
         return []
     if isinstance(node, If):

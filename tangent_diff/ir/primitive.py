@@ -46,7 +46,7 @@ class Complex(enum.Enum):
 
 
 class Operands(enum.Enum):
-    """Which operands a formula takes, and the dtype that they are brought to."""
+    """The operand types that a `Formula` accepts. Each value names the dtype that operands are cast to."""
 
     FLOATS = "that of the result, a float"
     NUMBERS = "that of the result, a float or a 64-bit integer"
@@ -61,9 +61,9 @@ class Operands(enum.Enum):
 class Formula(NamedTuple):
     """How a kernel computes one element of an elementwise primitive."""
 
-    text: str = ""  # with `{0}` and `{1}` for the operands; `pointwise` makes a plain call of an empty one
+    text: str = ""  # `{0}` and `{1}` are the operands; if empty, `pointwise` fills in a plain call
     operands: Operands = Operands.FLOATS
-    is_slow: bool = False  # each element costs a call, where NumPy may take several at once
+    is_slow: bool = False  # costs a call for each element, whereas NumPy may use SIMD
     on_cpu: bool = True
     on_gpu: bool = True
     is_compound: bool = False  # CuPy needs several launches for it
@@ -81,40 +81,40 @@ class Primitive:
     aliasing: Aliasing = Aliasing.FRESH
     evaluate: Callable[..., Any] | None = None  # folds constant operands
     static: tuple[int, ...] = ()  # operands whose values must be known at compile time
-    numeric: tuple[int, ...] = ()  # operands that a list may stand in for
+    numeric: tuple[int, ...] = ()  # operands for which a list is accepted as an array
     core: int | None = None  # trailing axes that never broadcast; None for all
-    creates: bool = False  # builds an array from nothing, so follows the arguments to the device
-    moves: bool = False  # its transpose only moves elements about, so it can move a mask too
+    creates: bool = False  # builds an array from no array operand, so it goes on the device in a device program
+    moves: bool = False  # its transpose only rearranges elements, so it applies to masks too
     reaches: Callable[..., Any] | None = None  # (mask of the result, *operands) -> the mask of the first operand
-    spreads: bool = False  # its transpose takes a cotangent that is not stretched to full size
+    spreads: bool = False  # its transpose accepts a cotangent that is not broadcast to full size
     takes_shape: bool = False  # its first operand that is a tuple may be spelled `x.shape`
-    overlaps: bool = False  # elements of the view that it gives may share an address
+    overlaps: bool = False  # elements of the resulting view may share an address
     singular: bool = False  # finite operands can give a value or partial that is not finite
-    identifies: bool = False  # it tells one array from another that has the same elements
-    total: bool = False  # it raises for no numbers, Python's included
-    raises_at_poles: bool = False  # on Python's floats, wherever its partial would divide by zero
+    identifies: bool = False  # it depends on the identity of an array, not only on its elements
+    total: bool = False  # it never raises on numbers, Python's included
+    raises_at_poles: bool = False  # it raises on Python floats wherever its partial would divide by zero
     reads_shape: bool = False  # it does not look at the elements of its first operand
-    reads_order: bool = False  # it can tell how the stored values of a sparse matrix are sorted
+    reads_order: bool = False  # it depends on the order of a sparse matrix's stored values
     takes_objects: bool = False  # its operands are Python objects, so a class does not stand for a dtype
     takes_unset: bool = False  # an operand may be unset on some paths
-    draws: bool = False  # it advances a random generator, and takes arrays on the generator's side
-    prepares: bool = False  # it does the work of a later operation, whose own operands tell what that depends on
-    on_complex: Complex | None = None  # by default, only what moves or adds elements takes them
+    draws: bool = False  # it advances a random generator, and takes arrays on that generator's device
+    prepares: bool = False  # it precomputes for a later operation, whose own operands carry the dependence
+    on_complex: Complex | None = None  # by default, only primitives that move or add elements accept complex values
     sources: Callable[..., Any] | None = None  # (operands, k) -> those that result k may view, if not all
-    operator: Callable[..., Any] | None = None  # Python's operator that spells it, so Python scalars stay such
+    operator: Callable[..., Any] | None = None  # the equivalent Python operator, which keeps Python scalars as such
     ufunc: Any = None  # NumPy's function that does the same, and takes `out`
     is_math: bool = False  # it is a function of `math`, which raises outside its domain
     math_twin: Primitive | None = None
-    fill: int | None = None  # the number that its result is full of
+    fill: int | None = None  # the constant that fills its result
     formula: Formula | None = None
-    expansion: Callable[..., Any] | None = None  # the same in plain loops, for a kernel's small arrays
-    large_form: Callable[..., Any] | None = None  # the same in steps that are quicker on large arrays
-    fusible_form: Callable[..., Any] | None = None  # the same in steps that a CUDA kernel can fuse
+    expansion: Callable[..., Any] | None = None  # an equivalent in plain loops, for a kernel's small arrays
+    large_form: Callable[..., Any] | None = None  # an equivalent that is faster on large arrays
+    fusible_form: Callable[..., Any] | None = None  # an equivalent that a CUDA kernel can fuse
     hint: str = "z"  # what to call a result that the user did not name
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """Its operands, as its rule or else its spelling names them."""
+        """The signature of the operands, taken from `rule` or else from `spell`."""
         skipped = {RuleKind.LINEAR: 1, RuleKind.GENERAL: 2}.get(self.derivative)
         parameters = list(inspect.signature(self.rule if self.rule and skipped else self.spell).parameters.values())
         return inspect.Signature(

@@ -36,15 +36,15 @@ class Kind(enum.Enum):
 
 @dataclass(unsafe_hash=True)
 class Speculation:
-    """A place where the interpreter assumes the usual case. If that proves wrong, it starts again without."""
+    """A site where the interpreter assumes the usual case. If that is wrong, compilation restarts without it."""
 
     site: Any
-    is_refuted: bool = field(default=False, compare=False)  # by a rule, which cannot start again itself
+    is_refuted: bool = field(default=False, compare=False)  # set by a rule, which cannot restart compilation itself
 
 
 @dataclass(unsafe_hash=True, slots=True)
 class Guess:
-    """The other classes that a number has on some paths, and the bets to give up if the program can tell."""
+    """A number's types on other paths, and the speculations that fail if the program can tell them apart."""
 
     others: frozenset[Numeric]
     speculations: frozenset
@@ -164,7 +164,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def sample(type_: Numeric, shape: tuple[int, ...] | None = None) -> Any:
-    """A host value of this type, to ask NumPy about result types with."""
+    """A host value of this type, for asking NumPy about result types."""
     if type_.kind is Kind.ARRAY:
         return np.ones((1,) * type_.ndim if shape is None else shape, type_.dtype)
     one = type_.dtype.type(1)
@@ -183,7 +183,7 @@ def possible_types(found: Numeric) -> list[Numeric]:
 def join(first: Type, second: Type, speculation: Hashable = None) -> Type:
     """The type of a value that has one type or the other. Lengths that differ become new symbols.
 
-    Numbers of two classes get the wider one, on `bet`.
+    Numbers of two classes get the wider one, and its `guess` records that this relies on `speculation`.
     """
     found = _widest(first, second)
     if not (isinstance(found, Numeric) and isinstance(first, Numeric) and isinstance(second, Numeric)):
