@@ -1,1 +1,1 @@
-"""Questions that passes ask about a function. Nothing here changes it."""
+"""Read-only analyses of the IR, used by the passes."""

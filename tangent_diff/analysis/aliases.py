@@ -34,7 +34,7 @@ END = 1 << 60
 
 
 class Earlier(NamedTuple):
-    """What a variable that is defined in a loop allocated in iterations that are over."""
+    """The memory that `root`, defined in a loop, allocated in earlier iterations."""
 
     root: Var
 
@@ -49,7 +49,7 @@ def holds_array(var: Var) -> bool:
 
 
 def closure(start: Iterable[Any], edges: Any) -> set:
-    """All that can be reached from `start`."""
+    """Every node reachable from `start` along `edges`."""
     found = set(start)
     pending = list(found)
     while pending:
@@ -77,7 +77,7 @@ class Aliases:
         self.writes: list[Op] = []
         self.has_calls = self.has_loads = self.ends_with_writes = False
         self._around: dict[Node, list[int]] = {}  # the starts of the loops around a node, outermost first
-        self._leaves: dict[tuple[Var, Var], int] = {}  # links out of an iteration: the start of its loop
+        self._leaves: dict[tuple[Var, Var], int] = {}  # {alias edge that leaves an iteration: start of its loop}
         self._loops: list[tuple[int, set[Var]]] = []
         self._clock = 0
         self._block(function.body)
@@ -95,7 +95,7 @@ class Aliases:
                 self._times[key].append(self.position[op])
 
     def overwrite_at_the_end(self, reachable: Iterable[Var]) -> None:
-        """Other code runs next. It may write into these arrays, and into whatever came from outside."""
+        """Record that later code may write into `reachable`, and into any input, loaded or escaped memory."""
         self.ends_with_writes = True
         for key in {_INPUT, _LOADED, _ESCAPED}.union(*map(self.roots, filter(holds_array, reachable))):
             self._times[key].append(END - 1)
@@ -201,7 +201,7 @@ class Aliases:
         return not self._exposed.isdisjoint(self.roots(var))
 
     def storage(self, var: Var) -> set:
-        """Keys that meet those of `hit_by(op)` if `op` may change what `var` holds."""
+        """Memory keys of `var`. They intersect `hit_by(op)` if `op` may change its contents."""
         if not holds_array(var):
             return set()
         keys = self.roots(var) | {Earlier(key) for key in self.roots(var) if isinstance(key, Var)}
@@ -223,9 +223,9 @@ class Aliases:
         return bool(self._times) and not self._times.keys().isdisjoint(self.storage(var))
 
     def written_after(self, var: Var, op: Op) -> bool:
-        """Whether what `op` saw in `var` may be gone by the end."""
+        """Whether `var` may be overwritten after `op` reads it."""
         for key in self.storage(var) if self.writes or self.ends_with_writes else ():
-            # A write that stands before `op` in a loop comes after it too, if the array outlives an iteration.
+            # A write that precedes `op` in a loop also follows it, if the array outlives an iteration.
             born = self.born[key] if isinstance(key, Var) else -1
             if self._hits(key, next((start for start in self._around[op] if start > born), self.position[op] - 1), END):
                 return True
@@ -235,5 +235,5 @@ class Aliases:
         return self.written_between(var, self.born[var], self.last_use.get(var, -1))
 
     def has_identity(self, var: Var) -> bool:
-        """Whether it matters that this array is not another one with the same elements."""
+        """Whether the array is exposed or mutable, so that an equal array cannot replace it."""
         return holds_array(var) and (self.is_exposed(var) or self.is_mutable(var))

@@ -1,4 +1,4 @@
-"""Follows values forward through code, without regard to where their cotangents would live."""
+"""Forward data and control dependence between variables. Unlike activity analysis, it ignores aliasing."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _written(op: Op) -> list[Var]:
 
 
 def _read(op: Op, by_shape: bool) -> list[Var]:
-    if op.primitive is custom_rules.attach:  # its values count as computed by the rule
+    if op.primitive is custom_rules.attach:  # the result depends on the call's inputs, not on its value operands
         return variables(op.args[1:3])
     return variables(op.args) if by_shape or op.primitive not in _MEASURES else []
 
@@ -41,7 +41,7 @@ def reached_from(
 
 
 def decided_by(nodes: list[Node], start: Iterable[Var]) -> set[Var]:
-    """As `reached_from`, but also through the branches and loops that they steer."""
+    """As `reached_from`, but also through shapes and control dependence."""
     found, count = set(start), 0
     while count < len(found):
         found = reached_from(nodes, found, by_shape=True)
@@ -85,7 +85,7 @@ def _is_linear(op: Op, varying: set[Var]) -> bool:
 
 
 def may_be_linear(function: Function, inputs: Iterable[Var]) -> bool:
-    """False if the result is seen to pass through a test or a curve of the inputs."""
+    """False if the result is known to depend on the inputs through a test or a nonlinear operation."""
     prepared = {op.result for op in operations(function.body) if op.primitive.prepares}
     varying = reached_from(function.body, inputs, lambda var: var not in prepared)
     ops = [op for op in operations(function.body) if not varying.isdisjoint(variables(op.args))]

@@ -1,4 +1,4 @@
-"""Fuses the operations on arrays of one block into nests, each of which is one pass over its elements."""
+"""Fuses a block's array operations into nests. A nest is a group that makes one pass over its elements."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ WRITES = (indexing.assign, indexing.accumulate)
 
 
 def is_mapped(op: Op) -> bool:
-    """Whether each element of the new array that it gives comes from the same place of its operands."""
+    """Whether `op` is elementwise and returns a fresh array."""
     primitive = op.primitive
     if primitive.effect is not Effect.PURE or primitive.aliasing is not Aliasing.FRESH or len(op.results) != 1:
         return False
@@ -55,7 +55,7 @@ def is_mapped(op: Op) -> bool:
 
 
 def space(op: Op) -> Shape:
-    """The axes that an operation runs over, or none if it cannot be part of a nest."""
+    """The iteration space of an operation, or () if it cannot be part of a nest."""
     if op.primitive in REDUCTIONS or (op.primitive in WRITES and op.args[1] == indexing.WHOLE):
         return shape_of(op.args[0])
     if op.primitive is scatter:
@@ -64,7 +64,7 @@ def space(op: Op) -> Shape:
 
 
 def aligned(op: Op) -> list[Var]:
-    """The arrays that an operation reads at the place at hand."""
+    """The arrays that an operation reads at the current index of its iteration space."""
     indexes = op.primitive in (take, scatter, *WRITES)
     return [var for var in variables(op.args[1:] if indexes else op.args) if shape_of(var)]
 
@@ -114,7 +114,7 @@ class _Fuser:
         self.fused: set[Op] = set()
 
     def _touches(self, node: Node) -> tuple[set, set, bool]:
-        """(what it reads, what it writes, whether nothing may pass it)"""
+        """(memory read, memory written, whether the node is a barrier to reordering)"""
         if node not in self._memory:
             ops, aliases = operations([node]), self._aliases
             is_blind = isinstance(node, Op) and (
@@ -143,7 +143,7 @@ class _Fuser:
         return True
 
     def _feeds(self, op: Op, nest: Nest) -> bool:
-        """Whether the nest uses the result only at the place at hand, and without broadcasting it."""
+        """Whether the nest reads the result of `op` only at the current index, and without broadcasting it."""
         shape, is_unit = space(op), self._sizes.is_unit
         users = [user for var in op.results for user in self._users[var] if user in nest.ops]
         if users and (op.primitive in REDUCTIONS or list(map(is_unit, shape)) != list(map(is_unit, nest.shape))):
@@ -151,7 +151,7 @@ class _Fuser:
         return all(variables(user.args).count(op.result) == aligned(user).count(op.result) for user in users)
 
     def _home(self, ops: list[Op], start: int) -> Nest | None:
-        """A later nest that these operations can join: the first to use them, or one that reads what they read."""
+        """A later nest that `ops` can join: the one with their first user, or one that shares an input."""
         users = [user for op in ops for var in op.results for user in self._users[var] if user not in ops]
         limit = min((self._slots[user] for user in users), default=len(self._nodes))
         nest = self.nests.get(limit)
@@ -186,7 +186,7 @@ class _Fuser:
 def fuse(
     nodes: list[Node], aliases: Aliases, sizes: Sizes, is_wanted: Callable[[Op], bool] = bool
 ) -> list[Node | Nest]:
-    """The block, with each nest in the place of its last operation."""
+    """The block, with each nest at the position of its last operation."""
     fuser = _Fuser(nodes, aliases, sizes)
     fuser.run(is_wanted)
     return [fuser.nests.get(k, node) for k, node in enumerate(nodes) if k in fuser.nests or node not in fuser.fused]

@@ -1,4 +1,4 @@
-"""Guesses the lengths of arrays and loops from the first call. They choose between spellings that are both right."""
+"""Estimates array lengths and trip counts from the first call. The estimates affect speed, never results."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ def shape_of(operand: Any) -> tuple[Dim, ...]:
 class FirstCall(NamedTuple):
     """What tuning may ask about the call that is being compiled."""
 
-    example: Callable[[Var | Dim], Any]  # what a length or an input is in it, or None
-    is_between: Callable[[Dim, int, int | None], bool]  # whether the guard now holds a length within these bounds
+    example: Callable[[Var | Dim], Any]  # the value of a length or an input in this call, or None
+    is_between: Callable[[Dim, int, int | None], bool]  # whether a length is in these bounds; may add a guard test
     magnify: int
     device: bool
     jit: bool
@@ -38,7 +38,7 @@ class Sizes:
         self._values: dict[Var, int] = {}
         self._units: set[Dim] = {1}
         self._successors: dict[Var, Any] = {}  # {i + 1: i}
-        self.most = 0  # the elements of the largest result
+        self.most = 0  # the element count of the largest result
         self._block(function.body)
 
     def length(self, dim: Dim) -> int:
@@ -127,7 +127,7 @@ class Sizes:
                 self._units.add(dim)
 
     def _viewed(self, op: Op, shape: tuple, middle: int | None = None) -> tuple:
-        """With `middle`, a slice of unknown width is taken whole."""
+        """The shape of view `op` of an array of `shape`. With `middle`, a slice of unknown width is taken whole."""
 
         def part(given: Any) -> Any:
             if not isinstance(given, slice):
