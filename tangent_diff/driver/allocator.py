@@ -1,4 +1,4 @@
-"""Room in the C heap for the temporaries of derivatives."""
+"""Reserves room in the C heap for the temporaries of derivatives."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ _BLOCK = 120 << 10  # from 128 KiB on, glibc maps a block apart from the heap
 
 @functools.cache
 def reserve_room() -> None:
-    """glibc gives a call's temporaries back to the system, and to fault them in again can outlast the arithmetic.
+    """Leave a gap in glibc's heap, so that temporaries are not returned to the system after each call.
 
-    It keeps a gap below a live block, though, and serves arrays from there first. So this leaves one such gap. To raise
-    glibc's thresholds instead would let it keep any amount of what the rest of the program frees.
+    Faulting them in again can cost more than the arithmetic. glibc keeps a gap below a live block, and allocates from
+    it first. Raising its thresholds instead would let it keep any amount of what the rest of the program frees.
     """
     if sys.platform != "linux" or not hasattr(library := ctypes.CDLL(None), "gnu_get_libc_version"):
         return
     library.malloc.argtypes, library.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
     library.free.argtypes, library.free.restype = [ctypes.c_void_p], None
-    blocks = [0] * (_ROOM // _BLOCK)  # a list that grew would land among them
+    blocks = [0] * (_ROOM // _BLOCK)  # preallocated: a growing list would be allocated among the blocks
     for k in range(len(blocks)):
         blocks[k] = library.malloc(_BLOCK) or 0
     highest = max(blocks)

@@ -1,4 +1,4 @@
-"""Compiled code, kept by the code object of the function rather than by the function."""
+"""The cache of compiled code, keyed by code object rather than by function object."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_VARIANTS = 128
 
 class Variant(Protocol):
     def retire(self) -> None:
-        """Stop whatever has kept this from running it."""
+        """Invalidate cached entry points."""
 
 
 T = TypeVar("T", bound=Variant)

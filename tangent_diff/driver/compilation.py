@@ -26,7 +26,7 @@ class Program:
     entry: Entry
     make_method: Callable[[], Callable[..., Any]]
     is_plausible: bool  # nothing in it is known to raise, or had to be left to run time
-    first_step: Location | None  # where comparisons or rounding make the whole gradient zero
+    first_step: Location | None  # the comparison or rounding that makes the whole gradient zero, if any
 
     @functools.cached_property
     def _probe(self) -> Entry:
@@ -61,7 +61,7 @@ def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: 
     is_plausible = not traced.is_mismatched and not any(
         isinstance(n, Op) and n.primitive in (objects.throw, objects.call) for n in function.body
     )
-    # Tuning moves and merges arithmetic, so it would change which floating-point errors there are.
+    # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]
     parts = traced.inputs.guard, inputs, module.function

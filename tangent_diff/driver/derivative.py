@@ -52,7 +52,7 @@ class Derivative(Transformed):
         self._options = options
         self._programs: Variants[Program] = variants(key_of(self))
 
-    # A derivative that is called again and again gets the program's own method in the place of `_dispatch`.
+    # When one program serves two calls in a row, its method replaces `_dispatch` in `_call`.
     __call__: Any = property(operator.attrgetter("_call"))
 
     def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -124,7 +124,7 @@ class Derivative(Transformed):
     def __reduce__(self) -> Any:
         if sessions.pickles_by_value() and (texts := sessions.texts_of(self.primal)):
             return _with_texts, (self.primal, self._options, texts)
-        # As a decorator's result, it has taken the name under which pickle would look for the function.
+        # Used as a decorator, the derivative has taken the name under which pickle would look for the function.
         innermost = self.primal
         while isinstance(innermost, Derivative):
             innermost = innermost.primal
@@ -146,7 +146,7 @@ def _with_texts(primal: Any, options: Options, texts: list) -> Derivative:
 
 
 class _Primal:
-    """Pickles as the function that lies under decorators."""
+    """Pickles as the undecorated function."""
 
     def __init__(self, *place: Any) -> None:
         self._place = place

@@ -1,4 +1,4 @@
-"""The lock under which compilations take turns."""
+"""The lock that serialises compilations."""
 
 import contextlib
 import gc
@@ -18,7 +18,7 @@ def _exclusively() -> Iterator[None]:
     with _LOCK, stack_room(_STACK_FRAMES):
         collects = gc.isenabled()
         try:
-            gc.disable()  # it would scan the growing IR again and again, for a sixth of the time
+            gc.disable()  # rescanning the growing IR would take a sixth of the compile time
             yield
         finally:
             if collects:

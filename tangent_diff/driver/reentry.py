@@ -1,4 +1,4 @@
-"""Calls that only run time can resolve: each is compiled for the types that it meets."""
+"""Run-time calls that re-enter the compiler. Each is compiled for the types of its actual arguments."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Variant:
     needs_rows: bool = False
 
     def retire(self) -> None:
-        """Nothing keeps it: it is looked up at each call."""
+        """No entry point is cached: the variant is looked up at each call."""
 
 
 def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
@@ -72,7 +72,7 @@ _JUDGE = opaque.Judge(lambda value: not is_library(value), trees.unanswered)
 
 
 def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: int, kwargs: dict) -> tuple[Any, tuple]:
-    """The user's `try` gets an interrupt or a refusal of the compiler as if the call had raised it."""
+    """Deliver an interrupt or a refusal from the compiler to the user's `try`, as if the callee had raised it."""
 
     def fail(*args: Any, **kwargs: Any) -> None:
         raise interrupt
@@ -84,7 +84,7 @@ def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: i
 
 
 def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
-    """`forward(forward, f, x)` is `f` split twice."""
+    """Run the forward half of a split call. `forward(forward, f, x)` is `f` split twice."""
     callee, args, depth = outer, operands, 1
     while callee is runtime.forward:
         callee, args, depth = args[0], args[1:], depth + 1
@@ -93,7 +93,7 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     except DifferentiationError as refusal:
         if callee is not runtime.attempt or BaseException not in args[0]:
             raise
-        return _interrupted(refusal, outer, operands, len(args), kwargs)  # by way of the function's cleanup
+        return _interrupted(refusal, outer, operands, len(args), kwargs)  # so that the function's cleanup runs
 
 
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:

@@ -17,7 +17,7 @@ from ..frontend.values import Transformed
 
 
 def pickles_by_value() -> bool:
-    """Whether it is cloudpickle, which joblib and Dask use, that has called `__reduce__`. It gives no other sign."""
+    """Whether cloudpickle (used by joblib and Dask) has called `__reduce__`. Only the call stack shows that."""
     frame = inspect.currentframe()
     while frame is not None and (name := str(frame.f_globals.get("__name__"))).startswith("tangent_diff."):
         frame = frame.f_back
@@ -25,7 +25,7 @@ def pickles_by_value() -> bool:
 
 
 def _functions(value: Any, seen: set[int]) -> Iterator[types.FunctionType]:
-    """The session's functions that a call of `value` may come to."""
+    """The functions of `__main__` that a call of `value` may reach."""
     if id(value) in seen:
         return
     seen.add(id(value))
@@ -36,7 +36,7 @@ def _functions(value: Any, seen: set[int]) -> Iterator[types.FunctionType]:
             yield value
             names = {name for code in (value.__code__, *source.descendants(value.__code__)) for name in code.co_names}
             reached += [value.__globals__.get(name) for name in sorted(names)]
-            # Arguments may be of any of its classes.
+            # Arguments may be instances of any class in `__main__`.
             reached += [each for each in list(value.__globals__.values()) if isinstance(each, type)]
     elif isinstance(value, types.CellType):
         with contextlib.suppress(ValueError):
@@ -73,7 +73,7 @@ def adopt(texts: list[tuple[types.CodeType, str]]) -> None:
 
 
 def follow_autoreload() -> None:
-    """IPython's %autoreload gives old functions their new code. Have it look for them under `@grad` too."""
+    """Make IPython's %autoreload, which updates old functions in place, also update those under `@grad`."""
     rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
     if isinstance(rules, list) and (_are_derivatives, _update) not in rules:
         rules.append((_are_derivatives, _update))

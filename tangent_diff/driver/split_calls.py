@@ -23,7 +23,7 @@ class Half(Compiled):
 
     function: Function
     count: int  # how many of its parameters are the caller's arguments
-    padding: int  # how many of the caller's operands come before those
+    padding: int  # how many of the caller's operands precede those arguments
     device: bool
 
     @functools.cached_property

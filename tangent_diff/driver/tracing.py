@@ -32,16 +32,16 @@ _DRIVER = Driver(differentiate, call_with_rule)
 class Trace:
     function: Function
     inputs: Inputs
-    places: dict[Var, str]  # where the guard has each parameter and capture
-    kinds: dict[Var, str]  # what each capture is to the user
+    places: dict[Var, str]  # the guard's expression for each parameter and capture
+    kinds: dict[Var, str]  # the description of each capture, for the user
     dropped: list[Op]
     watches_errors: bool  # the caller has NumPy's floating-point errors raised
-    is_mismatched: bool  # the example is known to raise, for lengths that do not agree
+    is_mismatched: bool  # the example is known to raise because of mismatched lengths
     first_step: Location | None
     obstacle: Unsupported | None = None
 
     def simplify(self, rw: Rewriter) -> None:
-        """The guard takes over the checks of lengths from the operations that are dropped."""
+        """Simplify, and move the length checks of the dropped operations into the guard."""
         pipeline.run(rw, pipeline.Stage.SIMPLIFY)
         for op in (*self.dropped, *rw.removed):
             for pair in () if op.derived else meeting_lengths(op):
@@ -95,7 +95,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit:
         if not isinstance(error, Unsupported):
             raise
         obstacle = error
-        bare(obstacle)  # the cache keeps it
+        bare(obstacle)  # it is cached, so it must not hold frames
     except RecursionError as error:
         raise DifferentiationError("the function nests too deeply", cx.chain_of(error)[:3], remedy=_SIMPLIFY) from None
     inputs.guard_identities()
@@ -112,7 +112,7 @@ _SIMPLIFY = "Write this step with simpler NumPy operations."
 def trace(
     callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None, jit: bool = False
 ) -> Trace:
-    """With `wrap`, trace the derivative that it makes of `callee`; without, a call from other emitted code."""
+    """Trace the derivative `wrap(callee)`, or without `wrap` a run-time call. Restarts until speculations hold."""
     lessons = Lessons()
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The last passes, which only choose how the work is spelled. The first call's sizes guide them."""
+"""The last passes, which choose among equivalent forms of the code by the sizes of the first call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`@adjoint`, `on_grad` and `checkpointed`, as they are met inside a differentiated function."""
+"""Traces `@adjoint`, `on_grad` and `checkpointed` inside a differentiated function."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _writes_outside(nodes: list[Node], own: Any = ()) -> bool:
 
 
 def _by_position(rule: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-    """A keyword that the rule takes next in line counts as an argument, and so gets a cotangent."""
+    """Make positional the keywords that match the rule's next parameters, so that they get cotangents."""
     try:
         parameters = list(inspect.signature(rule).parameters.values())[2 + len(args) :]
     except (TypeError, ValueError):
@@ -100,7 +100,7 @@ def _value(cx: Context, callee: Any, name: str, args: tuple, kwargs: dict) -> tu
 
 
 def _holds_nothing(callee: Any) -> bool:
-    """Whether it is a library's plain function, or a C function, which reaches no more than its arguments."""
+    """Whether `callee` is a C function or a library function without a closure, which reach only their arguments."""
     if isinstance(callee, types.BuiltinFunctionType):
         return isinstance(callee.__self__, (types.ModuleType, type(None)))
     if isinstance(callee, types.FunctionType):
@@ -195,7 +195,7 @@ def _require_plain(cx: Context, out: Any, name: str) -> None:
 
 
 def _captured(cx: Context, value: Any, seen: set[Ref], is_inside: bool = False) -> list[Var]:
-    """The floats that the functions among these values hold. A rule has no way to answer for them."""
+    """The floats captured by the callables in `value`. A custom rule cannot give them cotangents."""
     if isinstance(value, Var):
         return [value] if is_inside and is_inexact(value) else []
     if not isinstance(value, Ref):
@@ -223,9 +223,10 @@ def _with_leaves(cx: Context, like: Any, left: list, stands_for_it: bool = False
 def _trace_pullback(
     cx: Context, pull: Any, first: tuple, result: tuple, args: tuple, wanted: list[Var]
 ) -> tuple[Function, bool]:
-    """Inline the rule if it only computes and reports. Otherwise it is called when it is due.
+    """The rule's pullback as IR, and whether it may be linear in the cotangent.
 
-    Either way it reads its captured variables as they are now. Also tells whether it may be linear in the cotangent.
+    A rule that writes no outside memory and makes no run-time call is inlined. Any other is called in the backward
+    pass. Either way it sees its captured variables as they are at this point of the forward pass.
     """
     out, cotangents, outs = result
     rule = first[0]
@@ -271,7 +272,7 @@ def _trace_pullback(
 
 
 def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
-    """A loop as about sqrt(n) stretches of sqrt(n) iterations. Only the state between stretches is kept."""
+    """Trace a loop as about sqrt(n) stretches of sqrt(n) iterations, saving only the state between stretches."""
     marker: Any = runtime.recomputed, (), {}
     if isinstance(iterable, Progress):
         bar = iterable.bar
@@ -289,7 +290,7 @@ def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
             raise DifferentiationError(problem, cx.chain(), remedy="Loop over checkpointed(range(n)), and index.")
         iterable = cx.call(list, iterable)
     items = iteration.sequence(cx, iterable)
-    if items.unroll:  # a short list, of layers perhaps: each item is a stretch
+    if items.unroll:  # a short list, such as of layers: each item is one stretch
 
         def once(k: int) -> Any:
             return managers.as_written(cx, marker, lambda: body(items.get(k)), False)

@@ -1,4 +1,4 @@
-"""Gives a hook that is not inlined the variables that an inlined one sees: those at `on_grad`."""
+"""Snapshots a hook's captured variables at `on_grad`, so that a called hook sees what an inlined one would."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _closures(cx: Context, value: Any, found: list[Closure]) -> list[Closure]:
 
 
 def _with_own_defaults(cx: Context, closure: Closure) -> Closure:
-    """A function from outside, as one that is made here."""
+    """An input function as a local closure, with its defaults read out."""
     if closure.source is None:
         return closure
     source, code = closure.source, closure.code
@@ -37,7 +37,7 @@ def _with_own_defaults(cx: Context, closure: Closure) -> Closure:
 
 
 def frozen(cx: Context, hook: Any) -> Any:
-    """The hook, with cells of its own for the variables that it does not assign to."""
+    """The hook, with private copies of the cells that it does not assign to."""
     own = frozenset[str]().union(*(rebound_by(each.code) for each in _closures(cx, hook, [])))
 
     def copied(name: str, cell: Ref, outer: tuple) -> Ref:
@@ -53,7 +53,7 @@ def frozen(cx: Context, hook: Any) -> Any:
             return replace(value, function=copy(value.function, outer))
         if not isinstance(value, Closure) or not value.cells or value in outer:
             return value
-        if value.source and (outer or not cx.inputs.shared):  # no caller of this code goes on to assign to its cells
+        if value.source and (outer or not cx.inputs.shared):  # no compiled caller can assign to its cells later
             return value
         pairs = zip(value.code.co_freevars, value.cells, strict=True)
         return replace(_with_own_defaults(cx, value), cells=tuple(copied(*pair, (*outer, value)) for pair in pairs))

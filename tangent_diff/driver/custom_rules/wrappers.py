@@ -40,12 +40,12 @@ def pull_by_hook(hook: Any, name: str, kwargs: dict, d_out: Any, out: Any, args:
 
 
 def with_rule(rule: Any, name: str, out: Any, args: tuple, kwargs: dict, read: tuple) -> Any:
-    """`out`, whose derivative in `args` is what `rule` says, and in the values in `read` is not known."""
+    """Return `out`, with the derivative that `rule` gives for `args` and an unknown one for `read`."""
     return out
 
 
 def at_run_time(function: Any, args: tuple, kwargs: dict, writes: bool) -> Any:
-    """A call that is left to run time, even if it is the first thing that a run-time call does."""
+    """Force a run-time call. The extra frame keeps it from being inlined as the callee of another run-time call."""
     return unfollowed(function, args, kwargs, writes)
 
 

@@ -1,4 +1,4 @@
-"""Finds the differentiated arguments, and gives their leaves the variables whose cotangents are wanted: the seeds."""
+"""Finds the differentiated arguments and replaces their leaves with seeds: variables whose cotangents are wanted."""
 
 from __future__ import annotations
 
@@ -104,15 +104,15 @@ def _is_cached(cls: type, name: str) -> bool:
 
 class Seeds:
     def __init__(self, cx: Context, widens: bool) -> None:
-        """With `widens`, a long list of floats has one vector for its seed."""
+        """With `widens`, a long list of floats gets a single vector as its seed."""
         self._cx, self._widens = cx, widens
         self._vectors: dict[Ref, Var] = {}
         self.seeds: dict[Var, Op] = {}
-        self.originals: dict[Any, Any] = {}  # {seed or seeded container: what it is}
+        self.originals: dict[Any, Any] = {}  # {seed or seeded container: the original}
         self.initial: dict[Ref, dict] = {}  # what each seeded container held at first
         self.relinked: set[Access] = set()  # arrays of the argument that its own closures hold too
         self.has_converted = False
-        self.is_plain = True  # the originals hold each seed as it is, and nothing that was derived from one
+        self.is_plain = True  # every seed is an unconverted leaf, and no container caches a derived value
 
     def make(self, tree: Any, name: str, converts: bool = True, must_be_numeric: bool = True) -> Any:
         """An argument with seeds for its leaves, or MISSING if only run time knows its structure.
@@ -184,7 +184,7 @@ class Seeds:
         return heap.element_type(cx, value) in (FLOAT, FLOAT64)
 
     def fill_long_lists(self) -> None:
-        """Make their items from their seeds. This is the first code to be differentiated."""
+        """Fill each long list from its seed vector. This is the first code to be differentiated."""
         for made, seed in self._vectors.items():
             self._cx.state.heap[made] = heap.contents(self._cx, self._as_list(seed))
 
@@ -208,7 +208,7 @@ class Seeds:
         return not numeric_type(self.originals[seed]).inexact
 
     def mirrored(self, value: Any, leaves: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
-        """A tree that is built as the argument was at first, with these leaves for the seeds and None for the rest."""
+        """A tree with the argument's initial structure, with `leaves` for its seeds and None for other leaves."""
         if isinstance(value, tuple):
             return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
         if not isinstance(value, Ref):
@@ -228,7 +228,7 @@ class Seeds:
 
 
 class _Relinker:
-    """Points the methods and closures that an argument holds at its seeded parts."""
+    """Rebinds the methods and closures that an argument holds to its seeded containers and arrays."""
 
     def __init__(self, cx: Context, seeded: dict[Ref, Ref], seeds: dict[Any, Var], found: set[Access]) -> None:
         self._cx, self._seeds, self._found = cx, seeds, found

@@ -1,4 +1,4 @@
-"""Traces the function that is being differentiated, and reverses what it did."""
+"""Traces the function that is being differentiated, and builds its backward pass."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _INDICES = Object(slice), Object(tuple), Object(list)
 
 
 class ForwardPass:
-    """One call, with seeds in the differentiated arguments. Its code goes where the call stands."""
+    """One traced call, with seeds in the differentiated arguments. Its code is emitted at the call site."""
 
     def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
         self._cx, self._primal, self._mark = cx, primal, cx.mark()
@@ -55,7 +55,7 @@ class ForwardPass:
         self._doubtful: dict[Speculation, list[Var]] = {}
         self._start = 0
         self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
-        self.undetermined: set[Var] = set()  # settings that get no gradient
+        self.undetermined: set[Var] = set()  # seeds of settings (Python float attributes) whose gradient is None
         self._varied: set[Any] = set()
 
     @property
@@ -68,8 +68,8 @@ class ForwardPass:
     def vary(self, place: Any, converts: bool | None = None) -> bool:
         """Differentiate an argument. False, with nothing traced, if only run time knows its structure.
 
-        `converts` is given where the user did not single the argument out. Its integers are then
-        taken as floats on the bet that none is a count or an index.
+        `converts` is given if the user did not select the argument. When true, its integers are converted to floats on
+        the speculation that none is a count or an index.
         """
         cx, known, speculation = self._cx, self.seeds, Speculation(self._cx.site(("converts", place)))
         is_tried = bool(converts) and speculation not in cx.failed
@@ -89,9 +89,9 @@ class ForwardPass:
         return True
 
     def run(self, finish: Callable[[Any], Any]) -> Any:
-        """What `finish` makes of the result. The paths that have raised are joined in until `close`."""
+        """Trace the call and return `finish(result)`. Paths that raised stay merged in until `close`."""
         cx, nodes, seeds = self._cx, self._mark.nodes, self.arguments.seeds
-        # Until here a seed is only the argument that it stands for.
+        # Code emitted before this point reads the original arguments, not their seeds.
         earlier = Function(
             [node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(results(node))], None
         )
@@ -130,7 +130,7 @@ class ForwardPass:
                 raise Restart(speculation)
 
     def _reachable(self, kept: Any) -> list[Var]:
-        """The variables that the code after this call can get at."""
+        """The variables that the code after this call can reach."""
         state, before = self._cx.state, self._mark.state.heap
         pending = [kept, *self.given.values(), *state.slots.values()]
         pending += [ref for ref in state.heap if ref in before or ref.source is not None]
@@ -147,7 +147,7 @@ class ForwardPass:
         return [value for value in found if isinstance(value, Var)]
 
     def _tidied(self, function: Function, kept: Any) -> list[Node]:
-        """Optimise a function that holds a backward pass. Gives the code that defines its old variables again."""
+        """Simplify a function that contains a backward pass. Returns code that redefines its original variables."""
         if not any(op.derived for op in operations(function.body)):
             return []
         count = len(self.arguments.seeds)
@@ -171,7 +171,7 @@ class ForwardPass:
         is_later: bool = False,
         is_final: bool = False,
     ) -> Backward:
-        """The backward pass, which is not yet placed. `kept` holds what the caller goes on to use.
+        """Build the backward pass, for the caller to insert. `kept` holds the values that the caller uses afterwards.
 
         With `is_final`, the gradients go straight to the user.
         """
@@ -194,7 +194,7 @@ class ForwardPass:
             cx.first_step = first_step(function, self.seeds, found.activity)
         ties.check(function, found, self.directions, is_final)
         nodes[self._start :] = function.body + renamed
-        if cx.watches_errors:  # it is the function's arithmetic that is watched
+        if cx.watches_errors:  # `np.errstate` applies to the function's own arithmetic only
             silence = np.errstate, (), {"all": "ignore"}
             found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
         with cx.builder.into(found.nodes):
@@ -209,7 +209,7 @@ class ForwardPass:
         return found
 
     def fresh(self, value: Any, like: Var) -> Any:
-        """A derivative in the form of the value that it belongs to, and that shares memory with nothing."""
+        """The derivative `value` in the form of `like`, sharing memory with nothing."""
         if self._cx.may_widen and not self._cx.builder.device and numeric_type(like).dtype != np.float64:
             whole = self._cx.builder.emit(creation.assembled, value, numeric_type(like).dtype)
             return whole if is_array_type(like.type) else self._cx.builder.emit(indexing.gather, whole, ())
@@ -220,7 +220,7 @@ class ForwardPass:
         return self._cx.builder.emit(creation.assembled, value, None, type_=like.type)
 
     def protect_inputs(self, found: Backward) -> None:
-        """Keep each differentiated array apart from the other inputs, and leave it as the function did."""
+        """Keep differentiated arrays from aliasing other inputs, and write changes to detached copies back."""
         activity, first, seeds = found.activity, Builder(), self.arguments.seeds
         arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
         last_uses, born = found.aliases.last_use, found.aliases.born
@@ -264,6 +264,6 @@ class ForwardPass:
 
 
 def _wants_integers(op: Op) -> bool:
-    """Floats in the place of integers leave the compiler with no rule, or with a conversion that will raise."""
+    """Whether `op` may stem from converting an integer to a float: a call without a rule, or `operator.index`."""
     is_conversion = op.primitive is objects.observe and op.args[0] is operator.index
     return is_conversion or op.primitive in (objects.call, objects.query, objects.foreign)

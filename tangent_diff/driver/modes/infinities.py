@@ -1,4 +1,4 @@
-"""Puts into the signature whether an input holds an infinity, where the derivative is written otherwise if it does."""
+"""Guards on whether an input holds an infinity, where the derivative's code depends on that."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Keeps a differentiated argument the object that it is, for code that the compiler does not follow.
+"""Preserves the identity of a differentiated argument for code that the compiler does not follow.
 
-Such code is given a model itself, and finds the derivatives of its arrays by their addresses. Plain data may be another
-input too, whose derivative is not wanted, so of that it is given copies, which are handed back.
+A model (see `is_model`) is lent: such code gets the object itself, and its arrays' derivatives are found by address.
+Plain data may alias an input that is not differentiated, so the code gets copies, whose changes are written back.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class Loan:
         self._leads = [each for each in map(self._lead, self._others) if each is not None]
 
     def _lead(self, value: Any) -> Any:
-        """The input through which a function or an argument may come to a second reference."""
+        """The inputs through which `value` may reach an alias of a differentiated argument, or None."""
         source = getattr(value, "source", None) if isinstance(value, (Closure, Ref)) else None
         found = [each for part in (() if source else parts_of(value) or ()) if (each := self._lead(part)) is not None]
         return source or (found or None)
@@ -69,7 +69,7 @@ class Loan:
             self._lend(part)
 
     def holds(self, nodes: list[Node]) -> list[Node]:
-        """The code that tells run time where the model has its seeds, if anything in `nodes` can look there."""
+        """Code that registers where the model holds its seeds, if anything in `nodes` can look them up."""
         cx, lent = self._cx, [ref for ref in self._seeded if ref.copies is None]
         calls = any(op.primitive in (objects.call, objects.query) for op in operations(nodes))
         if not lent or not (calls or any(ref.is_needed for ref in lent)):
@@ -89,23 +89,23 @@ class Loan:
         return builder.nodes
 
     def _are_apart(self) -> bool:
-        """An address stands for one seed only if no other input has it."""
+        """Guard that no other input overlaps a lent array, since an address must identify one seed."""
         inputs, guard = self._cx.inputs, self._cx.inputs.guard
         own = [source for seed, source in self.held.items() if is_array_type(seed.type)]
         others = [source for var, source in inputs.sources.items() if is_array_type(var.type) and is_inexact(var)]
-        seeded = {inputs.source_of(leaf) for leaf in self._leaves}  # those of plain data are copied
+        seeded = {inputs.source_of(leaf) for leaf in self._leaves}  # the leaves of plain data are copied
         others = [source for source in others if source not in seeded and not self._is_within_model(source)]
         lists = ", ".join(f"[{', '.join(source.expression for source in each)}]" for each in (own, others))
         guard.require(f"{guard.constant(are_apart)}({lists})")
         return are_apart([source.example for source in own], [source.example for source in others])
 
     def _is_within_model(self, source: Access) -> bool:
-        """Whether this is one of the model's own arrays, reached through a second reference or a closure."""
+        """Whether `source` is one of the model's own arrays, reached through an alias or a closure."""
         parents = {id(each.parent.example) for each in self.held.values() if each.parent}
         return source in self._seeds.relinked or (source.parent is not None and id(source.parent.example) in parents)
 
     def watch(self, nodes: list[Node], count: int) -> list[Node]:
-        """`nodes`, of which the first `count` make the seeds, under what hands changes back if they raise."""
+        """Wrap `nodes`, after the `count` that make the seeds, in a manager that writes changes back if they raise."""
         ops, copied = operations(nodes), [ref for ref in self._seeded if ref.is_needed and ref.copies is self._copies]
         calls = any(op.primitive.effect is Effect.CALL for op in ops)
         models = tuple(origin(ref).source.var for ref in self._models if calls and ref.copies)  # type: ignore[union-attr]
@@ -125,7 +125,7 @@ class Loan:
         return self._seeds.originals.get(value, value) if isinstance(value, (Var, Ref)) else value
 
     def as_given(self, value: Any) -> Any:
-        """A result, with the caller's own containers in it."""
+        """A result, with seeded containers replaced by the caller's originals."""
         if isinstance(value, tuple):
             return rebuild(value, list(map(self.as_given, value)))
         return self._restored(value) if isinstance(value, Ref) and not self._seeds.has_converted else value
@@ -134,7 +134,7 @@ class Loan:
         return any(var in self._seeds.seeds for var in variables(value))
 
     def end(self) -> None:
-        """From here on the originals go by their own names."""
+        """Stop treating the seeded containers and leaves as aliases of their originals."""
         cx = self._cx
         for ref in self._seeded:
             cx.identities.remove(ref)
@@ -143,14 +143,14 @@ class Loan:
             del cx.identities.leaves[seed]
 
     def hand_back(self) -> None:
-        """Make the changes that went to copies, and put the caller's own values where seeds were stored."""
+        """Apply the changes made to copies to the originals, and replace stored seeds with the caller's values."""
         cx, is_lost = self._cx, False
         self._seeds.refill_long_lists()
         for ref, initial in self._seeds.initial.items():
             held, original = heap.contents(cx, ref), self._seeds.originals[ref]
             is_copy = is_stand_in(ref) or (ref.copies is not None and held.real is not None)
             if held.outdated and ref.twins:
-                heap.read(cx, ref, None)  # refuses: the caller would read it next
+                heap.read(cx, ref, None)  # raises a refusal, since the caller could read the stale contents
             if not held.complete or held.outdated:
                 is_lost |= is_copy
                 continue
@@ -162,7 +162,7 @@ class Loan:
             else:
                 for key, item in changed.items():
                     heap.write(cx, original, key, self._restored(item))
-        for ref in self._seeded:  # in a result, it is the caller's own object
+        for ref in self._seeded:  # from here on, a seeded container in a result is the caller's own object
             ref.copies = None
             cx.state.heap[ref] = replace(heap.contents(cx, ref), real=None, doubted=frozenset())
         if is_lost and self._is_watched:

@@ -47,7 +47,7 @@ _NO_ROWS = (
 
 @dataclass
 class _Result:
-    out: Any  # as the function gave it
+    out: Any  # as the function returned it
     tree: Any  # a copy of its containers, with floats for the leaves that have a derivative
     leaves: tuple
     is_flat: bool  # only run time knows the tree, so one vector stands for all its leaves
@@ -77,11 +77,11 @@ def _reverse(forward: ForwardPass, result: _Result, **options: bool) -> tuple[Fu
 
 
 def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result) -> Function:
-    """The map from the seeds' tangents to the result's. What it needs of the pullback runs here, on zeros."""
+    """The map from the seeds' tangents to the result's. Emits the pullback on zeros, for the values that it needs."""
     zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
     params = [_like(var, "out") for var in pullback.params]
     first = instantiate(pullback, params)
-    pipeline.tidy(Rewriter(first), "dead_code folding dead_code")  # what it repeats would be transposed twice
+    pipeline.tidy(Rewriter(first), "dead_code folding dead_code")  # duplicates would be transposed twice
     tangents = [_like(seed, f"v_{seed.name}") for seed in forward.seeds]
     found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False, is_transposing=True)
     cx.builder.nodes += [Op(objects.recall, (zero,), [param]) for zero, param in zip(zeros, params, strict=True)]
@@ -149,7 +149,7 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
 
 
 def _may_be_real(cx: Context, tree: Any) -> bool:
-    """Whether an argument that the user did not single out may be numbers that happen to be whole."""
+    """Whether the integers in an argument that the user did not select may be treated as floats."""
     return known_floats(cx, tree) is not None and not any(
         numeric_type(leaf).dtype.kind == "b" for leaf in cx.call(trees.numbers, tree)
     )
@@ -223,7 +223,7 @@ def _meets_hooks(cx: Context, forward: ForwardPass) -> Any:
 
 
 def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hooks: bool = True) -> Any:
-    """Hooks run only going backward, so where there are any it takes rows, whatever the mode."""
+    """Hooks run only in a backward pass, so with hooks the Jacobian is built by rows, whatever the mode."""
     options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs)
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     if not all(map(forward.vary, places)):
@@ -232,7 +232,7 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hook
     with cx.uncaught():
         by_rows = options.mode == "reverse"
         if options.mode == "auto":
-            with cx.builder.into([]):  # for the guard alone; where it cannot tell, rows are taken
+            with cx.builder.into([]):  # only the guard is kept; if it cannot decide, use rows
                 by_rows = (
                     cx.specialise(cx.call(operator.le, _size(cx, result.leaves), _size(cx, forward.seeds))) is not False
                 )

@@ -1,4 +1,4 @@
-"""Refuses a derivative that a branch on exact equality leaves open, and explains one that steps make zero."""
+"""Refuses a derivative that a branch on exact equality leaves undefined, and finds why a gradient is zero."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ...transforms.ties.probing import Tally
 
 class Ties:
     def __init__(self, cx: Context, function: Function, seeds: list[Var], settings: set[Var]) -> None:
-        """`settings` are the seeds that may get None, in the place of a refusal."""
+        """`settings` are the seeds of Python float attributes, whose gradient may be None instead of a refusal."""
         self._cx, self._seeds, self._settings = cx, seeds, settings
         self.undetermined: set[Var] = set()
         self._slopes: dict[Var, Any] = {}
@@ -31,7 +31,7 @@ class Ties:
         self._tally = Tally(function, found, cx.builder.device) if found else None
 
     def _settle(self, tie: Tie, roots: set[Var]) -> bool:
-        """Let the guard make a test of settings, if it can."""
+        """Move an equality test of settings into the guard. False if its sides are not known on entry."""
         left, right = (self._cx.python_number_on_entry(side) for side in tie.sides)
         if left is None or right is None:
             return False
@@ -41,7 +41,7 @@ class Ties:
         return True
 
     def check(self, function: Function, main: Backward, directions: dict[Var, Any], spares_settings: bool) -> None:
-        """End the forward pass with the check. In forward mode, only a slope along `directions` matters."""
+        """Append the tie check to the forward pass. In forward mode, only a slope along `directions` matters."""
         if self._tally is None:
             return
         probe = self._tally.probe(self._seeds, main)
@@ -62,7 +62,7 @@ class Ties:
             function.body.append(probe.node)
 
     def spared(self, seed: Var, gradient: Any, main: Backward) -> Any:
-        """The gradient of a setting, which only run time may know to be None."""
+        """The gradient of a setting, which becomes None at run time if it is undefined."""
         if seed not in self._slopes and not main.may_refuse:
             return gradient
         operands = gradient, self._slopes.get(seed, 0.0), main.shadow if main.may_refuse else None
@@ -75,7 +75,7 @@ def is_setting(cx: Context, leaf: Any) -> bool:
 
 
 def first_step(function: Function, seeds: list[Var], activity: Activity) -> Location | None:
-    """Where the derivative is lost, if the result depends on the arguments, but only through steps."""
+    """Where the derivative is lost, if the result depends on the arguments only through piecewise constant steps."""
     ops = operations(function.body)
     if any(map(activity.is_active, seeds)) or any(op.derived for op in ops):
         return None

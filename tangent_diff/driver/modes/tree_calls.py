@@ -1,4 +1,4 @@
-"""How the interpreter carries out the few steps of `trees` that it cannot simply inline."""
+"""Intrinsics for the functions of `trees` that the interpreter cannot simply inline."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ...runtime.errors import BadArgument
 from ...runtime.objects import entries
 from . import trees
 
-INTRINSICS[namespace] = lambda cx, value: np  # what it creates follows the arguments to the device
+INTRINSICS[namespace] = lambda cx, value: np  # new arrays go on the device in a device program anyway
 
 
 @intrinsic(trees.form)
@@ -58,7 +58,6 @@ def _mismatch(cx: Context, problem: Any) -> None:
 
 @intrinsic(runtime.check_shape)
 def _check_shape(cx: Context, what: Any, shape: Any, wanted: Any) -> None:
-    """Where it can, the guard makes the check."""
     if not (isinstance(shape, tuple) and isinstance(wanted, tuple)):
         shape, wanted = heap.box(cx, shape), heap.box(cx, wanted)
     elif len(shape) == len(wanted):

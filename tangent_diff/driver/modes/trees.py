@@ -40,7 +40,7 @@ def is_matrix_class(cls: type) -> bool:
 
 
 def is_matrix(tree: Any) -> bool:
-    """Whether it is a sparse matrix that keeps its values in one array."""
+    """Whether `tree` is a sparse matrix that keeps its values in one array."""
     return is_matrix_class(type(tree))
 
 
@@ -91,14 +91,14 @@ def has_values(leaf: Any) -> bool:
 
 
 def matrices(tree: Any) -> tuple:
-    """The sparse matrices of floats in a tree. Only a custom rule's arguments have a use for them."""
+    """The sparse matrices of floats in a tree, for the arguments of custom rules."""
     if not is_branch(tree):
         return (tree,) if has_values(tree) else ()
     return tuple([leaf for child in entries(tree).values() for leaf in matrices(child)])
 
 
 def unanswered(tree: Any) -> list:
-    """The parts of an argument that its cotangent says nothing about. The methods of its classes are among them."""
+    """The parts of an argument that its cotangent does not cover: other objects, and its containers' classes."""
     found, pending, seen = [], [tree], set()
     while pending:
         part = pending.pop()
@@ -122,7 +122,7 @@ def _as_float(leaf: Any) -> Any:
 
 
 def real_result(tree: Any) -> Any:
-    """A result with no float in it is differentiated as float64, as such an argument is."""
+    """A copy of the result's containers. If it holds no float, its numbers are converted to floats."""
     if not numbers(tree):
         mismatch(f"the function returns a {type(tree).__name__} with no number in it")
     return mapped(same if floats(tree) else _as_float, tree)
@@ -133,7 +133,7 @@ def same(leaf: Any) -> Any:
 
 
 def filled(template: Any, values: Any) -> Any:
-    """A tree whose leaves are positions in `values`, or None, with the values in their places."""
+    """`template` with each leaf, a position in `values` or None, replaced by the value at that position."""
     if not is_branch(template):
         return None if template is None else values[template]
     return rebuilt(template, {key: filled(child, values) for key, child in entries(template).items()})
@@ -174,7 +174,7 @@ def _fitted(like: Any, given: Any, what: str, stretches: bool) -> Any:
 
 
 def matched(like: Any, given: Any, what: str, stretches: bool) -> tuple:
-    """The leaves of `given` that stand where `like` has floats, in their shapes and dtypes. None is zero."""
+    """The leaves of `given` where `like` has floats, converted to their shapes and dtypes. None means zero."""
     if not is_branch(like):
         return (_fitted(like, given, what, stretches),) if is_float(like) else ()
     if not floats(like):
@@ -208,17 +208,17 @@ def _inside(what: str, key: Any, kind: str) -> str:
 
 
 def _is_wrapped(found: tuple, sequence: Any) -> bool:
-    """Whether a tuple holds the cotangent of a sequence, rather than being it."""
+    """Whether `found` is a 1-tuple around the cotangent of `sequence`, rather than that cotangent itself."""
     return len(found) == 1 and (
         len(sequence) != 1 or (form(found[0]) == "sequence") != (form(sequence[0]) == "sequence")
     )
 
 
 def cotangents_by_rule(args: tuple, seen: tuple, found: Any, name: str) -> tuple:
-    """What a custom rule has returned, as one cotangent for each float in `args`.
+    """A custom rule's result, flattened to one cotangent for each float in `args`.
 
-    Then come one for the values of each sparse matrix, and for each of those whether the rule has left it open.
-    `seen` is what the rule was given: `args`, with copies of the matrices.
+    A cotangent for the values of each sparse matrix follows, then a flag for each that is true if that cotangent is in
+    doubt. `seen` is what the rule was given: `args`, with copies of the matrices.
     """
     what = f"the result of the rule for {name}"
     is_each = isinstance(found, tuple) and (
@@ -259,7 +259,7 @@ def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cota
 pull.partial_class = Pullback  # type: ignore[attr-defined]
 
 
-# A result whose structure only run time knows stands as one vector.
+# A result whose structure only run time knows is flattened into one vector.
 
 
 def joined(tree: Any) -> Any:
@@ -269,7 +269,7 @@ def joined(tree: Any) -> Any:
 
 
 def unflattened(outputs: Any, inputs: Any, blocks: tuple) -> Any:
-    """Share the first axis of each block out among the floats of `outputs`. Each gets a tree like `inputs`."""
+    """Split the first axis of each block among the floats of `outputs`. Each gets a tree like `inputs`."""
     parts, start = [], 0
     for leaf in floats(outputs):
         stop = start + np.size(leaf)
