@@ -1,4 +1,4 @@
-"""The interpreter's working state, and the signals that steer it."""
+"""The interpreter's working state, and the exceptions that control tracing."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, r
 MAX_OPERATIONS = 200_000
 MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
 _EXACT = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative)
-_REPEATED_STEPS = 6  # by the guard
+_REPEATED_STEPS = 6  # the depth of arithmetic that the guard may recompute
 
 
 class Unsupported(DifferentiationError):
@@ -49,7 +49,7 @@ class Unreachable(Exception):
 
 
 class Raised(Exception):
-    """The path being traced has raised something that a `try` around it catches. Carries its state."""
+    """The path being traced has raised an exception that an enclosing `try` catches. Carries the `State`."""
 
 
 class Unroll(Exception):
@@ -57,7 +57,7 @@ class Unroll(Exception):
 
 
 class Restart(Exception):
-    """Compile again, without the speculations that this carries. With none, a type has been learned."""
+    """Compile again without the speculations in `args`. With none, a type has been learned."""
 
 
 @dataclass(eq=False)
@@ -77,8 +77,8 @@ class Frame:
     unpacked: Any = None  # the expression that is being assigned to a tuple of targets
     loops: list[Any] = field(default_factory=list)
     on_yield: Callable[[Any], Any] | None = None
-    pinned: list[frozenset[str]] = field(default_factory=list)  # variables that an exception may bring back into use
-    may_fall_off: bool = False  # a `with` has swallowed an exception, which its syntax does not show
+    pinned: list[frozenset[str]] = field(default_factory=list)  # variables that are live if an exception is raised
+    may_fall_off: bool = False  # a `with` may swallow an exception, so the body may end without `return`
 
 
 @dataclass(eq=False)
@@ -91,7 +91,7 @@ class ActiveLoop:
 class TryBody:
     """The body of a `try`."""
 
-    classes: Classes  # what it and the regions around it catch
+    classes: Classes  # what this and the enclosing regions catch
     owners: set[Any]  # of the slots that outlive an exception
 
     @property
@@ -105,7 +105,7 @@ class TryBody:
 
 @dataclass(eq=False)
 class Exit:
-    """A branch with one side that has raised. Tracing goes on in the other, until a join closes it."""
+    """A branch with one side that has raised. Tracing continues in the other side until a join closes the branch."""
 
     node: If
     nodes: list[Node]  # of the side that has raised
@@ -125,7 +125,7 @@ class Mark(NamedTuple):
 
 class Context(abc.ABC):
     layouts: Any  # a `Layouts`
-    is_alone = False  # it traces a rule, with no program around it
+    is_alone = False  # a rule is being expanded outside any traced program
 
     def __init__(self, builder: Builder, inputs: Inputs, failed: set, jit: bool) -> None:
         self.builder = builder
@@ -137,12 +137,12 @@ class Context(abc.ABC):
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []
         self.joins: dict[Var, If] = {}  # the branch that each merged variable comes from
-        self.sources: dict[Var, tuple] = {}  # what a NumPy scalar that is Python's on some paths was joined from
+        self.sources: dict[Var, tuple] = {}  # {joined number whose class varies by path: its incoming values}
         self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
-        self.first_step: Location | None = None  # where steps make the whole gradient zero
-        self.may_widen = False  # NumPy may take a Python number that is typed as a narrow float for a double
+        self.first_step: Location | None = None  # the comparison or rounding that makes the gradient zero
+        self.may_widen = False  # a Python number is typed as a narrow float, but NumPy may take it as float64
         self.is_mismatched = False  # the lengths of the example do not agree somewhere
         self.regions: list[TryBody] = []
         self.is_own_work = False  # the operations are the compiler's, and cannot fail
@@ -151,12 +151,12 @@ class Context(abc.ABC):
         self.nesting = 0
         self.effects = 0
         self.transforming: list[Any] = []  # the derivatives and custom rules that are being expanded
-        self.cleanups: list[Callable[[], Any]] = []  # what must be done before an exception leaves
-        self.dropped: list[Op] = []  # by optimising an inner derivative; the guard takes over their checks
+        self.cleanups: list[Callable[[], Any]] = []  # to run before an uncaught exception propagates
+        self.dropped: list[Op] = []  # removed from inner derivatives; the guard takes over their length checks
         self.inlined = self.recursive_inlinings = 0
         self.unrolled: set = set()
-        self.opened: dict[int, tuple[tuple, Ref]] = {}  # input tuples, by the identity of their items
-        self.unchecked: list[Speculation] = []  # that an operation needs no derivative, which only its adjoint can tell
+        self.opened: dict[int, tuple[tuple, Ref]] = {}  # {id of an opened tuple: (that tuple, its input)}
+        self.unchecked: list[Speculation] = []  # that an operation needs no derivative; its adjoint refutes them
         self.failure: tuple[Any, Location | None] = None, None  # the latest exception, and where it was raised
         self.python_scalars = False  # inside the rule of a `math` function
 
@@ -168,7 +168,7 @@ class Context(abc.ABC):
 
     @abc.abstractmethod
     def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        """Call a constant without regard to a custom rule."""
+        """Call a constant callable, ignoring any custom rule for it."""
 
     @abc.abstractmethod
     def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -180,7 +180,7 @@ class Context(abc.ABC):
 
     @property
     def role(self) -> Role:
-        """Of the code being traced. The user's has none."""
+        """The role of the code being traced. User code has none."""
         return role_of(self.frame.scope["__name__"]) if self.stack and self.frame.internal else Role(0)
 
     @property
@@ -210,10 +210,10 @@ class Context(abc.ABC):
         return result
 
     def _keep_errors(self, op: Op) -> None:
-        """See to it that what the operation raises is not lost if its result turns out not to be needed."""
+        """Keep the errors that `op` may raise, even if its result turns out to be unused."""
         is_step_of_rule = bool(self.stack) and self.frame.internal
         op.may_fail = fails_for_some_values(op, self.builder.definitions.get, self.counters, is_step_of_rule)
-        for pair in meeting_lengths(op):  # if it is dropped, the guard takes over those that agree
+        for pair in meeting_lengths(op):  # if `op` is dropped, the guard checks the pairs that agree
             first, second = map(self.inputs.length, pair)
             op.may_fail |= not (first and second and first[1] == second[1])
             self.is_mismatched |= bool(first and second and first[1] != second[1] and not self.depth)
@@ -222,13 +222,13 @@ class Context(abc.ABC):
                 self.builder.emit(objects.evaluated, op.result)
 
     def cannot_fail(self, value: Any) -> Any:
-        """A value whose reading needs no check of its own, since something else has made that check or will."""
+        """Mark the read that defines `value` as unable to fail, because its check is made elsewhere."""
         if isinstance(value, Var) and (op := self.builder.definitions.get(value)) and op.primitive in READS:
             op.may_fail = False
         return value
 
     def exactly(self, *values: Any) -> None:
-        """The program is about to tell the class of these numbers, so none may be a guess."""
+        """The program observes the class of these numbers, so restart without any speculation on it."""
         speculations = [
             speculation
             for value in values
@@ -239,7 +239,7 @@ class Context(abc.ABC):
             raise Restart(*speculations)
 
     def _require_narrow(self, nested: Any) -> None:
-        """NumPy makes unsigned or object arrays of integers that are too wide."""
+        """Guard that input integers fit in int64. NumPy makes unsigned or object arrays of wider ones."""
         for part in nested if isinstance(nested, (list, tuple)) else ():
             self._require_narrow(part)
         is_given = type(nested) is int or (type_of(nested) == INT and nested in self.inputs.sources)
@@ -277,7 +277,7 @@ class Context(abc.ABC):
         raise DifferentiationError(problem, self.chain()[-6:], remedy=remedy)
 
     def site(self, token: Any = None) -> tuple:
-        """Names a place in the program, alike in every attempt to compile it."""
+        """A key for the current place in the program that is the same in every compilation attempt."""
         return self.builder.location, tuple(frame.code for frame in self.stack), token
 
     def length(self, array: Any, axis: int | None) -> Any:
@@ -362,7 +362,7 @@ class Context(abc.ABC):
 
     @contextlib.contextmanager
     def uncaught(self) -> Iterator[None]:
-        """For operations of the compiler's own, which no `try` of the user's is around."""
+        """Trace operations of the compiler's own, which the user's `try` blocks do not catch."""
         outer = self.regions, self.is_own_work
         self.regions, self.is_own_work = [], True
         try:
@@ -396,7 +396,7 @@ class Context(abc.ABC):
             pairs: list[Any] = [(state.slots, last.state.slots), (state.heap, last.state.heap)]
             same = all(a.keys() == b.keys() and all(a[key] is b[key] for key in a) for a, b in pairs)
             if same and last.effects == self.effects and all(isinstance(node, Op) for node in last.node.then):
-                return  # nothing has happened since the last attempt, so one `try` serves both
+                return  # no effect since the last attempt, so one `try` serves both
         node = If(Attempt(region.classes), [self.builder.nodes.pop()], [], [], self.builder.location)
         with self.builder.into(node.otherwise):
             error = self.builder.emit(objects.caught)
@@ -405,7 +405,7 @@ class Context(abc.ABC):
     # Values at compile time
 
     def on_entry(self, value: Any) -> tuple[str, Any] | None:
-        """How the guard can compute a value, and what it is for the example."""
+        """(the guard's expression for `value`, its example), or None if the guard cannot compute it."""
         if not isinstance(value, Var):
             return self.inputs.guard.literal(value), value
         if value in self.inputs.known:
@@ -446,13 +446,13 @@ class Context(abc.ABC):
         return call, op.primitive.evaluate(*(example for _, example in parts))
 
     def peek(self, value: Any) -> Any:
-        """What a value is for the example, if the guard could test it. Otherwise MISSING."""
+        """The example of a non-float value that the guard can compute, or MISSING. Does not specialise on it."""
         inexact = isinstance(value, Var) and isinstance(value.type, Numeric) and value.type.inexact
         found = None if inexact else self.on_entry(value)
         return MISSING if found is None else found[1]
 
     def specialise(self, value: Any) -> Any:
-        """The constant that a value is, under a guard if need be. MISSING if only run time knows."""
+        """`value` as a constant, adding a guard if needed. MISSING if only run time knows it."""
         if is_constant(value):
             return value
         if isinstance(value, Var):
@@ -474,7 +474,7 @@ class Context(abc.ABC):
         return MISSING
 
     def wish_constant(self, value: Any) -> Any:
-        """As `specialise`, but unroll a loop if that is what it takes."""
+        """As `specialise`, but unrolls an enclosing loop if that could make the value constant."""
         found = self.specialise(value) if not isinstance(value, list) else self.specialise(tuple(value))
         if found is MISSING and self.loops:
             pending, seen = variables(value), set()

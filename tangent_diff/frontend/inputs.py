@@ -1,6 +1,6 @@
 """What a compilation reads from outside, and the guard under which the result stays valid.
 
-The signature is whatever the interpreter looked at: each look adds a step to the guard.
+The signature is whatever the interpreter inspected: each inspection adds a step to the guard.
 """
 
 from __future__ import annotations
@@ -80,16 +80,16 @@ class Inputs:
     def __init__(self, prologue: Builder, shared: bool) -> None:
         self.guard = Guard()
         self.prologue = prologue
-        self.shared = shared  # scalars held by inputs may have derivatives
+        self.shared = shared  # compiling a run-time call, so scalars held by inputs may have derivatives
         self.known: dict[Var | Dim, tuple[str, Any]] = {}  # (expression in the guard, value in the example)
         self.local_classes: dict[Any, bool] = {}  # {class made while compiling: whether it uses local variables}
-        self.local_cells: dict[int, tuple[Any, Ref]] = {}  # the cells of its methods, and what they stand for
+        self.local_cells: dict[int, tuple[Any, Ref]] = {}  # {id of a local class's cell: (the cell, the traced one)}
         self._values: dict[Access, Any] = {}
         self._roots: dict[int, Any] = {}
         self.sources: dict[Var, Access] = {}
         self._compared: dict[type, dict[Access, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
-        self._gpus: dict[int, str] = {}  # the first input that is on each
+        self._gpus: dict[int, str] = {}  # {GPU: the first input on it}
 
     # Sources
 
@@ -113,7 +113,7 @@ class Inputs:
         return self._roots[id(value)]
 
     def part(self, parent: Access, suffix: str, example: Any, name: str, what: str = "capture") -> Access:
-        """Something that emitted code is handed, rather than fetches from `parent` itself."""
+        """A part of `parent` that the guard fetches and passes to the emitted code."""
         if suffix not in parent.children:
             parent.children[suffix] = self.capture(parent.expression + suffix, example, name, what)
         return parent.children[suffix]
@@ -216,7 +216,7 @@ class Inputs:
         return self.sources.get(value) if isinstance(value, Var) else None
 
     def compare(self, *sources: Access) -> None:
-        """It matters which of these, and of those of their class that were given before, are one object."""
+        """Have the guard check which of these inputs, and earlier ones of their class, are the same object."""
         self._compared[type(sources[0].example)].update(dict.fromkeys(sources))
 
     def guard_identities(self) -> None:
@@ -232,7 +232,7 @@ class Inputs:
                 self.guard.require(f"len({{*map(id, [{', '.join(names)}])}}) == {len(names)}")
 
     def without_rule(self, callee: Any) -> Any:
-        """A callable that has a custom rule, as it would be seen if it had none."""
+        """The value of a callable that has a custom rule, ignoring that rule."""
         source = self.root(callee, getattr(callee, "__name__", "function"))
         if "plain" not in source.children:
             source.children["plain"] = self._interpret(source)
@@ -316,7 +316,7 @@ class Inputs:
             if cls is collections.deque:
                 self.pin(f"{name}.maxlen", option := example.maxlen)
             return Ref(cls, source, source.label, option=option)
-        if cls is str and not (self.shared and _NUMBER_IN_TEXT.search(example)):  # it may have a derivative
+        if cls is str and not (self.shared and _NUMBER_IN_TEXT.search(example)):  # a number in it may have a derivative
             self.known[source.var] = name, example
         return source.var
 
@@ -341,7 +341,7 @@ class Inputs:
         self.guard.require(*self._tests(name, source.example, found))
         if found.device:
             self._note_gpu(source.label, source.example)
-        # An empty axis is a signature of its own, in which a division by the length is guarded.
+        # An empty axis gets its own signature, in which division by the length is protected.
         dims = [1 if n == 1 else Length((name, axis), False, n != 0) for axis, n in enumerate(found.shape)]
         source.type = replace(found, shape=tuple(dims))
         lengths = self.guard.unpack(f"{name}.shape", found.ndim) if found.kind is Kind.ARRAY else []
@@ -405,7 +405,7 @@ class Inputs:
         return self.value(source)
 
     def watch_class(self, cls: type) -> None:
-        """Compile again if a class of the user's gets other bases, or gains or loses a member."""
+        """Guard that a user class keeps its bases and the names of its members."""
         if cls in self._watched or cls in self.local_classes:
             return
         self._watched.add(cls)
@@ -422,7 +422,7 @@ class Inputs:
         self.guard.require(f"{expression} == {self.guard.literal(value)}")
 
     def is_between(self, dim: Dim, least: int, most: int | None) -> bool:
-        """Under a guard. False if the example's length is not, or if it cannot be computed on entry."""
+        """Whether a length is within these bounds, adding a guard if so. False if it is not known on entry."""
         if (found := self.length(dim)) is None or not least <= found[1] <= (found[1] if most is None else most):
             return False
         if not isinstance(dim, int) and (most is not None or least > 2 or dim not in self.known):
@@ -430,11 +430,11 @@ class Inputs:
         return True
 
     def example(self, key: Var | Dim) -> Any:
-        """What an input or a length is in the call at hand, or None."""
+        """The value of an input or a length in the example call, or None."""
         return ((self.known.get(key) if isinstance(key, Var) else self.length(key)) or ("", None))[1]
 
     def length(self, dim: Dim) -> tuple[str, Any] | None:
-        """How to compute a length on entry, if that can be done."""
+        """(the guard's expression for a length, its example), or None if the guard cannot compute it."""
         if isinstance(dim, int):
             return str(dim), dim
         if dim in self.known or not isinstance(dim.key, tuple):
@@ -458,12 +458,11 @@ _LENGTHS: dict[Any, Any] = {
 
 
 def _may_pass_for(example: Any, other: Any) -> bool:
-    """Whether a guard that was made for one callable could let the other through."""
+    """Whether a guard made for one of these callables could also accept the other."""
     return type(example) is type(other) and getattr(example, "__code__", None) is getattr(other, "__code__", None)
 
 
 def _error_settings(function: types.FunctionType) -> tuple | None:
-    """The arguments of the `np.errstate` that decorates a function, if one does."""
     if function.__code__ is not _UNDER_ERRSTATE:
         return None
     state = next(cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is np.errstate)

@@ -48,7 +48,7 @@ _PLAIN_CALLABLES = {types.FunctionType, types.BuiltinFunctionType, np.ufunc, typ
 
 
 class Driver(NamedTuple):
-    """The calls that need more than the front end."""
+    """Callbacks into the driver, for the calls that the front end cannot expand alone."""
 
     differentiate: Callable[[Context, Derived, tuple, dict], Any]
     call_with_rule: Callable[[Context, Any, tuple, dict], Any]
@@ -56,7 +56,7 @@ class Driver(NamedTuple):
 
 @dataclass
 class Lessons:
-    """What the attempts at one compilation pass on to the next."""
+    """What one compilation attempt passes on to the next."""
 
     failed: set = field(default_factory=set)  # speculations
     types: LearnedTypes = field(default_factory=dict)
@@ -123,7 +123,7 @@ class Interpreter(Context):
     def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if package(callee) in ("cupy", "cupyx") and hasattr(callee, "__name__"):
             if callee.__name__ == "get_array_module":
-                return np  # what it creates follows the arguments to the device anyway
+                return np  # new arrays go on the device in a device program anyway
             if callee.__name__ == "asnumpy" and is_numeric(args[0]):
                 return self.emit(TO_HOST, args[0]) if getattr(args[0].type, "device", False) else args[0]
             callee = host_twin(callee)
@@ -181,7 +181,7 @@ class _Recorder(Interpreter):
 
     def on_entry(self, value: Any) -> tuple[str, Any] | None:
         if (found := super().on_entry(value)) is None and not self.is_alone:
-            raise replay.NotReplayable  # the program's guard might know
+            raise replay.NotReplayable  # the real program's guard might know the value
         return found
 
     def cannot_fail(self, value: Any) -> Any:

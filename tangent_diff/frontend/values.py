@@ -35,7 +35,7 @@ class Transformed:
 
 
 class Compiled:
-    """Base of the callables that are IR already. Run time differentiates them without their source."""
+    """Base of the callables that are IR already, and so are differentiated at run time without source."""
 
 
 @dataclass(eq=False)
@@ -71,20 +71,20 @@ class Ref:
     cls: type
     source: Access | None = None
     label: str | None = None
-    rebindable: Collection[str] | None = None  # for globals and cells: all that unknown code can change
-    merged_at: Any = None  # where it was merged with another object on the bet that neither changes
-    twins: list[Ref] = field(default_factory=list)  # copies that in plain code are the same object
-    cached: dict[str, Any] = field(default_factory=dict)  # what cached properties held, which are computed again
+    rebindable: Collection[str] | None = None  # for globals and cells: the keys that unknown code can change
+    merged_at: Any = None  # the join that merged it with another object, speculating that neither changes
+    twins: list[Ref] = field(default_factory=list)  # copies that are the same object in uncompiled code
+    cached: dict[str, Any] = field(default_factory=dict)  # the old values of cached properties, which are recomputed
     is_changed: bool = False  # on any path
     owner: Ref | None = None  # the twin that this one was copied from
     option: Any = None  # a deque's `maxlen`, or a defaultdict's factory
     origin: Any = None  # where it was made
     family: Family | None = None
     is_loaded: bool = False  # it may be the same object as any other of its family
-    original: Ref | None = None  # the object that this is, with seeds in the place of its leaves
-    copies: Var | None = None  # if run time gets a copy of the original, the `Copies` that keeps the two alike
+    original: Ref | None = None  # for a seeded container: the one whose leaves its seeds replace
+    copies: Var | None = None  # the `Copies` that syncs it with the original, if run time gets a copy
     is_ahead: bool = False  # that copy has changed, on some path
-    is_needed: bool = False  # at run time, on any path
+    is_needed: bool = False  # it is materialised on some path
 
     @property
     def is_sequence(self) -> bool:
@@ -119,7 +119,7 @@ class Contents:
     stale: bool = False  # the example no longer tells what an input holds
     element: Type | TupleType | None = None  # for an incomplete list or dict: see `heap.element_type`
     outdated: bool = False  # its twin has changed
-    doubted: frozenset = frozenset()  # keys that unknown code may have changed through a reference of its own
+    doubted: frozenset = frozenset()  # keys that unknown code may have changed through an alias
 
 
 EVERYTHING = "everything"
@@ -129,7 +129,7 @@ EVERYTHING = "everything"
 class State:
     slots: dict[tuple[Any, str], Any] = field(default_factory=dict)
     heap: dict[Ref, Contents] = field(default_factory=dict)
-    changed: frozenset = frozenset()  # what may have been written in inputs through another path
+    changed: frozenset = frozenset()  # (kind, key) of input entries that may have been written, or EVERYTHING
 
     def copy(self) -> State:
         return State(dict(self.slots), dict(self.heap), self.changed)
@@ -202,10 +202,7 @@ class DictView(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Lazy(Compound):
-    """An iterator: `zip`, `enumerate`, `map`, `reversed` or a generator. `used` is a cell.
-
-    It is fused into the loop that consumes it, on the bet that there is only one.
-    """
+    """An iterator, fused into its consumer's loop on the speculation that it has only one. `used` is a cell."""
 
     kind: Any
     operands: tuple
@@ -215,10 +212,10 @@ class Lazy(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Template(Compound):
-    """A backward pass, to be copied to wherever it is called: `code(saved, cotangents)`."""
+    """A backward pass, which is inlined wherever it is called as `code(saved, cotangents)`."""
 
     template: Function  # takes the saved values, then the cotangents
-    compiled: Callable[[], Any]  # gives the same as an object, for calls that are not followed
+    compiled: Callable[[], Any]  # returns it as a run-time callable, for calls that are not inlined
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +235,7 @@ class Thrown(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Manager(Compound):
-    """The call that makes a context manager. It is carried out by the `with` that enters it."""
+    """A deferred call that makes a context manager. The `with` that enters it makes the call."""
 
     maker: Any
     args: tuple

@@ -1,4 +1,4 @@
-"""The runtime's helpers as input, so that emitted source can be differentiated like any other."""
+"""Intrinsics for the runtime's helpers, so that emitted source can be differentiated like any other."""
 
 from __future__ import annotations
 
@@ -25,7 +25,6 @@ from .operators import INTRINSICS, intrinsic, settled
 
 
 def _typed(function: Any) -> Any:
-    """Register a handler that needs to know the types of its arguments."""
 
     def register(handler: Any) -> Any:
         def checked(cx: Context, *args: Any) -> Any:

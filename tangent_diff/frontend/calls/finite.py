@@ -13,7 +13,7 @@ from ...rules.signatures import library_signature
 from ..context import Context
 from ..flow.control import branch, truth
 
-# It is kept because it may fail. A custom rule loses that mark, so a cotangent with a NaN passes through.
+# Dead code elimination keeps it because it may fail. A custom rule drops that mark, so a NaN cotangent passes.
 _require_finite = Primitive("require_finite", lambda x: None, lambda py, x: py.np.asarray_chkfinite(x))
 
 

@@ -51,7 +51,7 @@ _STATIC_KEYWORDS = ("axis", "axes", "keepdims", "dtype", "mode", "ord")
 
 
 def _generators() -> tuple[type, ...]:
-    """A function, since np.random is slow to import."""
+    """The random generator classes. This is a function because np.random is slow to import."""
     return np.random.Generator, np.random.RandomState, random.Random, *_device_generators()
 
 
@@ -64,7 +64,6 @@ def _name(callee: Any, args: tuple) -> str:
 
 
 def _receiver(callee: Any, args: tuple) -> Any:
-    """The class that a method belongs to."""
     if callee is not call_method:
         return type(getattr(callee, "__self__", None))
     found = type_of(args[0])
@@ -98,7 +97,7 @@ def _is_pure(callee: Any, args: tuple, kwargs: dict) -> bool:
 
 
 def _can_be_tried(callee: Any, args: tuple, kwargs: dict) -> bool:
-    """Whether a call on made-up values would leave no trace. A draw is tried on a generator of its own."""
+    """Whether a trial call on made-up values has no side effects. A draw is tried on a scratch generator."""
     if _receiver(callee, args) in _generators():
         return not purity.may_write(_name(callee, args), kwargs)
     return _makes_generator(callee) or _is_pure(callee, args, kwargs)
@@ -136,7 +135,7 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
 def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool = True) -> Any:
     """Leave a call to run time, where it re-enters the compiler if it needs a derivative."""
     if cx.inputs.shared and all(frame.code.co_filename.startswith(_PROTOCOL) for frame in cx.stack):
-        raise no_rule(callee, args)  # run time is now, and knows no more
+        raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
     if args and (owner := _owner_of_attributes(cx, args[0])) is not None and _name(callee, args) in _CHANGES:
         callee, args = builtin.change_attributes, (owner, callee, *args[1:])
     boxed = heap.box(cx, callee), tuple(heap.box(cx, a) for a in args), {k: heap.box(cx, v) for k, v in kwargs.items()}
@@ -154,7 +153,7 @@ def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool
 
 
 def _owner_of_attributes(cx: Context, value: Any) -> Any:
-    """The object whose `__dict__` this is, if run time has fetched it. What that gives is a copy."""
+    """The object whose `__dict__` a run-time call fetched as `value`. That call returns a copy."""
     op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
     is_fetched = op is not None and op.primitive in (objects.call, objects.query) and op.args[0] is getattr
     return op.args[1][0] if op and is_fetched and op.args[1][1] == "__dict__" else None
@@ -182,7 +181,7 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
         return at_runtime(cx, callee, args, kwargs)
     if is_constant(callee) and (reports or any(callee is known for known in (*_REPORTERS, *_CLOCKS))):
         if name == "write" and cx.inputs.shared and all(frame.internal for frame in cx.stack):
-            raise no_rule(callee, args)  # the caller can tell best whether the text has a derivative
+            raise no_rule(callee, args)  # the caller knows better whether the text has a derivative
         result = (
             INT
             if name == "write" and not is_progress_bar(owner)
@@ -214,7 +213,7 @@ def as_written(cx: Context, callee: Any, args: tuple, kwargs: dict, reason: str 
 
 
 def _is_sealed(callee: Any) -> bool:
-    """Given nothing but constants and text, can it still not reach the program's memory?"""
+    """Whether `callee`, given only constants and text, cannot reach the program's memory."""
     return callee is call_method or package(callee) in ("numpy", "scipy", "math", "builtins", "_operator", "time", "os")
 
 
@@ -223,7 +222,6 @@ def _literals(cx: Context, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
 
 
 def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
-    """Evaluate a pure function of constants now."""
     operands = (*args, *kwargs.values())
     if not (is_constant((callee, *operands)) and purity.is_inert(operands)):
         return MISSING
@@ -289,7 +287,7 @@ def _typed(cx: Context, callee: Any, args: tuple, kwargs: dict, problem: str) ->
 
 
 def _holds_code(operand: Any) -> bool:
-    """Whether a function that is handed this may run code of the user's."""
+    """Whether a function that is passed `operand` may run user code."""
     if type(operand) in (tuple, list, dict):
         return any(map(_holds_code, operand.values() if type(operand) is dict else operand))
     if isinstance(operand, type):

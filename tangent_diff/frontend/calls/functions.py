@@ -27,7 +27,7 @@ _MAX_RECURSIVE_INLININGS = 2000
 
 
 def own_closure(cx: Context, function: types.FunctionType) -> Closure:
-    """One of this package's functions. Nothing that it refers to changes, so nothing is guarded."""
+    """A closure for one of this package's functions. Nothing that it refers to changes, so nothing is guarded."""
     cells = tuple(new_cell(name, ()) for name in function.__code__.co_freevars)
     for cell, held in zip(cells, function.__closure__ or (), strict=True):
         cx.state.heap[cell] = Contents({CELL: held.cell_contents})
@@ -76,7 +76,6 @@ def bind_arguments(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> 
 
 
 def _recurses(cx: Context, closure: Closure, skeleton: tuple) -> bool:
-    """Whether inlining this call might never end."""
     code = closure.code
     active = list(dict.fromkeys([f for f in cx.stack if f.code is code and f.parent is None]))
     if not active:
@@ -150,7 +149,7 @@ def _run_generator(cx: Context, body: Body, closure: Closure, arguments: tuple) 
 
 
 def run_manager(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Body) -> None:
-    """Run a generator that stands for a context manager: what the body raises is raised at its `yield`."""
+    """Run a generator as a context manager: an exception from `body` is raised at its `yield`."""
     while isinstance(generator, Bound):
         generator, args = generator.function, (generator.receiver, *args)
     closure = generator if isinstance(generator, Closure) else own_closure(cx, generator)
@@ -181,6 +180,6 @@ def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
     except Unsupported:
         if mark is None:
             raise
-        # It runs as written. If its derivative is needed, run time meets the same obstacle and reports it.
+        # Call it at run time. If its derivative is needed, compiling that call raises the same error.
         cx.rollback(mark)
         return foreign.at_runtime(cx, closure, args, kwargs)

@@ -56,7 +56,7 @@ INTRINSICS[slice] = lambda cx, *parts: slice(*parts)
 
 
 def ask(cx: Context, function: Any, args: tuple, result: Any) -> Any:
-    """A question about objects that only run time can answer, and whose answer has no derivative."""
+    """Emit a run-time query about objects, whose result has no derivative."""
     return cx.emit(objects.observe, function, tuple(heap.box(cx, arg) for arg in args), {}, type_=result)
 
 
@@ -160,7 +160,7 @@ def make_tuple(cx: Context, iterable: Any = (), /) -> Any:
 
 @intrinsic(builtin.frozen)
 def freeze(cx: Context, items: Ref, /) -> Any:
-    """A tuple whose length only run time knows is held as a list, until other code needs it."""
+    """A tuple of `items`. If only run time knows its length, it is held as a list until other code needs it."""
     if (known := heap.items(cx, items)) is not None:
         return tuple(known)
     return heap.listed(cx, heap.real(cx, items), heap.element_type(cx, items), tuple)
@@ -239,7 +239,7 @@ def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
 
 
 def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: Any = None) -> Any:
-    """A copy of a tree's containers, with `leaf` applied to the rest. MISSING if run time must tell."""
+    """A copy of a tree's containers, with `leaf` applied to its leaves. MISSING if its structure is unknown."""
     value = heap.opened(cx, value)
     if isinstance(value, Ref) and value in memo:
         return memo[value]
@@ -296,7 +296,7 @@ def hold_constant(cx: Context, tree: Any) -> Any:
 
 def _copies_itself(cls: type) -> bool:
     hooks = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
-    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")  # whose hooks are generated, for slots
+    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")  # slots add generated hooks
     return any(
         name in vars(base)
         for base in cls.__mro__

@@ -62,7 +62,7 @@ def holds_unknown(cx: Context, value: Any, depth: int = 0) -> bool:
 
 
 def operand(cx: Context, value: Any) -> Any:
-    """A value in the form that primitives take: lists and tuples are spelled out."""
+    """A value in the form that primitives take: known sequences become literal lists and tuples."""
     if isinstance(value, Ref) and value.is_sequence:
         known = heap.items(cx, value, None)
         if known is None:
@@ -85,7 +85,7 @@ def operand(cx: Context, value: Any) -> Any:
 
 
 def plain_number(value: Any) -> Any:
-    """A member of an enumeration of numbers, as the number that it is."""
+    """A member of a numeric enum as a plain int or float. Other values are unchanged."""
     is_member = isinstance(value, enum.Enum) and isinstance(value, (int, float))
     return value if not is_member else int(value) if isinstance(value, int) else float(value)
 
@@ -160,7 +160,7 @@ def _composite(cx: Context, rule: Composite, args: tuple, kwargs: dict) -> Any:
 
 
 def _guess_as_operands(cx: Context, rule: Composite, args: tuple, kwargs: dict, result: Var) -> None:
-    """A rule may name the dtype of an operand, as `np.full` does. So see what it gives where that holds integers."""
+    """Give the result a guess if its dtype would differ for integer operands, as that of `np.full` would."""
     given = [*args, *kwargs.values()]
     guesses = {each: guess for each in given if isinstance(each, Var) and (guess := guess_of(each))}
     whole = {var: Var(t) for var in guesses for t in possible_types(numeric_type(var))[1:] if not t.inexact}
@@ -219,7 +219,7 @@ def apply_rule(cx: Context, rule: Any, callee: Any, args: tuple, kwargs: dict, s
 
 
 def _for_numpy(callee: Any, rule: Any, args: tuple) -> Any:
-    """What carries out a function of NumPy's for a library's object among its arguments, if there is one."""
+    """The handler of a NumPy function for a library object among its arguments, or None."""
     found = [IN_NUMPY[cls] for arg in args if (cls := class_in_sight(arg)) in IN_NUMPY]
     if not found or package(callee) != "numpy" or (_converts(rule) and _has_array(args[0])):
         return None
@@ -227,7 +227,7 @@ def _for_numpy(callee: Any, rule: Any, args: tuple) -> Any:
 
 
 def _spell_out_inputs(cx: Context, args: tuple) -> bool:
-    """Take long input lists of mixed types item by item, since run time would know no more."""
+    """Expand long input lists into their items, which is all that run time could do. True if types are then known."""
     for arg in args:
         if isinstance(arg, Ref) and arg.source is not None and arg.is_sequence and (known := heap.items(cx, arg, None)):
             cx.state.heap[arg] = Contents(dict(enumerate(known)), exposed=True)

@@ -41,7 +41,7 @@ def intrinsic(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
 
 
 def settled(cx: Context, value: Any) -> Any:
-    """Text that came in as an option, as the constant that it is."""
+    """`value` with an input tuple opened, or an input string specialised to a constant."""
     value = heap.opened(cx, value)
     known = cx.specialise(value) if is_text(value) else MISSING
     return value if known is MISSING else known
@@ -115,7 +115,7 @@ def _of_sequences(cx: Context, name: str, left: Any, right: Any) -> Any:
 
 
 def _is_not_one(length: Any, one: Any) -> bool:
-    """The signature tells which axes have length 1."""
+    """Whether `length == one` compares with 1 a length that the signature says is not 1."""
     known = numeric_type(length).length
     return type(one) is int and one == 1 and known not in (None, 1) and not maybe_one(known)
 
@@ -256,7 +256,7 @@ for _function in (operator.neg, operator.pos, operator.invert, operator.abs, abs
 
 @intrinsic(operator.is_)
 def is_same(cx: Context, left: Any, right: Any, /) -> Any:
-    if any(map(is_unknown, (left, right))):  # run time may hold either of the names of a differentiated argument
+    if any(map(is_unknown, (left, right))):  # the unknown value may be a differentiated argument or its original
         known, unknown = (right, left) if is_unknown(left) else (left, right)
         if (given := cx.identities.outward(known, with_leaves=True)) is not known and not isinstance(known, tuple):
             names = [
@@ -274,7 +274,7 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
         if isinstance(other, int):
             cx.exactly(one)
         if isinstance(other, bool) and logic.is_boolean(one):
-            if type_of(one) != BOOL and isinstance(one, Var):  # NumPy's on one path may be Python's on another
+            if type_of(one) != BOOL and isinstance(one, Var):  # a NumPy bool may be a Python bool on some paths
                 return cx.emit(logic.same_object, one, other)
             return type_of(one) == BOOL and cx.call(operator.eq, truth(cx, one), other)
     classes = class_of(left), class_of(right)

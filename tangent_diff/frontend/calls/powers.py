@@ -1,4 +1,4 @@
-"""Arithmetic on Python's numbers whose course the values decide: `2 ** -1` is a float, and `(-1.0) ** 0.5` complex."""
+"""Python arithmetic whose result type depends on values: `2 ** -1` is a float, and `(-1.0) ** 0.5` is complex."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from . import foreign
 
 
 def _is_negative(cx: Context, value: Any) -> bool | None:
-    """Under a guard if need be. None if only run time knows."""
+    """Whether `value` is negative, adding a guard if needed. None if only run time knows."""
     if not isinstance(value, Var):
         return bool(value < 0)
     if is_nonnegative(value, cx.builder.definitions.get, cx.counters):
@@ -28,7 +28,7 @@ def _is_negative(cx: Context, value: Any) -> bool | None:
 
 
 def _may_be_negative_python(cx: Context, value: Any) -> bool:
-    """For a number that is NumPy's on some paths: whether it is Python's, and may be negative, on another."""
+    """Whether a value typed as a NumPy scalar may be a negative Python number on some path."""
     if all(each.kind is not Kind.PYTHON for each in possible_types(numeric_type(value))):
         return False
     if isinstance(value, Var) and value in cx.sources:
@@ -40,7 +40,7 @@ def _may_be_negative_python(cx: Context, value: Any) -> bool:
 
 
 def power(cx: Context, base: Any, exponent: Any) -> Any:
-    """None where the ordinary rule gives the right type."""
+    """`base ** exponent` for scalars, or None where the ordinary rule gives the right type."""
     types = numeric_type(base), numeric_type(exponent)
     if not any(isinstance(each, Var) for each in (base, exponent)) or any(t.ndim or t.dtype.kind == "c" for t in types):
         return None

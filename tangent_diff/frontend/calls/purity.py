@@ -33,8 +33,8 @@ _MODULES = """math cmath numpy.linalg numpy.fft numpy.polynomial.chebyshev numpy
 _ACTING = """at byteswap copyto datetime64 dump fill fill_diagonal getfield nditer partition place put put_along_axis
     putmask register_backend resize seed set_backend set_global_backend set_state set_workers get_workers seterr geterr
     errstate setfield setflags shuffle skip_backend test tofile view""".split()
-_ACTS = {"out", "output", "copy", "inplace", "distances", "indices"}  # where it is given, memory may be written
-_DRAWS = {"rng", "seed", "random_state", "disp", "show", "plot", "qrng"}  # even its default may draw or print
+_ACTS = {"out", "output", "copy", "inplace", "distances", "indices"}  # parameters that may make a call write memory
+_DRAWS = {"rng", "seed", "random_state", "disp", "show", "plot", "qrng"}  # may draw or print, even by default
 # The values decide whether the result is complex, or how many axes it has.
 _TYPED_BY_VALUE = """eig eigvals fractional_matrix_power funm logm min_scalar_type poly real_if_close roots schur signm
     sqrtm residue residuez invres invresz tf2zpk ss2zpk sos2zpk zpk2tf zpk2ss unique_roots squeeze""".split()
@@ -46,7 +46,7 @@ def is_immutable(value: Any) -> bool:
 
 
 def is_inert(value: Any) -> bool:
-    """Whether a constant is plain data, so that a pure function of it runs no code of the user's."""
+    """Whether a constant is plain data, so that a pure function of it runs no user code."""
     if isinstance(value, (tuple, frozenset, slice)):
         return all(map(is_inert, parts_of(value) or (value if isinstance(value, frozenset) else ())))
     if not (is_immutable(value) or isinstance(value, (range, enum.Enum))):
@@ -67,7 +67,7 @@ def is_pure_builtin(callee: Any) -> bool:
 
 
 def may_write(name: str, kwargs: dict) -> bool:
-    """Whether its name or a keyword tells that a numerical function acts on more than its result."""
+    """Whether the name or keywords of a numerical function show that it may have side effects."""
     return name in _ACTING or any(key in _ACTS or "overwrite" in key for key in kwargs)
 
 
@@ -105,7 +105,7 @@ _OF_DISTRIBUTIONS = """pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf mean me
 
 
 def _is_compiled_ufunc(callee: Any) -> bool:
-    """One that `np.frompyfunc` or Numba has made runs code of the user's."""
+    """Whether `callee` is a ufunc of NumPy or SciPy. One made by `np.frompyfunc` or Numba runs user code."""
     homes = (getattr(sys.modules.get(module), "__dict__", {}) for module in ("numpy", "scipy.special"))
     function = callee if isinstance(callee, np.ufunc) else getattr(callee, "__self__", None)
     return isinstance(function, np.ufunc) and any(home.get(function.__name__) is function for home in homes)

@@ -1,6 +1,6 @@
-"""Interprets a rule once for each combination of operand types, and after that only emits its operations again.
+"""Interprets a rule once for each combination of operand types, and after that replays its operations.
 
-The rule is traced apart from the program, on fresh variables, so what it emits holds for any values of those types.
+The rule is traced in isolation, on fresh variables, so the trace holds for any values of those types.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _EXACT = (type(None), type(...), bool, int, str, type)
 
 
 class NotReplayable(Exception):
-    """The rule needs more than the types of its operands, or gives more than a straight run of operations."""
+    """The rule needs more than the types of its operands, or emits more than straight-line code."""
 
 
 class _Operand(NamedTuple):
@@ -90,7 +90,7 @@ def _fresh(operand: _Operand) -> Var:
 
 
 def call(cx: Context, rule: Callable, args: tuple, kwargs: dict, record: Callable[..., Trace]) -> Any:
-    """What the rule gives, or MISSING if it has to be interpreted here. `record` traces it apart."""
+    """The rule's result, or MISSING if it must be interpreted in place. `record` traces it in isolation."""
     if ADJOINTS or cx.regions or cx.builder.device:
         return MISSING
     seen: dict[Var, _Operand] = {}

@@ -46,7 +46,7 @@ INTRINSICS[operator.methodcaller] = lambda cx, name, /, *args, **keywords: Parti
     stdlib.call_named, ((name, args, tuple(keywords.items())),), ()
 )
 INTRINSICS[operator.call] = lambda cx, function, /, *args, **keywords: cx.apply(function, args, keywords)
-INTRINSICS[functools.update_wrapper] = lambda cx, wrapper, wrapped: wrapper  # its name and docs stay its own
+INTRINSICS[functools.update_wrapper] = lambda cx, wrapper, wrapped: wrapper  # does not copy the name or docstring
 INTRINSICS[functools.wraps] = lambda cx, wrapped: Partial(functools.update_wrapper, (), (("wrapped", wrapped),))
 
 
@@ -56,7 +56,7 @@ def make_cache(cx: Context, maxsize: Any = None, typed: Any = False) -> Any:
 
 
 def call_wrapped(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
-    """A function of the user's under `singledispatch` or `lru_cache`. MISSING if the call can run as written."""
+    """Call a user function under `singledispatch` or `lru_cache`. MISSING if the call can run as written."""
     guard = cx.inputs.guard
     if getattr(callee, "__code__", None) is _DISPATCHER and args:
         if not isinstance(cls := cx.call(type, args[0]), type):
@@ -86,10 +86,7 @@ def _may_vary(cx: Context, value: Any) -> bool:
 
 
 def _past_the_cache(cx: Context, cached: Any, args: tuple, kwargs: dict) -> Any:
-    """Equal floats need not have equal derivatives, so the function runs again. It must give what the cache holds.
-
-    MISSING if running it again would show.
-    """
+    """Inline a cached function, as equal floats may differ in derivative. A run-time check compares with the cache."""
     mark = cx.mark()
     result = cx.apply(_held(cx, cached, ".__wrapped__", cached.__wrapped__), args, kwargs)
     made = operations(mark.nodes[mark.length :])
@@ -220,7 +217,7 @@ def delete_attribute(cx: Context, instance: Any, name: Any, /) -> Any:
 
 
 def progress_bar(cx: Context, maker: Any, args: tuple, kwargs: dict) -> Any:
-    """A bar of tqdm's is ticked beside its iterable, whose items so stay in sight. MISSING for any other call."""
+    """A tqdm bar, kept apart from its iterable so that the items stay traceable. MISSING for any other call."""
     if getattr(maker, "__name__", None) == "trange" and foreign.is_progress_bar(cls := maker.__globals__.get("tqdm")):
         maker, args = cls, (cx.call(range, *args),)
     if not foreign.is_progress_bar(maker) or (speculation := Speculation(cx.site(maker))) in cx.failed:

@@ -1,4 +1,4 @@
-"""Copies code that is already IR to the place of a call."""
+"""Inlines code that is already IR at a call site."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..values import Ref, Template, is_unknown
 
 
 def as_type(cx: Context, value: Any, wanted: Type) -> Any:
-    """A value that is known to have this type, though the interpreter has lost sight of that."""
+    """Give `value` a type that it is known to have, but that the interpreter has not inferred."""
     if not isinstance(wanted, Numeric) or type_of(value) == wanted or not isinstance(value, Var):
         return value
     if is_unknown(value):

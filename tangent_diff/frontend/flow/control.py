@@ -1,4 +1,4 @@
-"""Branches and loops whose course only run time knows."""
+"""Traces branches and loops whose conditions only run time knows."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _nested(cx: Context, nodes: list[Node]) -> Iterator[None]:
 
 
 def contained(cx: Context, trace: Callable[[], Any], if_raised: Any = UNSET, base: int | None = None) -> Any:
-    """Trace, then join the paths that have raised on the way with the one that has not. `resume` parts them again."""
+    """Run `trace`, then join the paths that raised in it with the one that did not. `resume` splits them again."""
     if not cx.regions:
         return trace()
     base, slot = len(cx.exits) if base is None else base, (object(), "<value>")
@@ -113,7 +113,7 @@ def contained(cx: Context, trace: Callable[[], Any], if_raised: Any = UNSET, bas
 
 
 def resume(cx: Context) -> None:
-    """Go on with the paths that have not raised."""
+    """Continue on the paths that have not raised."""
     region = cx.regions[-1] if cx.regions else None
     if region is None or (raised := cx.state.slots[region.raised]) is False:
         return
@@ -221,7 +221,7 @@ def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callabl
 
 
 def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[], bool], on_loss: Any) -> type | None:
-    """Trace a loop, or leave no trace and say how it would rather be done."""
+    """Trace a loop and return None, or roll back and return the signal that says how to trace it instead."""
     mark, active = cx.mark(), ActiveLoop(can_unroll)
     cx.loops.append(active)
     try:
@@ -245,7 +245,7 @@ def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
         room = cx.room
         if position and not position % _FORECAST_EVERY and least > 0 and go_on is True:
             mark = cx.mark()
-            cx.check_limits(room + 1 if has(position + room // least) is True else 0)  # even at its cheapest so far
+            cx.check_limits(room + 1 if has(position + room // least) is True else 0)  # fail early if it cannot fit
             cx.rollback(mark)
         present = both(cx, go_on, functools.partial(has, position))
         if present is False:
@@ -318,7 +318,7 @@ def repeat(cx: Context, enter: Any, body: Callable[[], Any], token: Any, may_pee
 
 @contextlib.contextmanager
 def variable(cx: Context, name: str, value: Any = UNSET) -> Iterator[tuple[Any, str]]:
-    """A slot of the interpreter's own, joined like any variable."""
+    """A temporary state slot for the interpreter, which is joined like any variable."""
     slot = (object(), f"<{name}>")
     cx.state.slots[slot] = value
     try:

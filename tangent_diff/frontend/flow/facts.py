@@ -1,4 +1,4 @@
-"""What the outcome of a test tells about flags and counters that were set together with the tested one."""
+"""Path-sensitive facts: what the outcome of a test implies about flags and counters set on the same paths."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _DEPTH = 8
 
 
 def implied(cx: Context, condition: Any, outcome: bool, depth: int = 0) -> dict[Var, Any]:
-    """The constants that variables are, where `condition` has this outcome."""
+    """The variables that are constant where `condition` has this outcome, with their values."""
     op = cx.builder.definitions.get(condition) if isinstance(condition, Var) else None
     if op is not None and op.primitive is logic.negation:
         return implied(cx, op.args[0], not outcome, depth)
@@ -40,7 +40,7 @@ def implied(cx: Context, condition: Any, outcome: bool, depth: int = 0) -> dict[
 
 
 def narrowed(cx: Context, condition: Any, outcome: bool) -> dict[Var, Type]:
-    """The type of a number or None, where a test has found that it is not None."""
+    """The numeric type of a value that is a number or None, where a test has ruled out None."""
     op = cx.builder.definitions.get(condition) if isinstance(condition, Var) else None
     if op is not None and op.primitive is logic.negation:
         return narrowed(cx, op.args[0], not outcome)
@@ -59,7 +59,7 @@ def narrowed(cx: Context, condition: Any, outcome: bool) -> dict[Var, Type]:
 
 
 def assume(state: State, facts: dict[Var, Any]) -> State:
-    """A copy of the state with constants in the place of those variables."""
+    """A copy of the state with the variables in `facts` replaced by their constants."""
     found = state.copy()
     if facts:
         found.slots = _replaced(state.slots, facts)
@@ -74,7 +74,7 @@ def _replaced(values: dict, facts: dict[Var, Any]) -> dict:
 
 
 def retract(state: State, before: State, facts: dict[Var, Any]) -> None:
-    """Put the variables back where nothing has changed since, so that a join need not make new ones."""
+    """Undo `assume` for the entries that have not changed since, so that a join needs no new variables for them."""
 
     def restored(now: dict, then: dict) -> dict:
         pairs = ((key, value, then.get(key)) for key, value in now.items())

@@ -1,6 +1,6 @@
-"""Follows numbers whose class differs between paths, such as a total that starts as the integer 0.
+"""Tracks numbers whose class differs between paths, such as a total that starts as the integer 0.
 
-Each is typed as the widest of its classes, on the bet that the program never tells them apart.
+Each is typed as the widest of its classes, on the speculation that the program never tells them apart.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ def guess_of(value: Any) -> Guess | None:
 
 
 def guesses_in(found: Any) -> Any:
-    """What equality of types leaves out."""
+    """The guesses in a type, which type equality ignores."""
     return tuple(map(guesses_in, found.parts)) if isinstance(found, TupleType) else getattr(found, "guess", None)
 
 
 def propagate(op: Op) -> None:
-    """Give each result the classes that it would have, had the operands their other ones."""
+    """Record on each result the classes that it would have if the operands had their other possible ones."""
     guessed = {var: guess for var in variables(op.args) if (guess := guess_of(var))}
     if not guessed or not op.results:
         return

@@ -43,7 +43,7 @@ _CHANGED_SIZE = "the dictionary or set changed size during iteration"
 @dataclass
 class Sequence:
     get: Callable[[Any], Any]
-    length: Any = None  # None if it may change on the way
+    length: Any = None  # None if it may change during iteration
     has: Callable[[Any], Any] | None = None
     unroll: bool = False  # its items differ in type, so `get` needs a constant
 
@@ -127,7 +127,7 @@ def is_fixed_in_advance(value: Any) -> bool:
 
 
 def delegate(cx: Context, value: Any) -> Any:
-    """What an object of the user's hands its iteration to. Anything else stands for itself."""
+    """The iterable that an object delegates its iteration to, or `value` itself."""
     if isinstance(value, Flat):
         return cx.call(builtin.elements, value.array)
     if stand_ins.has_method(value, "__iter__"):
@@ -184,7 +184,7 @@ def sequence(cx: Context, value: Any) -> Sequence:
 
 
 def _keys_of(cx: Context, mapping: Ref) -> Sequence:
-    """The keys as they are now."""
+    """A snapshot of the keys."""
     if (known := heap.keys(cx, mapping)) is not None:
         return _of_items(known)
     pair = heap.element_type(cx, mapping) if heap.has_element_type(mapping) else None

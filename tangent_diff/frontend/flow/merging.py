@@ -33,7 +33,7 @@ from ..values import (
 from .guesses import guesses_in
 
 _DEEPEST = 8  # past this, as along a linked list, objects are left to run time
-_SHORT = 4  # as of a vector in space, or a quaternion
+_SHORT = 4  # the longest axis to specialise on: a 3-vector or a quaternion
 _NOTHING = Contents({}, real=UNSET)
 
 
@@ -58,7 +58,7 @@ class Widening:
 
 
 class _Again(Exception):
-    """An object was made real on one side, which changes what there is to join."""
+    """An object was materialised on one side, so the join must start again."""
 
 
 def _same(left: Any, right: Any) -> bool:
@@ -101,7 +101,7 @@ class Join:
         for slot in {**left.slots, **right.slots}:
             first, second = left.slots.get(slot, UNSET), right.slots.get(slot, UNSET)
             if any(value is UNSET for value in (first, second)):
-                # One side has dropped a variable that it is done with, and the other has left it alone.
+                # One side has dropped a dead variable, and the other has not changed it.
                 kept = self.before.slots.get(slot, UNSET)
                 if kept is (second if first is UNSET else first) and (
                     slot not in left.slots or slot not in right.slots
@@ -142,7 +142,7 @@ class Join:
         return self._phi(self._box(self.left, left), self._box(self.right, right), UNKNOWN, path, name)
 
     def _alike(self, left: Any, right: Any, path: tuple, name: str | None) -> Any:
-        """The join of two values of one form, or MISSING."""
+        """The join of two values of the same structure, or MISSING."""
         present = [value for value in (left, right) if value is not UNSET]
         if not present:
             return UNSET
@@ -206,7 +206,7 @@ class Join:
         return replace(found, shape=tuple(dim if a == b else self._short_length(a, b) or dim for dim, a, b in dims))
 
     def _short_length(self, *dims: Dim) -> int | None:
-        """Where an input's axis meets a short constant one of the same length, the code is compiled for that length."""
+        """Specialise an input's axis that is joined with a short constant axis of the same length."""
         exact = [dim for dim in dims if isinstance(dim, int) and 1 < dim <= _SHORT]
         known = [self.cx.inputs.length(dim) for dim in dims] if exact else [None]
         if not all(each and each[1] == exact[0] for each in known):
@@ -217,7 +217,7 @@ class Join:
         return exact[0]
 
     def _survives(self, value: Any, wanted: Any) -> bool:
-        """Whether a number is surely within the range of the narrow type that a kernel would keep it in."""
+        """Whether a number is known to fit the range of the narrow float type that a kernel would keep it in."""
         if not _is_narrowed(value, wanted) or (isinstance(value, Var) and not value.type.inexact):  # type: ignore[union-attr]
             return True
         if (found := self.cx.on_entry(value)) is None:
@@ -230,7 +230,7 @@ class Join:
         return fits
 
     def _convert(self, side: Side, value: Any, wanted: Any) -> Any:
-        """A Python number stays as it is, unless it meets a narrow float that is on the device."""
+        """Cast a number only if it is joined with a narrow float on the device."""
         if not (_is_narrowed(value, wanted) and wanted.device):
             return value
         with self._on(side):
@@ -291,7 +291,7 @@ class Join:
         return merged
 
     def _members(self, present: list[tuple[Side, Ref]], left: Any, right: Any, path: tuple) -> Any:
-        """One of two objects that were loaded at run time. It needs no bet, as it may be any of its family."""
+        """Join objects of one family, at least one loaded at run time. It may alias any member, so no speculation."""
         first, held = present[0][1], []
         for side, ref in present:
             with self._on(side):
@@ -320,7 +320,7 @@ class Join:
         }
 
     def _place_bets(self) -> None:
-        """One object stands for two only while none of the three changes."""
+        """Speculate that two merged objects and their merge never change. A change restarts the compilation."""
         members = [ref for pair in self._pairs for ref in pair if ref is not UNSET]
         for pair, merged in self._pairs.items():
             refs = [ref for ref in pair if ref is not UNSET]
@@ -393,7 +393,7 @@ def _is_narrowed(value: Any, wanted: Type) -> bool:
 
 
 def _is_label(part: Any) -> bool:
-    """Whether a part of a compound says what it is, rather than what it holds."""
+    """Whether a part of a compound identifies it, as its code or name does, rather than being data."""
     return isinstance(part, Access) or (
         is_constant(part) and not is_numeric(part) and parts_of(part) is None and part is not UNSET
     )

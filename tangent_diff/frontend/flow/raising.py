@@ -15,7 +15,7 @@ from ...rules.core.signs import is_nonnegative
 
 Classes = tuple[type, ...]
 
-# A call that re-enters the compiler catches for itself, since it may have done half of its work.
+# A call that re-enters the compiler catches its own exceptions, since it may have done half of its work.
 _NEVER = {objects.call, objects.query, objects.enter, objects.leave, objects.throw, objects.new, objects.append}
 _NEVER |= {
     objects.length,
@@ -81,7 +81,7 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
     if primitive in _TOTAL or primitive is products.matmul or primitive.effect not in (Effect.PURE, Effect.LOAD):
         return False
     if is_step_of_rule and not _is_pointwise(op) and primitive is not objects.foreign:
-        # A rule reads only what is there, and what it computes beside its result is for its own use.
+        # A rule's own reads are in bounds, and its auxiliary values cannot fail.
         is_by_array = primitive is indexing.gather and any(numeric_type(var).ndim for var in variables(args[1]))
         if (
             primitive.derivative is RuleKind.ZERO
@@ -100,7 +100,7 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
     if not _is_pointwise(op):
         return primitive not in _FORMATS or bool(variables(args))
     result = numeric_type(op.result)
-    if result.kind is not Kind.PYTHON:  # NumPy only warns, but for integers
+    if result.kind is not Kind.PYTHON:  # NumPy only warns, except on integers
         if result.dtype.kind in "iu" and any(_may_not_fit(arg, result.dtype) for arg in args):
             return True
         return primitive is arithmetic.power and not (result.inexact or is_nonnegative(args[1], made, counters))
@@ -128,5 +128,5 @@ def overlap(first: Classes, second: Classes) -> bool:
 
 
 def fewest(classes: Classes) -> Classes:
-    """The classes that no other of them covers."""
+    """`classes` without duplicates, and without subclasses of another entry."""
     return tuple(c for c in dict.fromkeys(classes) if not any(issubclass(c, o) and c is not o for o in classes))

@@ -1,4 +1,4 @@
-"""What is still known of an object that may be changed under another name, or by unknown code."""
+"""Tracks what stays known about an object that an alias or unknown code may change."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def exists(cx: Context, ref: Ref) -> bool:
 
 
 def as_on_entry(cx: Context, ref: Ref, key: Any) -> bool:
-    """Whether an input still holds at `key` what its example does. None stands for the set of keys."""
+    """Whether an input is unchanged at `key` since entry. The key None means the set of keys."""
     if ref.source is None or not ref.volatile(key):
         return ref.source is not None
     changed = cx.state.changed
@@ -67,7 +67,7 @@ def about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
 
 
 def resolved(cx: Context, ref: Ref, is_read: bool = True) -> Ref:
-    """The seeded name of a differentiated model, by whatever way it was reached."""
+    """The seeded `Ref` if `ref` is an alias of a differentiated model, and otherwise `ref`."""
     seeded = cx.identities.others(ref) if not cx.is_own_work else []
     for each in seeded:
         if is_read and is_copied(cx, each) and each.is_ahead:
@@ -92,14 +92,14 @@ def first_copy(cx: Context, ref: Ref | None) -> Ref | None:
 
 
 def confirm(cx: Context, ref: Ref, key: Any) -> None:
-    """Check at run time that unknown code has left an entry of a differentiated argument alone."""
+    """Check at run time that unknown code has not changed an entry of a differentiated argument."""
     held, source = contents(cx, ref), origin(ref).source
     if key not in held.doubted or cx.is_own_work or source is None:
         return
     cx.state.heap[ref] = replace(held, doubted=held.doubted - {key})
     expected = list(held.items) if key is None else cx.identities.outward(held.items[key])
     if ref.copies is None and isinstance(expected, Var) and is_numeric(expected) and expected.type != BOOL:
-        # The model itself was at hand to that code, so what it holds now counts, if it is of the same type.
+        # That code had the model itself, so reload the entry and require the same type.
         found = replace(numeric_type(expected), length=None)
         now = cx.builder.emit(objects.load, source.var, key, ref.has_attributes, type_=found)
         cx.builder.emit(objects.observe, require_alike, (now, expected), {}, type_=())

@@ -82,7 +82,7 @@ def class_of(value: Any) -> type | None:
 
 
 def class_member(cx: Context, cls: type, name: str, after: type | None = None) -> tuple[Any, Any]:
-    """(what a class or one of its bases defines under a name, its `Source`). MISSING if none does."""
+    """(the member that a class or one of its bases defines under `name`, its `Access`), or (MISSING, None)."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     guard = cx.inputs.guard
     cx.inputs.watch_class(cls)
@@ -118,7 +118,7 @@ def _is_counter(owner: Any, name: str) -> bool:
 
 
 def _counter(cx: Context, owner: Any, name: str) -> Any:
-    """An integer that a class or function holds. Calls may count in it."""
+    """An integer attribute of a class or function. It is read as a variable, since calls may update it."""
     holder = _holder(cx, owner)
     if heap.is_known(cx, holder, name):
         return heap.read(cx, holder, name)
@@ -212,7 +212,7 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
 
 
 def has_member(cls: type, name: str) -> bool:
-    """`hasattr(cls, name)` would also find what the class has as an object, such as `__call__`."""
+    """Whether instances get `name` from `cls`. `hasattr` would also find metaclass members, such as `__call__`."""
     return any(name in vars(base) for base in cls.__mro__)
 
 
@@ -241,7 +241,7 @@ def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
 
 
 def _is_settled(cx: Context, module: types.ModuleType) -> bool:
-    """Mathematics stays as it is. A clock, a generator or a setting may be replaced, as tests do with mocks."""
+    """Whether a module's members need no guard. Mocks may replace clocks and generators, but not mathematics."""
     is_mathematics = package(module) in ("numpy", "scipy", "math", "cmath", "operator", "cupy", "cupyx", "tangent_diff")
     is_ours = not cx.stack or cx.frame.internal
     return is_ours or (is_mathematics and "random" not in module.__name__)
@@ -353,7 +353,7 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
 
 
 def may_raise_on_read(value: Any, name: str) -> bool:
-    """Whether code of the user's decides if an instance has an attribute."""
+    """Whether user code decides if an instance has this attribute."""
     if not isinstance(value, (Ref, tuple)) or is_library(cls := class_of(value)):
         return False
     return hasattr(cls, "__getattr__") or isinstance(inspect.getattr_static(cls, name, None), property)
@@ -381,7 +381,7 @@ def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /)
 
 
 def _is_local(cx: Context, owner: Any) -> bool:
-    """Whether this is a class that plain code makes anew at each call, and the compiler only once."""
+    """Whether `owner` is a local class, which Python makes at each call but the compiler only once."""
     return isinstance(owner, type) and owner in cx.inputs.local_classes
 
 
@@ -432,14 +432,12 @@ def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: boo
 
 
 def _is_generated(cls: type, method: Any) -> bool:
-    """Whether `dataclass` or `namedtuple` has written a method."""
     code = getattr(getattr(method, "__func__", method), "__code__", None)
     is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
     return is_record and code is not None and code.co_filename == "<string>"
 
 
 def _generator_of(cls: type, method: Any) -> type | None:
-    """The class that a generated method was written for."""
     if not _is_generated(cls, method):
         return None
     return next(base for base in cls.__mro__ if any(method is member for member in vars(base).values()))

@@ -56,7 +56,7 @@ def join_elements(first: Any, second: Any) -> Any:
 
 
 def _join_parts(first: Any, second: Any) -> Any:
-    """Records and dicts mix counts, flags and measures, which the program may tell apart."""
+    """Different dtypes join to UNKNOWN: tuples and dicts mix integers and floats that the program may tell apart."""
     is_mixed = isinstance(first, Numeric) and isinstance(second, Numeric) and first.dtype != second.dtype
     return UNKNOWN if is_mixed else join_elements(first, second)
 

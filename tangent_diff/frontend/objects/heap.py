@@ -1,7 +1,7 @@
-"""Lists, dicts, cells and instances.
+"""The abstract heap: lists, dicts, cells and instances.
 
-An object lives only in the interpreter until something needs it at run time. From then on stores
-are written through, and what is known of its contents holds until unknown code runs.
+An object is virtual until something needs it at run time and `real` materialises it. From then on stores are written
+through, and what is known of its contents holds until unknown code runs.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ from .aliasing import (
 from .elements import instantiate, is_vague, join_elements, stored_type
 from .identity import origin
 
-LONG = 64  # an input list with more items than this is known by their type
+LONG = 64  # a longer input list is tracked by its element type only
 
 
 def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
@@ -73,14 +73,14 @@ def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
 
 
 def pair(original: Ref, copy: Ref) -> None:
-    """Stores into the copy are written through. After any other change to one, the other cannot be read."""
+    """Make `copy` a twin of `original`. Stores into it are written through; other changes outdate the other twin."""
     copy.owner = original
     original.twins.append(copy)
     copy.twins.append(original)
 
 
 def require_inputs_current(cx: Context) -> None:
-    """The caller reads them next."""
+    """Refuse if an input is outdated by a change to its twin, since the caller could read it."""
     for ref, held in cx.state.heap.items():
         if ref.source is not None:
             _require_current(cx, held)
@@ -124,7 +124,7 @@ def items(cx: Context, value: Any, limit: int | None = LONG) -> list | None:
 
 
 def opened(cx: Context, value: Any) -> Any:
-    """An input tuple as a tuple of its items. Inner tuples stay shut until they are used."""
+    """An input tuple as a tuple of its items. Nested tuples are opened only when they are used."""
     if isinstance(value, Ref) and issubclass(value.cls, tuple) and (found := items(cx, value)) is not None:
         result = tuple.__new__(value.cls, found)
         if found:
@@ -193,16 +193,16 @@ def element_type(cx: Context, ref: Ref) -> Type | TupleType | None:
 
 
 def _change(cx: Context, ref: Ref, change: Callable[[Ref, Callable[[Any], Any]], Any] | None) -> Ref:
-    """Make a change under all the names of an object. `change` is given one, and how that name sees a value.
+    """Apply `change(alias, convert)` to every alias of an object. `convert` maps a value to that alias's view of it.
 
-    Without `change`, only run time can make it, so the other names forget what they hold.
+    Without `change`, the change happens at run time only, so the other aliases forget their contents.
     """
     ref = resolved(cx, ref)
     seeded, top = cx.identities.seeded_as(ref), ref
     ref.is_ahead |= is_copied(cx, ref)
     while top.original is not None and top in seeded and not is_copied(cx, top):
         top = top.original
-    # A copy goes its own way, with the names that were made from it, until it is handed back.
+    # A run-time copy, and the aliases derived from it, are independent until the copy is written back.
     names = [each for each in seeded if each is not top and first_copy(cx, each) is first_copy(cx, top)]
     names = [each for each in names if each in cx.state.heap]
     if change is not None and not any(exists(cx, each) for each in names):
@@ -245,7 +245,7 @@ def _write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     with cx.uncaught():
         known = keys(cx, ref) if ref.source is not None and ref.rebindable is None else None
         is_reshaped = known is not None and (ref.is_sequence or key not in known)
-        if is_reshaped:  # its other entries are fetched now, before the change hides them
+        if is_reshaped:  # fetch the other entries before the change invalidates them
             fetched = {k: read(cx, ref, k) for k in known or ()}
             cx.state.heap[ref] = replace(contents(cx, ref), items=fetched, complete=True)
     if is_reshaped:
@@ -262,7 +262,7 @@ def _write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
 
 
 def forget(cx: Context, ref: Ref, *added: Any) -> Var:
-    """Make `ref` real and stop tracking its entries, ahead of a change that only run time can place."""
+    """Materialise `ref` and stop tracking its entries, before a change at a key that only run time knows."""
     real(cx, resolved(cx, ref))
     return _forget(cx, _change(cx, ref, None), *added)
 
@@ -357,14 +357,14 @@ def real(cx: Context, ref: Ref) -> Var:
         )
     if ref.original is not None:
         original = real(cx, ref.original)
-        if ref.original.source is None:  # run time will hand the changes back to it
+        if ref.original.source is None:  # run time writes the copy's changes back to it
             cx.state.heap[ref.original] = replace(contents(cx, ref.original), exposed=True)
         cx.builder.emit(objects.observe, call_method, (ref.copies, "add", original, var), {}, type_=())
     return var
 
 
 def _expose_seeded(cx: Context, value: Any) -> None:
-    """What an object holds goes wherever the object goes."""
+    """Mark the lent containers in `value` as escaped, along with the object that holds them."""
     if isinstance(value, Ref) and value.original is not None and value.copies is None:
         box(cx, value)
     for part in parts_of(value) or ():
@@ -372,7 +372,7 @@ def _expose_seeded(cx: Context, value: Any) -> None:
 
 
 def box(cx: Context, value: Any) -> Any:
-    """An operand that is the value itself, for code that the interpreter cannot follow."""
+    """A run-time operand for the value itself, for code that the interpreter cannot follow. Objects escape."""
     if isinstance(value, Var):
         # A device scalar is a 0-d array at run time, and is typed as one when it comes back.
         is_device_scalar = is_numeric(value) and value.type.device and value.type.kind is not Kind.ARRAY  # type: ignore[union-attr]
@@ -401,7 +401,7 @@ def box(cx: Context, value: Any) -> Any:
 
 
 def _require_free_to_leave(cx: Context, value: Any) -> None:
-    """The methods of a local class have the function's variables only in compiled code."""
+    """Refuse to let a local class escape if it captures variables: its cells are empty outside compiled code."""
     if isinstance(value, type):
         is_bound = cx.inputs.local_classes.get(value)
     else:
@@ -454,7 +454,7 @@ def _box_compound(cx: Context, value: Compound) -> Any:
     if isinstance(value, Manager):
         return build(value.maker, *value.args, **dict(value.keywords))
     if isinstance(value, Thrown):
-        if all(is_constant(arg) or is_text(arg) for arg in value.args):  # a message cannot lead back to a result
+        if all(is_constant(arg) or is_text(arg) for arg in value.args):  # a message carries no derivative
             return cx.emit(objects.format_call, value.cls, value.args, {}, type_=UNKNOWN)
         return box(cx, new(cx, value.cls, {"args": value.args}))
     raise DifferentiationError("super() cannot be stored or passed on", cx.chain(), remedy="Call its method directly.")

@@ -1,7 +1,7 @@
-"""Which names stand for one object.
+"""Tracks which references are aliases of one object.
 
-A differentiated container is traced as a *seeded* `Ref`: it holds the seeds where its original holds the leaves.
-The two are one object, so a change to either is made to both.
+A differentiated container is traced as a *seeded* `Ref`: it holds the seeds where its original holds the leaves. The
+two are one object, so a change to either is made to both.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ..values import Ref, rebuild
 
 
 def is_model(cls: type) -> bool:
-    """Whether instances are told by their identity. Containers and records are only the values that they hold."""
+    """Whether instances have identity. Containers, dataclasses and namespaces are treated as plain values."""
     is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__") or cls is types.SimpleNamespace
     return Ref(cls).has_attributes and not is_record and not cls.__module__.startswith(("argparse", "tangent_diff"))
 
@@ -30,7 +30,7 @@ def origin(ref: Ref) -> Ref:
 
 
 def key_of(ref: Ref) -> Hashable:
-    """Equal for the names of one object, in the example."""
+    """A key that is equal for references to the same object in the example call."""
     ref = origin(ref)
     return ref if ref.source is None else id(ref.source.example)
 
@@ -39,11 +39,11 @@ class Identities:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._seeded: dict[Hashable, list[Ref]] = defaultdict(list)
-        self._origins: dict[type, list[Ref]] = defaultdict(list)  # of those, the inputs
-        self._compared: dict[type, int] = {}  # how many of them the guard tells apart
-        self.leaves: dict[Var, Any] = {}  # {seed: the value that it is}
-        self.models: set[Ref] = set()  # seeded names that every reference to their object leads to
-        self.held_fixed: set[Ref] = set()  # passed as other arguments, so what they hold at first is constant
+        self._origins: dict[type, list[Ref]] = defaultdict(list)  # by class, the inputs that were seeded
+        self._compared: dict[type, int] = {}  # by class, how many of those the guard compares
+        self.leaves: dict[Var, Any] = {}  # {seed: the original leaf}
+        self.models: set[Ref] = set()  # seeded references that all aliases of their object resolve to
+        self.held_fixed: set[Ref] = set()  # passed as other arguments, so their initial contents are constant
 
     def add(self, seeded: Ref) -> None:
         self._seeded[key_of(seeded)].append(seeded)
@@ -58,7 +58,7 @@ class Identities:
         return [ref for each in self._seeded.values() for ref in each]
 
     def seeded_as(self, ref: Ref) -> list[Ref]:
-        """The seeded names of this object. The guard makes sure that they are the same at each call."""
+        """The seeded aliases of this object. The guard checks that the aliasing is the same at each call."""
         if (first := origin(ref)).source is not None and ref.cls in self._origins and ref.rebindable is None:
             others = self._origins[ref.cls][self._compared.get(ref.cls, 0) :]
             self._compared[ref.cls] = len(self._origins[ref.cls])
@@ -66,13 +66,13 @@ class Identities:
         return self._seeded.get(key_of(ref), [])
 
     def others(self, ref: Ref) -> list[Ref]:
-        """The seeded names of an input that was reached by another way than the differentiated argument."""
+        """The seeded aliases of an input that was not reached through the differentiated argument."""
         if ref.source is None or ref.cls not in self._origins:
             return []
         return self.seeded_as(ref)
 
     def outward(self, value: Any, with_leaves: bool = False) -> Any:
-        """A value as the caller knows it."""
+        """`value` with seeded containers, and with `with_leaves` also seeds, replaced by their originals."""
         if isinstance(value, tuple):
             parts = [self.outward(part, with_leaves) for part in value]
             return value if all(a is b for a, b in zip(parts, value, strict=True)) else rebuild(value, parts)

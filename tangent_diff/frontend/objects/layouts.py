@@ -1,8 +1,8 @@
-"""Keeps the types of the objects in a list or dict whose size only run time knows.
+"""Tracks the types of the objects in a list or dict whose size only run time knows.
 
-Such objects fall into families, and all that is ever stored at one key of a family's members has one type.
-A member that is loaded may be any other, so a store into one refreshes the rest. If a store widens a type
-that was relied on, the compilation starts again with the wider one.
+Such objects fall into families, and all values stored at one key of a family's members share one type. A loaded member
+may alias any other, so a store into one refreshes the rest. If a store widens a type that was relied on, the
+compilation restarts with the wider one.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class Layouts:
         cx, held = self._cx, heap.contents(self._cx, ref)
         if ref.source is not None or ref.rebindable is not None or ref not in cx.state.heap:
             return None
-        if ref.twins or ref.merged_at is not None:  # it must not change unseen
+        if ref.twins or ref.merged_at is not None:  # every change to it must be tracked
             return None
         if ref.family is not None or ref.cls is list:
             return ref.family or Family(list, ref.origin or cx.site())
@@ -90,7 +90,7 @@ class Layouts:
         return self._types.get((family, key))
 
     def is_table(self, ref: Any) -> bool:
-        """Whether this is a list of the function's own with many floats. Loops over it stay loops."""
+        """Whether `ref` is a local list of many floats. Loops that index it are not unrolled."""
         if not (isinstance(ref, Ref) and ref.cls is list and ref.source is None):
             return False
         items = heap.contents(self._cx, ref).items.values()
@@ -99,7 +99,7 @@ class Layouts:
         )
 
     def add_to_set(self, members: Var, element: Any, is_new: bool = False) -> None:
-        """Sets of values that have no derivative are kept at run time alone. Each is a family of its own."""
+        """Record the element type of a set. Sets of discrete values exist only at run time, each as its own family."""
         if is_new:
             self.sets[members] = Family(set, self._cx.site())
         self._widen(self.sets[members], ITEMS, element)
@@ -108,7 +108,7 @@ class Layouts:
         return self._type(family, ITEMS)
 
     def load(self, container: Var, key: Any, is_attribute: bool, family: Family) -> Any:
-        """A member of a family, from wherever it is kept."""
+        """Load a member of `family` from a run-time container."""
         cx = self._cx
         if EVERYTHING in cx.state.changed or self._depth >= _DEEPEST:
             return cx.emit(objects.load, container, key, is_attribute)
@@ -131,7 +131,7 @@ class Layouts:
             self._depth -= 1
 
     def stored(self, ref: Ref, key: Any, *values: Any) -> None:
-        """A member has changed: at a key, or, given None, in a way that only run time can place."""
+        """Record a store into a member: at `key`, or with None at a key that only run time knows."""
         cx, family = self._cx, ref.family
         if family is None:
             return

@@ -54,7 +54,7 @@ _GETTERS: dict[Any, type] = {
 
 
 def _true_class(cx: Context, value: Any) -> type | None:
-    """The class that plain code would see, where the interpreter holds the object in a form of its own."""
+    """The class that uncompiled code would see for `value`, or None if only run time knows it."""
     if cx.stack and cx.frame.internal and not is_stand_in(value):
         return class_of(value)
     if is_stand_in(value) and Role.STAND_INS not in cx.role:
@@ -81,7 +81,7 @@ def _true_class(cx: Context, value: Any) -> type | None:
 
 
 def _by_class(cx: Context, value: Any, answer: Callable[[Any], Any]) -> Any:
-    """The answer for the value's class, or MISSING if only run time knows that."""
+    """`answer(class of value)`, or MISSING if only run time knows the class."""
     cls = _true_class(cx, value)
     if cls is None:
         return MISSING
@@ -125,10 +125,10 @@ def is_instance(cx: Context, value: Any, classinfo: Any, /) -> Any:
     if found is MISSING:
         return cx.emit(objects.is_instance, heap.box(cx, value), wanted if type(wanted) is tuple else (wanted,))
     if not found and any(isinstance(cls, abc.ABCMeta) and not is_library(cls) for cls in _flattened(wanted)):
-        guard = cx.inputs.guard  # it may yet be registered
+        guard = cx.inputs.guard  # the class may be registered with the ABC later
         guard.require(f"not issubclass({guard.constant(_true_class(cx, value))}, {guard.constant(wanted)})")
     if isinstance(numeric := type_of(value), Numeric) and numeric.device and is_array_type(numeric):
-        # The same function serves both sides, so a device array passes for a NumPy one.
+        # One function serves both host and device, so a device array counts as an ndarray.
         return found or any(getattr(cls, "__name__", "") == "ndarray" for cls in _flattened(wanted))
     return found
 

@@ -35,7 +35,7 @@ def _is_out_of_date(cx: Context, value: Any) -> bool:
 
 
 def call(cx: Context, name: str, args: tuple, kwargs: dict, written: tuple) -> Any:
-    """Apply the rule for a member of `args[0]`. `written` is the (callee, args) that stands for it in plain code."""
+    """Apply the rule for a member of `args[0]`. `written` is the equivalent (callee, args) in plain Python."""
     if _is_out_of_date(cx, args[0]):
         return foreign.at_runtime(cx, written[0], written[1], kwargs)
     cls = class_in_sight(args[0])
@@ -53,7 +53,7 @@ def operate(cx: Context, function: Any, *operands: Any) -> Any:
 
 
 def as_branch(cx: Context, value: Any) -> tuple[Ref, Ref] | None:
-    """(what names the object, a stand-in that holds its leaves), if it is a branch of a tree."""
+    """(the object's `Ref`, a stand-in that holds its leaves), or None if it is not a branch of a tree."""
     if class_in_sight(value) not in objects.AS_BRANCH:
         return None
     made = cx.call(objects.AS_BRANCH[class_in_sight(value)], value)
@@ -61,12 +61,12 @@ def as_branch(cx: Context, value: Any) -> tuple[Ref, Ref] | None:
 
 
 def check_speculations(cx: Context) -> None:
-    """Start again if a derivative has passed through an operation that was taken for constant."""
+    """Restart if a derivative has passed through an operation that was speculated to be constant."""
     if refuted := [each for each in cx.unchecked if each.is_refuted]:
         raise Restart(*refuted)
 
 
-# What rules ask of the front end
+# The implementations of the helpers that rules call
 
 
 def _source(cx: Context, value: Any) -> Access:
@@ -118,7 +118,7 @@ def _out_of_sight(cx: Context, cls: type) -> None:
 
 
 def _follows_from_a_seed(cx: Context, values: tuple) -> bool:
-    """A quick look, which misses what passes through memory. It only saves a bet that would be lost."""
+    """Whether `values` depend on a seed, ignoring memory. It only avoids a speculation that would fail."""
     seeds = {seed for each in cx.transforming for seed in getattr(each, "seeds", ())}
     pending, seen = variables(values), set()
     while pending and pending[-1] not in seeds:
@@ -152,7 +152,7 @@ def _specimen(cx: Context, items: Any) -> Any:
 
 
 def _typed_by_items(cx: Context, array: Any, item: Any) -> Any:
-    """An array has the dtype of the items that are there, and is of doubles if there are none."""
+    """Type an array built from a list: it has the items' dtype, but is float64 if the list is empty."""
     found, speculation = array.type, Speculation(cx.site(objects.typed_by_items))
     guess = guess_of(item) or Guess(frozenset(), frozenset())
     others = {replace(each, kind=Kind.ARRAY) for each in guess.others if each.dtype != found.dtype}

@@ -1,1 +1,1 @@
-"""Finds and parses a function's text, and tells whose code it is."""
+"""Finds and parses a function's source, and tells user code from library code."""

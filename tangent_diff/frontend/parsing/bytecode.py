@@ -29,7 +29,7 @@ def compiled(source: str | ast.Module, flags: int) -> CodeType:
 
 
 def _constant(value: Any) -> Any:
-    """Unlike the values, these tell 0 from 0.0 and -0.0, and are equal for NaNs."""
+    """A comparison key for a constant, which tells 0 from 0.0 and -0.0, and is equal for NaNs."""
     if isinstance(value, CodeType):
         return _essence(value)
     if isinstance(value, (tuple, frozenset)):
@@ -38,7 +38,7 @@ def _constant(value: Any) -> Any:
 
 
 def _essence(code: CodeType) -> Hashable:
-    """All that decides what the code does and where its parts stand in the text. A docstring does neither."""
+    """A comparison key for code: its behaviour and source positions, without its docstring."""
     steps, constants = code.co_code, code.co_consts
     while steps[-2] == _NOP:  # line_profiler pads code to tell copies apart
         steps = steps[:-2]
@@ -62,13 +62,13 @@ def has_rewritten_asserts(code: CodeType) -> bool:
 
 
 def rewrite_asserts(tree: ast.Module, text: str, scope: dict) -> None:
-    """Do to a tree what pytest does to a test module. No text can name what that adds."""
+    """Apply pytest's assertion rewriting. It adds names that no source text can contain."""
     if rewriter := sys.modules.get("_pytest.assertion.rewrite"):
         rewriter.rewrite_asserts(tree, text.encode(), None, getattr(scope.get("__loader__"), "config", None))
 
 
 def pieces(tree: ast.Module, code: CodeType) -> Iterator[ast.Module]:
-    """The statements that may define `code`, as tools compile them that do not take a text whole.
+    """The statements that may define `code`, each as its own module, for tools that compile them one at a time.
 
     Python compiles `np.sin(x)` differently where it can see that `np` was imported.
     """
@@ -83,7 +83,7 @@ def pieces(tree: ast.Module, code: CodeType) -> Iterator[ast.Module]:
 
 
 def rebound_names(code: CodeType, scope: dict) -> set[str]:
-    """What a call of code that has no text may rebind, itself or through the other functions of its module."""
+    """The names that code without source may rebind, itself or through other functions of its module."""
     members = [
         each for held in list(scope.values()) for each in (vars(held).values() if type(held) is type else [held])
     ]
@@ -93,5 +93,5 @@ def rebound_names(code: CodeType, scope: dict) -> set[str]:
 
 def _stored_globals(code: CodeType) -> Iterator[str]:
     for each in (code, *descendants(code)):
-        if dis.opmap["STORE_GLOBAL"] in each.co_code[::2]:  # far quicker than taking it apart
+        if dis.opmap["STORE_GLOBAL"] in each.co_code[::2]:  # far quicker than disassembling
             yield from (step.argval for step in dis.get_instructions(each) if step.opname == "STORE_GLOBAL")

@@ -41,7 +41,7 @@ def is_library(value: Any) -> bool:
 
 
 def _is_written_in_python(value: Any) -> bool:
-    """Whether this is one of the base classes that users build their own containers on, or a method of one."""
+    """Whether `value` is a container base class for users to extend, such as `UserList`, or a method of one."""
     if not isinstance(value, (type, types.FunctionType)):
         return False
     return module_name(value) == "collections.abc" or value.__qualname__.partition(".")[0] in _CONTAINER_BASES
@@ -66,7 +66,7 @@ def is_plain_class(cls: type) -> bool:
 
 
 def is_plain_collection(cls: type) -> bool:
-    """Whether a class of the user's adds methods to a list or dict, and leaves those for its items alone."""
+    """Whether `cls` is a user subclass of list or dict that overrides none of its item methods."""
     base = next((each for each in (list, dict) if issubclass(cls, each)), None)
     if base is None or not all(each in (base, object) or not is_library(each) for each in cls.__mro__):
         return False
@@ -91,7 +91,7 @@ ADJOINTS: dict[Any, tuple[Any, Any]] = {}  # {key: (callable, its custom rule)}
 
 
 def adjoint_key(callee: Any) -> Any:
-    """Bound methods are made anew at each use, so they go by their parts."""
+    """A key for `ADJOINTS`. A bound method is a new object at each access, so its receiver and name are used."""
     if isinstance(callee, (types.MethodType, types.BuiltinMethodType)):
         return id(callee.__self__), callee.__name__
     return id(callee)

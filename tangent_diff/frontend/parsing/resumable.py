@@ -21,7 +21,7 @@ _NESTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.
 
 
 class CannotResume(Exception):
-    """Carries the construct that stands in the way."""
+    """Carries the AST node that prevents the rewrite."""
 
 
 def _own(node: ast.AST) -> Iterator[ast.AST]:
@@ -35,7 +35,7 @@ def _yields(*nodes: ast.AST) -> int:
 
 
 def _code(template: str, place: ast.AST, **parts: Any) -> list[Any]:
-    """Statements that stand where `place` does. In the template, `_x` is `parts["x"]`, or else the hidden name `.x`."""
+    """Parse a template at the location of `place`. In it, `_x` is `parts["x"]`, or else the hidden name `.x`."""
 
     class Fill(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:
@@ -53,7 +53,7 @@ def _code(template: str, place: ast.AST, **parts: Any) -> list[Any]:
 
 
 class _Finish(ast.NodeTransformer):
-    """Makes `return` report that there is no more. `nonlocal` declarations are collected."""
+    """Rewrites `return` to report exhaustion, and collects `global` and `nonlocal` declarations."""
 
     def __init__(self) -> None:
         self.declarations: list[ast.stmt] = []
@@ -111,7 +111,7 @@ class _Rewriter:
         raise CannotResume(node)
 
     def _handlers_moved_out(self, node: Any) -> Any:
-        """An equal statement whose handlers only note that they were reached."""
+        """An equivalent statement whose handlers only record that they were reached; their bodies run afterwards."""
         reached, error = f".reached_{len(self.hidden)}", f".error_{len(self.hidden)}"
         self.hidden += [reached, error]
         chosen = node.orelse

@@ -1,4 +1,4 @@
-"""Which names a function binds, which of them closures capture, and where each is still needed."""
+"""Scope analysis: which names a function binds, which of them closures capture, and where each is live."""
 
 from __future__ import annotations
 
@@ -63,7 +63,6 @@ def always_exits(statements: list) -> bool:
 
 
 def _may_finish(statements: list) -> bool:
-    """Whether control may reach the end of a function's body."""
     last = statements[-1] if statements else None
     if isinstance(last, gast.If):
         return _may_finish(last.body) or _may_finish(last.orelse)
@@ -105,14 +104,15 @@ class Scope:
         ]
         self.captured = self.locals & {name for n in inner for name in _free(n)}
         self.may_fall_off = False
-        self.may_be_unbound: set[str] = set()  # where they are read, as far as the syntax tells
+        self.may_be_unbound: set[str] = set()  # may be read while unbound, judging by the syntax
         self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
         self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
         self.live_at_yields: set[str] = set()
         self.live_on_error: dict[Any, frozenset[str]] = {}  # wherever a `try` or `with` is left early
         self.live_in_else: dict[Any, frozenset[str]] = {}  # where the body of a `try` ends
         guarded = [n.body for n in nodes if isinstance(n, gast.Try) and n.handlers]
-        # Fused into its consumer, such a generator would catch what that raises, or miss what it sends.
+        # If fused, a generator that yields inside `try` would catch its consumer's exceptions, and one that uses the
+        # value of a `yield` would miss what is sent.
         statements = {n.value for n in nodes if isinstance(n, gast.Expr)}
         self.must_pause = any(isinstance(n, YIELDS) for body in guarded for n in own_nodes(body))
         self.must_pause |= any(isinstance(n, YIELDS) and n not in statements for n in nodes)

@@ -75,7 +75,7 @@ class Unit:
         return found
 
     def _part_around(self, line: int) -> tuple[range, ast.Module]:
-        """The top-level function or class that holds a line, if it can be told apart. Otherwise the whole text."""
+        """The top-level function or class around a line, if it can be parsed alone. Otherwise the whole text."""
         earlier = [code for code in self._outermost if code.co_firstlineno <= line]
         if earlier:
             outer = max(earlier, key=lambda code: code.co_firstlineno)
@@ -188,7 +188,7 @@ def _identity(node: Any) -> tuple[str, int]:
 
 
 def _bare(function: Any) -> Any:
-    """Without the decorators, annotations and defaults, which have been evaluated already."""
+    """A copy of the function without decorators, annotations and defaults, which have been evaluated already."""
     if isinstance(function, ast.Lambda):
         return function
     bare, args = copy.copy(function), function.args
@@ -276,7 +276,7 @@ def register(code: CodeType, unit: Unit) -> None:
 
 
 def inherit(code: CodeType, outer: Definition) -> None:
-    """An inner function has its text in the unit that was verified for the outer one."""
+    """Register the source of an inner function, which is in the unit already verified for the outer one."""
     known = _found(id(code))
     if not known:
         known += outer.unit.definition(code), code

@@ -19,7 +19,7 @@ _MOST_OPTION_WORDS = 12
 
 
 def _statements(line: str, cell: str = "") -> Iterator[str]:
-    """What a magic may run. Its line holds options and then code, and only the magic knows where they meet."""
+    """The texts that a magic may run. Only the magic knows where its options end, so every split is tried."""
     yield cell
     for word in list(re.finditer(r"\S+", line))[:_MOST_OPTION_WORDS]:
         for rest in dict.fromkeys([line[word.start() :], " ".join(line[word.start() :].split())]):
@@ -29,13 +29,13 @@ def _statements(line: str, cell: str = "") -> Iterator[str]:
 
 
 def _under_magics(shell: Any, entry: str, sign: str) -> Iterator[str]:
-    """IPython keeps the text under `%%time` and its like only as an argument of the call that it became."""
+    """The code under magics such as `%%time`, which IPython keeps only as an argument of the translated call."""
     for call in _MAGIC_CALL.findall(entry) if sign in entry else ():
         with contextlib.suppress(SyntaxError, ValueError, TypeError):
             for text in _statements(*ast.literal_eval(call)[1:]):
                 if sign in text:
                     yield (python := shell.transform_cell(text))
-                    if len(python) < len(entry):  # one magic may stand under another
+                    if len(python) < len(entry):  # magics may be nested
                         yield from _under_magics(shell, python, sign)
 
 
@@ -45,9 +45,9 @@ def candidates(code: CodeType, scope: dict) -> Iterator[str]:
     yield "".join(linecache.getlines(code.co_filename, scope))
     if not code.co_filename.startswith("<"):
         return
-    if from_prompt := getattr(linecache, "_getlines_from_code", None):  # later releases keep these apart
+    if from_prompt := getattr(linecache, "_getlines_from_code", None):  # newer Pythons cache REPL source separately
         yield "".join(from_prompt(code))
-    if isinstance(file := scope.get("__file__"), str):  # cloudpickle drops the name from the code alone
+    if isinstance(file := scope.get("__file__"), str):  # cloudpickle drops the file name from the code only
         yield "".join(linecache.getlines(file))
     if sys.argv[:1] == ["-c"]:
         command = sys.orig_argv[-len(sys.argv)]

@@ -1,1 +1,1 @@
-"""What each statement and expression means."""
+"""Interprets each kind of statement and expression."""

@@ -1,4 +1,4 @@
-"""`raise`, `assert` and `try`. Inside a `try`, whatever may raise is an exit from its body."""
+"""`raise`, `assert` and `try`. Inside a `try`, each operation that may raise is an exit from its body."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _made(cx: Context, error: Any) -> Any:
 
 
 def _in_context(cx: Context, error: Any) -> Any:
-    """What a handler raises and a `try` here catches meets no `raise` in the emitted code, which would link it."""
+    """Set `__context__` on an exception raised in a handler and caught here, since no `raise` is emitted for it."""
     if cx.regions and cx.handling and error is not cx.handling[-1] and not cx.frame.internal:
         error = _made(cx, error)
         cx.builder.emit(objects.observe, runtime.in_context, (error,), {})
@@ -131,7 +131,7 @@ def _classes(cx: Context, handler: Any) -> Classes | None:
 
 
 def _pass_refusal_on(cx: Context, error: Any) -> None:
-    """A refusal is not one of the function's own exceptions, so nothing swallows it but a handler that names it."""
+    """Re-raise `error` if it is a refusal: only a handler that names `DifferentiationError` may catch one."""
     if isinstance(error, Var):
         is_refusal = cx.builder.emit(objects.is_instance, error, (DifferentiationError,))
         branch(cx, is_refusal, lambda: throw(cx, error), lambda: None)
@@ -140,7 +140,7 @@ def _pass_refusal_on(cx: Context, error: Any) -> None:
 def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
     frame = cx.frame
     caught = [_classes(cx, handler) for handler in node.handlers]
-    # With no `try` around it, nothing but what its handlers name is caught at all.
+    # Without an enclosing `try`, only the classes that these handlers name are caught.
     is_exhaustive = not cx.regions and None not in caught
 
     def handle(k: int) -> None:
@@ -199,7 +199,7 @@ def _try(cx: Context, node: Any) -> None:
     def leave_early() -> None:
         branch(cx, outcome.raised, lambda: _pass_refusal_on(cx, outcome.error), lambda: None)
 
-    # A `break` or `continue` that is under way still needs the variables of its loop.
+    # A pending `break` or `continue` still needs the variables of its loop.
     frame = cx.frame
     frame.pinned.append(frame.names.live_in_loop[frame.loops[-1]] if frame.loops and flags[0] is not False else live)
     try:

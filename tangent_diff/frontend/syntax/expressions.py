@@ -175,7 +175,7 @@ def _walrus(cx: Context, node: Any) -> Any:
 
 
 def _groups(cx: Context, nodes: list) -> tuple[list, bool]:
-    """Values with `*` expanded, and True; or, if some length is not known, the iterables to chain, and False."""
+    """(the values with `*` expanded, True), or (the iterables to chain, False) if some length is unknown."""
     groups: list[Any] = []
     for node in nodes:
         if not isinstance(node, gast.Starred):
@@ -273,7 +273,7 @@ def _call(cx: Context, node: Any) -> Any:
 
 
 def _is_lenient(cx: Context, rows: Any, keywords: dict) -> bool:
-    """Whether `zip` cannot object to the lengths of these rows."""
+    """Whether `zip` cannot raise for the lengths of these rows."""
     is_even = isinstance(rows, Ref) and isinstance(heap.element_type(cx, rows), TupleType)
     return is_even or keywords.get("strict", False) is False
 

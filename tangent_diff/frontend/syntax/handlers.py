@@ -1,4 +1,4 @@
-"""A handler is only a branch in the IR. Where code could tell, it is put in a real `except` block again."""
+"""A handler is only a branch in the IR. If its code could observe that, it is put in a real `except` block."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _RUN_OTHER_CODE = (objects.call, objects.query, objects.observe)
 
 
 def _could_tell(op: Op, error: Any) -> bool:
-    """Whether an operation may ask which exception is being handled, or raise one whose context that is."""
+    """Whether `op` may inspect the exception being handled, or raise one that has it as context."""
     if op.primitive is objects.throw:
         return op.args[0] is not (error.cls if isinstance(error, Thrown) else error)
-    # An exception that exists only at compile time is not made for the sake of an index that might be wrong.
+    # A compile-time exception is not materialised just because an operation might fail.
     return op.primitive in _RUN_OTHER_CODE or (isinstance(error, Var) and (op.tried or op.may_fail))
 
 
@@ -38,7 +38,7 @@ def _in_except_block(cx: Context, error: Any, body: Callable[[Any], Any]) -> Non
 
 
 def handle(cx: Context, error: Any, body: Callable[[Any], Any], raised: Any = True) -> None:
-    """Trace `body(error)`, which runs while `error` is handled if the flag `raised` is set."""
+    """Trace `body(error)`, with `error` as the exception being handled wherever `raised` is true."""
     if raised is False or (cx.frame.internal and cx.frame.code is not managing.__code__):
         body(error)
         return

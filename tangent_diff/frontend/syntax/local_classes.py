@@ -1,7 +1,7 @@
 """`class` statements inside the function.
 
-The class is made once, while compiling, so its body may do nothing that depends on the call. Its methods
-get empty cells, which stand for the function's variables for as long as the class stays in sight.
+The class is made once, while compiling, so its body must not depend on the call. Its methods get empty cells, which the
+interpreter maps to the function's variables as long as the class does not escape.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def _decorator(cx: Context, node: Any) -> Any:
 
 
 def _is_passive(base: Any) -> bool:
-    """Whether making a subclass runs no code of the user's."""
+    """Whether subclassing `base` runs no user code."""
     if not isinstance(base, type):
         return is_constant(base) and is_library(base)
     return is_library(type(base)) and all(is_library(b) or "__init_subclass__" not in vars(b) for b in base.__mro__)
@@ -107,7 +107,7 @@ def _define(cx: Context, node: Any) -> None:
 
 
 def _is_settled(cx: Context, name: str, ref: Ref) -> bool:
-    """Whether a variable holds a module or a class that may leave, and is bound nowhere else."""
+    """Whether a variable holds a module or a class that may escape, and is bound nowhere else."""
     held = heap.read(cx, ref, CELL)
     if not isinstance(held, (type, types.ModuleType)) or cx.inputs.local_classes.get(held) or ref.volatile(CELL):
         return False

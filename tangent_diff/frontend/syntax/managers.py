@@ -1,4 +1,4 @@
-"""`with`. A manager is a generator whose `yield` runs the body, unless it is known to swallow nothing."""
+"""`with`. A manager is traced as a generator whose `yield` runs the body, unless it never swallows exceptions."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def as_written(cx: Context, call: tuple[Any, tuple, dict], body: Callable[[], An
 
 
 def _through_generator(cx: Context, generator: Any, args: tuple, kwargs: dict, body: Callable[[Any], Any]) -> None:
-    """A `return` or `break` in the body waits until the manager has finished."""
+    """Trace a `with` through a generator. A `return` or `break` in the body waits until the manager finishes."""
     frame = cx.frame
     with contextlib.ExitStack() as stack:
         finished, *waiting = (stack.enter_context(variable(cx, name, False)) for name in ("finished", *_LEAVING))

@@ -35,7 +35,7 @@ def cell_of(cx: Context, name: str) -> Ref:
 
 
 def as_cell(cx: Context, name: str) -> Ref | None:
-    """The cell of a variable, or a new one with its value if no closure was thought to need it. None for a global."""
+    """A variable's cell, or a new cell with its value if no closure captures it. None for a global."""
     frame = _owner(cx.frame, name)
     if name in frame.cells or name not in frame.names.locals:
         return frame.cells.get(name)
@@ -76,7 +76,7 @@ def lookup(cx: Context, name: str) -> Any:
 
 
 def set_flag(frame: Frame, name: str) -> tuple[Any, str]:
-    """The slot that tells whether a variable is bound, for one that some path may read before it is."""
+    """The slot of the flag that tells whether a possibly unbound variable is bound."""
     return frame.cells.get(name, frame), f"<{name}_is_set>"
 
 

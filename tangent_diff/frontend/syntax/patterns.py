@@ -19,7 +19,6 @@ _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, 
 
 
 def _all(cx: Context, tests: list) -> Any:
-    """Each test runs only where those before it have passed."""
     return both(cx, truth(cx, tests[0]()), lambda: _all(cx, tests[1:])) if tests else True
 
 

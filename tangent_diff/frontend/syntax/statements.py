@@ -33,7 +33,7 @@ _QUIET_PACKAGES = set(
     """numpy scipy cupy cupyx tangent_diff bisect cmath collections contextlib copy dataclasses enum functools heapq
     itertools math numbers operator random statistics typing""".split()
 )
-_FLAT_PAST = 16  # this many levels of nesting, what follows an early exit is guarded statement by statement
+_FLAT_PAST = 16  # beyond this nesting, each statement after an early exit gets its own branch, to limit depth
 _OPEN_EXITS = 4  # each indents the emitted code by one level
 
 
@@ -104,10 +104,10 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
 
 
 def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
-    """Returns whether the rest of the block became part of the side that does not leave it."""
+    """Trace an `if`. Returns whether `rest` was absorbed into the side that does not exit the block."""
     test = condition(cx, node.test)
     if cx.frame.internal and isinstance(node.body[0], gast.Raise) and cx.peek(test) is False:
-        test = bool(cx.specialise(test))  # the guard makes this package's own checks, where it can
+        test = bool(cx.specialise(test))  # move this package's own checks into the guard
     sides = [node.body, node.orelse]
     exits = [always_exits(side) for side in sides]
     absorbs = isinstance(test, Var) and exits[0] != exits[1] and cx.nesting < _FLAT_PAST
@@ -167,7 +167,7 @@ def _for(cx: Context, node: Any) -> None:
 @handles(gast.While)
 def _while(cx: Context, node: Any) -> None:
     enter = condition(cx, node.test)
-    # In `while first or ...`, the first iteration is a case of its own.
+    # In `while first or ...`, the first iteration is peeled.
     starts_apart = enter is True and isinstance(node.test, gast.BoolOp) and isinstance(node.test.op, gast.Or)
 
     def run(iterate: Callable[[], Any]) -> None:
@@ -202,7 +202,7 @@ def _expression(cx: Context, node: Any) -> None:
                 and op in cx.builder.nodes[-1:]
                 and isinstance(node.value, gast.Call)
             ):
-                cx.emit(objects.evaluated, var)  # a call whose result is thrown away is there to raise
+                cx.emit(objects.evaluated, var)  # a call whose result is discarded is kept, as it may raise
         return
     consume, frame, value = cx.frame.on_yield, cx.frame, evaluate(cx, node.value.value)
     assert consume is not None
@@ -278,7 +278,7 @@ def _define(cx: Context, node: Any) -> None:
 
 
 def _is_at_hand(cx: Context, name: str) -> bool:
-    """Whether importing a module now runs no code but a library's own. Any other waits until its statement runs."""
+    """Whether a module can be imported while compiling: it is a known library, or is loaded already."""
     guard = cx.inputs.guard
     if name.partition(".")[0] in _QUIET_PACKAGES:
         return True
