@@ -1,1 +1,1 @@
-"""Passes from IR to IR: the derivative, and the optimisations that only remove work."""
+"""IR-to-IR passes: differentiation and optimisation."""

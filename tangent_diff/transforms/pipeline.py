@@ -1,4 +1,4 @@
-"""Every pass, in the order in which they run. Any of them can be switched off."""
+"""Every pass, in running order. Each can be disabled."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Stage(enum.Enum):
 class Pass(NamedTuple):
     stage: Stage
     apply: Callable[[Rewriter], Any]
-    then: str = ""  # the passes that tidy up after it, if anything has changed since they last ran
+    then: str = ""  # cleanup passes to run afterwards, unless nothing has changed since they last ran
 
 
 PASSES = {
@@ -76,14 +76,14 @@ class Settings:
 
     disabled: set[str] = field(default_factory=set)
     verify: bool = False
-    magnify: int = 1  # takes arrays and loops for this much longer, so that small ones are tuned as large ones are
+    magnify: int = 1  # multiplies size estimates, so that small tests exercise the tuning of large inputs
 
 
 settings = Settings()
 
 
 def run(rw: Rewriter, *stages: Stage) -> dict[str, Any]:
-    """Gives what each pass has found."""
+    """Run the passes of these stages, and return their results by name."""
     found = {}
     for name, each in PASSES.items():
         if each.stage in stages:

@@ -1,4 +1,4 @@
-"""What every pass works through: traversal, matching, and analyses that are kept until the function changes."""
+"""The interface of every pass: traversal, matching, and analyses that are cached until the function changes."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ _ANALYSES = ("aliases", "counts", "ops", "definition", "primitives", "every_node
 
 
 class Rewriter(Builder):
-    """During a pass, the analyses describe the function as it was when they were first asked for."""
+    """Edits a function. Analyses are computed on first use, and are not refreshed until `commit`."""
 
     def __init__(self, function: Function, first_call: FirstCall | None = None, separate: Collection[Var] = ()) -> None:
         super().__init__()
         self.function, self.first_call, self._separate = function, first_call, separate
-        self.reachable: Collection[Var] = ()  # by the code that follows the function
-        self.around: list[If | Loop] = []  # the node that a walk is at, outermost first
-        self.notes: dict[Any, Any] = {}  # for what a pass has seen so far in the block that a walk is in
-        self.removed: list[Op] = []  # as dead code
+        self.reachable: Collection[Var] = ()  # variables that code after the function can reach
+        self.around: list[If | Loop] = []  # the branches and loops around the walk's current node, outermost first
+        self.notes: dict[Any, Any] = {}  # a pass's scratch state for the walk's current block
+        self.removed: list[Op] = []  # operations removed as dead code
         self.settled: set[str] = set()  # the passes that have run since the last change
         self.has_changed, self.version = False, 0
         self._replaced: dict[Var, Any] = {}
@@ -60,7 +60,7 @@ class Rewriter(Builder):
 
     @cached_property
     def sizes(self) -> Sizes:
-        """These are only estimates, so they outlive changes."""
+        """Size estimates. They need not be exact, so `commit` keeps them."""
         return Sizes(self.function, self.first_call)
 
     @cached_property
@@ -87,13 +87,13 @@ class Rewriter(Builder):
         return None if self.is_mutable(value, op.args) else op
 
     def operands(self, value: Any, *primitives: Primitive) -> tuple:
-        """Those of `made_by`, or none."""
+        """The operands of the operation that `made_by` finds, or `()`."""
         return op.args if (op := self.made_by(value, *primitives)) else ()
 
     # Traversal
 
     def walk(self, block: list[Node] | None = None, descends: bool = True) -> Iterator[Node]:
-        """Each node, after those inside it. What is emitted meanwhile goes in front of the node."""
+        """Yield each node after its children. Nodes that the caller emits are inserted before the current one."""
         if block is None:
             block = self.function.body
         notes: dict[Any, Any] = {}
@@ -110,7 +110,7 @@ class Rewriter(Builder):
         self.update(block, rebuilt)
 
     def find(self, *primitives: Primitive) -> Iterator[Op]:
-        """A walk that stops only at these primitives, and not where a `try` watches them."""
+        """A walk that yields only operations of these primitives, except those whose errors a `try` catches."""
         for node in self.walk() if self.has(*primitives) else ():
             if isinstance(node, Op) and node.primitive in primitives and not node.tried:
                 yield node
@@ -133,7 +133,7 @@ class Rewriter(Builder):
         op.primitive, op.args, self.has_changed = primitive, args, True
 
     def put(self, node: Node, *nodes: Node) -> None:
-        """Put others, or none, in the place of the node that the walk is at."""
+        """Replace the walk's current node with `nodes`, which may be empty."""
         self._instead[node] = nodes
 
     def replace(self, var: Var, value: Any) -> None:
@@ -151,7 +151,7 @@ class Rewriter(Builder):
         self.nodes.append(If(condition, [throw], [], [], self.location))
 
     def commit(self, substitutes: bool = True) -> None:
-        """End a pass, or a round of one."""
+        """End a pass or a round: apply the pending replacements, and invalidate the analyses."""
         if self.has_changed:
             substitute(self.function, self._replaced if substitutes else {})
             self._replaced, self.definitions, self.settled, self.has_changed = {}, {}, set(), False

@@ -33,7 +33,7 @@ from .rewriter import Rewriter
 from .ties.finding import find_ties
 from .ties.probing import Tally
 
-# The caller runs between the two halves, and may change whatever has escaped.
+# Marks where the halves split. The caller runs there, and may change whatever has escaped.
 _RETURN = Primitive(
     "return", lambda result: None, lambda py, result: None, effect=Effect.CALL, aliasing=objects.call.aliasing
 )
@@ -41,7 +41,7 @@ _RETURN = Primitive(
 
 @dataclass
 class Halves:
-    forward: Function  # returns (result, saved), where saved[0] is the operand at `link`
+    forward: Function  # returns (result, saved), where saved[0] is link[0]
     backward: Function  # takes (shadow, saved, d_out), and returns the cotangents of the scalars
     link: dict  # set link[0] to the compiled backward function
 
@@ -77,7 +77,7 @@ def _spill(rw: Rewriter, loop: Loop) -> None:
 
 
 def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward) -> None:
-    """End the backward half with a NaN for each input along which a tie has a slope."""
+    """Append the tie check to the backward half: each input in which a tie has a slope gets a marked NaN."""
     first = Builder()
     probed = first.emit(objects.new_shadows, False)
     probe = tally.probe(seeds, main, probed)

@@ -1,7 +1,7 @@
 """Decides what needs a cotangent, and where that cotangent lives.
 
-A *value* has SSA cotangents. *Memory* has a shadow: its own buffer, on which its views are
-replayed, or, where those views are not known, a window found by address at run time.
+A *value* has SSA cotangents. *Memory* has a shadow: a zeroed buffer on which its views are
+replayed or, if those views are unknown, a buffer that is looked up by address at run time.
 """
 
 from __future__ import annotations
@@ -35,12 +35,12 @@ def may_be_scalar(var: Var) -> bool:
 
 
 def _shows(op: Op, aliases: Aliases) -> bool:
-    """Whether the caller can tell that an operation other than a write into an array has run."""
+    """Whether an operation has a side effect that the caller can observe, array writes aside."""
     if op.primitive.effect is Effect.STORE:
         made = aliases.definition.get(op.args[0])
         return aliases.born[op.args[0]] < 0 if made is None else made.primitive is not objects.new
     is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
-    is_handler = op.primitive is objects.enter and op.args[2] == objects.HANDLER  # it gives errors their context
+    is_handler = op.primitive is objects.enter and op.args[2] == objects.HANDLER  # a handler sets `__context__`
     return is_handler or (op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check)
 
 
@@ -69,7 +69,7 @@ class Activity:
         escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
         escaped |= aliases.inputs.keys() if self.inputs_escape else set()
         stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
-        # A variable that only hands an array on keeps its cotangent where the others that hand it on do.
+        # Variables that forward the same array (aliases, carries, tapes) must store their cotangents alike.
         needs = defaultdict(list, {var: list(parents) for var, parents in aliases.parents.items()})
         for node in walk(function.body):
             for carry in node.carries if isinstance(node, Loop) else ():
@@ -160,7 +160,7 @@ class Activity:
         return next((s for s in self._seeds if not wanted.isdisjoint(closure([self._node(s)], self._forward))), None)
 
     def _find_fragile(self, function: Function) -> set[Var]:
-        """Variables whose unused elements must get no cotangent at all, since 0 * inf is NaN."""
+        """Variables whose cotangents must keep a mask of the used elements, since 0 * inf is NaN."""
         found: set[Var] = set()
 
         def spreads(sources: Any, target: Var) -> bool:

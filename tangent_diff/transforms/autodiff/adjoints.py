@@ -1,4 +1,4 @@
-"""The adjoint of one operation: by its rule, or, for memory and calls, by the engine."""
+"""Emits the adjoint of one operation: from its rule, or from built-in handlers for memory and calls."""
 
 from __future__ import annotations
 
@@ -47,13 +47,13 @@ def _may_meet_pole(op: Op, term: Term) -> bool:
 
 
 def _lists_text_keys(op: Op) -> bool:
-    """The front end takes such keys for constants, which they are unless a call reads a number from them."""
+    """Whether it lists a dict's keys. They count as constants, unless a call parses numbers from them."""
     is_listing = op.primitive is objects.observe and op.args[0] is list
     return is_listing and issubclass(getattr(type_of(op.args[1][0]), "cls", None) or object, dict)
 
 
 class RuleBuilder(Builder):
-    """Python's floats raise at a pole where NumPy's give inf, as a derivative should."""
+    """Casts Python floats to NumPy's at a possible pole, so that a derivative gives inf instead of raising."""
 
     guard_poles = False
 
@@ -77,14 +77,14 @@ class Adjoints:
     ) -> None:
         self.builder, self.emit, self.saver = builder, builder.emit, saver
         self.aliases, self.activity = aliases, activity
-        # Half of a split function learns from its caller's shadows whether hooks run.
+        # The backward half of a split function reads at run time, from its caller's shadows, whether hooks run.
         self.runs_hooks = hooks and (shadow is None or builder.emit(objects.runs_hooks, shadow))
         shadow = shadow or builder.emit(objects.new_shadows, *([] if hooks else [False]))
         self.algebra = Algebra(builder, saver.fetch)
         self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
-        self.may_refuse = False  # a gradient may hold the NaN that stands for a refusal
+        self.may_refuse = False  # a gradient may hold a NaN that encodes a deferred refusal
         self.split_calls: dict[Op, Var] = {}
-        self.is_probe = False  # this pass may not run
+        self.is_probe = False  # this is the tie check's backward pass, which runs only after a tie
         self._on_heap: dict[Primitive, Callable[[Op], None]] = {
             objects.new: self._new,
             objects.load: self._load,
@@ -125,7 +125,6 @@ class Adjoints:
             self._pull_back(op, term)
 
     def _mirror_errstate(self, op: Op) -> None:
-        """What the user silenced going forward stays silent going backward."""
         manager, _, settings = op.args
         ignored = {key: how for key, how in settings.items() if how == "ignore"} if manager is np.errstate else {}
         if ignored:
@@ -151,7 +150,7 @@ class Adjoints:
             self._read(op, term)
 
     def _fails_alike(self, op: Op, term: Term) -> bool:
-        """Whether the adjoint raises where the operation does, so that the operation need not run for that alone."""
+        """Whether the adjoint raises whenever the operation would, so that an unused operation can be dropped."""
         if op.primitive.derivative is not RuleKind.ELEMENTWISE:
             return op.primitive is not products.matmul
         return op.primitive is arithmetic.divide and not (rank(op.result) or _may_meet_pole(op, term))
@@ -218,7 +217,7 @@ class Adjoints:
                 self._add_broadcast(operand, algebra.times(part, factor, rank(out)), out)
 
     def _past_infinities(self, op: Op, operand: Any, partial: Any, values: tuple) -> Any:
-        """A scale has no effect on an infinity, as in `exp(-inf / temperature)`.
+        """Zero a scale's partial where the scaled value is infinite, as in `exp(-inf / temperature)`.
 
         The infinite operand keeps its partial, so an infinity that comes from a pole still shows as a NaN.
         """
@@ -256,7 +255,7 @@ class Adjoints:
         return self._add_exact(op, op.args[0], found, mask, term.clean)
 
     def _where_reached(self, op: Op, term: Term, value: Any, args: tuple) -> Any:
-        """The cotangent of the first operand, for only those elements that reach the masked result."""
+        """Mask the first operand's cotangent to the elements that feed the used elements of the result."""
         if op.primitive.reaches is None or not (term.mask and rank(op.result)):
             return value
         mask = self.algebra.stretched(self.algebra.condition(term.mask), op.result)
@@ -266,7 +265,7 @@ class Adjoints:
         return Only(mask, value)
 
     def _collective(self, op: Op) -> None:
-        """Its adjoint runs even on zeros, and even if its operands need no cotangent."""
+        """Every process must take part, so the adjoint runs even on zeros and for inactive operands."""
         places = [k for k, result in enumerate(op.results) if is_inexact(result)]
         if not places:
             return
@@ -364,7 +363,7 @@ class Adjoints:
     def _call(self, op: Op) -> None:
         callee, args, kwargs = op.args
         d_out: Any
-        if op in self.split_calls:  # what it has saved serves this pass too
+        if op in self.split_calls:  # split by an earlier backward pass: reuse what it saves
             callee, *args = args
             saved, d_out = self.split_calls[op], self.cotangents.slot(self.cotangents.slots(op.result), 0)
         else:
@@ -382,7 +381,7 @@ class Adjoints:
                 self.cotangents.add_from_slot(operand, self.cotangents.slot(found, k))
 
     def _report(self, op: Op) -> None:
-        """Refuse if a call has read, with a cotangent, from where a print or a log put a differentiated value."""
+        """Emit a refusal for when a differentiated value is printed or logged, and a call reads it back."""
         callee, args, kwargs = op.args
         is_method = callee is runtime.call_method
         told = variables((args[2:] if is_method else args, [each for key, each in kwargs.items() if key != "file"]))
@@ -390,7 +389,7 @@ class Adjoints:
             self._as_opaque(op, runtime.reported, (callee, args[0] if is_method else kwargs.get("file")), 0.0)
 
     def _as_opaque(self, op: Op, recorder: Any, args: tuple, d_out: Any) -> None:
-        """Reverse an operation as a call without a rule, whose record `recorder(*args)` gives."""
+        """Reverse an operation as a call without a rule. `recorder(*args)` gives the state to save."""
         saved = self.saver.beside(
             op, objects.observe, recorder, args, {}, after=True, result=Var(Object(tuple), "saved")
         )
@@ -431,7 +430,7 @@ class Adjoints:
                 self._as_opaque(op, runtime.spelled, (problem, *holders), self.cotangents.as_slot(term, var))
 
     def refuse(self, op: Op, problem: str, remedy: str, terms: list[tuple[Var, Any]], operands: list[Var]) -> None:
-        """The results have these cotangents, and what that means for `operands` is not known."""
+        """Refuse to propagate `terms` to `operands`: at once if they surely matter, or else through a marked NaN."""
         scope, is_certain = self.saver.scope, not self.activity.heap_is_active
         while scope.parent is not None:
             scope, is_certain = scope.parent, is_certain and scope.mirror is not None

@@ -1,6 +1,6 @@
-"""Blocks that the backward pass runs again.
+"""Checkpoints: blocks that the backward pass recomputes.
 
-While a function is reversed, each such block stands as one operation, so only its inputs are saved.
+While a function is reversed, each block is outlined as one operation, so only its inputs are saved.
 The adjoint of that operation is a copy of the block, followed by the copy's own backward pass.
 """
 
@@ -54,14 +54,14 @@ _QUESTIONS = (bool, len, hasattr, isinstance, operator.index, operator.contains,
 
 @dataclass(eq=False)
 class _Block:
-    nodes: list[Node]  # as they stand in the function, with both markers
+    nodes: list[Node]  # the original nodes, with the enter and leave markers
     code: Function  # without side effects; it returns the outputs, then the arrays that it writes into
     written: list[Var]
     generators: list[Any]
     sources: list[list[Var]]  # for each result, the inputs that it may view
     overlapping: list[Var]  # outputs that may view one another
-    stand_ins: list[Op] = field(default_factory=list)  # the writes that follow the operation
-    reports: list[Op] = field(default_factory=list)  # and the prints and logs that may be read back
+    stand_ins: list[Op] = field(default_factory=list)  # the block's array writes, restated after the outlined operation
+    reports: list[Op] = field(default_factory=list)  # likewise its prints and logs, which may be read back
 
 
 outline = Primitive(
@@ -89,7 +89,7 @@ def _generator(op: Op) -> Any:
 
 
 def _is_repeatable(op: Op) -> bool:
-    """Whether an operation that is kept in order gives the same again, and does nothing else."""
+    """Whether an ordered operation can be rerun with the same result and no further side effect."""
     if op.primitive is not objects.observe:
         return op.primitive in (objects.draw, objects.throw, objects.enter, objects.leave, custom_rules.fork)
     callee, args, kwargs = op.args
@@ -98,7 +98,7 @@ def _is_repeatable(op: Op) -> bool:
 
 
 def _objects_made_from_outside(nodes: list[Node]) -> list[Node]:
-    """Objects that are older than the block, but built in it. Built again, they would not be the user's."""
+    """Object constructions that use nothing from the block. They are hoisted, since a rerun would lose identity."""
     inside: set[Var] = set()
     found: list[Node] = []
     for node in nodes:
@@ -111,7 +111,7 @@ def _objects_made_from_outside(nodes: list[Node]) -> list[Node]:
 
 
 def _early_watches(nodes: list[Node]) -> list[Node]:
-    """Watches to set before the block. Those in its copy would be set too late to see a change."""
+    """Watches to set before the block, since those in the recomputed copy would start too late to see a change."""
     made = {var: node for node in walk(nodes) for var in (*results(node), *block_params(node))}
     found: list[Node] = []
     for op in operations(nodes):
@@ -150,7 +150,7 @@ class _Outliner:
         nodes[:] = kept
 
     def _without_effects(self, nodes: list[Node]) -> None:
-        """Drop what only reports or stores. A result that is needed all the same is refused later."""
+        """Mark side effects that must not repeat as dropped. `_check` refuses if one's result is still needed."""
         for node in nodes:
             for inner in blocks(node):
                 self._without_effects(inner)
@@ -168,7 +168,7 @@ class _Outliner:
                     node.primitive = _DROPPED
 
     def _views_of_written(self, inputs: list[Var], written: set[Var]) -> list[Node]:
-        """A view that was taken beforehand is taken again, so that it sees the writes."""
+        """The operations that make input views of written arrays. The copy repeats them, to see its own writes."""
         found: dict[Op, None] = {}
 
         def add(var: Var) -> None:
@@ -218,7 +218,7 @@ class _Outliner:
         return [*hoisted, whole, *block.stand_ins, *block.reports]
 
     def _reports(self, body: list[Node]) -> list[Op]:
-        """For each report of a differentiated value, one of the block's inputs to the same place."""
+        """For each print or log of a differentiated value, one that reports the block's inputs to the same stream."""
         activity, inputs, found = self._activity, free_variables(body), []
         for op in operations(body) if activity.reads_back and activity.heap_is_active else ():
             if op.primitive is objects.report and any(map(activity.is_varied, variables(op.args))):
@@ -268,7 +268,7 @@ def outlined(function: Function, seeds: Collection[Var]) -> Iterator[None]:
 
 
 def _cotangent(op: Op, k: int, adjoints: Adjoints) -> Any:
-    """What a result gives back. One that views an input has already added to that input's shadow."""
+    """The cotangent of result `k`. It is zero if the result views an input, whose shadow already holds it."""
     var, cotangents, builder = op.results[k], adjoints.cotangents, adjoints.builder
     if not adjoints.activity.is_active(var):
         return None
@@ -286,7 +286,7 @@ def _cotangent(op: Op, k: int, adjoints: Adjoints) -> Any:
 
 
 def _fork(op: Op, adjoints: Adjoints, code: Function) -> dict[Any, Var]:
-    """Give the copy of the block generators that are where the user's were when the block began."""
+    """Give the recomputed copy random generators in the state that the user's had when the block began."""
     generators, saver = op.args[-1].generators, adjoints.saver
     types = tuple(Object(getattr(type_of(each), "cls", None)) for each in generators)
     kept = [saver.adopt(Var(found, "rng")) for found in types]
@@ -327,7 +327,7 @@ def replay(op: Op, adjoints: Adjoints, reverse: Callable[..., Any]) -> None:
         forks.get(old) or (adjoints.saver.value(old, op) if new in read else adjoints.saver.fetch(old))
         for old, new in pairs
     ]
-    # The copy and its backward pass are a block to recompute in turn, so that higher orders save memory too.
+    # Checkpoint the copy and its backward pass too, so that higher orders also save memory.
     is_plain = not any(
         each.primitive.aliasing is Aliasing.ESCAPE or each.primitive in _NOT_AGAIN for each in operations(whole.body)
     )

@@ -1,4 +1,4 @@
-"""Where cotangents gather: as terms of a sum, in buffers, or in shadows that are found at run time."""
+"""Accumulates cotangents: as terms of a sum, in buffers, or in shadows that are looked up at run time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .activity import Activity, may_be_scalar
 from .saving import Saver
 from .terms import Algebra, Term, dtype_of, is_complex, rank, term_of
 
-# The two parts of a complex element share one flag, which overwriting one of them leaves set.
+# The real and imaginary parts of an element share one "reached" flag, so overwriting one part must not clear it.
 _PARTS = (complex_numbers.real_part, complex_numbers.imaginary_part)
 
 
@@ -35,7 +35,7 @@ class Cotangents:
         self.scalar_type = replace(FLOAT64, device=self._builder.device)
         self._last_added: dict[Var, Any] = {}
         self._buffers: dict[Var, Var] = {}
-        self._reached: dict[Var, Var | None] = {}  # boolean twins of buffers: which elements have a cotangent
+        self._reached: dict[Var, Var | None] = {}  # for each buffer, flags of the elements that have a cotangent
 
     def name(self, var: Var) -> str:
         op = self._aliases.definition.get(var)
@@ -46,7 +46,7 @@ class Cotangents:
         return _prefix(order) + base
 
     def label(self, value: Any, var: Var) -> Any:
-        """Name a cotangent after its variable, unless it is a value that means something else."""
+        """Name a cotangent after its variable, unless it comes from elsewhere or is named already."""
         op = self._builder.definitions.get(value) if isinstance(value, Var) else None
         if op is not None and not value.named and (value.name is None or var.named):
             value.name, value.named = self.name(var), var.named
@@ -55,7 +55,7 @@ class Cotangents:
     # Buffers
 
     def _made(self, var: Var, table: dict, make_root: Callable[[], Any]) -> Any:
-        """A buffer is made in the block that reverses its variable's, so it outlives inner loops."""
+        """Create a buffer on first use, in the block that reverses `var`'s definition, so it outlives inner loops."""
         if var not in table:
             with self._builder.into(self._saver.home(var).backward):
                 if self._activity.is_exact_view(var):
@@ -143,7 +143,7 @@ class Cotangents:
             self._last_added[var] = self._builder.location
 
     def as_slot(self, term: Term, var: Var) -> Any:
-        """A scalar's cotangent in the form that containers and calls hand on, whatever the scalar's type."""
+        """A scalar's cotangent as containers and run-time calls store it: in double precision, real or complex."""
         if not any(map(is_complex, (var, term.value, term.scale))):
             return self._algebra.dense(term, np.dtype(float))
         value = self._algebra.dense(term, np.dtype(complex))
@@ -154,7 +154,7 @@ class Cotangents:
             self.add(var, term_of(self._emit(complex_numbers.from_slot, value) if is_complex(var) else value))
 
     def total(self, var: Var, terms: list[Term] | None) -> Term | None:
-        """The sum counts as part of the adjoint that gave the last term."""
+        """Sum the terms. The emitted code gets the source location of the last one added."""
         if not terms:
             return None
         here, self._builder.location = self._builder.location, self._last_added.get(var)
@@ -204,6 +204,6 @@ class Cotangents:
             self._emit(objects.store, slots, key, False, 0.0)
 
     def unless_shared(self, op: Op) -> Any:
-        """Whether an operation that may give a view gave a copy."""
+        """Emit a run-time test of whether a possible view is in fact a copy."""
         fetched = self._saver.fetch((op.result, op.args[0]))
         return self._emit(logic.negation, self._emit(objects.shares_memory, *fetched))

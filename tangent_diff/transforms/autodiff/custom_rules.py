@@ -64,7 +64,7 @@ def _refuse_matrix(op: Op, adjoints: Adjoints, values: Var, given: list, is_unan
 
 
 def needs_rows(nodes: list[Node]) -> bool:
-    """Whether forward mode would skip a hook here, or refuse a rule."""
+    """Whether these nodes hold a hook, which forward mode skips, or a nonlinear rule, which it refuses."""
     rules = [op.args[-1] for op in operations(nodes) if op.primitive is custom_rules.attach]
     return any(rule.is_hook or not rule.is_linear for rule in rules)
 

@@ -1,4 +1,4 @@
-"""Finds where SciPy writes into the values of a matrix, its rule makes new ones, and the old ones are read again."""
+"""Finds stale reads: SciPy overwrites a matrix's values, its rule makes new ones, and the old ones are read again."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ...ir.primitive import Aliasing
 from ...rules.core import shapes, sharing
 
 _READ_NO_VALUES = (*sharing.NOTES, shapes.dimension, shapes.size)
-_PASSES = 3  # enough for a value to be made, carried round, overwritten, and carried round again
+_PASSES = 3  # enough for a value to be defined, loop-carried, overwritten and carried again
 
 _Stale = dict[Var, frozenset[Op]]  # for each variable, the writes that it has missed
 
 
 class _Walk:
-    """Goes through the code in order. Unlike `Aliases`, it tells the arrays of different iterations apart."""
+    """A forward dataflow analysis. Unlike `Aliases`, it distinguishes the arrays of different iterations."""
 
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases

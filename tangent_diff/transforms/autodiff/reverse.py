@@ -48,7 +48,7 @@ class Backward:
     may_refuse: bool
     aliases: Aliases
     activity: Activity
-    split_calls: dict[Op, Var]  # the calls at run time, each with what it saves
+    split_calls: dict[Op, Var]  # {run-time call: the variable that holds its saved state}
 
 
 def reverse(
@@ -66,7 +66,7 @@ def reverse(
     """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
 
     With `reachable`, other code runs between the two passes, and can reach those variables.
-    `again` is a backward pass that the function has already, for another result.
+    `again` is an earlier backward pass of the same function, for another result, whose saved calls are reused.
     """
     if again is None:
         pipeline.run(Rewriter(function), pipeline.Stage.PREPARE)
@@ -149,7 +149,7 @@ class _Regions:
         return self._saver.scope.terms.pop(var, []) if isinstance(var.type, Tape) else self._cotangents.take(var)
 
     def _give(self, source: Any, target: Var, found: Any) -> None:
-        """Pass the cotangent of `target` to the `source` that was handed to it."""
+        """Pass the cotangent of a merge, carry or tape (`target`) back to the `source` that flowed into it."""
         if not self._activity.is_active(source) or not found:
             return
         if isinstance(target.type, Tape):
@@ -266,7 +266,7 @@ class _Regions:
             outer.terms[var].append(Term(back.result))
 
     def _entries(self, var: Var) -> list:
-        """What to record as the cotangent of a tape's entry. A mask follows the values that it is for."""
+        """The values to record as a tape entry's cotangent, followed by their mask if it must be kept."""
         found = self._take(var)
         if not isinstance(found, Term):
             return found or []
@@ -292,7 +292,7 @@ class _Regions:
             self._give(value, value, term)
 
     def _count_back(self, node: Loop, mirror: Loop, scope: BlockPair) -> None:
-        """A loop that ran its whole range is reversed by that range; any other, by its tape."""
+        """Set the backward loop's trip count: from the range if the loop cannot exit early, or else from a tape."""
         if node.bounds is not None and node.index is not None and node.go_on is True and node.enter is True:
             mirror.bounds, mirror.backward = self._saver.fetch(node.bounds), not node.backward
             mirror.index = scope.saved[node.index] = Var(node.index.type, node.index.name, node.index.named)

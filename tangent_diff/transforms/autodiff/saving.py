@@ -90,7 +90,7 @@ class Saver:
         self._before[op].append(new)
 
     def adopt(self, var: Var) -> Var:
-        """Note a new variable of the forward block now being reversed."""
+        """Register a new variable as defined in the forward block that is being reversed."""
         self._homes[var] = self.scope
         return var
 
@@ -107,7 +107,7 @@ class Saver:
         return map_operand(keep, operand)
 
     def fetch(self, operand: Any) -> Any:
-        """The same objects, within reach of the backward block now being built."""
+        """The operand, made available to the current backward block by recomputing, merging or taping it."""
         if type(operand) is not Var:
             return map_operand(self.fetch, operand)
         scope = self._homes.get(operand)
@@ -123,7 +123,7 @@ class Saver:
             op = self._aliases.definition.get(var)
             if op is not None and self._is_cheap(op):
                 location = self._builder.location
-                if location and op.may_fail:  # the original may be dropped, and then it is this that raises
+                if location and op.may_fail:  # the original may be dropped, and then this copy raises in its place
                     location = replace(location, repeats=op.location)
                 again = Op(op.primitive, self.fetch(op.args), [twin(var)], location, self._builder.derived)
                 again.result.named = False
@@ -155,7 +155,7 @@ class Saver:
         return op.primitive is shapes.dimension or not any(map(self._aliases.is_mutable, variables(op.args)))
 
     def _cost(self, var: Var, loop: BlockPair, depth: int) -> int:
-        """How many more tape entries it takes to have `var`, if it is recomputed wherever that is cheap."""
+        """The number of new tape entries that `var` needs, if cheap operations are recomputed."""
         home = self._homes.get(var)
         if home is None or home.loop is not loop or var in home.saved or var is getattr(loop.region, "index", None):
             return 0

@@ -1,4 +1,4 @@
-"""Refuses a program that could tell a copy from the array that it stands for."""
+"""Refuses programs that could observe that compiled code copies an array where plain code would alias it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _refuse(op: Op, problem: str, remedy: str) -> NoReturn:
 
 
 def check_copies(function: Function, aliases: Aliases) -> None:
-    """`stop_gradient`, `on_grad` and some sparse conversions give their argument's own memory, but a copy here."""
+    """`stop_gradient`, `on_grad` and some sparse conversions alias their argument, but compile to a copy."""
     writes = [op for op in aliases.writes if op.primitive.effect is Effect.WRITE and not op.derived]
     writes = [op for op in writes if op.primitive is not objects.write_back and not _adds_a_refusal(op, aliases)]
     targets = {op: closure([op.args[0]], aliases.parents) for op in writes}
@@ -63,13 +63,13 @@ def check_copies(function: Function, aliases: Aliases) -> None:
 
 
 def _others_may_write(function: Function, note: Op, aliases: Aliases) -> bool:
-    """Whether the caller, or a later call, may write into one of two arrays that are one in SciPy."""
+    """Whether the caller, or a later call, may write into either of two arrays that SciPy would alias."""
     later = (op for op in aliases.writes if aliases.position[op] > aliases.position[note])
     return function.shared or (aliases.is_exposed(note.args[0]) and any(op.primitive is objects.call for op in later))
 
 
 def _adds_a_refusal(write: Op, aliases: Aliases) -> bool:
-    """Reading the `data` of a sparse matrix may add a zero to it, which carries a refusal."""
+    """Whether a write only adds the zero that carries a refusal, as reading a sparse matrix's `data` may."""
     ops = [aliases.definition.get(var) for var in variables(write.args[2:])]
     ops += [aliases.definition.get(var) for op in ops if op for var in variables(op.args)]
     return any(op and op.primitive is sharing.dropped for op in ops)
@@ -92,7 +92,7 @@ def _write_that_shows(op: Op, source: Var, copy: Var, targets: dict[Op, set], al
 
 
 def _order_shows(function: Function, sort: Op, aliases: Aliases) -> bool:
-    """Whether the program goes on to use the values as an array, or to read their indices."""
+    """Whether SciPy's in-place sort is observable: the values, as an array, or their indices are used afterwards."""
     values, ops = sort.args[0], [op for op in operations(function.body) if not op.derived]
     held = {op.args[0] for op in ops if op.primitive is sharing.exposes and op.args[1] is values} - {values}
     links = {var: [*aliases.parents.get(var, ()), *aliases.children.get(var, ())] for var in aliases.born}

@@ -1,4 +1,4 @@
-"""Cotangents in symbolic form: constant factors, broadcasts and masks are applied as late as is right."""
+"""Symbolic cotangents, whose constant factors, broadcasts and masks are applied as late as possible."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from ...rules.core.arithmetic import add, divide, multiply, negative, subtract
 from ...rules.core.complex_numbers import conjugated, real_part
 from ...rules.core.selection import select
 
-Mask = tuple[tuple[Var, bool], ...]  # holds where each variable has the truth beside it
+Mask = tuple[tuple[Var, bool], ...]  # a conjunction of (condition, the truth value that it must have)
 
 
 @dataclass(frozen=True)
 class Term:
-    """`number * scale * value`, stretched to its variable's shape, where `mask` holds. None stands for 1."""
+    """`number * scale * value`, broadcast to its variable's shape, where `mask` holds. A factor of None is 1."""
 
     value: Any = None
     number: float = 1.0
@@ -57,7 +57,7 @@ def covers(have: Dim, want: Dim) -> bool:
 
 
 class Algebra:
-    """Emits arithmetic on terms. `fetch` brings a variable of the forward pass within reach."""
+    """Emits arithmetic on terms. `fetch` makes a variable of the forward pass available to the backward pass."""
 
     def __init__(self, builder: Builder, fetch: Callable[[Var], Any]) -> None:
         self.builder, self.emit, self._fetch = builder, builder.emit, fetch
@@ -82,7 +82,6 @@ class Algebra:
         return self._create(creation.zeros, (self.lengths(var), found.dtype), found)
 
     def _create(self, primitive: Any, args: tuple, found: Numeric) -> Any:
-        """An array on the same side as the variable that it is for."""
         device, self.builder.device = self.builder.device, self.builder.device and found.device
         try:
             return self.emit(primitive, *args, type_=found)
@@ -90,7 +89,7 @@ class Algebra:
             self.builder.device = device
 
     def retyped(self, value: Any, shape: Shape) -> Any:
-        """A value that is known to have this shape."""
+        """The value, retyped with a shape that it is known to have."""
         if not isinstance(value, Var) or not rank(value):
             return value
         found = numeric_type(value)
@@ -136,7 +135,7 @@ class Algebra:
     # Products
 
     def conjugate(self, value: Any) -> Any:
-        """Real factors stay outside, where `times` finds them."""
+        """Conjugate a value. Real factors stay outside the conjugation, so that `times` can split them off."""
         if type(value) in (tuple, list):
             return type(value)(map(self.conjugate, value))
         if not is_complex(value):
@@ -176,7 +175,7 @@ class Algebra:
         return replace(term, **{field: product}, clean=False)
 
     def _lowered(self, term: Term) -> Term:
-        """Move a scalar value into the scale, so that it meets the other scalars before any array."""
+        """Move a scalar `value` into `scale`, so that scalars are multiplied together before any array."""
         if term.value is None or rank(term.value):
             return term
         return replace(
@@ -243,7 +242,7 @@ class Algebra:
         return self.cast(value, dtype_of(var), strict=True)
 
     def mapped(self, term: Term, function: Callable[[Any], Any]) -> Term:
-        """Move the elements of the term and of its mask alike. Scalars stay as they are."""
+        """Apply a rearrangement to the arrays in a term's value and mask. Scalars are unchanged."""
         value = function(term.value) if term.value is not None and rank(term.value) else term.value
         return replace(
             term, value=value, mask=tuple((function(v) if rank(v) else v, wanted) for v, wanted in term.mask)
@@ -271,7 +270,7 @@ class Algebra:
         return Term(found.value, found.number * number, scale, first.mask, clean)
 
     def _join_complements(self, groups: list[Term], dtype: np.dtype) -> list[Term]:
-        """Two terms whose masks differ in one condition are the two sides of one `where`."""
+        """Merge one pair of terms whose masks differ only in the sign of one condition into a `where`."""
         for k, one in enumerate(groups):
             for other in groups[:k]:
                 differing = set(one.mask) ^ set(other.mask)
@@ -303,7 +302,7 @@ class Algebra:
         return replace(total, mask=((union, True),), clean=True)
 
     def unbroadcast(self, term: Term, source: Var, target: Var, keep_mask: bool) -> Term:
-        """Turn a term for `source` into one for `target`, which was broadcast to meet it."""
+        """Turn a term for `source` into one for its broadcast operand `target`, by summing the broadcast axes."""
         have, want = numeric_type(source).shape, getattr(target.type, "shape", ())
         extra, dtype = len(have) - len(want), dtype_of(source)
         if extra < 0:  # an assigned value may have leading axes of length 1
@@ -346,7 +345,7 @@ class Algebra:
         return self.emit(shapes.unbroadcast, value, self.lengths(target), type_=found)
 
     def _reduce(self, primitive: Any, value: Any, source: Var, axes: list[int], extra: int) -> tuple[Any, list[int]]:
-        """Reduce a value over axes of `source`. Also gives those that it was not stretched along."""
+        """Reduce over `axes` of `source`. Also returns the axes skipped because `value` is constant along them."""
         wanted = numeric_type(source).shape
         shape = (1,) * (len(wanted) - rank(value)) + numeric_type(value).shape
         if any(shape[k] != 1 and not covers(shape[k], wanted[k]) for k in axes):

@@ -9,7 +9,7 @@ from ..rewriter import Rewriter
 
 
 def _decided(first: If, condition: Any) -> bool | None:
-    """What the condition is after `first.then`, if it is the opposite after `first.otherwise`."""
+    """The condition's constant value after `first.then`, if it is the opposite after `first.otherwise`."""
     for merge in first.merges:
         if merge.result is condition and {type(merge.then), type(merge.otherwise)} == {bool}:
             return merge.then if merge.then != merge.otherwise else None
@@ -31,7 +31,7 @@ def _fuse(first: If, second: If, is_straight: bool) -> bool:
 
 
 def _can_replace(part: Function, values: dict[Var, Any]) -> bool:
-    """Operations were typed for the joined variables, so they take only variables of the same types."""
+    """Whether the substitution keeps the types, since operations were typed for the merged variables."""
     for var in uses(part.body):
         value = values.get(var, var)
         if type(value) is not bool and not (isinstance(value, Var) and value.type == var.type):

@@ -1,4 +1,4 @@
-"""Drops snapshots that guard against nothing, and zeroed buffers whose first write fills them."""
+"""Removes needless snapshots, and zeroed buffers whose first write fills them."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ class _Elider:
     def __init__(self, rw: Rewriter) -> None:
         self._rw, self._aliases = rw, rw.aliases
         self.first_writes: list[tuple[list[Node], Op, Op]] = []  # (block, zeros, the sum that could be a copy)
-        self._starts: list[int] = []  # of the blocks around the one at hand
-        self._touched: set[Var] = set()  # what the analysis says of these no longer holds
+        self._starts: list[int] = []  # the start positions of the enclosing blocks
+        self._touched: set[Var] = set()  # variables whose alias analysis this round has invalidated
 
     def _family(self, var: Var) -> set[Var]:
         return closure([var], self._aliases.children)
 
     def _is_spent(self, value: Any, op: Op) -> bool:
-        """Whether an array is the whole of a new allocation that nothing looks at after `op`."""
+        """Whether an array spans a whole fresh allocation that is dead after `op`. If so, marks it as touched."""
         aliases = self._aliases
         if not is_array_type(type_of(value)) or value.optional:
             return False
@@ -61,7 +61,7 @@ class _Elider:
         return True
 
     def _is_never_read(self, write: Op) -> bool:
-        """Whether it clears part of a cotangent that nothing looks at afterwards."""
+        """Whether the write clears part of a cotangent that is never read afterwards."""
         aliases, target = self._aliases, write.args[0]
         if not write.derived or write.tried or isinstance(write.args[2], Var) or aliases.is_exposed(target):
             return False
@@ -70,7 +70,7 @@ class _Elider:
         return is_local and all(aliases.last_use.get(var, -1) <= aliases.position[write] for var in family)
 
     def _is_first_write(self, op: Op, block: set[Node], used: set[Var]) -> bool:
-        """Whether it adds an array of their own form to new zeros."""
+        """Whether the operation adds an array of the same shape and dtype to zeros that nothing has used yet."""
         target, index, value = op.args[:3]
         made = self._aliases.definition.get(target)
         is_new = (
@@ -94,7 +94,7 @@ class _Elider:
         return self._is_only_read(target, value, op) or (is_own and self._is_spent(value, op))
 
     def _is_only_read(self, target: Var, value: Var, op: Op) -> bool:
-        """Whether neither array changes again, so that one can serve for both."""
+        """Whether neither array is written again, so that `value` can replace `target`."""
         aliases, family = self._aliases, self._family(target)
         if aliases.is_exposed(target) or aliases.is_mutable(value) or value in self._touched:
             return False

@@ -64,7 +64,7 @@ def remove_dead_code(rw: Rewriter) -> None:
             rw.update(node.carries, [carry for carry in node.carries if carry.result in live])
             rw.update(node.records, [record for record in node.records if record.tape in live])
             rw.update(node.reads, [read for read in node.reads if read.param in live])
-    # Taking out plain arithmetic gives folding nothing new to do.
+    # Removing pure arithmetic creates no new chances to fold, so folding need not run again.
     is_plain = all(
         op.primitive.effect is Effect.PURE and op.primitive.aliasing is not Aliasing.ESCAPE for op in removed
     )

@@ -1,4 +1,4 @@
-"""Drops the flags that tell which elements have a cotangent, where every element is known to have one."""
+"""Removes the flags that tell which elements have a cotangent, where all are provably set."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _stands_for(operand: Any, result: Var) -> bool:
 
 
 class _Flags:
-    """A set named `full` holds the arrays of flags that are all true at a point."""
+    """A forward dataflow analysis. `full` is the set of flag arrays that are all true at the current point."""
 
     def __init__(self, aliases: Aliases, arrays: list[Var]) -> None:
         self._aliases = aliases
@@ -48,7 +48,7 @@ class _Flags:
             family = closure([array], aliases.children)
             if not aliases.is_exposed(array) and all(self._is_view(var) for var in family - {array}):
                 self._owner.update(dict.fromkeys(family, array))
-        self._true: set[Var] = set()  # values that are all true for good
+        self._true: set[Var] = set()  # immutable values that are all true
 
     def _is_view(self, var: Var) -> bool:
         op = self._aliases.definition.get(var)
@@ -69,7 +69,7 @@ class _Flags:
         return is_write and op.args[0] in self._owner and op.args[2] is not True
 
     def _write(self, op: Op, full: set[Var]) -> bool:
-        """Tells whether the write is still needed."""
+        """Update `full` for a write, and return whether the write is still needed."""
         target, index, value = op.args[:3]
         if op.primitive is indexing.accumulate and self._is_true(value, full):
             op.primitive, op.args = indexing.assign, (target, index, value := True)
@@ -100,7 +100,7 @@ class _Flags:
                 self._true.add(op.result)
 
     def _copied_place(self, value: Any) -> Hashable:
-        """The flags, and the index into them, that a value is a copy of."""
+        """A key for the flag array and index that `value` is a snapshot of, or None."""
         op = self._aliases.definition.get(value) if isinstance(value, Var) else None
         if op is None or op.primitive is not arithmetic.snapshot or self._aliases.is_mutable(value):
             return None
@@ -108,8 +108,8 @@ class _Flags:
         return key_of(part.args if part and part.primitive is indexing.view else (op.args[0], indexing.WHOLE))
 
     def drop_restored(self, nodes: list[Node]) -> None:
-        """The adjoint of `x[part] *= y` copies the flags of the part, clears them, and puts the copy back."""
-        touches: dict[Var, list[Op]] = {}  # what has used each array, since the last branch or loop
+        """Drop the clear-and-restore of flags that the adjoint of `x[part] *= y` emits."""
+        touches: dict[Var, list[Op]] = {}  # each array's uses since the last branch or loop
         dropped = set()
         for node in nodes:
             for inner in blocks(node):
@@ -149,7 +149,6 @@ class _Flags:
 
     @staticmethod
     def _fills(made: Node, write: Op) -> bool:
-        """Makes ones of zeros that are set at once."""
         is_new = isinstance(made, Op) and made.primitive is creation.zeros and made.result is write.args[0]
         if is_new and write.args[2] is True and write.args[1] == indexing.WHOLE:
             made.primitive = creation.ones  # type: ignore[union-attr]

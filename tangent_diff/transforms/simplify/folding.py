@@ -58,7 +58,7 @@ def _can_stand_for(operand: Any, var: Var) -> bool:
     if not (isinstance(have, Numeric) and isinstance(want, Numeric)):
         return False
     is_scalar = have.kind is Kind.PYTHON and want.kind is Kind.SCALAR and want.dtype.kind == "b"
-    if have.guess and not want.guess:  # the operation settles its class
+    if have.guess and not want.guess:  # the operand's class is uncertain, and the operation fixes it
         return False
     same_side = have.device == want.device or want.kind is not Kind.ARRAY
     return (have.dtype, have.ndim) == (want.dtype, want.ndim) and (have.kind is want.kind or is_scalar) and same_side
@@ -69,10 +69,10 @@ class _Folder:
         self._rw, self.final, self.operands = rw, rw.final, rw.operands
         self._aliases, self._definition = rw.aliases, rw.definition
         self._known: dict[Hashable, Any] = {}
-        self._epoch = 0  # changes whenever an array may
+        self._epoch = 0  # advances whenever an array may be written
         self._nodes: list[Node] = []
         self._current: Op
-        self.has_more = False  # a carried value has turned out to be constant after its loop was folded
+        self.has_more = False  # a carried value became constant while its loop was folded, so run again
 
     def _replace(self, var: Var, operand: Any) -> None:
         self._rw.replace(var, operand)
@@ -81,7 +81,7 @@ class _Folder:
                 operand.name, operand.named = var.name, var.named
 
     def _forward(self, var: Var, operand: Any) -> None:
-        """Replace a variable that was only ever handed `operand`."""
+        """Replace a merged or carried variable whose only source is `operand`."""
         if operand is UNSET:
             self._nodes.append(Op(objects.unset, (), [unset := Var(var.type, var.name, optional=True)]))
             operand = unset
@@ -94,7 +94,7 @@ class _Folder:
         return self.final(op.result)
 
     def block(self, nodes: list[Node], condition: Any = None, outcome: bool = True) -> None:
-        """What a block finds out holds only inside it."""
+        """Fold a block, given its branch condition. Facts learnt inside it are discarded at its end."""
         outer, self._nodes, count = self._nodes, [], len(self._known)
         if isinstance(condition, Var):
             self._known[condition] = outcome
@@ -130,7 +130,7 @@ class _Folder:
         if constant is not NOT_FOLDED or primitive is arithmetic.identity:
             return self._replace(op.result, op.args[0] if constant is NOT_FOLDED else constant)
         if primitive in _ARITHMETIC and any(map(_is_array_of_doubles, op.args)):
-            op.args = tuple(float(x) if type(x) is np.float64 else x for x in op.args)  # it would widen nothing
+            op.args = tuple(float(x) if type(x) is np.float64 else x for x in op.args)  # the dtype stays float64
         is_view = primitive.aliasing is Aliasing.VIEW
         if is_view or not aliases.has_identity(op.result):
             self._current = op
@@ -142,7 +142,7 @@ class _Folder:
                     return self._replace(op.result, self.emit(arithmetic.snapshot, found))
             timeless = is_view or primitive in shapes.MEASURES
             epoch: Hashable = self._epoch if not timeless and any(map(aliases.is_mutable, variables(op.args))) else None
-            if primitive.creates:  # a cotangent that starts at zero should not pass for one of the user's variables
+            if primitive.creates:  # do not merge a cotangent's zeros with an equal array of the user's
                 epoch = op.derived if epoch is None else (op.derived, epoch)
             operands = (
                 frozenset(map(key_of, op.args))
@@ -168,13 +168,12 @@ class _Folder:
         return self._aliases.storage(amount).isdisjoint(self._aliases.storage(target))
 
     def _is_steady(self, found: Any, op: Op) -> bool:
-        """Whether `found` goes on holding what the operation would have given."""
+        """Whether no later write can make `found` differ from the operation's result."""
         if not isinstance(found, Var) or op.primitive.aliasing is Aliasing.VIEW:
             return True
         return not self._aliases.is_mutable(found)
 
     def _tested(self, condition: Any) -> Any:
-        """A test takes NumPy's truth values as it does Python's."""
         inner = self.operands(condition, logic.truth)
         return inner[0] if inner and logic.is_boolean(inner[0]) else condition
 
@@ -251,6 +250,6 @@ class _Folder:
 def fold_operations(rw: Rewriter) -> None:
     (folder := _Folder(rw)).block(rw.function.body)
     rw.function.result = map_operand(rw.final, rw.function.result)
-    rw.commit(substitutes=False)  # that has been done on the way
+    rw.commit(substitutes=False)  # the folder has substituted as it went
     if folder.has_more:
         fold_operations(rw)

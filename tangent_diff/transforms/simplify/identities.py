@@ -1,4 +1,4 @@
-"""Identities that turn one operation into less work."""
+"""Algebraic identities that replace an operation with cheaper ones."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...rules.core.selection import select
 
 
 class Folder(Protocol):
-    operands: Callable[..., tuple]  # as the rewriter's
+    operands: Callable[..., tuple]  # `Rewriter.operands`
 
     def emit(self, primitive: Primitive, *args: Any) -> Any:
         """The result of a new operation, which is folded in turn."""
@@ -129,7 +129,7 @@ def _select(rw: Folder, op: Op) -> Any:
     turned = [rw.operands(part, shapes.transposed) for part in op.args if isinstance(part, Var)]
     if op.derived and len(turned) > 1 and all(each and each[1] == (1, 0) for each in turned):
         plain = [(rw.operands(part, shapes.transposed) or (part,))[0] for part in op.args]
-        return rw.emit(shapes.transposed, rw.emit(select, *plain), (1, 0))  # the plain one is often there already
+        return rw.emit(shapes.transposed, rw.emit(select, *plain), (1, 0))  # the inner select often exists already
     inner = rw.operands(condition, logic.logical_not, logic.negation)
     return rw.emit(select, inner[0], otherwise, then) if inner and indexing.is_mask(inner[0]) else None
 

@@ -21,7 +21,7 @@ class _Resolver:
         for var in candidates:
             if is_array_type(var.type) and not var.optional:
                 shape = numeric_type(var).shape
-                # Of two sources, a name that the user knows reads better and is kept anyway.
+                # Prefer a source that the user named: it reads better, and is kept anyway.
                 if all(map(is_fixed, shape)) and (shape not in sources or var.named > sources[shape].named):
                     sources[shape] = var
                 for axis, dim in enumerate(shape):

@@ -14,7 +14,6 @@ Terms = list[tuple[Var, float]]
 
 
 def _parts(rw: Rewriter, op: Op) -> Terms:
-    """The operands of a linear operation, with their factors."""
     if op.primitive is multiply:
         found = [(op.args[1], op.args[0])] if type(op.args[0]) is float else []
     else:

@@ -45,7 +45,7 @@ def _is_sum_of_squares(rw: Rewriter, operand: Any, depth: int = 0) -> bool:
 
 
 def _under_root(rw: Rewriter, operand: Any) -> tuple:
-    """The sum of squares of which this is the root."""
+    """The sum of squares whose root is `operand`, in a tuple, or `()`."""
     if (found := rw.operands(operand, arithmetic.sqrt)) and _is_sum_of_squares(rw, found[0]):
         return found if numeric_type(found[0]) == numeric_type(operand) else ()
     return rw.operands(operand, reductions.root_of_squares)

@@ -48,12 +48,12 @@ def _carried(op: Op) -> Any:
     return op.args if is_kept else ()
 
 
-# These give no finite number for an infinity, so nothing rules an element out through them.
+# These never map an infinity to a finite number, so they cannot be how a program masks elements out.
 _SPOILING = (products.matmul, transcendental.sin, transcendental.cos)
 
 
 class _Flow:
-    """Where infinities go as they are, and which variables lead to something that can make one finite again."""
+    """The graph along which infinities propagate. `consumed` variables reach an operation that may make one finite."""
 
     def __init__(self, function: Function, aliases: Aliases) -> None:
         self.forward, self.backward = defaultdict[Var, list](list), defaultdict[Var, list](list)
@@ -81,7 +81,7 @@ class _Flow:
 
 
 def passing_infinities(rw: Rewriter) -> set[Var]:
-    """The variables that may hold one on its way to something that can make it finite again, such as `exp`."""
+    """The variables that may carry an infinity to an operation that can make it finite again, such as `exp`."""
     if not any(_is_infinite(op.args) for op in rw.ops):
         return set()
     flow = _Flow(rw.function, rw.aliases)
@@ -89,7 +89,7 @@ def passing_infinities(rw: Rewriter) -> set[Var]:
 
 
 def scaled_before_use(function: Function, seeds: Iterable[Var] | None) -> list[Var]:
-    """The variables whose infinities would meet a differentiated scale on that way."""
+    """The variables whose infinities would be scaled by a differentiated value before they become finite again."""
     scalings = [
         (op, op.args[k], op.args[1 - k])
         for op in operations(function.body)

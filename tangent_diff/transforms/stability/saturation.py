@@ -33,7 +33,7 @@ def _is_number(operand: Any) -> bool:
 
 
 def _growth(rw: Rewriter, operand: Any, needs_sum: bool, depth: int = 0) -> list[Op]:
-    """The exponentials of as many elements that are terms or factors of the operand."""
+    """The exponentials that are terms or factors of the operand, and have its rank."""
     if depth > _DEEPEST or (op := _source(rw, operand)) is None:
         return []
     primitive, parts = op.primitive, op.args
@@ -62,7 +62,6 @@ def _saturating(rw: Rewriter, op: Op, operand: Any) -> list[Op]:
 
 
 def _softplus_argument(rw: Rewriter, op: Op) -> Var | None:
-    """`z`, if the operation is `log(1 + exp(z))`. Its slope is the logistic function."""
     power = op.args[0] if op.primitive is transcendental.log1p else None
     if op.primitive is transcendental.log and (total := _source(rw, op.args[0])):
         others = [part for part in total.args if not (_is_number(part) and part == 1)]

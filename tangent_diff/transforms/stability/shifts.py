@@ -21,7 +21,7 @@ from ..rewriter import Rewriter
 class _Shift(NamedTuple):
     is_factor: bool
     k: float
-    axes: tuple[int, ...]  # where the axes of c stand, counted from the end
+    axes: tuple[int, ...]  # the positions of c's axes, counted from the end
 
 
 class _Remains(Exception):
@@ -33,7 +33,7 @@ def _without(axes: tuple[int, ...], ndim: int, removed: tuple[int, ...]) -> tupl
 
 
 def _rearranged(op: Op, shift: _Shift) -> _Shift:
-    """Through a view that only adds or drops axes of length 1."""
+    """Propagate a shift through a view that only adds or drops axes of length 1."""
     have, want = shape_of(op.args[0]), shape_of(op.result)
     is_whole = op.primitive is shapes.reshaped or all(p in (None, 0, ..., slice(None)) for p in op.args[1])
     if not is_whole or [dim for dim in have if dim != 1] != [dim for dim in want if dim != 1]:

@@ -1,4 +1,4 @@
 """Branches on the exact equality of differentiated floats.
 
-Such a *tie* holds on a set with no interior, so the path that it takes need not tell the derivative.
+Such a *tie* holds only on a set with no interior, so the branch taken need not have the function's derivative.
 """

@@ -1,4 +1,4 @@
-"""Whether one side of a branch leaves out something that was tested, where the other side uses it."""
+"""Decides whether one side of a branch drops a dependence on a tested value that the other side has."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Reach(NamedTuple):
 
 
 class Dependence:
-    """The varied values that each is computed from. Equal operations on equal operands count as one."""
+    """The varied values that each value is computed from. Equal operations on equal operands count as one."""
 
     def __init__(self, function: Function, aliases: Aliases, activity: Activity, seeds: Collection[Var]) -> None:
         self._same: dict[Var, Var] = {}
@@ -91,7 +91,7 @@ class Dependence:
         return self._holders(part)[-1] is self._holders(other)[-1] and not are_distinct
 
     def is_chain(self, operand: Any) -> bool:
-        """Whether it comes from one value by one way, so that no slopes can cancel."""
+        """Whether the operand depends on one value along a single path, so that no slopes can cancel."""
         behind = self._all(operand, ())
         return len(self._varied(operand)) == 1 and all(len(self._sources.get(var, ())) < 2 for var in behind)
 
@@ -101,7 +101,7 @@ class Dependence:
     def is_left_out(self, tested: Any, taken: Any, other: Any, carried: set[Var]) -> bool:
         """`taken` and `other` are what the two sides give. `carried` are the variables of the loops around them."""
         behind = self._all(tested, carried)
-        # What both sides pass on, such as a running total, tells nothing about either.
+        # Dependences common to both sides, such as a running total, do not distinguish them.
         ends = carried | ((self._all(taken, carried) & self._all(other, carried)) - behind)
         wanted, have, uses = self._reach(tested, carried), self._reach(taken, ends), self._reach(other, ends)
         used = self._all(other, ends)

@@ -31,7 +31,7 @@ class Tie:
     test: Op
     sides: tuple[Any, Any]
     outcome: bool  # of the test, where they are equal
-    is_exact: bool = False  # the slope of its difference has no rounding error that could pass for one
+    is_exact: bool = False  # its slope cannot be rounding error from cancellation
     decides: list[tuple[If | Loop, bool]] = field(default_factory=list)  # with the side that equality takes
 
 
@@ -74,7 +74,7 @@ def _comparison(op: Op | None, made: dict[Var, Op]) -> tuple[Any, Any, bool] | N
 
 
 def _without_slope(left: Any, right: Any, made: dict[Var, Op]) -> Any:
-    """The two sides in their plainest form. None where one is a length or a square, which is flat at zero."""
+    """The compared values, simplified. None if a nonnegative value such as a square, flat at 0, is compared with 0."""
     left, right = (left, right) if isinstance(left, Var) else (right, left)
     if isinstance(right, Var) or not isinstance(type_of(right), Numeric) or right != 0:
         return left, right
@@ -100,7 +100,7 @@ def _is_device_flag(op: Op) -> bool:
 
 
 class _Search:
-    """Follows each tie through the flags that it sets, to the branches that test those."""
+    """Follows each tie through the booleans derived from it, to the branches that test them."""
 
     def __init__(self, ties: dict[Var, Tie], dependence: Dependence, activity: Activity) -> None:
         self._dependence, self._activity = dependence, activity
@@ -121,7 +121,7 @@ class _Search:
                     self._flags[node.result] = {(t, on != flips) for arg in node.args for t, on in self._of(arg)}
 
     def _effects(self, nodes: list[Node]) -> list:
-        """What a block puts where the derivative can find it."""
+        """The values that a block writes into active arrays or containers."""
         is_active, found = self._activity.is_active, []
         for op in operations(nodes):
             if op.primitive.effect is Effect.WRITE and is_active(op.args[0]):
@@ -167,7 +167,7 @@ class _Search:
 
 
 def find_ties(function: Function, seeds: Collection[Var]) -> list[tuple[Tie, set[Var]]]:
-    """Each with the seeds, and the other inputs, that its two sides are computed from."""
+    """The ties that decide a branch or loop, each with the inputs that its two sides are computed from."""
     if not (ties := _candidates(function)):
         return []
     activity = Activity(function, seeds)

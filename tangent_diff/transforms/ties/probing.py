@@ -21,13 +21,13 @@ from ...runtime.errors import DifferentiationError
 from ..autodiff.reverse import Backward, reverse
 from .finding import Tie
 
-# Keeps the sum, and which lines have tied, in sight while the function is reversed for its own result.
+# Keeps the sum and the bit mask of tied lines alive while the function is reversed for its own result.
 _TALLY = Primitive("tally", lambda *operands: None, lambda py, *totals: None, effect=Effect.OBSERVE)
-_CONVERGED = 2.0**-10  # the weight of a tie that ends a loop: an iteration leaves some rounding in its slopes
-_EXACT = 2.0**200  # the weight of a tie of which any slope counts, however small
+_CONVERGED = 2.0**-10  # the weight of a tie that ends a loop: small, since a converged iteration's slopes are inexact
+_EXACT = 2.0**200  # the weight of an exact tie, for which any nonzero slope counts
 _MOST_LINES = 60
 
-State = dict[Any, Any]  # {tie: its differences that no branch has taken yet}, and the entries below
+State = dict[Any, Any]  # {tie: its sum of differences, until a branch uses it}, plus the keys below
 _SUM, _COUNT, _LINES = "gaps", "ties", "tied"
 
 
@@ -42,7 +42,7 @@ class Probe:
 
 
 class Tally:
-    """Threads the sum through the function."""
+    """Instruments the forward pass to accumulate the weighted differences at ties."""
 
     def __init__(self, function: Function, found: Sequence[Tie], device: bool) -> None:
         self._function, self._device = function, device
@@ -161,7 +161,7 @@ def _is_float(carry: Carry) -> bool:
 
 
 def _can_be_reversed(function: Function, seeds: Sequence[Var], device: bool) -> bool:
-    """Other processes would have to take part, or a rule be known, or be linear."""
+    """False if the probe needs other processes, or if a trial reversal meets a missing or nonlinear rule."""
     ops = operations(function.body)
     if any(map(custom_rules.is_collective, ops)):
         return False

@@ -1,1 +1,1 @@
-"""Passes that choose a faster spelling. The sizes of the first call guide them, and each spelling is right for any."""
+"""Passes that choose faster code. The first call's sizes guide them, but the result is correct for any size."""

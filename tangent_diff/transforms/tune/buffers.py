@@ -50,7 +50,7 @@ def _compute_into(rw: Rewriter, op: Op, primitive: Primitive, k: int, args: tupl
     target, result, hint = rw.final(args[k]), op.result, "d_z" if op.derived else op.primitive.hint
     rw.become(op, _IN_PLACE, target, WHOLE, primitive, k, args[:k] + args[k + 1 :])
     has_operator = primitive in (add, multiply) or (k == 0 and primitive in (subtract, divide))
-    # `x *= y` keeps the name `x`, which must not be one that means something else.
+    # `x *= y` keeps the name `x`, so use it only where that name will not mislead.
     is_cotangent = (target.name or "").startswith("d") and op.derived and not result.named
     if has_operator and (not target.named or target.name == result.name or is_cotangent):
         if result.name and not target.named:
@@ -59,7 +59,7 @@ def _compute_into(rw: Rewriter, op: Op, primitive: Primitive, k: int, args: tupl
         op.results = []
     else:
         result.name = result.name or hint
-        op.args += (target,)  # as a second use, which gives it a statement of its own
+        op.args += (target,)  # a second use stops the target from being inlined into this call
 
 
 def reuse_buffers(rw: Rewriter) -> None:

@@ -73,16 +73,16 @@ class _Contractor:
         elif len(left) > 2 and self._is_small_and_turned(op.args[1], op.args[0]):
             self._rw.become(op, op.primitive, op.args[0], self._rw.emit(arithmetic.copy, op.args[1], "C"))
         elif max(len(left), len(right)) <= 2 and trips >= _MANY_TRIPS and self._sizes.largest(op) <= _LARGE:
-            self._rw.become(op, _DOT, *op.args)  # half the cost of a call
+            self._rw.become(op, _DOT, *op.args)  # `x.dot(y)` has half the call overhead
 
     def _is_small_and_turned(self, matrices: Var, other: Var) -> bool:
-        """BLAS has its quickest code for small matrices whose rows are contiguous."""
+        """Whether to copy small transposed matrices: BLAS is fastest on those if their rows are contiguous."""
         op, elements = self._rw.definition.get(matrices), self._sizes.elements(matrices)
         is_turned = op is not None and op.primitive is shapes.transposed and op.args[0] not in self._rw.aliases.parents
         return is_turned and self._sizes.elements(other) >= max(_SHORT * elements, _LARGE)
 
     def _factors(self, operand: Var) -> tuple | None:
-        """Of a product that is needed for nothing else."""
+        """The factors of `operand`, if it is a product that has no other use."""
         op = self._rw.made_by(operand, arithmetic.square, arithmetic.power, arithmetic.multiply)
         if op is None or self._rw.counts[operand] > 1 or op not in self._rw.nodes[-8:] or op.tried:
             return None
@@ -126,7 +126,7 @@ class _Contractor:
             self._rw.become(op, primitive, *args)
 
     def _outer_factors(self, op: Node, loop: Loop) -> tuple | None:
-        """(column, row), if the operation adds their outer product to a matrix that the loop does not look at."""
+        """(column, row), if the operation adds their outer product to a matrix that the loop does not otherwise use."""
         if not (
             isinstance(op, Op) and op.derived and op.primitive is indexing.accumulate and op.args[1] == indexing.WHOLE
         ):

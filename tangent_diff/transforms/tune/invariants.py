@@ -1,4 +1,4 @@
-"""Moves what a loop would compute again and again in front of it, and takes it off the loop's tape."""
+"""Hoists loop-invariant operations, and takes invariant values off tapes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .buffers import LARGE
 
 
 def cannot_raise(op: Op) -> bool:
-    """The loop may not run at all, and then nothing in it may have raised."""
+    """Whether the operation provably never raises. Hoisting needs that, since the loop may run zero times."""
     primitive = op.primitive
     if len(op.results) != 1 or not all(isinstance(var.type, Numeric) for var in variables((op.args, op.results))):
         return False
@@ -97,7 +97,7 @@ def _hoist(rw: Rewriter) -> None:
 
 
 def _take_off_tapes(rw: Rewriter) -> None:
-    """A value of the outermost block is within reach wherever its tape is read."""
+    """Use values of the outermost block directly instead of taping them: they are in scope wherever a tape is read."""
     outermost = {var for node in rw.function.body for var in results(node)}
     inner = {var for node in rw.every_node for var in (*block_params(node), *results(node))} - outermost
     flows: dict[Var, list[Var]] = defaultdict(list)
@@ -128,7 +128,7 @@ def _may_wait(op: Op) -> bool:
 
 
 def postpone_results(rw: Rewriter) -> None:
-    """Move scalar steps that only the result needs to the end, so that they do not part two passes over arrays."""
+    """Move scalar operations that only the result needs to the end, so that they do not block fusion."""
     if rw.sizes.most < LARGE:
         return
     counts = Counter(uses(rw.function.body))

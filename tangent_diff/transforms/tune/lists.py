@@ -1,4 +1,4 @@
-"""Keeps a list of floats, or of equal arrays, in one array, if one loop fills it and nothing else can see it.
+"""Stores a list of floats, or of same-shaped arrays, in one array, if one loop fills it and it does not escape.
 
 Its cotangent is then an array too, not a shadow found at run time, and the loops over it can be kernels.
 """
@@ -51,7 +51,7 @@ def _require(condition: Any) -> None:
 class _List:
     made: Op
     home: list[Node]
-    names: set[Var]  # branches and loops hand it on under other variables
+    names: set[Var]  # its aliases through merges and carries
     uses: list[Op]
     filler: Loop | None = None
     element: Numeric = field(init=False)
@@ -65,7 +65,7 @@ class _List:
 
 
 class _Survey:
-    """Finds the lists that an array can stand for."""
+    """Finds the lists that an array can replace."""
 
     def __init__(self, rw: Rewriter) -> None:
         self._aliases, self._kept = rw.aliases, {*rw.reachable, *variables(rw.function.result)}
@@ -123,7 +123,7 @@ class _Survey:
             _require(have.shape == element.shape and is_array_type(have) == bool(element.ndim) and element.inexact)
         if not element.ndim:
             return _require(element.dtype.kind == "f")
-        # The list shares its arrays with others, where the array has copies. So none of them may change.
+        # The list aliases its items where the array copies them, so no item may be written.
         aliases = self._aliases
         _require(found.filler and not found.having(objects.store) and all(map(is_fixed, element.shape)))
         _require(not any(map(aliases.is_mutable, stored)))
@@ -170,7 +170,6 @@ class _Converter:
             self._store(k, item)
 
     def _count(self, added: int) -> Any:
-        """How many items there are in the filling loop."""
         loop = self._list.filler
         assert loop is not None and loop.bounds is not None
         start, _, step = loop.bounds
@@ -249,7 +248,7 @@ class _Converter:
         return True
 
     def _count_over(self, loop: Loop) -> None:
-        """A loop over the full list asks for its length at each turn. It may as well count."""
+        """Turn a loop that tests the finished list's length in each iteration into a counted loop."""
         enter, go_on = (
             self._definitions.get(test) if isinstance(test, Var) else None for test in (loop.enter, loop.go_on)
         )

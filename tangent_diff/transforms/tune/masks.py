@@ -1,4 +1,4 @@
-"""Spells the masks of large arrays without branches. On a random mask, `np.where` is eight times slower."""
+"""Emits branch-free code for masks on large arrays. On a random mask, `np.where` is eight times slower."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _ratio(rw: Rewriter, scaled: Any, array: Any) -> Any:
 
 
 def _powers(rw: Rewriter, value: Any, power: int, found: Counter, depth: int = 0) -> float:
-    """Count the factors of a product or quotient into `found`, and give its constant factor."""
+    """Count the factors of a product or quotient into `found`, and return its constant factor."""
     if not isinstance(value, Var):
         return float(value) ** power if type(value) in (int, float) and 0 < abs(value) < _LARGEST else math.nan
     op = rw.made_by(value, arithmetic.multiply, arithmetic.divide) if depth < _MOST_FACTORS else None
@@ -102,7 +102,7 @@ def _select(rw: Rewriter, op: Op, factors: dict[tuple, Var]) -> None:
     slopes = [_ratio(rw, sides[1 - k], sides[k]) for k in range(2)] if not rw.is_mutable(mask) else []
     rw.become(op, _SELECT, *op.args)
     for k, slope in enumerate(slopes):
-        if slope is not None:  # it is a product with one of two numbers, which the adjoint can use again
+        if slope is not None:  # select between two scalar factors and multiply, so the adjoint can reuse the select
             choices = (numeric_type(op.result).dtype.type(1), slope)[:: -1 if k else 1]
             if (key := (mask, *choices)) not in factors:
                 factors[key] = rw.emit(_SELECT, mask, *choices)

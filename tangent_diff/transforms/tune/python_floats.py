@@ -1,6 +1,6 @@
 """Runs long scalar loops on Python's floats, which are three times as fast as NumPy's, with NumPy's results.
 
-The two differ where Python raises and in the dtypes that they give. There the float becomes NumPy's again.
+The two differ in when they raise and in dtype promotion. Where that matters, the float is converted back.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ _NONZERO = Primitive("nonzero", lambda x, same: FLOAT64, lambda py, x, same: py.
 
 
 def _is_wide(operand: Any) -> bool:
-    """Whether it is a scalar beside which a float of either kind gives the same dtype."""
+    """Whether it is a scalar that promotes to the same dtype with a Python float as with `np.float64`."""
     found = type_of(operand)
     if not isinstance(found, Numeric) or found.kind is Kind.ARRAY or found.device:
         return isinstance(operand, np.dtype) and operand == np.float64
@@ -67,7 +67,7 @@ def _is_element_access(op: Op) -> bool:
 
 
 def _passes_on(op: Op) -> bool:
-    """Whether Python's scalars give the same value, as a Python scalar."""
+    """Whether the operation can run on Python scalars, giving the same value as a Python scalar."""
     primitive = op.primitive
     is_product = primitive is power and type(op.args[1]) is int and 2 <= op.args[1] <= 4
     if not (is_product or primitive in _ALIKE or (primitive.total and primitive.operator)) or op.tried:
@@ -78,7 +78,7 @@ def _passes_on(op: Op) -> bool:
 
 
 def _takes_either(op: Op) -> bool:
-    """Whether the result is NumPy's, and the same, whichever kind of float comes in."""
+    """Whether the result's value and type are the same for a Python float as for `np.float64`."""
     primitive = op.primitive
     if primitive.effect is Effect.WRITE or primitive is creation.assembled:
         return _is_double(op.args[0] if primitive.effect is Effect.WRITE else op.result)
@@ -106,7 +106,6 @@ class _Converter:
         return trips([loop]) >= _MANY_TRIPS
 
     def enter(self, nodes: list[Node]) -> None:
-        """Give each long loop floats for the elements and the scalars that it reads."""
         for node in self._rw.walk(nodes, descends=False):
             if isinstance(node, Loop) and self._is_long(node):
                 self._enter_loop(node)

@@ -1,4 +1,4 @@
-"""In a loop, keeps a short vector that is built from scalars as those scalars. An array costs ten times as much.
+"""Scalar replacement: in a loop, splits a short vector that is built from scalars. An array costs ten times as much.
 
 Each vector keeps its variable, defined anew from the scalars, which is dead code unless something needs the array.
 """
@@ -115,7 +115,7 @@ class _Splitter:
         return functools.reduce(functools.partial(self._emit, arithmetic.add), items)
 
     def _length(self, loop: Loop, carry: Carry, seeded: set[int]) -> int:
-        """Of a carried vector that can only have one short length, or 0."""
+        """The length of a carried vector, if it is short and certain, or else 0."""
         count = shape_of(carry.next)[0] if is_vector(carry.next) and is_vector(carry.initial) else 0
         if count not in seeded or any(map(self._aliases.is_mutable, (carry.param, carry.result))):
             return 0

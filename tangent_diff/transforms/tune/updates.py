@@ -1,4 +1,4 @@
-"""Adds up what the backward pass adds to one element, so that the element is updated once."""
+"""Merges the backward pass's repeated additions to one array element into one update."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LOCAL = (Effect.PURE, Effect.WRITE)  # they touch only their operands
 
 
 def _element(op: Any, primitive: Any) -> Hashable:
-    """What names the one element of a cotangent on the host that such an operation touches, if it does."""
+    """A key for the single element of a host cotangent that `op` accesses with `primitive`, or None."""
     if not (isinstance(op, Op) and op.primitive is primitive and op.derived and not op.tried):
         return None
     target, index = op.args[:2]
@@ -33,7 +33,7 @@ def _is_plain(update: Op) -> bool:
 
 
 def _merge(rw: Rewriter, block: list[Node]) -> None:
-    pending: dict[Any, Op] = {}  # updates that nothing has looked at since
+    pending: dict[Any, Op] = {}  # updates whose array has not been read since
     following = dict(itertools.pairwise(block))
     for node in rw.walk(block, descends=False):
         if not isinstance(node, Op) or node.primitive.effect not in _LOCAL or node.tried:

@@ -46,12 +46,12 @@ def _length(rw: Rewriter, array: Var, writes: list[Op]) -> int:
         else:
             return 0
     if not places and lengths.isdisjoint(len(op.args[0]) for op in rw.ops if is_seed(op)):
-        return 0  # scalar replacement would not follow
+        return 0  # scalar replacement would not apply afterwards
     if isinstance(dim, int):
         return dim if all(-dim <= k < dim for k in places) and lengths <= {dim} else 0
-    if not places:  # adding them checks the lengths
+    if not places:  # the addition itself checks the lengths
         return 0 if maybe_one(dim) else max((each for each in lengths if isinstance(each, int)), default=0)
-    # A program that names each element is written for that length, so the guard may insist on it.
+    # A program that writes each element by constant index is meant for that length, so guard on it.
     count = len(places)
     is_named = places == set(range(count)) and lengths <= {dim, count} and 1 < count <= LONGEST
     if not (is_named and rw.first_call and rw.first_call.is_between(dim, count, count)):
@@ -63,7 +63,7 @@ def _length(rw: Rewriter, array: Var, writes: list[Op]) -> int:
 
 
 def _is_unseen(rw: Rewriter, array: Var, writes: list[Op], later: list[Node]) -> bool:
-    """Whether no other name for the array sees a write, and no write stands in a branch."""
+    """Whether no alias of the array can observe a write, and no write is inside a branch."""
     if array not in rw.aliases.children and not rw.aliases.is_exposed(array):
         pending = list(later)
         for node in pending:
@@ -90,7 +90,7 @@ def _written(rw: Rewriter, op: Op, count: int) -> Var:
 
 
 def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -> Var:
-    """Gives the variable that holds the array's elements at the end of the block."""
+    """Rewrite the block's writes as SSA values. Returns the variable that holds the array at the block's end."""
 
     def current(var: Var) -> Var:
         return now if var is array else var

@@ -47,7 +47,7 @@ def _is_test(primitive: Primitive) -> bool:
 
 
 class _Bounds:
-    """What is known of integers that are made from lengths and from the indices of loops."""
+    """Range analysis of integers that derive from lengths and loop indices."""
 
     def __init__(self, rw: Rewriter, first_call: FirstCall) -> None:
         self._definition, self.is_between = rw.definition, first_call.is_between
@@ -65,7 +65,7 @@ class _Bounds:
         return -np.inf if numeric_type(operand).length is None else 0
 
     def shortfall(self, operand: Any, dim: Dim) -> int | None:
-        """`c`, if it is exactly a length less `c`."""
+        """`c`, if the operand is exactly `dim - c`."""
         if not isinstance(operand, Var):
             return None
         if (step := _step(self._definition.get(operand))) and (less := self.shortfall(step[0], dim)) is not None:
@@ -73,7 +73,7 @@ class _Bounds:
         return 0 if numeric_type(operand).length == dim else None
 
     def excess(self, operand: Any, dim: Dim) -> float:
-        """By how much it may exceed a length."""
+        """An upper bound on `operand - dim`."""
         if not isinstance(operand, Var):
             return operand - dim if isinstance(dim, int) else np.inf
         if step := _step(self._definition.get(operand)):
@@ -213,7 +213,7 @@ class _Attempt:
         self._keep(op.result, self._emit(primitive, *map(self._vector, op.args)))
 
     def _is_given(self, var: Var) -> bool:
-        """Whether it is plain arithmetic on inputs, and so has nothing to do with how often the loop runs."""
+        """Whether `var` is an input or float arithmetic on inputs, and so is independent of the trip count."""
         made = self._aliases.definition.get(var)
         if made is None or made.primitive is objects.field:
             return made is not None or self._aliases.born[var] < 0
@@ -259,7 +259,7 @@ class _Attempt:
         self._keep(op.result, self._emit(arithmetic.snapshot, view) if self._is_written(array) else view)
 
     def _require_independence(self) -> None:
-        """What is written is only added to, or else each iteration has its own element of it."""
+        """Require that a written array is only accumulated into, or that each iteration touches its own element."""
         for write, place in self._accesses:
             if write in self._writes:
                 hit = self._aliases.hit_by(write)
@@ -272,10 +272,10 @@ class _Attempt:
                 _require(not any(op and op.primitive.overlaps for op in made))
 
     def _check_reach(self) -> None:
-        """A slice is cut short where an index would raise."""
+        """Emit bounds checks, since a slice silently truncates where an index would raise."""
         for dim, (offset, array, axis) in self._reach.items():
             if self._bounds.excess(self._stop, dim) + offset > 0:
-                # The loop would have left some of its writes behind.
+                # The loop would have written some elements before raising, so the targets must be local arrays.
                 _require(all(isinstance(root, Var) for op in self._writes for root in self._aliases.roots(op.args[0])))
                 _require(self._aliases.born[array] < self._aliases.position[self._loop])
                 emit, message = self._checks.emit, f"an index of the loop is out of bounds for axis {axis}"
