@@ -1,7 +1,4 @@
-"""Fits a function to CuPy, once it has been differentiated. Rules spell NumPy's and SciPy's calls, and know no more.
-
-A call that CuPy has stays. One that has a twin gets that. The rest run on the host, with a warning.
-"""
+"""Adapts differentiated code from NumPy and SciPy to CuPy. What CuPy lacks runs on the host, with a warning."""
 
 from __future__ import annotations
 
@@ -35,7 +32,7 @@ _TO_HOST_IN_ITS_ORDER = replace(TO_HOST, spell=lambda py, x: py.cupy.asnumpy(x, 
 
 
 def expand(rw: Rewriter, op: Op, body: Callable[..., Any]) -> list[Node]:
-    """The steps of `body`, which computes what the operation does."""
+    """Inline `body`, a Python implementation of the operation, and return its nodes."""
     builder = Builder(device=True)
     rw.replace(op.result, found := expand_rule(builder, body, op.args))
     found.name, found.named = op.result.name or op.primitive.hint, op.result.named
@@ -45,7 +42,7 @@ def expand(rw: Rewriter, op: Op, body: Callable[..., Any]) -> list[Node]:
 
 
 class _Spelling(ast.NodeTransformer):
-    """An operation as its rule spells it, in a namespace of its own."""
+    """The syntax tree that a primitive emits for an operation, with its library calls redirected to the device."""
 
     def __init__(self, op: Op) -> None:
         self._op, self._namespace = op, Namespace()
@@ -54,7 +51,7 @@ class _Spelling(ast.NodeTransformer):
         spelled = op.primitive.spell(py, *map_operand(lambda var: Expr(py, name_of(var), var), op.args))
         self._tree = spelled if isinstance(spelled, ast.stmt) else py.node(spelled)
         self._modules = {alias: module for module, alias in self._namespace.imports.items()}
-        # {the library function that it calls for the device: what takes that call there}
+        # {library function called on device values: its device equivalent, or None}
         self.paths: dict[str, str | None] = {}
         dtypes = [var.type.dtype for var in variables(op.args) if isinstance(var.type, Numeric)]
         for node in ast.walk(self._tree):
@@ -103,7 +100,7 @@ def _by_variable(operands: Any) -> dict[Var | None, Expr]:
 
 
 def _respelled(op: Op) -> Op:
-    """Later passes may change the operands, so it is spelled afresh."""
+    """Redirect the operation's calls to the device. That is done at emission, since passes may change its operands."""
 
     def spell(py: Syntax, *operands: Any) -> Any:
         return _Spelling(replace(py.op, primitive=op.primitive)).spell(py, *operands)
@@ -136,7 +133,7 @@ def _on_the_host(op: Op) -> list[Node]:
 
 
 def _without_leading_axes(op: Op) -> list[Node]:
-    """NumPy stores a value that has more axes than its place, if the first have length 1. CuPy does not."""
+    """Drop a stored value's extra leading axes of length 1, which NumPy accepts and CuPy does not."""
     target, index, value = op.args
     builder, ndim = Builder(derived=op.derived), numeric_type(value).ndim
     builder.location = op.location
@@ -147,7 +144,7 @@ def _without_leading_axes(op: Op) -> list[Node]:
 
 
 def _with_host_key(op: Op) -> list[Node]:
-    """An integer on the device can be the key of no list or dict."""
+    """Convert a device integer to a Python `int`, so that it can index a list or dict."""
     container, key, *rest = op.args
     if not (isinstance(key, Var) and on_device(key) and numeric_type(key).dtype.kind in "iu") or shape_of(key):
         return [op]
@@ -157,7 +154,7 @@ def _with_host_key(op: Op) -> list[Node]:
 
 
 def _takes_a_list(op: Op) -> bool:
-    """CuPy refuses a list where NumPy takes it for an array. Without a rule, it is not known where that is."""
+    """Whether a call without a rule gets a list of scalars. NumPy may convert that to an array; CuPy refuses it."""
     if op.primitive not in (objects.foreign, objects.discrete):
         return False
     return any(type(arg) is list and not any(map(shape_of, arg)) for arg in (*op.args[1], *op.args[2].values()))
@@ -169,7 +166,7 @@ def _is_host_draw(op: Op) -> bool:
 
 
 def _refuse_sparse_matrices(function: Function) -> None:
-    """SciPy's constructors take a device array for some other form of argument, and complain about that."""
+    """Refuse device arrays in SciPy's sparse constructors, which would misread them and raise a confusing error."""
     holders: set[Var] = set()
     for op in operations(function.body):
         if op.primitive.aliasing is Aliasing.ESCAPE and any(on_device(v) or v in holders for v in variables(op.args)):
@@ -220,7 +217,7 @@ def _fitted(rw: Rewriter, op: Op) -> list[Node]:
 
 
 def fit_to_cupy(rw: Rewriter, namespace: Namespace | None = None) -> Tuning:
-    """It also serves as the tuning of code that gets no other."""
+    """Adapt the function to CuPy. It has a `Tuner`'s signature, for code that gets no other tuning."""
     _refuse_sparse_matrices(rw.function)
     _refuse_caught_floating_point_errors(rw.function)
     for op in rw.walk():

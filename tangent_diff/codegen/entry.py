@@ -1,4 +1,4 @@
-"""Compiles a guard into the function through which a derivative is entered."""
+"""Compiles a guard into a derivative's entry point."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ def make_entry(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Entr
 
 
 def make_method(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Callable[..., Any]:
-    """The same as a method of a derivative whose function has passed the guard before, which saves a call.
+    """Like `make_entry`, but as a method, which saves a call. The function must have passed the guard before.
 
-    Where the guard fails, or once `retire` has been called, it turns to the derivative's `_dispatch`.
+    If the guard fails, or after `retire`, the method falls back to the derivative's `_dispatch`.
     """
     settled = ("type(callee) is ", "callee.__globals__ is ")
     kept = [(local, text) for local, text in guard.steps if not text.startswith(settled)]

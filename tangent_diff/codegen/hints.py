@@ -59,7 +59,7 @@ def is_cotangent(name: str | None) -> bool:
 
 
 def name_results(op: Op, node: ast.AST, vague: set[Var]) -> None:
-    """`node` spells the operation. `vague` gathers the variables whose names are made up."""
+    """Name unnamed results after the expression `node`. `vague` collects the variables whose names are made up."""
     for var in op.results:
         if var.named or var.name not in (None, "", op.primitive.hint):
             continue

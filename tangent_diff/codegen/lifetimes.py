@@ -1,4 +1,4 @@
-"""Frees the large arrays of the outermost block once they are spent, so that later ones take their memory."""
+"""Frees the outermost block's large arrays once they are dead, so that later ones reuse their memory."""
 
 from __future__ import annotations
 
@@ -29,10 +29,7 @@ def _targets(statement: Statement) -> list[Var]:
 
 
 def free_early(statements: list[Statement], names: dict[Var, str], large: dict[Var, bool]) -> list[Statement]:
-    """Adds a `del` before a statement that makes a large array, for those whose names are not used again.
-
-    `large` tells, for each such array, whether it owns its memory. A view alone is not worth a line.
-    """
+    """Insert `del` for dead arrays before a large one is made, unless all are views. `large` is from `large_arrays`."""
     last = {names[var]: k for k, statement in enumerate(statements) for var in _mentioned(statement) if var in names}
     held: dict[str, Var] = {}
     found: list[Statement] = []
@@ -46,7 +43,7 @@ def free_early(statements: list[Statement], names: dict[Var, str], large: dict[V
 
 
 def large_arrays(function: Function, sizes: Sizes) -> dict[Var, bool]:
-    """Those that the function makes, and their views."""
+    """{large array that the function allocates, or view of one: whether it owns its memory}"""
     found: dict[Var, bool] = {}
     for op in (node for node in function.body if isinstance(node, Op)):
         if op.primitive.effect is Effect.WRITE and op.results and op.args[0] in found:

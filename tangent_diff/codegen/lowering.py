@@ -46,7 +46,7 @@ _QUIET = (Effect.PURE, Effect.LOAD)
 
 @dataclass
 class _Pending:
-    """An expression that waits for its one use."""
+    """A single-use expression, held back to be nested into its use."""
 
     node: ast.expr
     origin: Origin
@@ -55,7 +55,7 @@ class _Pending:
     position: int = field(default_factory=itertools.count().__next__)
 
 
-_PASSED = Line(ast.Pass())  # stands after the last tried operation of a block
+_PASSED = Line(ast.Pass())  # marks where the `try` body ends in a block
 
 
 class _Lowering:
@@ -75,7 +75,7 @@ class _Lowering:
 
     @staticmethod
     def _passed_on(function: Function) -> set[Var]:
-        """Variables that are handed on even where they are unset."""
+        """Variables that are read even when unset, and so need a placeholder value."""
         found = set(variables(function.result))
         for node in walk(function.body):
             if not isinstance(node, Op) or node.primitive.takes_unset:
@@ -93,7 +93,7 @@ class _Lowering:
         return node
 
     def _consume(self, operand: Any, origin: Origin) -> bool:
-        """Drop the expressions that have just been nested. Tells whether one of them reads memory."""
+        """Move nested expressions from the pending set into `origin`. Returns whether any of them reads memory."""
         found = [self._pending.pop(var) for var in variables(operand) if var in self._pending]
         nested = sorted(found, key=lambda each: each.position)
         quoted = next((each.origin.adjoint_of for each in nested if each.origin.adjoint_of), None)
@@ -112,7 +112,7 @@ class _Lowering:
         self._flush(var for var, found in self._pending.items() if found.reads_memory)
 
     def block(self, nodes: list[Node], yields: Any, finish: Any, record: Any = None) -> list[Statement]:
-        """`finish` adds the statements that hand on what the block yields."""
+        """Lower a block. `finish` appends the statements that pass on its `yields`."""
         outer = self._out, self._pending
         self._out, self._pending = [], {}
         direct = set(variables(([entry_operands(node) for node in nodes], yields)))
@@ -131,7 +131,7 @@ class _Lowering:
                 self._flush(self._pending)
                 self._out.append(_PASSED)
             awaited.difference_update(results(node) if node else ())
-            if record and not awaited:  # as early as it can be, so that its variables can be reused
+            if record and not awaited:  # append to the tape early, so that these variables' names can be reused
                 entry = self._expr(record.value[0] if len(record.value) == 1 else record.value)
                 self._out.append(Line(ast.Expr(self._py.node(self._expr(record.tape).append(entry)))))
                 record = None
@@ -160,7 +160,7 @@ class _Lowering:
         return node
 
     def _width(self, op: Op, node: ast.AST) -> int:
-        """It matters only for an expression that holds a nested one, or may be nested itself."""
+        """The printed width of `node`, or 0 if no decision about nesting depends on it."""
         may_nest = len(op.results) == 1 and self._counts[op.result] == 1 and not op.result.named
         return len(ast.unparse(node)) if may_nest or not self._pending.keys().isdisjoint(variables(op.args)) else 0
 
@@ -204,7 +204,6 @@ class _Lowering:
         return self._out.append(Assign([(var, node)], origin))
 
     def _move(self, pairs: list[tuple[Var, Any]]) -> None:
-        """Hand values to the variables of a branch or loop."""
         origin, origins = Origin(), []
         moves: list[tuple[Var, ast.expr | None]] = []
         for target, source in pairs:
@@ -296,9 +295,7 @@ class _Lowering:
 
 
 def lower(rw: Rewriter, namespace: Namespace) -> tuple[list[Statement], list[tuple[Var, Var]]]:
-    """Also gives the pairs of variables that had best share a name.
-
-    Uses the function up. Its inputs that are not parameters are global names in the result."""
+    """Lower to (statements, pairs that should share a name), consuming the function. Captures become globals."""
     function = rw.function
     free = set(free_variables(function.body, function.result, function.params))
     lowering = _Lowering(rw, namespace, free)

@@ -1,4 +1,4 @@
-"""Emits a function as a module, and compiles that very text."""
+"""Emits a function as a module's source, and compiles exactly that source."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SHAPE = Primitive("shape", lambda x: Object(tuple), lambda py, x: x.shape, hint
 _MARKERS = [objects.enter, objects.hold, objects.recall, objects.recall_object, objects.remember]
 _MARKERS += [custom_rules.attach, arithmetic.constant_copy]
 _COUNTER = itertools.count(1)
-_NOTE, _EXCEPTION = "<note>", "<Exception>"  # globals that no name in the text can hide
+_NOTE, _EXCEPTION = "<note>", "<Exception>"  # not identifiers, so no emitted name can shadow them
 
 
 class Listing(str):
@@ -66,7 +66,7 @@ Tuner = Callable[[Rewriter, Namespace], Tuning]
 
 
 def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
-    """The array whose shape a tuple of lengths is."""
+    """The array `x`, if a tuple of lengths equals `x.shape`."""
     array = next((lengths[part][0] for part in arg if part in lengths), None) if type(arg) is tuple else None
     if array is None or len(arg) != array.type.ndim or len(arg) < 2:
         return None
@@ -75,7 +75,7 @@ def _whole_shape(arg: Any, lengths: dict[Var, tuple]) -> Var | None:
 
 
 def _drop_markers(rw: Rewriter) -> None:
-    """Rewrites that are right only once nothing will be differentiated again."""
+    """Remove the operations that matter only to differentiation. The function cannot be differentiated afterwards."""
     rw.function.recomputes = rw.has(objects.recall)
     for op in rw.walk() if rw.has(*_MARKERS) else ():
         if not isinstance(op, Op):
@@ -113,7 +113,7 @@ def _header(
 
 
 def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
-    """Uses the function up. `kinds` tells, for each input that is not a parameter, what it is to the user."""
+    """Emit and compile the function, consuming it. `kinds` describes each captured input for the header comment."""
     function, namespace = rw.function, Namespace()
     _drop_markers(rw)
     pipeline.tidy(rw, "dead_code copies")
@@ -162,7 +162,7 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
 
 
 def _noting(body: list[ast.stmt]) -> ast.stmt:
-    """The body in a `try` that adds the user's line to an exception. For a pullback, which no derivative calls."""
+    """Wrap the body in a `try` that annotates exceptions with the user's line. A pullback has no caller to do that."""
     call = ast.Call(ast.Name(_NOTE, ast.Load()), [], [])
     handler = ast.ExceptHandler(ast.Name(_EXCEPTION, ast.Load()), None, [ast.Expr(call), ast.Raise()])
     for node in ast.walk(handler):
@@ -171,7 +171,7 @@ def _noting(body: list[ast.stmt]) -> ast.stmt:
 
 
 def _compile(text: str, name: str, captures: list[str], scope: dict[str, Any], notes: bool) -> Callable[..., Any]:
-    """The text reads captures as globals. They differ from call to call, so here they become parameters."""
+    """Compile the text, turning captures from globals into parameters, since they differ from call to call."""
     filename = f"<generated {name} {next(_COUNTER)}>"  # line_profiler knows this prefix
     tree: Any = ast.parse(text)
     definition = tree.body[-1]

@@ -58,7 +58,7 @@ class Namespace:
         return ast.Name(name)
 
     def reference(self, value: Any) -> ast.expr:
-        """An object that has no literal: by its import path if it has one."""
+        """An expression for an object that has no literal: its import path, or else a new global."""
         name = getattr(value, "__name__", None)
         if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value and is_library(value):
             return self.module(value.__name__)

@@ -102,7 +102,7 @@ def choose_names(
     liveness = _Liveness()
     liveness.define(list(inputs), liveness.before(statements, 0))
     users = {*inputs.values(), *(var.name for var in liveness.bits if var.named)}
-    spare = next((letter for letter in "ztuvw" if letter not in users), "z")  # for what has no name of its own
+    spare = next((letter for letter in "ztuvw" if letter not in users), "z")  # the base name of unnamed values
 
     def base(var: Var) -> str:
         name = identifier(var.name or "z")
@@ -148,7 +148,7 @@ def choose_names(
 
 
 def _in_reading_order(names: dict[Var, str], numbers: dict[str, tuple[str, int]], spare: str) -> dict[Var, str]:
-    """Trades names so that `z` comes before `z_2`. Of the user's cotangents it is the last that has the plain name."""
+    """Renumber names so that `z` appears before `z_2`. Cotangents of the user's variables keep the reverse order."""
     families: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys(names.values()):
         if name in numbers and (numbers[name][0].endswith(f"_{spare}") or not is_cotangent(name)):

@@ -76,7 +76,7 @@ def _expressions(statement: Line | Assign | Unpack) -> list[ast.AST]:
 
 
 def _starts_a_sum(statement: Statement) -> bool:
-    """A cotangent's first zeros belong to no one statement of the user's."""
+    """Whether it only assigns constants or zeros. A cotangent's initialiser is not the adjoint of any one statement."""
     sources = [source for _, source in statement.pairs] if isinstance(statement, Assign) else [None]
     return all(
         isinstance(source, ast.Constant) or getattr(getattr(source, "func", None), "attr", "") == "zeros"
@@ -85,7 +85,7 @@ def _starts_a_sum(statement: Statement) -> bool:
 
 
 def _on_entry(line: str, rows: list[Row]) -> str:
-    """A line of a loop's body, with the integers that these rows have just assigned in the place of their names."""
+    """Substitute into a line of a loop's body the integer constants that the last rows assign."""
     known: dict[str, str] = {}
     for row in reversed(rows):
         if not (assigned := re.fullmatch(r"(\w[\w, ]*) = ([\d, ]+)", row.text)):
@@ -98,7 +98,7 @@ class Printer:
     def __init__(self, names: dict[Var, str]) -> None:
         self._names = names
         self._order = 0
-        self._comment = ""  # the one that stands for the lines being written
+        self._comment = ""  # the latest source comment, which covers the lines being written
 
     def _text(self, node: ast.AST) -> str:
         for each in walk(node):
@@ -147,7 +147,7 @@ class Printer:
         reads = {target: {names[var] for var in variables_of(source)} - {names[target]} for target, source in waiting}
         readers = Counter(name for read in reads.values() for name in read)
         is_simple = 1 < len(waiting) <= 4 and not any(variables_of(source) for _, source in waiting)
-        # A variable is assigned once nothing that waits reads its old value.
+        # Order the parallel assignment: assign a variable only once no pending source reads its old value.
         while (
             not is_simple
             and (k := next((k for k, (t, _) in enumerate(waiting) if not readers[names[t]]), None)) is not None
@@ -198,7 +198,7 @@ class Printer:
         body, source = self.block(statement.body), self._text(statement.source)
         if statement.target is not None:
             return self._suite(f"for {self._target(statement.target)} in {source}:", statement.origin, body)
-        # The flag is set before the loop and at its end. If by the same test, that test heads the loop.
+        # If the flag is set by the same test before the loop and at its end, use that test as the loop's condition.
         if rows and body and rows[-1].text.startswith(f"{source} = "):
             if rows[-1].text in (body[-1].text, _on_entry(body[-1].text, rows[-9:-1])):
                 source = body.pop().text.partition(" = ")[2]
@@ -252,7 +252,7 @@ class Printer:
             if outermost and self._order > order:
                 start = len(rows)
                 while start and rows[start - 1].location is None and is_cotangent(rows[start - 1].text):
-                    start -= 1  # its first values belong to it too
+                    start -= 1  # the blank line goes above the backward pass's initialisers
                 rows[start:start] = [Row("")] * bool(start and rows[start - 1].text)
             rows += new
         return rows

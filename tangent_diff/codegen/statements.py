@@ -13,7 +13,7 @@ from ..runtime.errors import Location
 class Origin:
     location: Location | None = None
     adjoint_of: Location | None = None  # in a backward pass: the statement to quote
-    order: int = 0  # of that backward pass
+    order: int = 0  # the differentiation order of that backward pass
     parts: list[tuple[ast.AST, Location]] = field(default_factory=list)  # the expressions in it that the user wrote
 
 

@@ -1,4 +1,4 @@
-"""The toolbox with which a primitive spells itself. It builds syntax trees, so users' text stays data."""
+"""The API with which primitives emit their code. It builds syntax trees, so user text is never parsed as code."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _UNARY: dict[Any, ast.unaryop] = {
 
 
 class Name(ast.Name):
-    """A variable of the IR, not yet named for good. `ast.unparse` knows the class by its name."""
+    """An IR variable whose final name is not chosen yet. `ast.unparse` dispatches on this class's name."""
 
     var: Var
 
@@ -78,7 +78,7 @@ def _forward(function: Callable, reflected: bool = False) -> Callable:
 
 
 class Expr:
-    """An expression that grows by the operations done on it."""
+    """An expression builder: operators, calls and attributes on it give larger expressions."""
 
     __slots__ = ("_node", "_py", "_var")
     __iter__ = __array_ufunc__ = None
@@ -130,7 +130,7 @@ class Syntax:
 
     @property
     def _keeps_objects(self) -> bool:
-        """Whether an operand is handed on as the object that it is. NumPy's functions take a class for a dtype."""
+        """Whether a dtype operand must stay a dtype object. NumPy's functions accept the shorter scalar class."""
         return self.op is None or self.op.primitive.aliasing is Aliasing.ESCAPE or self.op.primitive.takes_objects
 
     @property
@@ -172,7 +172,7 @@ class Syntax:
         return Expr(self, self._namespace.module(module.__name__))
 
     def defined(self, name: str) -> Expr:
-        """A function that stands above the emitted one."""
+        """A function that is defined earlier in the emitted module."""
         return Expr(self, ast.Name(name))
 
     def builtin(self, name: str) -> Expr:
@@ -268,7 +268,7 @@ class Syntax:
         return self.value(owner).member(name) if _is_name(name) else self.builtin("getattr")(owner, name)
 
     def fstring(self, parts: list) -> Expr:
-        """As a call of `format` for each part: nested quotes limit what Python 3.11 can put in braces."""
+        """An f-string if it is simple. Otherwise joined `format` calls, since Python 3.11 limits quotes in braces."""
         convert = {"r": "repr", "s": "str", "a": "ascii"}
         pieces = [
             part

@@ -43,7 +43,7 @@ class _Packer:
                 node.results = [self._never_made(node.result)]
 
     def _never_made(self, tape: Var) -> Var:
-        """Stands for the tape of a loop in a branch that was folded away."""
+        """A placeholder for the tape of a loop whose branch was folded away."""
         layout, found, path = None, tape.type, tuple[int, ...]()
         while isinstance(found, Tape):
             layout, found, path = _Layout([layout], [None]), found.item, (*path, 0)
@@ -74,7 +74,7 @@ class _Packer:
             if inner := layout.fields[k]:
                 fields[k] = fields[k] or self._holder(inner, "inner_tape")
                 self._places[read.param] = fields[k], tuple(rest)
-            elif fields[k] is not None:  # two tapes have turned out to be one
+            elif fields[k] is not None:  # two tapes were merged into one field
                 node.body.insert(0, Op(objects.recall_object, (fields[k],), [read.param], node.location))
             else:
                 fields[k] = read.param
@@ -87,7 +87,7 @@ class _Packer:
         layout = _Layout()
         values = layout.values
         packed = self._holder(layout, node.records[0].tape.name)
-        for record in reversed(node.records):  # saved as the backward pass met them, so last first
+        for record in reversed(node.records):  # the backward pass added them, so they are in reverse order
             is_tape = isinstance(getattr(record.value, "type", None), Tape)
             value, path = self._places[record.value] if is_tape else (record.value, ())
             if not (is_tape and value in values):

@@ -1,4 +1,4 @@
-"""Under `debug_nans`, has each operation report its results."""
+"""Instruments each operation to report its results, for `debug_nans`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _REQUIRE = Primitive(
 )
 
 
-# These merge the arithmetic of several statements, so that the wrong one could be named.
+# These passes merge the arithmetic of several statements, so a NaN could be blamed on the wrong one.
 _MERGING = {"simplify", "sums"}
 
 

@@ -20,7 +20,7 @@ class _Brackets:
 
 
 def _outermost(text: str) -> list[_Brackets]:
-    """The brackets that no others hold. The braces of an f-string are not brackets."""
+    """The top-level bracket pairs, not counting the braces of an f-string."""
     found: list[_Brackets] = []
     depth = 0
     try:
@@ -41,7 +41,7 @@ def _outermost(text: str) -> list[_Brackets]:
 
 
 def _terms(text: str, width: int) -> list[str]:
-    """Arithmetic on one line if it fits, and else each term of its sum on a line. Nothing for other expressions."""
+    """Lines for an arithmetic expression: one if it fits, or else one for each term of its sum. Otherwise empty."""
     try:
         node = ast.parse(text, mode="eval").body
     except (SyntaxError, RecursionError):
