@@ -1,4 +1,4 @@
-"""Rewrites an operation into the few that kernels are made of, or says why it stays in NumPy."""
+"""Expands an operation into the few primitives that kernels support, or says why it stays in NumPy."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from .formulas import FLOAT, INT, calls_library, converts, formula, is_plain, is_plain_operand
 
-_LIBRARY_ELEMENTS = 2048  # from here on, NumPy's own loop over sines or powers wins
+_LIBRARY_ELEMENTS = 2048  # from this size, NumPy's own loop over sines or powers is faster
 _FORM_ELEMENTS = 1024
 _MATRIX_STEPS = 1 << 16  # multiplications in a product, from which BLAS wins
-_TOTALS_PER_TERM = 256  # past this, NumPy wins, since it keeps totals only for the rows that are used
+_TOTALS_PER_TERM = 256  # past this, NumPy is faster, since it keeps totals only for the rows in use
 
 
 class StaysInNumPy(Exception):
-    """Its text completes the sentence "it was not compiled, because"."""
+    """An operation cannot be compiled. The message completes the sentence "it was not compiled, because"."""
 
 
 def is_pointwise(op: Op) -> bool:
@@ -99,7 +99,7 @@ class Expander:
         }
 
     def expand(self, op: Op, in_loop: bool) -> list[Node]:
-        """The results stay the same variables."""
+        """The kernel primitives that replace `op`. They define the same result variables."""
         nodes = self._builder.nodes = []
         self._builder.location, self._builder.derived = op.location, op.derived
         if op.tried:
@@ -147,7 +147,7 @@ class Expander:
         self._as(op, arithmetic.cast, function.result, numeric_type(op.result).dtype)
 
     def _shows_its_layout(self, var: Var) -> bool:
-        """A kernel's arrays are in C order, where NumPy's follow their operands."""
+        """Whether a write could reveal that a kernel's arrays are in C order, where NumPy's follow their operands."""
         aliases = self._aliases
         if len(shape_of(var)) < 2 or not aliases.is_mutable(var) or var in aliases.parents:
             return False
@@ -200,7 +200,7 @@ class Expander:
         return _spelled_out(index, len(shape_of(array)))
 
     def _advanced(self, array: Any, index: tuple) -> tuple[Any, tuple]:
-        """(a view, an index of it) with the same effect, where each part is an `AxisIndex` or broadcasts."""
+        """An equivalent (view, index) for advanced indexing, in which each part is an `AxisIndex` or broadcasts."""
         places = [k for k, part in enumerate(index) if part is not None and not isinstance(part, slice)]
         if places != list(range(places[0], places[-1] + 1)):
             raise StaysInNumPy("its index arrays are not next to each other")
@@ -285,7 +285,7 @@ class Expander:
         self._as(op, shapes.reshaped, source, op.args[1] if op.args[1:] else (-1,))
 
     def _stretch(self, op: Op) -> None:
-        """Where no axis is summed or written, a copy serves as well as a view."""
+        """Expand a broadcast or an unbroadcast into sums and a copy. The result must never be written."""
         source, lengths = op.args[:2]
         if self._aliases.is_mutable(op.result):
             raise StaysInNumPy("it broadcasts an array that is written")
@@ -362,7 +362,7 @@ class Expander:
         return self._emit(shapes.transposed, array, (*range(ndim - 2), ndim - 1, ndim - 2))
 
     def _product(self, op: Op) -> None:
-        """A sum of products, in the order that runs along the memory of the right operand."""
+        """Expand a matrix product into a sum of products, ordered to read the right operand contiguously."""
         left, right = op.args
         ranks = len(shape_of(left)), len(shape_of(right))
         if not numeric_type(op.result).inexact:
@@ -372,7 +372,7 @@ class Expander:
         steps = self._sizes.elements(op.result) * self._sizes.length(shape_of(left)[-1])
         if steps > _MATRIX_STEPS * (1 if min(ranks) > 1 else 16):
             raise StaysInNumPy("BLAS is faster on large matrices")
-        if min(ranks) > 1:  # a later call may have larger ones
+        if min(ranks) > 1:  # check the size at run time, since a later call may have larger matrices
             count = functools.reduce(functools.partial(self._emit, arithmetic.multiply), self._lengths(right)[-2:])
             self._emit(require, self._emit(logic.less, count, 4 * math.isqrt(_MATRIX_STEPS) ** 2))
         if ranks[1] == 1 and ranks[0] > 1:

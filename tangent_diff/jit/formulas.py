@@ -1,4 +1,4 @@
-"""How a kernel spells an operation on single numbers, so that it rounds as NumPy does."""
+"""Scalar formulas for a kernel's operations, written to round as NumPy does."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Spell = Callable[[Var], str]
 
 
 def is_plain(found: Any) -> bool:
-    """Whether a kernel has values of this type."""
+    """Whether kernels support values of this type."""
     if not isinstance(found, Numeric):
         return False
     return found.dtype in _DTYPES and found.dtype.isnative and (found.ndim > 0 or found.kind is not Kind.ARRAY)
@@ -33,14 +33,14 @@ def is_plain_operand(operand: Any) -> bool:
 
 
 def calls_library(op: Op) -> bool:
-    """Whether each element costs a call, where NumPy may take several elements at once."""
+    """Whether a kernel makes a library call for each element, where NumPy may use SIMD."""
     if op.primitive is power:
         return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *range(-8, 9))
     return bool(op.primitive.formula and op.primitive.formula.is_slow)
 
 
 def converts(op: Op) -> bool:
-    """Whether only its first operand is a number."""
+    """Whether it is a conversion or rounding, of which only the first operand is a number."""
     return bool(op.primitive.formula and op.primitive.formula.operands in (Operands.CONVERTED, Operands.ROUNDED))
 
 
@@ -58,7 +58,7 @@ def converted(operand: Any, dtype: np.dtype, spell: Spell) -> str:
 
 
 def _alike(operands: Any, dtype: np.dtype, spell: Spell) -> list[str]:
-    """A literal takes the dtype of a variable beside it, and so does an integer that of a float64."""
+    """Spell the operands in `dtype`, omitting casts that promotion makes: of literals, and of integers to float64."""
     dtypes = [numeric_type(each).dtype for each in operands if isinstance(each, Var)]
 
     def one(operand: Any) -> str:
@@ -79,7 +79,7 @@ def _power(op: Op, dtype: np.dtype, spell: Spell) -> str | None:
     base, exponent = op.args
     if isinstance(exponent, Var):
         return None
-    if dtype.kind == "f" and abs(exponent) == 0.5 and numeric_type(base).ndim:  # as NumPy has it, for arrays alone
+    if dtype.kind == "f" and abs(exponent) == 0.5 and numeric_type(base).ndim:  # NumPy does this for arrays only
         return f"{'1 / ' * (exponent < 0)}np.sqrt({converted(base, dtype, spell)})"
     is_product = exponent in range(-8, 9) if dtype.kind == "f" else (dtype, exponent) == (INT, 2)
     return f"{converted(base, dtype, spell)} ** ({int(exponent)})" if is_product else None
@@ -118,7 +118,7 @@ def formula(op: Op, spell: Spell, on_gpu: bool = False) -> str | None:
 
 
 def precondition(op: Op, spell: Spell, may_overflow: bool) -> str | None:
-    """What must hold, or else Python or NumPy would raise, warn or widen where machine code cannot."""
+    """The condition to assert, if Python or NumPy could raise, warn or widen where machine code cannot."""
     primitive, args, found = op.primitive, op.args, numeric_type(op.result)
     is_python = found.kind is Kind.PYTHON
     if primitive in (remainder, floor_divide, divide) and (is_python or found.dtype.kind != "f"):

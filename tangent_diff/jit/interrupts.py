@@ -1,4 +1,4 @@
-"""Numba does not survive Ctrl-C while it imports itself, which it also does at its first compilation."""
+"""Defers Ctrl-C, which breaks Numba during its imports, including those of its first compilation."""
 
 from __future__ import annotations
 

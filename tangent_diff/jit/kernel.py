@@ -1,6 +1,6 @@
-"""Calls a kernel, and NumPy in its place whenever the kernel gives a call up.
+"""Calls a kernel, and falls back to NumPy whenever the kernel bails out.
 
-It does so for an index that is out of range, a broadcast that it did not expect, and all else for which Python
+It bails out on an index that is out of range, an unexpected broadcast, and anything else for which Python
 would raise. Its writes are then undone, so that the call has exactly the effects and errors of the plain code.
 """
 
@@ -44,7 +44,7 @@ def _pool() -> futures.Executor:
 
 
 def _start(function: Callable[..., Any], args: list) -> Callable[[], Any]:
-    """Gives what waits for the result. Once the main thread has ended, or no thread can start, that does the work."""
+    """Submit a call, and return a function that waits for it. If no thread can start, that function runs the call."""
     pool = None
     try:
         return (pool := _pool()).submit(function, *args).result
@@ -72,10 +72,10 @@ class Kernel:
     results: list[Var]
     make_plain: Callable[[], Callable[..., Any]]
     written: list[int] = field(default_factory=list)  # positions of the arguments that it writes into
-    copy_limit: float = np.inf  # past this many elements, keeping those to undo would cost more than NumPy does
+    copy_limit: float = np.inf  # past this many elements, saving the written arrays for undo costs more than NumPy
     sharing: dict[int, list[int]] = field(default_factory=dict)  # {result: the arguments and results that it may view}
-    given: list[int] = field(default_factory=list)  # the results whose arrays come as further arguments
-    split: list[int] = field(default_factory=list)  # the arguments whose first axis threads can share out
+    given: list[int] = field(default_factory=list)  # results that the caller allocates and passes as extra arguments
+    split: list[int] = field(default_factory=list)  # the arguments whose first axis can be divided among threads
 
     def __post_init__(self) -> None:
         self._types = [var.type for var in self.params]
@@ -103,7 +103,7 @@ class Kernel:
         return found[0] if len(found) == 1 else found
 
     def _with_undo(self, args: tuple) -> Any:
-        # What a path that was not taken left unset is no array, and neither is its shadow.
+        # An argument that the path taken left unset is not an array, and neither is its shadow.
         arrays = [args[k] for k in self.written if isinstance(args[k], np.ndarray)]
         if sum(array.size for array in arrays) > self.copy_limit or not all(array.flags.writeable for array in arrays):
             return None
@@ -129,7 +129,7 @@ class Kernel:
                 _report(error)
             self._refused.add(_outline(args))
             return None
-        except KeyboardInterrupt as interrupt:  # the first call compiles, and Numba's frames are many
+        except KeyboardInterrupt as interrupt:  # the first call compiles: hide Numba's long traceback
             interrupt.__traceback__ = interrupt.__context__ = None
             raise
 
@@ -163,14 +163,14 @@ class Kernel:
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Whether it is what Numba raises for an argument that is not of its type, such as a huge integer."""
+    """Whether Numba has rejected an argument for its type, as it does a huge integer."""
     import numba
 
     return isinstance(error, (numba.TypingError, OverflowError))
 
 
 def _report(error: Exception) -> None:
-    """Kernels are built on Numba's internals, which any release may change."""
+    """Warn that compilation failed. Kernels use Numba's internals, which any release may change."""
     import numba
 
     if settings.verify:  # the fault may be this compiler's own

@@ -12,7 +12,7 @@ import numpy as np
 from ..ir.types import Numeric, Tape, Type
 from .formulas import is_plain
 
-# Comments that the compiler of kernels reads. The user's own arithmetic keeps its order and its rounding.
+# Marker comments that the native compiler reads. The user's own arithmetic keeps its order and its rounding.
 RELAXED, STRICT = "# Backward pass: its arithmetic may be reordered.", "# Forward pass."
 TAPE_HEADER = 16  # bytes before the first entry
 
@@ -56,7 +56,7 @@ def _read(address: int, dtype: Any, count: int) -> np.ndarray:
 
 
 def decode_tape(address: int, count: int, item: Type, owner: Any) -> list:
-    """A tape that one kernel wrote, for the NumPy code that stands in for another."""
+    """Decode a kernel's tape into a list, for the NumPy fallback of the kernel that reads it."""
     if not count:
         return []
     assert isinstance(item, (Numeric, Tape))
@@ -71,7 +71,7 @@ def decode_tape(address: int, count: int, item: Type, owner: Any) -> list:
 
 
 class Window:
-    """Memory that NumPy can view. `base` is what it counts as part of, and `held` keeps it alive."""
+    """Exposes raw memory to NumPy. `base` is the array that it counts as a view of, and `held` keeps it alive."""
 
     def __init__(self, interface: dict, base: Any = None, held: Any = None) -> None:
         self.__array_interface__, self.base, self.held = interface, base, held

@@ -19,12 +19,12 @@ _NESTED_WIDTH = 50
 
 
 def kept_axes(op: Op) -> list[int | None]:
-    """For each axis of a reduction's result, the axis of the nest that it is. None stands for one of length 1."""
+    """For each axis of a reduction's result, the matching axis of the nest, or None for a kept axis of length 1."""
     return [None if k in op.axes else k for k in range(len(shape_of(op.args[0]))) if op.keepdims or k not in op.axes]
 
 
 def is_stored_once(op: Op) -> bool:
-    """Whether each element of the result is written once, so that it needs no first value."""
+    """Whether each element of the result is written once, so that it needs no initial value."""
     if op.primitive not in REDUCTIONS:
         return True
     return bool(shape_of(op.result) and op.axes) and min(op.axes) == len(shape_of(op.args[0])) - len(op.axes)
@@ -60,7 +60,7 @@ class NestWriter:
         sources, units = self._nest.extents(self._sizes)
         extents = []
         for group in [*sources, [1, *units]]:
-            # Arrays whose axes have one symbol for a length are known to agree.
+            # Axes that have the same symbolic length need no check.
             distinct = {shape_of(each[0])[each[1]] if type(each) is tuple else each: each for each in reversed(group)}
             lengths = sorted(
                 dict.fromkeys(map(self._text.length, reversed(distinct.values()))), key=lambda n: not n.isdigit()
@@ -112,7 +112,7 @@ class NestWriter:
                 text.add(f"{name}[{', '.join(map(text.counter, range(len(lengths))))}] = {text.value(first, dtype)}")
 
     def _total_depth(self, op: Op) -> int:
-        """How many loops stand around those that a reduction sums in a variable."""
+        """The loop depth at which a reduction's accumulator variable starts."""
         return max((depth + 1 for depth, axis in enumerate(self._loops) if axis not in op.axes), default=0)
 
     def _loop(self, depth: int) -> None:
@@ -178,7 +178,7 @@ class NestWriter:
 
 
 def _total_dtype(op: Op) -> np.dtype:
-    """NumPy adds float32 pairwise. A running total is as exact only in float64."""
+    """The accumulator's dtype. NumPy sums float32 pairwise; a running total needs float64 to be as accurate."""
     dtype = numeric_type(op.result).dtype
     return FLOAT if dtype.kind == "f" and REDUCTIONS[op.primitive] == "sum" else dtype
 

@@ -1,4 +1,4 @@
-"""Takes the chosen regions out of a function, and leaves calls of kernels in their place."""
+"""Replaces the chosen regions of a function with calls of kernels."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ _IMPORTS = {"np.": "import numpy as np", "math.": "import math", "prange(": "fro
 
 
 def _detached(function: Function) -> Function:
-    """A copy that shares no variable with the function that it came from."""
+    """A copy that shares no variable with the original function."""
     found = clone(Function([Op(_CALL, (), function.params), *function.body], function.result))
     return Function(found.body[1:], found.result, results(found.body[0]), function.name)
 
@@ -111,7 +111,7 @@ class _Outliner:
         return name
 
     def _note_memory(self, code: Function, kernel: Kernel, outputs: list[Var]) -> bool:
-        """False if it writes into arrays that came on a tape, which could not be undone."""
+        """Record what the kernel writes and aliases. False if it writes a taped array, which cannot be undone."""
         aliases = Aliases(code)
         targets = closure([op.args[0] for op in aliases.writes], aliases.parents)
         kernel.written = [k for k, var in enumerate(code.params) if var in targets]
@@ -127,7 +127,7 @@ class _Outliner:
     def _prepare(
         self, nest: Nest, kernel: Kernel, inputs: list[Var], outputs: list[Var], builder: Builder
     ) -> list[Var]:
-        """Allocate the results of a large nest outside it, so that threads can share it out."""
+        """Allocate a large nest's results outside the kernel, so that threads can fill parts of them."""
         sources = [group[0] for group in nest.extents(self._sizes)[0]]
         lengths = [builder.emit(shapes.dimension, *each) if type(each) is tuple else each for each in sources]
         made = {op.result: op for op in nest.ops}
@@ -155,7 +155,7 @@ def _has_rows(op: Op) -> bool:
 
 
 def _hide_tapes(nodes: list[Node], made: list[Var]) -> None:
-    """To the code around them, the tapes of kernels are objects like any other."""
+    """Retype the tapes that kernels return as opaque objects, for the Python code around them."""
     changed, count = dict.fromkeys(made, Object()), 0
     while count < len(changed):
         count = len(changed)

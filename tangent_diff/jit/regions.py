@@ -37,8 +37,8 @@ from ..transforms.tune.buffers import measure_earlier
 from .expansion import Expander, StaysInNumPy, is_pointwise, is_silencer
 from .formulas import is_plain, is_plain_operand
 
-LARGE = 1 << 15  # elements, from which memory costs more than the interpreter
-_HUGE = 1 << 19  # elements, from which threads gain more than a compiled loop around them would
+LARGE = 1 << 15  # elements from which memory traffic costs more than the interpreter
+_HUGE = 1 << 19  # elements from which threads gain more than compiling the enclosing loop
 # Counts of array operations. Each costs about 40 ms to compile, and more in a long kernel.
 _MOST_IN_A_KERNEL, _MOST_IN_A_PIECE, _MOST_IN_A_LOOP = 60, 25, 120
 _MOST_IN_ALL_LOOPS, _MOST_OUTSIDE_LOOPS = 300, 200
@@ -70,7 +70,6 @@ def _array_operations(nodes: list[Node]) -> int:
 
 
 def _pieces(run: list[Node]) -> list[list[Node]]:
-    """A run that is too long for one kernel, in short parts."""
     if _array_operations(run) <= _MOST_IN_A_KERNEL:
         return [run]
     pieces: list[list[Node]] = [[]]
@@ -86,7 +85,7 @@ def _pieces(run: list[Node]) -> list[list[Node]]:
 
 
 def _only_raises(node: Node, block: list[Node]) -> bool:
-    """Such a side of a branch is left to NumPy, whatever it does to build its message."""
+    """Whether this side of a branch only raises. The kernel then bails out, and NumPy builds the error."""
     if not isinstance(node, If) or not any(
         isinstance(op, Op) and op.primitive is objects.throw and not op.tried for op in block
     ):
@@ -96,7 +95,7 @@ def _only_raises(node: Node, block: list[Node]) -> bool:
 
 
 def _tape_groups(nodes: list[Node]) -> list[list[Loop]]:
-    """Each loop that writes a tape, with the loops that read it."""
+    """Groups of a loop that writes a tape and the loops that read it."""
     writers: dict[Var, list[Loop]] = {}  # the loop that wrote a tape, then those that wrote its entries
     groups: dict[Loop, list[Loop]] = {}
 
@@ -136,7 +135,7 @@ class Chooser:
         self._plan(function.body, False)
 
     def expanded(self, nodes: list[Node]) -> list[Node]:
-        """New blocks with the same variables."""
+        """Copies of the nodes, with each operation expanded into kernel primitives. The variables are shared."""
         found: list[Node] = []
         for node in nodes:
             if isinstance(node, Op):
@@ -205,10 +204,10 @@ class Chooser:
                 if cause := next((self._obstacles[each] for each in block if each in self._obstacles), None):
                     self._obstacles.setdefault(node, cause)
 
-    # What is worth it
+    # What is worth compiling
 
     def _ration(self, nodes: list[Node], groups: list[list[Loop]]) -> None:
-        """Where there are too many loops to compile, those that run the most come first."""
+        """Spend the compile-time budget on the loops that save the most time for their length."""
         inner = {each for loop in walk(nodes) if self._is_compiled_loop(loop) for b in blocks(loop) for each in walk(b)}
         outer = [
             node
@@ -240,7 +239,7 @@ class Chooser:
         return not _is_trivial(op) and any(self._sizes.elements(var) >= elements for var in variables(moved))
 
     def _weight(self, nodes: list[Node]) -> float:
-        """What the interpreter spends on them."""
+        """The estimated cost of interpreting the nodes, in operations on small arrays."""
         total = 0.0
         for node in nodes:
             if isinstance(node, Op):

@@ -45,7 +45,7 @@ class Text:
         return converted(operand, dtype or numeric_type(operand).dtype, self.names.__getitem__)
 
     def length(self, source: Any) -> str:
-        """Of an operand, or of (array, axis)."""
+        """The text of a length, given as an operand or as (array, axis)."""
         if type(source) is not tuple:
             return self.value(source, np.dtype(int))
         array, axis = source
@@ -63,7 +63,7 @@ class Text:
             self.add(repr(RELAXED if is_relaxed else STRICT))
 
     def require_equal(self, *lengths: str) -> None:
-        """Says nothing that an `assert` in this block or one around it has said."""
+        """Assert that the lengths are equal, unless this block or an enclosing one has done so."""
         distinct = list(dict.fromkeys(lengths))
         if not any(known >= set(distinct) for _, known in self._equal) and len(distinct) > 1:
             self._equal.append((self._depth, set(distinct)))
@@ -83,7 +83,7 @@ class Text:
         self._equal = [each for each in self._equal if each[0] <= self._depth]
 
     def finish(self) -> str:
-        """Without the parentheses that are not needed."""
+        """The kernel's source, without redundant parentheses."""
         tree = ast.parse("\n".join(self._lines))
         for node in ast.walk(tree):
             if (

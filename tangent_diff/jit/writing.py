@@ -91,7 +91,6 @@ class _Writer:
         )
 
     def _expression(self, op: Op) -> str | None:
-        """Of the operations that are not arithmetic."""
         text, primitive, args = self.text, op.primitive, op.args
         if primitive in (indexing.view, indexing.gather):
             return self._subscript(*args)
@@ -135,7 +134,7 @@ class _Writer:
             value, is_plain = formula(op, spell) or "", not raises_unless_finite(op)
             self._counts.update([var] if is_count else [])
             if (is_count or (is_step and var.type.dtype == INT)) and len(value) <= _NESTED_WIDTH:  # type: ignore[union-attr]
-                text.names[var] = f"({value})"  # an index shows its form, so that its check can leave the loop
+                text.names[var] = f"({value})"  # inline an index, so that its bounds check can be hoisted
                 return None
         if is_plain and text.counts[var] == 1 and var in direct and not var.named and len(value) <= _NESTED_WIDTH:
             text.names[var] = f"({value})"

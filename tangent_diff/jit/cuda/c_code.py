@@ -80,7 +80,7 @@ class Code(NamedTuple):
 
 
 def element(op: Op, spell: Any = lambda var: "x") -> str | None:
-    """The formula of an operation, if it has one that C can spell."""
+    """The formula for one element of an operation, or None if C has none."""
     dtype = numeric_type(op.result).dtype
     if op.primitive is power and dtype.kind == "f" and not isinstance(op.args[1], Var) and op.args[1] == -0.5:
         return f"{converted(op.args[0], dtype, spell)} ** -0.5"  # a root differs at -0 and -inf
@@ -180,7 +180,7 @@ class Body:
         self._taken: set[str] = set()
 
     def declare(self, var: Var) -> str:
-        """Give it a name that no keyword, macro or function of C or CuPy has."""
+        """Give `var` a C name that clashes with no keyword, macro or function of C or CuPy."""
         base = re.sub("[^0-9A-Za-z]+", "_", var.name or "z").strip("_")
         base = base if base[:1].isalpha() else f"z{base}"
         name, count = base, 1
@@ -195,7 +195,7 @@ class Body:
         return _cast(self._values[var], dtype).text
 
     def compute(self, ops: list[Op], kept: list[Var]) -> None:
-        """The results that are declared already are assigned to. `kept` are those that will be asked for."""
+        """Emit statements for `ops`, assigning to results that are declared already. `kept` are read afterwards."""
         formulas = {op: element(op, lambda var: f"v{id(var)}") or "" for op in ops}
         text = " ".join([*formulas.values(), *(f"v{id(var)}" for var in kept)])
         repeated = {var for op in ops if "**" in formulas[op] for var in variables(op.args)}
@@ -204,7 +204,7 @@ class Body:
             operands = {f"v{id(each)}": self._values[each] for each in variables(op.args)}
             code = _cast(_translate(ast.parse(formulas[op], mode="eval").body, operands), dtype)
             is_shared = var in repeated or text.count(f"v{id(var)}") > 1
-            # An integer literal would make a narrower type of a nested expression than its dtype.
+            # An integer literal would give a nested expression a narrower C type than its dtype.
             is_nested = not (var.named or is_shared) and dtype in (BOOL, _SINGLE, FLOAT)
             if var in self._values:
                 self.lines.append(f"{self._values[var].text} = {code.text};")
@@ -214,7 +214,7 @@ class Body:
                 self.lines.append(f"{C_TYPES[dtype]} {self.declare(var)} = {code.text};")
 
     def helpers(self) -> list[str]:
-        """What must stand above the statements."""
+        """The helper definitions and includes that the statements need."""
         return [
             line
             for word, line in _HELPERS.items()

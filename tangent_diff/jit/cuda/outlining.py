@@ -1,4 +1,4 @@
-"""Writes the kernels of a function above it, and leaves their calls in its body."""
+"""Defines a function's CUDA kernels above it, and replaces their operations with calls."""
 
 from __future__ import annotations
 
@@ -64,7 +64,6 @@ class _Writer:
         self.tuning = Tuning()
 
     def _define(self, maker: str, args: list, body: Body, **options: Any) -> str:
-        """Equal kernels are defined once."""
         if (key := (maker, *args, *options.items())) not in self._names:
             name = self._names[key] = self._namespace.reserve("summed" if maker == "ReductionKernel" else "fused")
             module = sys.modules["cupy"] if maker != "SummingKernel" else runtime

@@ -1,7 +1,7 @@
 """Decides what each kernel computes.
 
-Nests say what can share a pass over memory. Beyond that, a kernel computes a value again where this moves fewer bytes
-than to store and load it: on a GPU, arithmetic is nearly free.
+Nests say which operations can share a pass over memory. A kernel also recomputes a value where that moves fewer bytes
+than storing and loading it: on a GPU, arithmetic is nearly free.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from ...transforms.rewriter import Rewriter
 from ..formulas import converts, is_plain_operand
 from .c_code import C_TYPES, element
 
-_MOST_REPEATED = 24  # operations, for one value
-_MOST_ARGUMENTS = 32  # CUDA takes 4 KiB of them, and an array needs 16 bytes for each axis and 16 more
+_MOST_REPEATED = 24  # the most operations that a kernel recomputes for one value
+_MOST_ARGUMENTS = 32  # CUDA allows 4 KiB of arguments, and an array needs 16 bytes for each axis and 16 more
 
 
 @dataclass
 class Launch:
-    """One kernel. All that it stores or adds up has the shape that its inputs broadcast to."""
+    """One kernel launch. Every value that it stores or sums has the broadcast shape of its inputs."""
 
     stored: list[Var]
     sums: list[Op]
@@ -56,14 +56,14 @@ def is_pointwise(op: Op) -> bool:
 
 
 def _is_sum(op: Op) -> bool:
-    """Other reductions are left to CuPy, whose own know what to do with no elements."""
+    """Whether it is a fusible sum. Other reductions are left to CuPy, which handles their empty cases."""
     if op.primitive is not reductions.summed or not op.axes:
         return False
     return on_device(op.result) and _has_c_type(op.result) and _has_c_type(op.args[0])
 
 
 def is_in_device_memory(var: Var, aliases: Aliases) -> bool:
-    """A scalar that has come through a branch or a loop may be a Python number, whatever its type."""
+    """Whether the value is surely on the device. A scalar out of a branch or loop may be a Python number."""
     pending, seen = [var] * on_device(var), {var}
     while pending:
         if is_array_type((var := pending.pop()).type):
@@ -79,7 +79,7 @@ class Planner:
     def __init__(self, rw: Rewriter) -> None:
         function, self.aliases, self._sizes = rw.function, rw.aliases, rw.sizes
         self._stored = set(variables(function.result))
-        self._made: dict[Var, Op] = {}  # the pointwise operations of the block at hand
+        self._made: dict[Var, Op] = {}  # the pointwise operations of the current block
         self.plans: list[tuple[list[Node], list[Node | Launch]]] = []
         self._plan(function.body)
 
@@ -103,7 +103,7 @@ class Planner:
                 self._plan(block)
 
     def _passes(self, ops: list[Op]) -> list[Node | Launch]:
-        """Sums over the first axis share a pass with what is stored. Each of the others is a reduction kernel."""
+        """Split a nest into launches. Sums over axis 0 fuse with the stores; any other gets a reduction kernel."""
         own = {op.result for op in ops if op.result in self._made}
         sums = [op for op in ops if op.result not in own and op.result in self._stored]
         same_shape = _shape_classes(ops)
@@ -140,7 +140,7 @@ class Planner:
         return found
 
     def _sources(self, wanted: Iterable[Var], is_inner: Callable[[Var], bool]) -> tuple[list[Var], list[Var]]:
-        """(what is computed on the way to these values, what that starts from)"""
+        """Trace back from `wanted`. Returns (the variables to compute, the inputs that they need)."""
         inner, leaves, pending = dict[Var, None](), dict[Var, None](), list(wanted)
         while pending:
             var = pending.pop()
@@ -157,13 +157,13 @@ class Planner:
         return not any(map(self.aliases.is_mutable, variables((var, self._made[var].args))))
 
     def _traffic(self, var: Var) -> int:
-        """The bytes that it costs to have this as an input."""
+        """The bytes of memory traffic that taking `var` as an input costs."""
         trips = 0 if not on_device(var) else 2 if var in self._made and var not in self._stored else 1
         return trips * self._sizes.elements(var) * numeric_type(var).dtype.itemsize
 
 
 def _unless_trivial(found: Launch) -> list[Node | Launch]:
-    """What CuPy does in one launch anyway stays as it is."""
+    """Keep the plain operations if CuPy needs only one launch for them anyway."""
     is_one_launch = not found.ops or (len(found.ops) == 1 and not found.sums and not _is_compound(found.ops[0]))
     return [*found.ops, *found.sums] if is_one_launch else [found]
 
@@ -173,7 +173,7 @@ def _is_compound(op: Op) -> bool:
 
 
 def _shape_classes(ops: list[Op]) -> Callable[[Var], tuple]:
-    """Gives equal keys to values of equal shape. Two lengths that meet in an operation are equal, unless one is 1."""
+    """A key function that is equal for equal shapes. Lengths that are broadcast together are equal, unless one is 1."""
     equal: dict[Dim, set[Dim]] = {}
     for op in ops:
         for var in variables(op.args) if op.primitive is not reductions.summed else ():

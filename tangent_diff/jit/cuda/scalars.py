@@ -1,4 +1,4 @@
-"""Scalars on the device. Each step on one costs a launch, like a step on an array."""
+"""Passes for scalars on the device, where each scalar operation costs a kernel launch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .planning import is_in_device_memory, is_pointwise
 
 
 def drop_result_copies(rw: Rewriter) -> None:
-    """A scalar is copied into a 0-d array when it is handed out. One that was just computed is such an array."""
+    """Skip copying a returned scalar into a 0-d array, if it was just computed on the device and so is one."""
     for op in rw.find(creation.assembled):
         source = op.args[0]
         if not isinstance(source, Var) or shape_of(source) or rw.counts[source] > 1 or rw.around:
@@ -23,7 +23,7 @@ def drop_result_copies(rw: Rewriter) -> None:
 
 
 def sink_scalars(rw: Rewriter) -> None:
-    """Move steps on scalars down to their first use, so that `total / n` does not part two passes over arrays."""
+    """Move scalar operations down to their first use, so that `total / n` does not block fusion."""
     for block in rw.blocks():
         waiting: dict[Var, Op] = {}
         moved: list[Node] = []

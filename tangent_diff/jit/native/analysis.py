@@ -1,4 +1,4 @@
-"""What can be told from a kernel's text: which names change, which arrays get away, which indices only rise."""
+"""Static analysis of a kernel's text: which names are reassigned, which arrays escape, which indices only rise."""
 
 from __future__ import annotations
 
@@ -48,13 +48,13 @@ class Analysis:
                 kept += _viewed(node.value)
             elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "append":
                 kept += _viewed(node.args[0])
-        self.outliving = closure([*kept, *self.changing], viewed)  # the memory of any other serves again
+        self.outliving = closure([*kept, *self.changing], viewed)  # any other array's memory can be reused
 
     def note_floor(self, name: str, value: ast.expr | None) -> None:
         self._floors[name] = None if name in self.changing else self.floor(value)
 
     def floor(self, node: Any) -> int | None:
-        """The least value of an integer expression that never falls when a name in it rises."""
+        """A lower bound of an integer expression that is nondecreasing in its names, or None."""
         if isinstance(node, ast.Constant):
             return node.value if type(node.value) is int else None
         if isinstance(node, ast.Name):
@@ -92,7 +92,7 @@ def is_accumulation(node: ast.AST) -> bool:
 
 
 def names_looked_into(loop: ast.For) -> set[str]:
-    """The names that a loop uses for more than to add to their elements, or to ask for their lengths."""
+    """The names that a loop uses other than by adding to their elements or reading their lengths."""
     nodes: list[Any] = [node for statement in loop.body for node in ast.walk(statement)]
     blind = {node.target.value for node in nodes if is_accumulation(node)}
     blind |= {node.args[0] if isinstance(node, ast.Call) else node.value.value for node in nodes if is_length(node)}

@@ -1,4 +1,4 @@
-"""Keeps machine code on disk, for one user. What goes wrong here, even in Numba's internals, is only a miss."""
+"""A per-user disk cache of machine code. Any failure here, even in Numba's internals, counts as a cache miss."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _digest(data: bytes) -> str:
 
 @functools.cache
 def _versions() -> str:
-    """Of all that shapes the machine code, this compiler's own source included."""
+    """The versions of everything that affects the machine code, including this compiler's own source."""
     here = Path(__file__).parent
     own = b"".join(path.read_bytes() for path in [here.parent / "layout.py", *sorted(here.glob("*.py"))])
     return repr((sys.version, np.__version__, numba.__version__, llvmlite.__version__, _digest(own)))
@@ -48,7 +48,7 @@ def _is_private(path: Path, status: os.stat_result) -> bool:
 
 
 class DiskCache(NullCache):
-    """A file holds the checksum of the rest, and is put in its place only once it is whole."""
+    """Each file starts with a checksum of its contents, and is written atomically."""
 
     def __init__(self, text: str) -> None:
         self.digest = _digest(f"{_versions()}{text}".encode())[:32]
@@ -59,9 +59,9 @@ class DiskCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(Exception):
-            rtsys.initialize(context)  # all that loaded code needs; the whole of Numba would take most of a second
+            rtsys.initialize(context)  # enough for cached code; initialising all of Numba takes most of a second
             path = self._path(signature, context)
-            with path.open("rb") as file:  # by now the path may name another file than the one that was read
+            with path.open("rb") as file:  # check the open file, since the path could be replaced meanwhile
                 status, (checksum, _, payload) = os.fstat(file.fileno()), file.read().partition(b"\n")
             if checksum.decode() == _digest(path.name.encode() + payload) and _is_private(path, status):
                 return CompileResult._rebuild(context, *pickle.loads(payload))

@@ -1,4 +1,4 @@
-"""Functions of numbers. `exp`, `log` and `tanh` also have forms without calls or branches, which vectorise."""
+"""Scalar math functions. `exp`, `log` and `tanh` also have forms without calls or branches, which vectorise."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _power_of_two(n: Scalar, dtype: np.dtype) -> Scalar:
 
 
 def _split_exponential(x: Scalar, low: float, high: float) -> tuple[Scalar, Scalar]:
-    """(n, p) with exp(x) = 2**n * (1 + p), for `x` brought into the range. A NaN is brought there too."""
+    """(n, p) with exp(x) = 2**n * (1 + p), after clamping `x` to [low, high]. A NaN becomes `low`."""
     where = x.writer.where
     x = where(x > low, x, low)
     x = where(x < high, x, high)

@@ -55,7 +55,7 @@ def _taken(writer: Writer, value: Any, given: Any, layout: Layout) -> Any:
     if isinstance(layout, ListOf):
         return NativeTape(array.meminfo, data, shape[0], layout.entry)
     assert isinstance(layout, ArrayOf)
-    # Kernels count in whole elements. Numba's type does not tell a column of packed records from other arrays.
+    # Kernels index in whole elements, so check the alignment: Numba's type also admits a column of packed records.
     offsets = [Scalar(writer, builder.ptrtoint(data, I64), INT), *(steps if given.layout != "C" else ())]
     writer.require((functools.reduce(operator.or_, offsets) & (layout.dtype.itemsize - 1)) == 0)
     shift = layout.dtype.itemsize.bit_length() - 1
@@ -83,7 +83,7 @@ def _given(writer: Writer, value: Any, layout: Layout) -> Any:
 
 
 def compile_kernel(text: str) -> Callable[..., Any]:
-    """The function gives a tuple of the kernel's results, or None if it gives the call up."""
+    """Compile a kernel into a function that returns a tuple of its results, or None if it bails out."""
     definition: Any = ast.parse(text).body[0]
     names = [arg.arg for arg in definition.args.args]
     inputs = [parse_annotation(arg.annotation.value) for arg in definition.args.args]
@@ -126,7 +126,7 @@ def compile_kernel(text: str) -> Callable[..., Any]:
             raise numba.TypingError("an argument does not have the kernel's type")
         return types.Optional(result_type)(args), write
 
-    # Numba names machine code after the function, and code from the disk must not meet another of its name.
+    # Numba derives symbols from the function's name, so the digest keeps cached kernels from colliding.
     cache, listed = DiskCache(text), "".join(f"a{k}, " for k in range(len(names)))
     scope = {"__name__": __name__, "body": body}
     exec(f"def kernel_{cache.digest}({listed}): return body(({listed}))", scope)

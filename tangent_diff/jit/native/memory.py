@@ -1,4 +1,4 @@
-"""Arrays and tapes in LLVM code. Their memory is Numba's, and is counted by reference."""
+"""Arrays and tapes in LLVM code. Their memory is reference-counted by Numba's runtime."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ def release(writer: Writer, owner: Any) -> None:
 
 
 def _subroutine(writer: Writer, name: str, *parameters: Any) -> tuple[Any, Writer]:
-    """A new function, which gives nothing and is never inlined, and the writer of its body."""
     module = writer.builder.module
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), module.get_unique_name(name))
     function.linkage = "internal"
@@ -55,7 +54,7 @@ def allocate(writer: Writer, size: Scalar, destructor: Any = None) -> tuple[Any,
 
 
 def marked(access: Any, *place: str | None) -> Any:
-    """Tell LLVM which part of memory a load or store touches. A place covers those whose names it begins."""
+    """Add alias (TBAA) metadata to a load or store. A path in `place` aliases the paths that it is a prefix of."""
     module = access.module
     node = module.add_metadata(["memory"])
     for name in filter(None, place):
@@ -65,7 +64,7 @@ def marked(access: Any, *place: str | None) -> Any:
 
 
 def count_of(writer: Writer, shape: list) -> Scalar:
-    """The number of elements. The call is given up where that is negative or absurd."""
+    """The number of elements. The kernel bails out if a length is negative or the count reaches 2**56."""
     count: Any = 1
     for length in shape:
         length = writer.number(length, INT)
@@ -187,7 +186,7 @@ def field_types(layout: Layout) -> list:
 
 
 def owner_fields(layout: Layout) -> list[int]:
-    """Where the references stand among the fields."""
+    """The positions of the fields that hold counted references."""
     if type(layout) is not tuple:
         return [0] if isinstance(layout, (ArrayOf, ListOf)) else []
     found, start = [], 0
@@ -208,7 +207,7 @@ def to_fields(writer: Writer, value: Any, layout: Layout) -> list:
 
 
 def from_fields(writer: Writer, fields: Any, layout: Layout) -> Any:
-    """Takes what it needs from an iterator."""
+    """Rebuild a value from the iterator `fields`, consuming as many as its layout has."""
     if type(layout) is tuple:
         return tuple(from_fields(writer, fields, part) for part in layout)
     if isinstance(layout, np.dtype):

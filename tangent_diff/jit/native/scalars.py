@@ -23,7 +23,7 @@ def machine_type(dtype: np.dtype) -> Any:
 
 
 class Writer:
-    """Where code goes. `failure` is the block that gives the call up."""
+    """Emits LLVM instructions. `failure` is the block through which the kernel bails out."""
 
     def __init__(self, context: Any, builder: Any, failure: Any) -> None:
         self.context, self.builder, self.failure = context, builder, failure
@@ -36,7 +36,7 @@ class Writer:
             return Scalar(self, machine_type(dtype)(dtype.type(value).item()), dtype)
 
     def alike(self, *values: Any) -> list[Scalar]:
-        """In one dtype. Python's numbers adapt to the others."""
+        """The values, promoted to one dtype. Python's numbers are weakly typed, as in NumPy."""
         dtype = np.result_type(*(value.dtype if isinstance(value, Scalar) else value for value in values))
         return [self.number(value, dtype) for value in values]
 

@@ -1,7 +1,7 @@
 """Turns the statements of a kernel into LLVM code.
 
-Every subscript is checked. Where a check or an `assert` fails, the call is given up, and NumPy does the work again.
-So a check may come early: those of a counted loop mostly stand before it.
+Every subscript is checked. If a check or an `assert` fails, the kernel bails out and NumPy redoes the work.
+So checks may run early: most of a counted loop's are hoisted in front of it.
 """
 
 from __future__ import annotations
@@ -49,16 +49,16 @@ _LOOPS_IN_A_LONG_LOOP, _CHECKS_IN_A_LONG_LOOP = 4, 6
 @dataclass
 class _Loop:
     end: Any
-    before: Any = None  # writes code that runs first, if every statement of the body will run for every index
+    before: Any = None  # the preheader's builder; None unless the loop is counted and has no `break`
     inner_names: frozenset[str] = frozenset()
     index: str = ""
-    highest: Any = None  # of the index
+    highest: Any = None  # the index's last value
     count: Any = None
     group: Any = None  # marks the loads and stores of a loop whose iterations are independent
-    is_certain: bool = True  # the statement at hand is under no condition
-    checks: int = 0  # of subscripts, in each iteration
+    is_certain: bool = True  # the current statement is unconditional
+    checks: int = 0  # subscript checks in each iteration
     countdowns: set[str] = field(default_factory=set)
-    origins: set[str | None] = field(default_factory=set)  # of the arrays that it does more with than add to
+    origins: set[str | None] = field(default_factory=set)  # of the arrays that it uses other than by adding to them
     sums: list[tuple[Array, Any, Any]] = field(default_factory=list)  # (array, element, what to add to it at the end)
 
     def can_move_out(self, node: ast.expr) -> bool:
@@ -126,7 +126,7 @@ class Translator:
         return self.variables.assign([(node.target.id, total)])
 
     def _can_add_later(self, node: Any) -> bool:
-        """Whether each iteration adds to the same element, and none can see it."""
+        """Whether every iteration adds to the same element, which the loop does not otherwise access."""
         if not (self._loops and self._is_relaxed[node.lineno] and is_accumulation(node)):
             return False
         loop, array = self._loops[-1], self.value(node.target.value)
@@ -137,7 +137,7 @@ class Translator:
         )
 
     def _add_later(self, node: Any, amount: Any, loop: _Loop) -> None:
-        """A sum in a register does not wait for the last iteration's store."""
+        """Accumulate in a register and store after the loop, so that iterations do not wait on memory."""
         with self._before(loop):
             array, address = self._element(node.target)
             place = self.variables.new_sum(array.dtype)
@@ -239,7 +239,7 @@ class Translator:
         return array, array.address(self._writer, index)
 
     def _index(self, holder: Any, axis: int, node: Any) -> Scalar:
-        """An index that is in range, counted from the start."""
+        """Emit a bounds-checked, nonnegative index. The check is hoisted out of the loop where possible."""
         loop, floor = self._loops[-1] if self._loops else None, self._analysis.floor(node)
         if loop and loop.can_move_out(node):
             varying = names_in(node) & loop.inner_names if names_in(holder).isdisjoint(loop.inner_names) else None
@@ -356,7 +356,7 @@ class Translator:
 
 
 class _Distinct(ir.MDValue):
-    """LLVM tells loops and groups apart by the identity of their nodes, which llvmlite has no word for."""
+    """A `distinct` metadata node, which llvmlite lacks. LLVM identifies loops and access groups by such nodes."""
 
     def descr(self, buffer: list[str]) -> None:
         buffer.append("distinct ")
@@ -368,7 +368,7 @@ def _distinct(module: Any, operands: list) -> Any:
 
 
 def _keep_single(builder: Any, node: ast.stmt, loop: _Loop) -> None:
-    """LLVM would copy a long loop for each outcome of every test that it can move out, and take minutes."""
+    """Forbid unswitching a long loop. LLVM would copy it for each invariant test, which takes minutes."""
     loops = sum(isinstance(each, ast.For) for each in ast.walk(node))
     if loops > _LOOPS_IN_A_LONG_LOOP or loop.checks > _CHECKS_IN_A_LONG_LOOP:
         marker = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect")

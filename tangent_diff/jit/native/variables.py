@@ -16,7 +16,7 @@ from .scalars import I64, INT, Scalar, Writer, machine_type
 
 @dataclass
 class _Slot:
-    """A variable that is assigned in several places. It holds a reference; any other borrows one."""
+    """A variable that is assigned in several places. It owns a reference; other variables only borrow one."""
 
     layout: Layout
     fields: list
@@ -24,7 +24,7 @@ class _Slot:
 
 @dataclass
 class _Growing:
-    """A tape, in the variable that it is made in. Its entries' type is known from the first `append`."""
+    """A tape that is being appended to. Its entry type is known from the first `append`."""
 
     owner: Any
     data: Any
@@ -43,8 +43,8 @@ class Variables:
     def __init__(self, writer: Writer, changing: set[str]) -> None:
         self._writer, self._changing = writer, changing
         self.values: dict[str, Any] = {}
-        # The places that hold a reference are one array on the stack. In registers, each would have to be merged at
-        # every check that can fail, and compile time would grow with the square of a kernel's length.
+        # Owned references live in one array on the stack. In registers, each would have to be merged at every
+        # check that can fail, and compile time would grow with the square of a kernel's length.
         with writer.builder.goto_entry_block():
             self._owners, self._count = writer.builder.alloca(POINTER, I64(0)), 0
 
@@ -76,7 +76,7 @@ class Variables:
         return found
 
     def origins(self, names: set[str]) -> set[str | None]:
-        """Of the arrays that can be reached from these names. None stands for any."""
+        """The origins of the arrays that these names can reach. None means any origin."""
         found: set[str | None] = set()
         for value in map(self.values.get, names):
             if isinstance(value, Array):
@@ -90,7 +90,7 @@ class Variables:
         return self._place(machine_type(dtype))
 
     def assign(self, pairs: list[tuple[str, Any]]) -> None:
-        """All at once, so that no old value is freed before a new one that views it is held."""
+        """Assign in parallel, so that no old value is freed before a new one that views it is retained."""
         writer, stores = self._writer, []
         for name, value in pairs:
             if value is None:
