@@ -1,4 +1,4 @@
-"""Array helpers for what no single NumPy expression is known to do right."""
+"""Array helpers for cases that no single NumPy expression handles correctly."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def zeros_if_bound(value: Any) -> Any:
 
 
 def _last_writers(xp: Any, shape: tuple[int, ...], index: Any) -> tuple[Any, Any]:
-    """Numbers for the writes of `x[index] = ...`, and for each the number of the last write to its place."""
+    """Number the writes of `x[index] = ...`. Returns those numbers, and for each the last write to its element."""
     writer = xp.zeros(shape, np.intp)
     target = writer[index]
     order = xp.arange(target.size).reshape(target.shape)
@@ -65,7 +65,7 @@ def last_writes(shape: tuple[int, ...], index: Any) -> Any:
 
 
 def assign_in_order(target: Any, index: Any, value: Any) -> None:
-    """`target[index] = value` where the last repeat wins. CuPy lets any win, so all store the last one's value."""
+    """`target[index] = value`, where the last repeat wins. CuPy lets any win, so every repeat stores that value."""
     xp = namespace(target)
     _, last = _last_writers(xp, target.shape, index)
     target[index] = xp.broadcast_to(xp.asarray(value), last.shape).ravel()[last]
@@ -135,7 +135,7 @@ def detach(array: Any) -> Any:
 
 
 def write_back(original: Any, copy: Any, before: Any, *others: Any) -> None:
-    """Leave `original` as the function, which was given `copy` in its place, would have left it."""
+    """Apply to `original` the writes that the function made to its `copy`. Refuses if an alias could have told."""
     equal = namespace(original).array_equal
     if not equal(original, before, equal_nan=True):
         require_separate(original, original)

@@ -23,8 +23,8 @@ def _split(parameters: str) -> list[list[str]]:
 class SummingKernel:
     """An elementwise kernel that also adds up values over the first `axes` axes, in the same pass.
 
-    It gives its outputs, then an array of partial sums for each of `sums`, which has all the axes still. Each thread
-    adds up its own share of the rows, so the order is fixed. A `ReductionKernel` would leave all this to a few blocks.
+    It returns its outputs, then an array of partial sums for each of `sums`, with the summed axes kept. Each thread
+    adds up its own share of the rows, so the order is fixed. A `ReductionKernel` would use only a few blocks.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class SummingKernel:
 
 
 def as_argument(scalar: Any, dtype: Any) -> Any:
-    """A kernel converts a Python number, but insists on the dtype of an array."""
+    """Cast a device scalar for a kernel, which converts Python numbers but requires the exact dtype of arrays."""
     return scalar.astype(dtype, copy=False) if on_device(scalar) else scalar
 
 
@@ -83,7 +83,7 @@ def lane_top(x: Any, axis: int) -> Any:
 
 
 def _scanned(combine: Any, x: Any, axis: int) -> Any:
-    """Each step doubles the reach, so there are log2(n) of them."""
+    """An inclusive scan along an axis, in log2(n) steps."""
     result, reach = x.copy(), 1
     lanes = result.swapaxes(0, axis)
     while reach < len(lanes):
@@ -108,7 +108,7 @@ def device_interp(x: Any, xp: Any, fp: Any) -> Any:
     return cupy.interp(cupy.asarray(x, order="C"), xp, fp)
 
 
-# CuPy returns garbage where a solver fails, unless it is told to wait for the verdict.
+# CuPy returns garbage when a solver fails, unless `errstate` makes it synchronise and check.
 
 
 def _checked(name: str, *args: Any) -> Any:
@@ -135,7 +135,7 @@ def device_cholesky(a: Any, *, upper: bool = False) -> Any:
 
 
 def _require_finite(*arrays: Any) -> None:
-    """CuPy's own `check_finite` passes over complex arrays."""
+    """CuPy's own `check_finite` skips complex arrays."""
     if not all(np.isfinite(array).all() for array in arrays):
         raise ValueError("array must not contain infs or NaNs")
 
@@ -156,7 +156,7 @@ def device_triangular_factor(a: Any, lower: bool = False, check_finite: bool = T
 def device_solve_triangular(
     a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True
 ) -> Any:
-    """`scipy.linalg.solve_triangular`. Only with `check_finite` does it wait to look for a zero on the diagonal."""
+    """`scipy.linalg.solve_triangular`. The test for singularity synchronises, so it needs `check_finite`."""
     if check_finite:
         _require_finite(a, b)
     if check_finite and not unit_diagonal and not a.diagonal().all():

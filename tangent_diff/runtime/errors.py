@@ -20,7 +20,7 @@ _CUPY_REFUSAL = re.compile(
 )
 
 
-@dataclass(unsafe_hash=True, slots=True)  # never changed, but quicker to make than a frozen one
+@dataclass(unsafe_hash=True, slots=True)  # immutable in practice; a frozen dataclass is slower to construct
 class Location:
     """An expression of the user's, the statement that holds it, and the call that led there."""
 
@@ -31,7 +31,7 @@ class Location:
     columns: tuple[int, int] | None = None  # UTF-8 offsets into `text`
     statement: str = ""
     caller: Location | None = None
-    repeats: Location | None = field(default=None, compare=False)  # in a backward pass: what is computed again
+    repeats: Location | None = field(default=None, compare=False)  # in a backward pass: the expression recomputed
 
     @staticmethod
     def of_line(file: str, line: int, function: str) -> Location:
@@ -66,7 +66,7 @@ class DifferentiationError(Exception):
     __module__ = "tangent_diff"
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("tangent_diff."):  # users know these by one name
+        if cls.__module__.startswith("tangent_diff."):  # subclasses are shown under the public name
             cls.__module__, cls.__qualname__ = "tangent_diff", "DifferentiationError"
 
     def __reduce__(self) -> tuple:
@@ -113,7 +113,7 @@ def _emitted_chain(frame: FrameType | None) -> list[Location]:
 
 
 def running_chain() -> list[Location]:
-    """The user's lines that the emitted code now on the stack came from, outermost first. Or else the caller's line."""
+    """The user's lines behind the emitted code on the stack, outermost first. Without any, the caller's line."""
     frame: FrameType | None = sys._getframe(1)
     if chain := _emitted_chain(frame):
         return chain
@@ -128,7 +128,7 @@ def _is_ours(frame: FrameType) -> bool:
 
 
 def render(chain: list[Location]) -> str:
-    """Whole lines, as in a traceback. Of a deep chain, only its ends."""
+    """Format a chain as a traceback does, omitting the middle of a deep one."""
     lines = [text for text, _ in itertools.groupby(replace(each, columns=None).render() for each in chain)]
     if len(lines) > _NOTED_CALLS:
         lines[_NOTED_CALLS // 2 : -_NOTED_CALLS // 2] = ["  ..."]
@@ -162,7 +162,7 @@ def _note_origin(error: BaseException) -> BadArgument | None:
     entry = error.__traceback__
     while entry is not None:
         if place := _place(entry):
-            places[entry.tb_frame] = place  # if the frame has raised it again, its deeper entry is the original
+            places[entry.tb_frame] = place  # after a re-raise, the frame's deeper entry is the original
         entry = entry.tb_next
     if not places:
         return None
@@ -175,7 +175,7 @@ def _note_origin(error: BaseException) -> BadArgument | None:
 
 
 def annotate() -> None:
-    """Call this in a handler around emitted code. One within that code would change the line of its frame."""
+    """Add the user's lines to the current exception. Call it outside emitted code, whose line a handler would move."""
     error, refusal = sys.exception(), None
     if error is not None and not isinstance(error, DifferentiationError):
         with contextlib.suppress(Exception):  # it may refuse attributes, or the stack may be full
@@ -185,7 +185,7 @@ def annotate() -> None:
 
 
 def bare(error: DifferentiationError) -> DifferentiationError:
-    """Without its traceback and its context: the compiler's own frames and signals tell the user nothing."""
+    """Strip an error's traceback and context, since the compiler's own frames and exceptions tell the user nothing."""
     error.__cause__ = error.__context__ = None
     return error.with_traceback(None)
 

@@ -1,4 +1,4 @@
-"""What guards ask about floating point: whether its errors are raised, and whether an input holds an infinity."""
+"""Floating-point tests for guards: whether errors raise, and whether an input holds an infinity."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import cg
 from . import sparse
 from .errors import DifferentiationError, running_chain
 
-_LOOSEST = 1e-3  # a residual that is allowed to be larger would not show that a solve has failed
+_LOOSEST = 1e-3  # the loosest tolerance: a larger one would hide a failed solve
 
 
 def _own_copy(values: Any, layout: Any) -> Any:
@@ -20,7 +20,7 @@ def _own_copy(values: Any, layout: Any) -> Any:
 
 
 class Iteration:
-    """One call of `cg`. It serves as the factors of the matrix, which is dense if it has no layout."""
+    """One call of `cg`, used in place of a factorisation. The matrix is dense if it has no layout."""
 
     def __init__(self, matrix: tuple, b: Any, x0: Any, preconditioner: tuple, rtol: Any, atol: Any, limit: Any) -> None:
         self._matrix, self._preconditioner = _own_copy(*matrix), _own_copy(*preconditioner)
@@ -61,5 +61,5 @@ class Iteration:
 
 
 def solution(values: Any, layout: Any, iteration: Iteration, b: Any, dtype: Any) -> Any:
-    """The other arguments tell what it is the solution of."""
+    """A copy of the iteration's result. The other arguments only record what it depends on."""
     return iteration.x.copy()

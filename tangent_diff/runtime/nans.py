@@ -1,7 +1,4 @@
-"""Follows values that are not finite from the operation that made them, for `debug_nans`.
-
-Many never reach a gradient, because a mask or an index drops them. So only a result is an error.
-"""
+"""Tracks NaNs and infinities for `debug_nans`. Only one that reaches the result is an error: masks drop many."""
 
 from __future__ import annotations
 
@@ -55,7 +52,7 @@ def _cause(value: Any) -> _Cause | None:
 
 
 def follow(results: tuple, operands: tuple, is_derivative: bool) -> None:
-    """An operation has made, or written into, `results`."""
+    """Record the cause of any non-finite value in `results`, which an operation has just made or written."""
     for value in results:
         if not (isinstance(value, INEXACT) or (is_array(value) and value.dtype.kind in "fc")):
             continue
@@ -70,7 +67,7 @@ def follow(results: tuple, operands: tuple, is_derivative: bool) -> None:
             and not is_derivative
             and sys._getframe(1).f_lineno not in sys._getframe(1).f_globals[LOCATIONS]
         ):
-            continue  # an input on its way in: the first statement that uses it is named
+            continue  # a non-finite input: blame the first statement that uses it
         if cause is None:
             _followed.time += 1
             kind = "nan" if namespace(value).isnan(value).any() else "inf"

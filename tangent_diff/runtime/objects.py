@@ -27,12 +27,11 @@ def apply(callee: Any, groups: tuple, mappings: tuple) -> Any:
 
 
 def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-    """(result, None), or (None, exception). What the call did before it raised can then be reversed."""
+    """(result, None), or (None, exception). Catching here lets the work before the exception be reversed."""
     try:
         return callee(*args, **kwargs), None
     except (*classes,) as error:  # starred, so that the compiler takes them for constants
-        # A refusal is not one of the function's own exceptions, which its handlers were written for.
-        # But a `finally` or a `with`, which takes everything, has to run before it goes on.
+        # The function's own handlers must not swallow a refusal, but a `finally` or a `with` still has to run.
         if isinstance(error, DifferentiationError) and not (
             DifferentiationError in classes or BaseException in classes
         ):
@@ -66,7 +65,7 @@ class Pullback(functools.partial):
 
 
 def make_partial(function: Any, args: tuple, keywords: dict) -> Any:
-    """A `functools.partial` that holds this very tuple and dict."""
+    """A `functools.partial` that holds this tuple and dict, not copies."""
     made: Any = getattr(function, "partial_class", functools.partial)(function)
     made.__setstate__((function, args, keywords, None))
     return made

@@ -1,4 +1,4 @@
-"""Stops a call whose values have taken it where the compiled code is not right."""
+"""Run-time refusals, for values that break an assumption of the compiled code."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _agrees(held: Any, computed: Any) -> bool:
 
 
 def require_cached(cached: Any, computed: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A cached function is run again on floats that have a derivative. Its cache must hold the same."""
+    """Refuse if a function's cache disagrees with its result as recomputed for the derivative."""
     if not _agrees(cached(*args, **kwargs), computed):
         raise DifferentiationError(
             f"the cache of {cached.__name__} holds another result than the function gives now",

@@ -7,7 +7,7 @@ import sys
 
 class Role(enum.Flag):
     INLINED = enum.auto()  # its functions are inlined without a guard, and their lines are not shown
-    HELPER = enum.auto()  # but these run as written
+    HELPER = enum.auto()  # overrides INLINED: its functions run as written
     PLAIN_CALLS = enum.auto()  # its calls of libraries ignore the user's custom rules
     RULE = enum.auto()  # a call that does not fit its parameters is declined
     KEEPS_NAMES = enum.auto()  # its variables name the emitted ones

@@ -1,4 +1,4 @@
-"""Cotangents of memory: zeroed twins of arrays, found by address, and of objects, found by identity."""
+"""Shadows, the cotangents of memory: zeroed twins of arrays, found by address, and of objects, found by identity."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 from .arrays import address, address_range, is_array, namespace, on_device, shares_memory, window
 from .errors import NO_RULE_REMEDY, DifferentiationError, bare, needed_because, running_chain
 
-# A NaN keeps these bits through arithmetic, float32 included, so it tells which refusal it stands for.
+# A NaN keeps these payload bits through arithmetic, float32 included, so they identify its refusal.
 _QUIET_NAN, _PAYLOADS, _PAYLOAD_SHIFT = 0x7FF8 << 48, 1 << 22, 29
 KEYS = "<keys>"  # the slot that stands for the keys of a dict
-_LENT_MEMORY = ("DLPackMemory", "UnownedMemory")  # the `ptr` and `size` of these classes of CuPy's bound no allocation
+_LENT_MEMORY = ("DLPackMemory", "UnownedMemory")  # CuPy classes whose `ptr` and `size` do not bound an allocation
 
 
 class Slots(dict):
@@ -25,12 +25,12 @@ class Slots(dict):
 
 
 def slot_key(container: Any, key: Any) -> Any:
-    """The name of a slot that stays right when a list later grows or shrinks."""
+    """Normalise a negative index, so that the key stays valid when the list grows or shrinks."""
     return key % len(container) if isinstance(container, (list, tuple, deque)) and len(container) else key
 
 
 def as_slot(cotangent: Any, value: Any) -> Any:
-    """The cotangent of a scalar that may be complex, as whoever made that scalar expects it."""
+    """A scalar's cotangent for its slot: the real part only, unless the value is complex."""
     return cotangent if np.iscomplexobj(value) else cotangent.real
 
 
@@ -42,7 +42,7 @@ def from_slot(cotangent: Any) -> Any:
 
 
 class _Extent(NamedTuple):
-    """The whole allocation that an array views. Of memory that another library has lent, only that part is known."""
+    """The whole allocation that an array views. If another library has lent the memory, only the lent part."""
 
     key: Any
     owner: Any  # an array, which keeps it alive
@@ -116,7 +116,7 @@ class Shadows:
         return window(self._twins[extent.key][1], address(array) - extent.start, array)
 
     def _twin(self, extent: _Extent) -> Any:
-        """Lent memory may be here already under another owner."""
+        """Allocate a twin, or reuse one: lent memory may be known already under another owner."""
         for other, twin in self._twins.values() if extent.is_lent else self._lent:
             if other.start <= extent.start and extent.stop <= other.stop:
                 return twin[extent.start - other.start :]
@@ -143,15 +143,15 @@ class Shadows:
                 _as_floats(twin, array)[...] = poison
 
     def twins_where(self, holds: Callable[[Any, int, int], bool]) -> list:
-        """The whole twins, so far, of the allocations that `holds(a view, address, size)` accepts."""
+        """The twins made so far of the allocations that `holds(a view, address, size)` accepts."""
         return [_as_floats(twin, array) for array, start, size, twin in self._spans if holds(array, start, size)]
 
     def spoil_later(self, key: Any, holds: Callable[[Any, int, int], bool], poison: float) -> None:
-        """The twins of such allocations that are yet to be made start as this NaN. `key` stands for `holds`."""
+        """Fill future twins of the allocations that `holds` accepts with `poison`. `key` identifies `holds`."""
         self._spoilt[key] = holds, poison
 
     def poison(self, error: DifferentiationError) -> float:
-        """A NaN to send back in place of an unknown derivative. `check` sees whether it arrives."""
+        """A marked NaN to use for an unknown derivative. `check` raises `error` if it reaches a gradient."""
         number = self._refusals.setdefault(str(error), (len(self._refusals) + 1, error))[0]
         return float(np.uint64(_QUIET_NAN | number % _PAYLOADS << _PAYLOAD_SHIFT).view(np.float64))
 

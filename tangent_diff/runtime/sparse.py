@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     data_shape: tuple[int, ...]
     index: tuple[Any, ...]  # type: ignore[assignment]
     dropped: Any = None  # the rows and the columns of the entries that are not stored
-    flipped: bool = False  # it stands for the transpose
+    flipped: bool = False  # the layout is that of the transpose
 
 
 def _plain(layout: tuple, flip: bool = False) -> Layout:
@@ -65,7 +65,7 @@ def stored_count(layout: tuple) -> int:
 
 
 def _view(values: Any, layout: Layout) -> Any:
-    """A matrix on these very arrays, made without SciPy's checks."""
+    """A matrix that shares these arrays, made without SciPy's checks."""
     real, kind = object.__new__(layout.cls), layout.cls._format
     real.data = values if values.shape == layout.data_shape else values[: stored_count(layout)].reshape(layout[2])
     real._shape, real.maxprint = layout.shape, 50
@@ -112,7 +112,7 @@ def coordinates(layout: tuple) -> tuple[Any, Any]:
 
 
 def places(layout: tuple, row: Any = None, column: Any = None) -> Any:
-    """Where the values are that make up one element, or, with no element given, all that are not padding."""
+    """The positions of the values that sum to one element or, with no element given, of all but the padding."""
     if row is None:
         return np.flatnonzero(coordinates(layout)[0] >= 0)
     plain = _plain(layout)
@@ -130,7 +130,7 @@ def index_of(layout: tuple, axis: int) -> Any:
 
 
 def describe(values: Any, layout: tuple, name: str) -> Any:
-    """An attribute, or the result of a method, that tells about the pattern alone."""
+    """An attribute, or the result of a method, that depends only on the sparsity pattern."""
     real = _view(values, _plain(layout))
     found = getattr(real.copy(), name)() if callable(getattr(type(real), name, None)) else getattr(real, name)
     if not isinstance(found, (tuple, np.ndarray)):
@@ -209,7 +209,7 @@ def dtype_of_factors(factors: Any) -> Any:
 
 
 def solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Any:
-    """`values` and `layout` tell what the factors stand for."""
+    """Solve with `factors`. `values` and `layout` only record what the result depends on."""
     return np.full(np.shape(b), np.nan, dtype) if factors is None else factors.solve(b, "H" if adjoint else "N")
 
 

@@ -1,4 +1,4 @@
-"""Sparse matrices as the arguments of a custom rule. Each function here has a rule that does the same."""
+"""Sparse matrices as the arguments of a custom rule. These are the run-time forms of rules that do the same."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def storing_all(layout: Any, values: Any) -> Pairs:
 
 
 def with_zeros(matrix: Any) -> Any:
-    """The matrix with every entry that has a derivative in its pattern, so that a rule answers for them all."""
+    """The matrix with explicit zeros for dropped entries, so that a custom rule gives their cotangents too."""
     from . import sparse
 
     values, layout = _parts(matrix)
@@ -63,9 +63,9 @@ def with_zeros(matrix: Any) -> Any:
 
 
 def matching(layout: Any, seen: Any, other: Any, shape: tuple, what: str) -> Pairs:
-    """Which values of a cotangent of this shape go to which of the matrix's.
+    """Map a cotangent's values to the matrix's.
 
-    `other` is its layout, unless it is dense. `seen` is that of the rule's copy, which SciPy may have sorted.
+    `other` is the cotangent's layout, or None if dense. `seen` is that of the rule's copy, which SciPy may have sorted.
     """
     from . import sparse
 
@@ -91,12 +91,12 @@ def matching(layout: Any, seen: Any, other: Any, shape: tuple, what: str) -> Pai
         return Pairs(inside, inside)
     theirs = np.flatnonzero(their_rows >= 0)
     wanted, found = sparse.matches(keys, their_rows[theirs].astype(np.int64) * own.shape[-1] + their_columns[theirs])
-    # Made entry by entry and then summed, it would count an element once for each of its duplicates.
+    # Ambiguous with duplicates: a cotangent made entry by entry and then summed counts an element once for each.
     return Pairs(theirs[found], inside[wanted], len(np.unique(keys)) < len(keys))
 
 
 def cotangent_of_values(matrix: Any, seen: Any, given: Any, what: str) -> tuple[Any, bool]:
-    """What a rule's cotangent for a matrix means for its values, and whether that is in doubt."""
+    """Convert a rule's cotangent for a matrix into one for its values. Also returns whether that is ambiguous."""
     values, layout = _parts(matrix)
     found = np.zeros_like(values)
     if given is None:

@@ -1,4 +1,4 @@
-"""What happens where a branch was decided by differentiated floats that are exactly equal."""
+"""Run-time checks for ties: branches decided by differentiated floats that are exactly equal."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _ROUNDING = 4096  # slopes below this many units in the last place are taken to 
 
 
 class Undetermined(DifferentiationError):
-    """The path that a tie has taken does not tell the derivative."""
+    """The branch taken at a tie does not determine the derivative."""
 
 
 def unreadable(key: Any) -> Any:
@@ -48,7 +48,7 @@ def check_ties(tied: int, places: tuple, shadow: Shadows | None, *slopes: tuple[
 
 
 def pass_on_ties(tied: int, places: tuple, shadow: Shadows, probed: Shadows | None, *slopes: Any) -> tuple:
-    """In a call at run time, only the caller knows which inputs have a derivative. Those with a slope get a NaN."""
+    """The tie check of a run-time call. Only the caller knows which inputs are active, so sloped ones get a NaN."""
     if probed is None:
         raise _refusal(tied, places)
 
@@ -65,7 +65,7 @@ def pass_on_ties(tied: int, places: tuple, shadow: Shadows, probed: Shadows | No
 
 
 def unless_tied(gradient: Any, slope: Any, shadow: Shadows | None) -> Any:
-    """The gradient of a model's setting, or None where a test of that setting leaves it open."""
+    """The gradient of a model's setting, or None if a tie on that setting leaves it undetermined."""
     if shadow is not None and gradient != gradient:
         try:
             shadow.check(("setting", gradient))

@@ -1,4 +1,4 @@
-"""What the code of a function that runs as written tells about it."""
+"""Bytecode inspection of functions that run uncompiled."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(8192)
 def names_in(code: types.CodeType) -> tuple[str, ...]:
-    """The globals and attributes that it names."""
+    """The names of the globals and attributes that the code uses."""
     return tuple(dict.fromkeys(name for each in _codes(code) for name in each.co_names))
 
 
@@ -33,7 +33,7 @@ def text_in(code: types.CodeType) -> frozenset[str]:
 
 @functools.lru_cache(1024)
 def rebound_by(code: types.CodeType) -> frozenset[str]:
-    """The captured variables and globals that it assigns to."""
+    """The captured variables and globals that the code assigns to."""
     steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
     return frozenset(step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL"))
 
@@ -44,7 +44,7 @@ def _start(step: dis.Instruction) -> tuple | None:
 
 @functools.lru_cache(1024)
 def changed_by(code: types.CodeType) -> frozenset[str]:
-    """The globals, captured variables and attributes whose object it is seen to write into or add to."""
+    """The globals, captured variables and attributes whose objects the code visibly mutates."""
     found: set[str] = set()
     for each in _codes(code):
         steps = list(dis.get_instructions(each))

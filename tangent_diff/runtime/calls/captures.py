@@ -1,4 +1,4 @@
-"""An inlined hook or rule reads objects as they were in the forward pass. One that is called must not see otherwise."""
+"""Refuses if what a called hook or rule reads has changed since the forward pass, whose values an inlined one sees."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _is_same(now: Any, then: Any) -> bool:
 
 
 def _is_open(value: Any) -> bool:
-    """Whether it is an object whose attributes the compiler would have read."""
+    """Whether to watch an object's attributes: true for those that the compiler would have read when inlining."""
     if isinstance(value, types.ModuleType):
         return not is_installed(vars(value).get("__file__"))
     cls: Any = type(value)
@@ -56,7 +56,7 @@ def _is_users(cls: type) -> bool:
 
 
 class Watch(Bookkeeping):
-    """What a function is seen to read, other than the things that it changes itself."""
+    """A snapshot of what a function visibly reads, except what it mutates itself."""
 
     def __init__(self, function: Any, what: str) -> None:
         self._what, self._changed = what, ""
@@ -143,7 +143,7 @@ class Watch(Bookkeeping):
         return ""
 
     def check(self) -> None:
-        """Call this when the function is due. All are compared before the first runs, so hooks may share objects."""
+        """Call just before the function runs. It compares every waiting watch, so hooks may share objects."""
         for watch in [self] * bool(self._entries or self._arrays) + list(_waiting.watches):
             watch._changed = watch._changed or watch._first_change()
             watch._entries, watch._arrays = [], []

@@ -1,7 +1,7 @@
-"""The ways out of the program's memory and back in: files, streams, databases, sockets and other processes.
+"""Channels, by which values can leave memory and return: files, streams, databases, sockets and other processes.
 
-Each is a slot of `OUTSIDE`. A call that reads one poisons its slot, which an earlier call that wrote it then finds.
-A file is known by its inode, so that links and renaming do not hide it. A folder stands for all the files below it.
+Each is a slot of `OUTSIDE`. Going backward, a call that read one poisons its slot, for the call that wrote it to find.
+Files are keyed by inode, so that links and renaming do not hide them. A folder covers all the files below it.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _IN_OS = {
     **dict.fromkeys("system popen read write readv writev pread pwrite sendfile spawnl spawnv".split(), _ANYWHERE),
     **dict.fromkeys(("environ", "getenv", "putenv"), "environment"),
 }
-# These work on names, and never open what is named.
+# These packages manipulate paths without opening them, except for the functions in `_OPENING`.
 _NAMING = {"builtins", "_operator", "posixpath", "ntpath", "genericpath", "os", "posix", "nt", "pathlib", "glob", "re"}
 _OPENING = {"open", "fdopen", "read_text", "read_bytes", "write_text", "write_bytes", "copy", *_IN_OS}
 _NAME_ATTRIBUTES = ("filename", "baseFilename")
@@ -70,7 +70,7 @@ def file_behind(array: Any) -> tuple[int, int] | None:
 
 
 def _is_terminal(found: os.stat_result) -> bool:
-    """Whether it is this process's own output, which is for people to read."""
+    """Whether the file is this process's stdout or stderr, which is assumed not to be read back."""
     with contextlib.suppress(OSError):
         return _inode(found) in (_inode(os.fstat(1)), _inode(os.fstat(2)))
     return False
@@ -82,7 +82,7 @@ class Channels:
     def __init__(self) -> None:
         self.read: set[Any] = set()
         self.written: set[Any] = set()
-        self.streams: list[Any] = []  # kept alive, since they are known by identity
+        self.streams: list[Any] = []  # kept alive, since they are keyed by id
 
     def _add(self, key: Any, folders: Any = (), reads: bool = True, writes: bool = True) -> None:
         if reads:
@@ -138,7 +138,7 @@ class Channels:
             logger = logger.parent if logger.propagate else None
 
     def add_reach(self, operands: tuple, reach: Reach, is_over: bool = False) -> None:
-        """Add what a call can get at. Once it `is_over`, the files that it has made exist."""
+        """Add the channels that a call can reach. With `is_over`, the call has run, and its new files exist."""
         receiver = operands[1] if operands[0] is call_method else getattr(operands[0], "__self__", None)
         is_method = receiver is not None and not isinstance(receiver, types.ModuleType)
         name = operands[2] if operands[0] is call_method else getattr(operands[0], "__name__", "")
@@ -159,7 +159,7 @@ class Channels:
             self.add_logger(logger)
 
     def _add_object(self, value: Any, contents: Any) -> Iterator[Any]:
-        """Gives what may be the names of files."""
+        """Add an object's channels, and yield its strings that may be file names."""
         if type(contents) is not dict:
             if isinstance(value, np.memmap) and value.filename:
                 self.add_name(value.filename, writes=value.flags.writeable)
@@ -177,7 +177,7 @@ class Channels:
             self._add_family("environment" if value is os.environ else _BY_PACKAGE.get(_package(value)))
             self.read.update([id(value)] * isinstance(value, logging.Handler))
             yield from filter(_may_name_a_file, contents.values())
-            with contextlib.suppress(Exception):  # a closed file may not tell
+            with contextlib.suppress(Exception):  # a closed file may raise
                 holder = value.file if _package(value) == "h5py" else value
                 found = [getattr(holder, each) for each in _NAME_ATTRIBUTES if hasattr(type(holder), each)]
                 yield from [each for each in found if isinstance(each, (str, os.PathLike))]

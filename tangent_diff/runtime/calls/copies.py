@@ -1,4 +1,4 @@
-"""Copies of differentiated containers and arrays, which code that the compiler does not follow is given."""
+"""The copies of differentiated containers and arrays that are passed to uncompiled code."""
 
 from __future__ import annotations
 
@@ -37,21 +37,21 @@ def _second_reference() -> DifferentiationError:
 
 
 def require_held(container: Any, key: Any, expected: Any) -> None:
-    """No call at run time has changed this entry through a reference of its own. A key of None stands for the keys."""
+    """Refuse if a run-time call has changed this entry through an alias. A key of None checks the list of keys."""
     held = entries(container)
     if not (list(held) == expected if key is None else key in held and _is_or_copies(held[key], expected)):
         raise _second_reference()
 
 
 def _is_or_copies(held: Any, expected: Any) -> bool:
-    """An entry that a loop replaces starts as the caller's array, and the function knows it by its copy."""
+    """Accepts an equal array too: an entry that a loop replaces starts as the caller's array, which was copied."""
     if held is expected or not (is_array(held) and is_array(expected)):
         return _same(held, expected)
     return _form(held) == _form(expected) and bool(namespace(held).array_equal(held, expected, equal_nan=True))
 
 
 def require_alike(held: Any, expected: Any) -> None:
-    """A call at run time has left a number or an array of the same form in an attribute of a model."""
+    """Refuse if a run-time call has changed the kind, dtype or shape of a model's attribute."""
     if held is not expected and _form(held) != _form(expected):
         raise _second_reference()
 
@@ -78,7 +78,7 @@ def are_apart(own: list, others: list) -> bool:
 
 
 def _reaches(roots: tuple, targets: set[int]) -> bool:
-    """Whether code that starts from `roots` can come to a target, by the globals and attributes that it names."""
+    """Whether code can reach an object in `targets` from `roots`, through the globals and attributes that it names."""
     pending, seen, names, named = list(roots), set(), {"__call__"}, list[Any]()
     while pending:
         while pending:
@@ -106,10 +106,10 @@ def _reaches(roots: tuple, targets: set[int]) -> bool:
 
 
 class Copies:
-    """Leaves the originals as a plain call would, even one that raises."""
+    """A context manager that leaves the originals as a plain call would, even one that raises."""
 
     def __init__(self, arrays: tuple[tuple[Any, Any], ...], models: tuple, *others: Any) -> None:
-        """`others` lead to any second references. `models` are those whose derivatives such a one would miss."""
+        """`others` are the roots to search for aliases. An alias of one of `models` would lose its derivative."""
         ids = set(map(id, models))
         if models and _reaches(tuple(each for each in others if id(each) not in ids), ids):
             raise DifferentiationError(

@@ -26,7 +26,7 @@ _depth, _limit_lock = _Depth(), threading.Lock()
 
 @contextlib.contextmanager
 def stack_room(frames: int) -> Iterator[None]:
-    """Frames of this package's own do not count against the user's recursion limit."""
+    """Raise the recursion limit by `frames`, so that this package's frames do not count against the user's."""
     with _limit_lock:
         sys.setrecursionlimit(sys.getrecursionlimit() + frames)
     try:

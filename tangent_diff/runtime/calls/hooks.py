@@ -24,7 +24,7 @@ def note_reverse_only() -> None:
 
 
 def reverse_only_calls() -> int:
-    """How many run-time calls of this thread have met a hook, or a rule that forward mode cannot use."""
+    """The number of this thread's run-time calls that met a hook, or a rule that forward mode cannot use."""
     return _count.reverse_only
 
 
@@ -34,7 +34,7 @@ def recomputed() -> contextlib.AbstractContextManager:
 
 
 def fork(*generators: Any) -> tuple:
-    """Random generators that will draw what these would, without advancing them."""
+    """Copies of random generators, which repeat their draws without advancing them."""
     with contextlib.suppress(TypeError, NotImplementedError):
         return copy.deepcopy(generators)
     problem = "this random generator cannot be copied, so a checkpoint cannot repeat its draws"
@@ -42,7 +42,7 @@ def fork(*generators: Any) -> tuple:
 
 
 def call_untouched(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that has a custom rule. The rule cannot answer for a write into an argument."""
+    """Call a function that has a custom rule. Refuses if it writes into an argument, which the rule cannot cover."""
     arrays = [(each, each.copy()) for each in (*args, *kwargs.values()) if is_array(each) and each.dtype.kind in "fc"]
     # SciPy sorts a matrix in place, which would move its values away from their cotangents.
     given = [each.copy() if _is_unsorted(each) else each for each in args]
@@ -64,7 +64,7 @@ def _summed(matrix: Any) -> Any:
 
 
 def surroundings(function: Any, /, *args: Any, **kwargs: Any) -> float:
-    """Stands for all that a function with a rule can read, other than the arguments that the rule answers for."""
+    """A marker call for everything that a function with a rule can read, besides the arguments that the rule covers."""
     return 0.0
 
 
@@ -74,7 +74,7 @@ def writes_to_argument(name: str, chain: list) -> DifferentiationError:
 
 
 def require_current(name: str, cached: Any, computed: Any) -> None:
-    """A cached property of a differentiated object is computed again, so that its derivative is known."""
+    """Refuse if a cached property differs from its value as recomputed for the derivative."""
     if isinstance(computed, (list, tuple, dict)):
         for old, new in zip(entries(cached).values(), entries(computed).values(), strict=False):
             require_current(name, old, new)

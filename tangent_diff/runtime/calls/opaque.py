@@ -31,7 +31,7 @@ from .hooks import call_untouched, surroundings
 from .reach import HIDDEN, Bookkeeping, Reach, explore
 
 Place = tuple[Any, Any]  # an array and None, or a container and some of its keys
-_SEARCH_TREES = "sklearn.neighbors._"  # their methods leave the points that they view alone
+_SEARCH_TREES = "sklearn.neighbors._"  # their methods never write to the points that they hold
 _BY_RULE = "written by a function with a rule"
 _READ_BACK = (
     "a number is printed or logged here, and is then read back",
@@ -48,17 +48,14 @@ _RULE_WRITES = (
 
 
 class Judge(NamedTuple):
-    """What only the compiler knows about a value."""
+    """Compiler callbacks, which the runtime cannot import."""
 
     is_users: Callable[[Any], bool]
     unanswered: Callable[[Any], list]  # the parts of an argument that a rule gives no cotangent for
 
 
 class Unseen:
-    """The arrays that a call uses without holding them: by address, or as the file that they map.
-
-    Only those with a twin matter, so they are looked for among the twins.
-    """
+    """Arrays that a call uses by address or as a mapped file. Only those with a shadow matter, and are searched."""
 
     def __init__(self, pointers: set[int], files: set[Any]) -> None:
         self._pointers, self._files = tuple(sorted(pointers)), frozenset(files)
@@ -77,7 +74,7 @@ class Unseen:
 
 @dataclass
 class _Twins:
-    """The cotangents of unseen arrays in an earlier backward pass, which is over when they are asked for."""
+    """The shadows of unseen arrays in an earlier backward pass. They are looked up after that pass has ended."""
 
     unseen: Any
     shadow: Shadows
@@ -103,7 +100,7 @@ class CallRecord(Bookkeeping):
 
 @dataclass(eq=False)
 class _Left:
-    """What functions with rules have left in one array or container."""
+    """The contents that functions with custom rules have written into one array or container."""
 
     value: Any
     contents: Any
@@ -122,7 +119,7 @@ def _is_same(array: Any, before: Any) -> bool:
 
 
 def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool) -> Iterator[Place]:
-    """What has changed, and, unless the call is known only to read, what may have changed unseen."""
+    """The places that a call has changed and, unless `reads_only`, those that it may have changed undetectably."""
     arrays = sum(type(contents) is not dict for _, contents in before.values())
     holders = () if reads_only else [contents for _, contents in before.values() if type(contents) is dict]
     held = sum(isinstance(item, INEXACT) for contents in holders for item in contents.values())
@@ -141,7 +138,7 @@ def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool)
 
 
 def _views_an_input(value: Any, before: dict[int, tuple[Any, Any]]) -> bool:
-    """Such an array shares the input's shadow, and so needs no adjoint."""
+    """Whether a result is a view of an input. It then shares the input's shadow, and needs no adjoint."""
     is_view = type(value) is np.ndarray and value.base is not None
     return is_view and any(
         type(each) is np.ndarray and each.dtype == value.dtype and (each is value.base or each.base is value.base)
@@ -155,19 +152,19 @@ def _new(roots: list, before: Reach, judge: Judge) -> list[Place]:
 
 
 def _zeros_handed_back(result: Any, before: Reach) -> list[Place]:
-    """A solver may return a right-hand side of zeros as its solution, which is then no view for other values."""
+    """Results that are all-zero inputs. A solver may return a zero right-hand side, which is no alias in general."""
     pending, parts = [result], []
     for each in pending:  # higher orders and `attempt` put it in tuples
         pending += each if type(each) is tuple else ()
         parts += [each] * (type(each) is np.ndarray)
     if not parts or sum(type(c) is not dict or callable(v) for v, c in before.memory.values()) < 3:
-        return []  # the callee and the array are all that it has
+        return []  # the call can reach only the callee and that array
     given = [each for each in parts if id(each) in before.memory or _views_an_input(each, before.memory)]
     return [(each, None) for each in given if each.dtype.kind in "fc" and not each.any()]
 
 
 def _stored(written: list[Place], before: Reach, judge: Judge) -> list[Place]:
-    """The objects that a call has made and put into others."""
+    """The new objects that a call has stored in existing ones."""
     held = [(entries(value), keys) for value, keys in written if keys]
     return _new([contents.get(key) for contents, keys in held for key in keys], before, judge)
 
@@ -179,14 +176,14 @@ def _outside(slots: set[Any], pointers: set[int]) -> list[Place]:
 
 
 def _actual(operands: tuple) -> tuple:
-    """The call itself, without what splits it at higher orders or catches its exceptions."""
+    """The operands without the wrappers `dynamic.forward` (added at higher orders) and `attempt`."""
     while operands[0] is dynamic.forward or operands[0] is attempt:
         operands = operands[2 if operands[0] is attempt else 1 :]
     return operands
 
 
 def _innermost(result: Any, operands: tuple) -> Any:
-    """Each higher order pairs the result with what it saved."""
+    """Unwrap a result from the (result, saved) pair that each higher order adds."""
     return _innermost(result[0], operands[1:]) if operands[0] is dynamic.forward else result
 
 
@@ -232,7 +229,7 @@ def _run(record: CallRecord, run: Callable[[], Any], operands: tuple, reads_only
 
 
 def _transpose(record: CallRecord, shadow: Shadows, inner: CallRecord, result: tuple) -> None:
-    """A derivative of this module's own backward pass: cotangents flowed from outputs to inputs."""
+    """Fill in the record of a call of this module's `backward`, in which cotangents flowed from outputs to inputs."""
 
     def twins(places: list[Place]) -> list[Place]:
         return [(_Twins(v, shadow) if isinstance(v, (Unseen, _Twins)) else shadow(v), keys) for v, keys in places]
@@ -243,7 +240,7 @@ def _transpose(record: CallRecord, shadow: Shadows, inner: CallRecord, result: t
     record.is_sink, record.is_source = inner.is_source, inner.is_sink
 
 
-# A function with a rule answers for its arguments and its result, and for what it keeps from one call to the next.
+# A custom rule covers its function's arguments and result, and the state that the function keeps between calls.
 
 
 def _blame(record: CallRecord, function: Any, message: tuple[str, str]) -> None:
@@ -270,7 +267,7 @@ def _read_beside_a_rule(record: CallRecord, run: Callable[[], Any], operands: tu
 
 
 def _seen_to_write(reach: Reach) -> Iterator[Place]:
-    """The arrays that the functions name as targets. A write may leave the very bits that were there."""
+    """The arrays that the functions' bytecode writes into. Comparing contents would miss a write of equal values."""
     functions = [each for each, _ in reach.memory.values() if isinstance(each, types.FunctionType)]
     own = [each for each in functions if id(each.__globals__) in reach.memory]
     names = frozenset[str]().union(*(changed_by(each.__code__) for each in own))

@@ -1,4 +1,4 @@
-"""The memory that code which runs as written can get at."""
+"""Finds the memory that uncompiled code can reach."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _FLOAT_IN_TEXT = re.compile(r"(?<![\d.])\d+\.\d+(?![\d.])|\de[-+]\d")  # but not
 
 
 class Bookkeeping:
-    """This package's own records, which hold the program's objects without being part of it."""
+    """Base class of this package's own records, which `explore` skips although they hold the program's objects."""
 
 
 _SKIPPED = (*_INERT, *_SCALARS, logging.Logger, Shadows, Bookkeeping)
@@ -58,7 +58,7 @@ def _is_namespace(value: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _struct_size(cls: Any) -> int:
-    """The bytes of an instance in which a compiled class may keep the address of an array."""
+    """How many bytes of an extension type's instance to scan for addresses of arrays."""
     package = str(cls.__module__).partition(".")[0]
     if sys.implementation.name != "cpython" or (package in sys.stdlib_module_names and package != "ctypes"):
         return 0
@@ -76,7 +76,7 @@ def _scopes(function: types.FunctionType, home: Callable[[Any], bool]) -> Iterab
 
 
 def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = True) -> Reach:
-    """`home` tells the user's own functions and classes. Without `copies`, an array is its own contents."""
+    """Find what `roots` can reach. `home` recognises the user's code. With `copies`, arrays are snapshotted."""
     reach = Reach()
     found, pending = reach.memory, deque(roots)
     while pending:
@@ -115,7 +115,7 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
         if isinstance(value, (types.MethodType, types.BuiltinFunctionType, property, staticmethod, classmethod)):
             pending.extend(getattr(value, name, None) for name in ("__self__", "__func__", "fget", "fset"))
         if not isinstance(value, _TRANSPARENT):
-            held = gc.get_referents(value)  # what compiled classes hold too, but for Cython's typed views
+            held = gc.get_referents(value)  # also sees into extension types, except Cython's typed views
             pending.extend(each for each in (type(value), *held) if not _is_namespace(each))
             if size := _struct_size(type(value)):  # type: ignore[arg-type]
                 reach.pointers.update(memoryview(ctypes.string_at(id(value), size)).cast("P"))

@@ -1,1 +1,1 @@
-"""Arithmetic that no short NumPy expression does right, or quickly."""
+"""Numerical routines that no short NumPy expression does correctly, or quickly."""

@@ -11,7 +11,7 @@ from ..errors import DifferentiationError, running_chain
 
 
 def _oriented_svd(a: Any) -> tuple[Any, Any, Any, Any]:
-    """Also gives the sign or phase that makes the product of the singular values the determinant."""
+    """The SVD, and the sign or phase by which the determinant differs from the product of the singular values."""
     linalg = namespace(a).linalg
     u, s, vh = linalg.svd(a)
     return u, s, vh, namespace(a).sign(linalg.det(u) * linalg.det(vh))[..., None, None]
@@ -38,11 +38,11 @@ def cofactors(a: Any) -> Any:
 def cofactor_slope(a: Any, direction: Any) -> Any:
     """The derivative of `cofactors` at `a` along `direction`, which is the Hessian of `det` applied to it."""
     xp = namespace(a)
-    if not xp.isfinite(a).all():  # on which LAPACK's SVD may never return
+    if not xp.isfinite(a).all():  # LAPACK's SVD may hang on these
         return xp.full_like(direction, xp.nan)
     u, s, vh, sign = _oriented_svd(a)
     same = xp.eye(s.shape[-1], dtype=bool)
-    pairs = xp.where(same, 0, _products_of_others(xp.where(same, 1, s[..., None, :])))  # of all but two values
+    pairs = xp.where(same, 0, _products_of_others(xp.where(same, 1, s[..., None, :])))  # products of all but two values
     u, vh = u.conj(), vh.conj()
     rotated = u.swapaxes(-1, -2) @ direction @ vh.swapaxes(-1, -2)
     diagonal = pairs @ rotated.diagonal(0, -2, -1)[..., None]
@@ -73,7 +73,7 @@ def passing_nans(solver: Any, *args: Any, **options: Any) -> Any:
 
 
 def real_matrix(result: Any) -> Any:
-    """Whether `sqrtm` or `logm` is real depends on the eigenvalues. Of a real matrix, the compiler takes it to be."""
+    """Refuse a complex `sqrtm` or `logm` of a real matrix, since the compiler has typed the result as real."""
     if result.dtype.kind == "c":
         raise DifferentiationError(
             "the square root or logarithm of this real matrix is complex",

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def series(cls: type, coef: Any, domain: Any, window: Any) -> Any:
-    """`cls(coef, domain, window)`, but holding these very arrays, and so their cotangents, rather than copies."""
+    """`cls(coef, domain, window)`, holding these arrays rather than copies, so that their cotangents are shared."""
     made = cls(coef, domain, window)
     made.coef, made.domain, made.window = coef, domain, window
     return made

@@ -1,4 +1,4 @@
-"""Adds into the elements of a cotangent, where one element may come many times."""
+"""Scatter-adds into a cotangent, where an index may repeat many times."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import is_array, namespace, overlaps_itself
 
 ATOMIC_DTYPES = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
-# A running total errs by up to half a unit for each term. Past so many terms, it is kept in double precision.
+# A running total errs by up to half an ulp for each term. Past this many terms, it is kept in double precision.
 MOST_REPEATS = {np.dtype(np.float16): 2, np.dtype(np.float32): 2048, np.dtype(np.complex64): 2048}
 
 
@@ -28,7 +28,7 @@ def _add_at(target: Any, index: Any, value: Any) -> None:
 
 
 def _repeats(part: np.ndarray) -> int:
-    """At least how often the commonest entry comes. Folding them keeps the table as short as the array."""
+    """An upper bound on the count of the commonest entry. Hashing keeps the table about as short as the array."""
     return int(np.bincount(part.ravel().astype(np.intp, copy=False) & ((1 << part.size.bit_length()) - 1)).max())
 
 
@@ -37,7 +37,7 @@ def _may_repeat_often(target: Any, arrays: list, limit: int) -> bool:
     if math.prod([part.size for part in positions]) <= limit:
         return False
     count = math.prod(np.broadcast_shapes(*[part.shape for part in positions]))
-    if count <= limit or namespace(target) is not np:  # to look at the entries would wait for the device
+    if count <= limit or namespace(target) is not np:  # reading the entries would synchronise with the device
         return count > limit
     if target.size * limit < count:
         return True
