@@ -1,4 +1,4 @@
-"""What rules have in common in reading their arguments and in spelling their calls."""
+"""Helpers that rules share, for reading their arguments and emitting their calls."""
 
 import functools
 import sys
@@ -13,7 +13,7 @@ from .table import Body, inspects, is_constant, is_numeric
 
 
 def numeric(value: Any) -> Any:
-    """An array for a list. A Python scalar stays one, so that it widens no dtype."""
+    """Convert a list to an array. A Python scalar is unchanged, so that it widens no dtype."""
     return value if is_numeric(value) else np.array(value)
 
 
@@ -74,7 +74,7 @@ def _returned(function: Body, *values: Any) -> Any:
 
 
 def as_returned(result: Any, function: Body, *values: Any) -> Any:
-    """`result`, in the type that `function(*values)` has. SciPy widens single precision in places, and by release."""
+    """Cast `result` to the type of `function(*values)`. SciPy widens float32 in places, depending on its release."""
     kind = _returned(function, *values)
     return float(result) if kind is float else result.astype(kind, copy=False)
 
@@ -85,7 +85,7 @@ def along(axis: int, part: Any) -> tuple:
 
 
 def laid_along(vector: Any, axis: int, ndim: int) -> Any:
-    """A vector that broadcasts along one axis of `ndim`."""
+    """A view of `vector` that lies along `axis` when broadcast to `ndim` axes."""
     return vector if axis == ndim - 1 else vector[(slice(None),) + (None,) * (ndim - 1 - axis)]
 
 
@@ -97,7 +97,7 @@ def size_of_shape(shape: Any) -> Any:
 
 
 def written(function: Body, target: Any, *args: Any, **kwargs: Any) -> Any:
-    """For samples: the array that a call writes into."""
+    """For samples: make a call that writes into `target`, and return `target`."""
     function(target, *args, **kwargs)
     return target
 
@@ -108,7 +108,7 @@ def called_by_name(module: Any, name: str) -> Body:
 
 
 def numpy_call(path: str, *keywords: str, **defaults: Any) -> Body:
-    """Spell a call of `np.<path>`. The last operands go by name, and are left out where they equal a default."""
+    """An emitter for a call of `np.<path>`. The last operands are keywords, omitted where they equal a default."""
 
     def spell(py: Any, *operands: Any) -> Any:
         return _spell_call(functools.reduce(getattr, path.split("."), py.np), operands, keywords, defaults)
@@ -117,7 +117,7 @@ def numpy_call(path: str, *keywords: str, **defaults: Any) -> Body:
 
 
 def library_call(function: Any, *keywords: str, **defaults: Any) -> Body:
-    """As `numpy_call`, for a function of SciPy. Its ufuncs do not know their module."""
+    """Like `numpy_call`, for a SciPy function. SciPy's ufuncs have no `__module__`."""
     module = sys.modules[(getattr(function, "__module__", None) or "scipy.special").partition("._")[0]]
     return lambda py, *operands: _spell_call(py.module(module).member(function.__name__), operands, keywords, defaults)
 

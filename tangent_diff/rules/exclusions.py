@@ -1,8 +1,7 @@
-"""The functions that have no rule, and why: their derivative is zero, or it is refused."""
+"""The functions that have no rule, with the reason: their derivative is zero, or it is refused."""
 
 
 def _table(*groups: tuple[str, dict[str, str]]) -> dict[str, str]:
-    """{name: reason}, from a reason and {prefix: names} for each group."""
     return {
         f"{prefix}.{name}": reason
         for reason, members in groups

@@ -1,4 +1,4 @@
-"""Where CuPy differs from NumPy and SciPy: what stands for a function on the device, and the other way round."""
+"""Maps NumPy and SciPy functions to their device equivalents, and CuPy's functions back to those with rules."""
 
 import importlib
 import inspect
@@ -68,13 +68,13 @@ def rescaled(centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: A
     return scaled if bias is None else scaled + bias
 
 
-# These take the operands of the primitive that calls the function. CuPy's own versions wait for the device.
+# Inlined replacements, since CuPy's versions synchronise. Each takes the operands of the calling primitive.
 STEPS: dict[str, Body] = {
     "scipy.special.logsumexp": _logsumexp,
     "scipy.special.softmax": _softmax,
     "scipy.special.log_softmax": _log_softmax,
 }
-# These take the function's own arguments.
+# Replacements that take the function's own arguments.
 TWINS: dict[str, Body] = {
     "cupy.maximum.accumulate": runtime.device_running_max,
     "cupy.minimum.accumulate": runtime.device_running_min,
@@ -107,7 +107,7 @@ def _takes(function: Any, count: int, keywords: Collection[str]) -> bool:
         return count >= function.nin and set(keywords) <= {"out", "dtype", "casting"}
     try:
         signature = inspect.signature(function)
-    except ValueError:  # it is compiled
+    except ValueError:  # a compiled function has no signature
         return True
     try:
         return bool(signature.bind(*range(count), **dict.fromkeys(keywords)))
@@ -116,7 +116,7 @@ def _takes(function: Any, count: int, keywords: Collection[str]) -> bool:
 
 
 def device_path(path: str, count: int, keywords: Collection[str], dtypes: Sequence[np.dtype]) -> str | None:
-    """The name of what takes this call on the device, or None if only the host can. `dtypes` are its operands'."""
+    """The device function for this call, or None if it must run on the host. `dtypes` are those of its operands."""
     if path.startswith("numpy."):
         path = f"cupy.{path.partition('.')[2]}"
     if path in TWINS:
@@ -139,7 +139,7 @@ def device_path(path: str, count: int, keywords: Collection[str], dtypes: Sequen
 
 
 def host_twin(function: Any) -> Any:
-    """The function of NumPy or SciPy whose rule a function of CuPy follows, or else that function itself."""
+    """The NumPy or SciPy function whose rule applies to a CuPy function. Any other function is returned as it is."""
     cupy, name = sys.modules["cupy"], getattr(function, "__name__", "")
     if isinstance(owner := getattr(function, "__self__", None), cupy.ufunc):
         return getattr(host_twin(owner), name, function)

@@ -1,10 +1,10 @@
-"""Loads rules at the first compilation, to keep the import quick, and only once the program has their library."""
+"""Loads a library's rules lazily, at the first compilation after the program imports it, to keep imports quick."""
 
 import importlib
 import pkgutil
 import sys
 
-# The rules for a library lie at its own path under `rules`, those for the standard library under `rules.python`.
+# A library's rules are at its own module path under `rules`; the standard library's are under `rules.python`.
 _LIBRARIES = """numpy numpy.fft numpy.polynomial numpy.random scipy.fft scipy.integrate scipy.interpolate scipy.linalg
     scipy.ndimage scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial scipy.special scipy.stats""".split()
 _PATHS = {"core": "builtins", "python": "builtins", "python.random": "random", "python.statistics": "statistics"}

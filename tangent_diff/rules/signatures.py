@@ -1,4 +1,4 @@
-"""Brings a call to the form that its rule takes, so that no rule repeats what all of NumPy's functions share."""
+"""Normalises a call to the form that its rule takes, so that no rule repeats NumPy's common options."""
 
 import functools
 import inspect
@@ -12,7 +12,7 @@ from .table import RULES, Composite, constant, is_array, is_constant, static
 
 UFUNC_OPTIONS = frozenset({"out", "where", "dtype", "axes", "keepdims"})
 
-# These change no value: subclasses never reach a rule, and a permission to spoil an input need not be used.
+# Keywords that change no value: subclasses never reach a rule, and permission to overwrite an input can be ignored.
 _IGNORED = ("subok", "overwrite_", "check_finite", "workers")
 _NEUTRAL = {
     "casting": ("same_kind", "unsafe"),
@@ -52,7 +52,7 @@ def _is_among(value: Any, options: tuple) -> bool:
 
 
 def changes_nothing(function: Any, key: str, value: Any) -> bool:
-    """Whether a rule that does not know this keyword may go without it."""
+    """Whether a keyword that the rule does not accept can be dropped."""
     neutral, defaults = (
         _NEUTRAL | _OF_UFUNCS if isinstance(function, np.ufunc) else _NEUTRAL,
         library_signature(function)[1],
@@ -83,13 +83,13 @@ def standard_form(function: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict
         if len(named) == len(args) - count and kwargs.keys().isdisjoint(named):
             args, kwargs = args[:count], named | kwargs
     if code is not None and rule.arrays <= 0 and code.co_flags & inspect.CO_VARKEYWORDS:  # type: ignore[union-attr]
-        return args, kwargs  # they may be meant for a function of the user's
+        return args, kwargs  # the keywords may be meant for a function of the user's
     return args, {k: v for k, v in kwargs.items() if k in known or not changes_nothing(function, k, v)}
 
 
 @static
 def _harmless_input(ufunc: Any) -> Any:
-    """A value that the ufunc does not warn of, if there are values that it does warn of."""
+    """For a singular ufunc, an input that causes no warning, to put in the elements that `where` excludes."""
     if not getattr(RULES[ufunc], "singular", False):
         return None
     with np.errstate(all="ignore"):
@@ -98,7 +98,7 @@ def _harmless_input(ufunc: Any) -> Any:
 
 @static
 def _inputs_take_dtype(ufunc: Any, dtype: np.dtype) -> tuple[bool, ...]:
-    """Which inputs the loop that gives `dtype` takes in that dtype."""
+    """For each input, whether the ufunc's loop that gives `dtype` takes it in that dtype."""
     loop = next((each for each in ufunc.types if each.endswith(">" + dtype.char * ufunc.nout)), None)
     if loop is None or dtype.kind not in "fc" or dtype.char not in loop[: ufunc.nin]:
         raise NotImplementedError(f"its rule does not know dtype={dtype}")
@@ -106,7 +106,7 @@ def _inputs_take_dtype(ufunc: Any, dtype: np.dtype) -> tuple[bool, ...]:
 
 
 def stored(result: Any, target: Any, where: Any) -> Any:
-    """What a call gives, and leaves in `out`, with the options `out` and `where`."""
+    """Apply the options `out` (here `target`) and `where` to a result."""
     if target is None:
         return result if where is True else np.where(where, result, np.zeros((), result.dtype))
     if not is_array(target) or not np.can_cast(result.dtype, target.dtype, "same_kind"):
@@ -116,7 +116,7 @@ def stored(result: Any, target: Any, where: Any) -> Any:
 
 
 def _on_core_axes(ufunc: Any, inputs: tuple, axes: Any = None, keepdims: Any = False, **rest: Any) -> Any:
-    """The call, given where the matrices or vectors lie in the operands of a product."""
+    """Call a generalised ufunc with the options `axes` and `keepdims`."""
     if axes is None:
         result, kept = ufunc(*inputs, **rest), rest.get("axis", -1)
     else:

@@ -21,7 +21,7 @@ Body = Callable[..., Any]
 
 
 class Input(NamedTuple):
-    """Uniform random values for the test that walks the table."""
+    """An input of uniform random values, for the test that checks every rule's samples."""
 
     shape: tuple[int, ...]
     low: float = -2.0
@@ -46,7 +46,7 @@ class Composite:
 
     body: Body
     arrays: int  # how many leading arguments are array-like; -1 if the body takes any object
-    finite: int = 0  # how many of them SciPy checks under `check_finite`, if the body leaves that out
+    finite: int = 0  # how many of those SciPy checks under `check_finite`, if the body does not
 
 
 RULES: dict[Any, Primitive | Composite] = {}
@@ -66,13 +66,13 @@ def case(call: Body, *inputs: tuple[int, ...] | Input) -> Sample:
 
 
 def static(function: Body) -> Body:
-    """Mark a helper of rules to run while compiling. The compiler specialises on its arguments."""
+    """Mark a rule's helper to run at compile time. The compiler specialises on its arguments' values."""
     AT_COMPILE_TIME[function] = True
     return function
 
 
 def inspects(function: Body) -> Body:
-    """Mark a helper of rules to run while compiling, on the IR's own operands."""
+    """Mark a rule's helper to run at compile time, on the IR operands rather than their values."""
     AT_COMPILE_TIME[function] = False
     return function
 
@@ -84,7 +84,7 @@ def is_constant(value: Any) -> bool:
 
 @inspects
 def unset() -> Any:
-    """Stands where no value will be read, and so joins with any type."""
+    """A placeholder that is never read, and so merges with any type."""
     return UNSET
 
 
@@ -105,7 +105,7 @@ def is_array(value: Any) -> bool:
 
 @inspects
 def is_long_list(value: Any) -> bool:
-    """Whether this is a list whose items are known only by their type."""
+    """Whether this is a list that exists only at run time, so that only its items' type is known."""
     return isinstance(value, Var) and value.type == Object(list)
 
 
@@ -153,7 +153,7 @@ def general(infer: Body, spell: Body, **options: Any) -> Callable[[Body], Primit
 
 
 def infer_elementwise(function: Body) -> Body:
-    """Lengths broadcast; NumPy is asked for the rest."""
+    """Type inference for an elementwise function: shapes broadcast, and a sample call gives the dtype."""
     known: dict[tuple, Any] = {}
 
     def infer(*operands: Any) -> Numeric:
@@ -236,7 +236,7 @@ def holomorphic(function: Any, *domains: tuple[float, float], **options: Any) ->
 
 
 def unit_slope(name: str, infer: Body, spell: Body, **options: Any) -> Primitive:
-    """A primitive that passes the values of its first operand on."""
+    """An elementwise primitive whose partial is 1 for its first operand, such as a cast or a copy."""
     return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, _one, on_complex=Complex.HOLOMORPHIC, **options)
 
 

@@ -1,1 +1,1 @@
-"""The primitives that the compiler itself emits or rewrites, and the functions built straight on them."""
+"""The primitives that the compiler itself emits or rewrites, and the functions built directly on them."""

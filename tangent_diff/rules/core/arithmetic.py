@@ -101,7 +101,7 @@ def is_singular(op: Op) -> bool:
 
 
 def _power_slopes(out: Any, x: Any, y: Any) -> Any:
-    # Each guard acts only where the formula is 0 * inf, so mixed second derivatives stay right.
+    # Each `where` acts only where the formula is 0 * inf, so mixed second derivatives stay right.
     if not is_constant(y):
         by_base = y * np.power(x, np.where((x == 0) & (y == 0), 1.0, y - 1))
     elif y == 0:
@@ -174,7 +174,7 @@ def _spell_abs(py: Any, x: Any) -> Any:
     np.absolute, operator=operator.abs, also=[abs], scalar=math.fabs, spell=_spell_abs, total=True, formula=_ABS
 )
 def absolute(out: Any, x: Any) -> Any:
-    # A real result changes by the real part of its partial times the step.
+    # For complex `x`, the real result changes by Re(partial * dx).
     return np.conj(x) / np.where(out == 0, 1.0, out) if is_complex(x) else np.sign(x)
 
 

@@ -35,7 +35,7 @@ def _infer_part(z: Any) -> Numeric:
 
 
 def _real_valued(name: str, infer: Any, spell: Any, slope: Any, **options: Any) -> Primitive:
-    """The result changes by the real part of `slope` times the step."""
+    """A real function of a complex argument, which changes by Re(slope * dz)."""
     return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, slope, on_complex=Complex.HOLOMORPHIC, **options)
 
 
@@ -198,8 +198,8 @@ def rect(r: Any, phi: Any, /) -> Any:
     return complex(r * np.cos(phi), r * np.sin(phi))
 
 
-# The cotangent of a scalar of unknown type is only ever added and handed on, so it counts as a float even
-# where it is complex. These two take a complex cotangent into that form, and out of it.
+# A scalar of unknown type has its cotangent typed as a float even if it is complex, which is safe because it
+# is only added and passed on. `as_slot` converts a complex cotangent to that form, and `from_slot` back.
 
 
 @linear(

@@ -160,7 +160,7 @@ def _nested_shape(nested: Any) -> tuple[Dim, ...]:
     if not isinstance(nested, (list, tuple)):
         return numeric_type(nested).shape
     shapes = [_nested_shape(part) for part in nested]
-    # The lengths must be equal, so the best known one stands for all.
+    # The lengths must be equal, so prefer one that cannot be 1.
     return len(nested), *(min(dims, key=maybe_one) for dims in zip(*shapes, strict=True))
 
 
@@ -301,7 +301,7 @@ def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
 
 
 def spelled_out(part: Any) -> Any:
-    """The values that a slice stands for in `np.r_` and `np.mgrid`."""
+    """The values that a slice expands to in `np.r_` and `np.mgrid`."""
     start = 0 if part.start is None else part.start
     if isinstance(part.step, complex):
         return np.linspace(start, part.stop, int(abs(part.step)))

@@ -23,18 +23,18 @@ class CustomRule:
     name: str
     pullback: Function
     is_hook: bool
-    is_linear: bool  # as far as can be seen
-    matrices: int = 0  # the last inputs are sparse; for each, `pullback` also tells whether it has no answer
+    is_linear: bool  # as far as the compiler can tell
+    matrices: int = 0  # how many trailing inputs are sparse; for each, `pullback` also returns whether it has no answer
 
 
-# Operands: the values, the inputs that the rule answers for, other inputs, what the rule reads, and the rule.
-# It gives copies of the values, and is dissolved into those before it is printed.
+# Attaches a rule. Operands: the values, the inputs that the rule covers, other inputs, what it reads, and the rule.
+# It returns copies of the values, and is replaced by those copies before emission.
 attach = Primitive(
     "attach", lambda values, *rest: tuple(map(same_type, values)), lambda py, *operands: None, RuleKind.MEMORY
 )
 
-# Notes what a hook or rule that is not inlined can read. It stands in for one that may write, so that the
-# operations before it save copies.
+# Snapshots what a hook or rule that is not inlined can read. `watch_writer` is for one that may write: it counts
+# as a call, so that the operations before it save copies.
 watch = Primitive("watch", lambda *operands: Object(Watch), _spell_watch, effect=Effect.LOAD, hint="watch")
 watch_writer = replace(watch, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
 
@@ -45,7 +45,7 @@ def is_marker(node: Node) -> bool:
 
 
 def is_collective(op: Op) -> bool:
-    """Whether other processes wait for its adjoint, which must then run whatever this one needs of it."""
+    """Whether other processes wait for its adjoint, which must then run even if this process needs nothing from it."""
     if op.primitive is attach:
         return any(map(is_collective, operations(op.args[-1].pullback.body)))
     return op.primitive.derivative is RuleKind.COLLECTIVE

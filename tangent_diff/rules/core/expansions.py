@@ -1,6 +1,6 @@
-"""Plain Python for operations on small arrays that would otherwise keep a whole loop out of a kernel.
+"""Plain Python forms of operations on small arrays, so that a loop that uses them can still be a kernel.
 
-Each takes the operands of its primitive. Where one raises, NumPy does the work again and has its own say.
+Each takes the operands of its primitive. If one raises, the kernel bails out and NumPy redoes the work.
 """
 
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 
 from ..table import constant, normalize_axes, static
 
-_LARGEST_SYSTEM = 48  # from here on LAPACK wins
-_LARGEST_EXPONENT = 700.0  # of a determinant that neither overflows nor underflows
+_LARGEST_SYSTEM = 48  # LAPACK is faster on larger ones
+_LARGEST_EXPONENT = 700.0  # bounds log|det|, so that the determinant neither overflows nor underflows
 
 
 def _require(condition: Any) -> None:
@@ -19,7 +19,7 @@ def _require(condition: Any) -> None:
 
 
 def _triangulate(a: Any, x: Any) -> Any:
-    """Gaussian elimination with partial pivoting, whose steps also overwrite the matrix `x`. Gives the sign too."""
+    """Gaussian elimination with partial pivoting, applied in place to `x` too. Returns (U, the permutation's sign)."""
     n, work, sign = len(a), a.astype(x.dtype), 1.0
     if a.shape[1] != n or len(x) != n or n > _LARGEST_SYSTEM:
         raise ValueError

@@ -32,7 +32,7 @@ def may_repeat(index: tuple) -> bool:
 
 
 def may_lose_terms(write: Op) -> bool:
-    """Whether an adjoint may add up more terms than its dtype can. The user's own `np.add.at` rounds as NumPy's."""
+    """Whether an adjoint's scatter-add may lose precision in its dtype. The user's `np.add.at` rounds as NumPy's."""
     return bool(write.derived) and may_repeat(write.args[1]) and numeric_type(write.args[0]).dtype in MOST_REPEATS
 
 

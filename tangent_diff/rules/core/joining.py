@@ -115,7 +115,7 @@ def dstack(tup: Any) -> Any:
 
 
 def _nesting(blocks: Any) -> Any:
-    """How deep the lists go, and the most axes that a block in them has."""
+    """(the nesting depth of the lists, the highest rank of a block in them)"""
     if is_numeric(blocks):
         return 0, blocks.ndim
     if not isinstance(blocks, list) or is_long_list(blocks) or not blocks:
@@ -140,7 +140,7 @@ def block(arrays: Any) -> Any:
 
 @static
 def _directive(is_column: bool, text: str) -> tuple[int, ...]:
-    """The axis to join along, the least number of axes, and where the axes of an item with fewer go."""
+    """(the axis to join along, the minimum rank, where the axes of an item of lower rank go)"""
     if text in ("r", "c"):
         raise NotImplementedError("the directives 'r' and 'c' give an np.matrix")
     given = tuple(map(int, text.split(","))) if text else ()

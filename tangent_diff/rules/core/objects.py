@@ -68,7 +68,7 @@ def _spell_remove(py: Any, container: Any, key: Any) -> Any:
 new = _heap("new", lambda cls, *contents: Object(cls), _spell_new, Effect.PURE, hint="items", takes_unset=True)
 load = _heap("load", lambda *operands: UNKNOWN, _place, Effect.LOAD, hint="item")
 store = _heap("store", _nothing, _spell_store, Effect.STORE)
-# The container holds the value already. This only says so, for code that loads it from there.
+# Declares that the container already holds the value, for code that loads it from there. It emits nothing.
 hold = _heap("hold", _nothing, _nothing, Effect.STORE)
 append = _heap("append", _nothing, lambda py, items, value: items.append(value), Effect.STORE, takes_unset=True)
 remove = _heap("remove", _nothing, _spell_remove, Effect.STORE)
@@ -85,7 +85,7 @@ make_function = _heap(
     Effect.PURE,
     hint="function",
 )
-# An object that only holds others, which keep their identity and so their shadows.
+# Makes an object that only holds others. They keep their identity, and so their shadows.
 wrap = _heap(
     "wrap", lambda *parts: UNKNOWN, lambda py, maker, *parts: py.value(maker)(*parts), Effect.PURE, hint="function"
 )
@@ -103,11 +103,11 @@ def _spell_opaque(py: Any, callee: Any, args: tuple, kwargs: dict, problem: str)
     return _spell_call(py, callee, args, kwargs)
 
 
-# Re-enters the compiler if it needs a derivative. `query` is the same for a call that writes nothing.
+# `call` re-enters the compiler at run time if it needs a derivative. `query` is a `call` that writes nothing.
 call = _heap("call", lambda *operands: UNKNOWN, _spell_call, Effect.CALL, hint="result")
 query = _heap("query", lambda *operands: UNKNOWN, _spell_call, Effect.OBSERVE, hint="result")
 
-# Calls with typed operands and results, that keep no reference and write nothing.
+# Calls with typed operands and results, which keep no reference and write nothing.
 foreign = Primitive("foreign", _nothing, _spell_opaque, RuleKind.REFUSED, aliasing=Aliasing.MAYBE_VIEW, hint="result")
 discrete = Primitive("discrete", _nothing, _spell_call, hint="result")
 about_memory = Primitive("about_memory", _nothing, _spell_call, identifies=True, hint="result")
@@ -151,7 +151,7 @@ is_instance = Primitive(
 )
 caught = Primitive("caught", lambda: UNKNOWN, lambda py: py.caught, effect=Effect.LOAD, hint="error")
 
-# A `with` statement that swallows no exception. Both ends stand in one block, and take the call that makes the manager.
+# A `with` statement that swallows no exception. Both ends are in one block, and take the call that makes the manager.
 enter = Primitive(
     "with",
     _nothing,
@@ -159,7 +159,7 @@ enter = Primitive(
     effect=Effect.OBSERVE,
 )
 leave = Primitive("end_with", _nothing, _nothing, effect=Effect.OBSERVE)
-HANDLER = {"block": "except"}  # as their keywords: the operand is an exception, which is handled between the two
+HANDLER = {"block": "except"}  # as the keywords of `enter` and `leave`: they bracket an exception's handler
 
 new_shadows = Primitive(
     "shadows",
@@ -191,9 +191,9 @@ check_gradients = Primitive("check", _nothing, lambda py, shadow, pairs: shadow.
 unset = Primitive("unset", _nothing, lambda py: None, effect=Effect.LOAD)
 zeros_if_bound = Primitive("zeros_if_bound", numeric_type, lambda py, x: py.runtime.zeros_if_bound(x), takes_unset=True)
 runs_hooks = Primitive("runs_hooks", lambda shadow: BOOL, lambda py, shadow: shadow.runs_hooks, effect=Effect.LOAD)
-# The value of an array before other code runs.
+# A copy of an array, taken before other code runs.
 remember = Primitive("remember", same_type, lambda py, x: x.copy(), hint="before")
-# The same value, but nothing that is computed from it is shared with what was computed from the original.
+# An identity that blocks common-subexpression elimination, so that a checkpoint really recomputes.
 recall = unit_slope("recall", numeric_type, lambda py, x: x, effect=Effect.LOAD, aliasing=Aliasing.VIEW)
 recall_object = Primitive("recall", type_of, lambda py, x: x, effect=Effect.LOAD)
 detach = unit_slope("detach", same_type, lambda py, x: py.runtime.detach(x))
@@ -210,7 +210,7 @@ write_back = Primitive(
 
 
 class StandIn:
-    """What rules hold in the place of a library's object. The front end keeps its attributes apart, and typed."""
+    """Represents a library's object inside rules. The front end tracks each attribute as a separate typed value."""
 
     def __init__(self, **attributes: Any) -> None:
         vars(self).update(attributes)
@@ -229,11 +229,11 @@ class StandIn:
         return out_of_sight(type(self))
 
 
-# {class: {name: rule}} for methods and operators, and for attributes. `name=` is the rule for assigning to one.
+# {class: {name: rule}} for methods and operators, and for attributes. The key `name=` is an attribute's setter.
 MEMBERS: dict[type, dict[str, Composite]] = {}
 PROPERTIES: dict[type, dict[str, Composite]] = {}
-IN_NUMPY: dict[type, Callable[..., Any]] = {}  # carries out (function, *args, **keywords) where one is an argument
-READ_ONLY: dict[Primitive, tuple[str, str]] = {}  # a write would not reach the object: (what to call it, remedy)
+IN_NUMPY: dict[type, Callable[..., Any]] = {}  # handles (function, *args, **keywords) with such an argument
+READ_ONLY: dict[Primitive, tuple[str, str]] = {}  # results whose writes would miss the object: (description, remedy)
 AS_BRANCH: dict[type, Callable[[Any], Any]] = {}  # gives a stand-in whose attributes are the leaves of the object
 
 
@@ -245,9 +245,9 @@ def _of_front_end(name: str) -> Callable[..., Any]:
 
 
 specimen = _of_front_end("specimen")  # (list): an item, of which only the type and shape may be used
-typed_by_items = _of_front_end("typed_by_items")  # (array, specimen of the list that it is made from)
+typed_by_items = _of_front_end("typed_by_items")  # (array, specimen of its source list)
 held_by = _of_front_end("held_by")  # (input, name): an attribute, with its type
-probe = _of_front_end("probe")  # (function, input): what the function gives for it, under a guard
+probe = _of_front_end("probe")  # (function, input): the function's result, which the guard checks
 is_private = _of_front_end("is_private")  # (object): whether it is a stand-in that only compiled code has seen
 is_nested_call = _of_front_end("is_nested_call")  # (): whether any input may have a derivative
 observed = _of_front_end("observed")  # (type, function, *args): a call that keeps its order, and has no derivative
@@ -256,10 +256,10 @@ attribute_at_run_time = _of_front_end("attribute_at_run_time")  # (object, name,
 fields_of = _of_front_end("fields_of")  # (stand-in): its attributes, as a dict
 wrapped = _of_front_end("wrapped")  # (maker, *parts): an object that holds the parts
 typed = _of_front_end("typed")  # (value, type): a value that is known to have this type
-with_option = _of_front_end("with_option")  # (stand-in, *option): gives its constant part, after setting it
-# Some stand-ins cannot hand their derivative to the real object. They are used on the bet that none has to.
-stays_in_sight = _of_front_end("stays_in_sight")  # (class): declines the call if that bet was lost
-out_of_sight = _of_front_end("out_of_sight")  # (class): loses it
+with_option = _of_front_end("with_option")  # (stand-in, *option): its constant part, after setting any option
+# Some stand-ins cannot pass their derivative to the real object. The compiler speculates that none escapes.
+stays_in_sight = _of_front_end("stays_in_sight")  # (class): declines the call if that speculation has failed
+out_of_sight = _of_front_end("out_of_sight")  # (class): refutes that speculation
 speculate_constant = _of_front_end(
     "speculate_constant"
 )  # (*values): a `Speculation`, or None if they may have a derivative

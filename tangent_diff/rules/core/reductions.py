@@ -43,7 +43,7 @@ def _reduction(name: str) -> tuple[Body, Body]:
 
 
 def restore_axes(reduced: Any, x: Any, axes: Any, keepdims: bool) -> Any:
-    """`reduced`, lined up with the `x` that it came from."""
+    """`reduced`, with axes inserted so that it broadcasts against the `x` that it came from."""
     if keepdims or axes == tuple(range(len(axes))):
         return reduced
     return reduced[index_with(x.ndim, axes, None)]
@@ -104,7 +104,7 @@ def count_of(x: Any, axes: Any) -> Any:
 
 
 def lanes_of(a: Any, axes: tuple[int, ...]) -> Any:
-    """The elements along `axes`, along the first axis of the result."""
+    """`a`, with `axes` merged into one leading axis."""
     moved = a if axes == tuple(range(len(axes))) else np.moveaxis(a, axes, tuple(range(len(axes))))
     return moved if len(axes) == 1 else np.reshape(moved, (count_of(a, axes), *moved.shape[len(axes) :]))
 

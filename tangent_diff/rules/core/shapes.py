@@ -312,7 +312,7 @@ def broadcast_arrays(*args: Any) -> Any:
 
 
 def common_shape(*arrays: Any) -> Any:
-    """The shape that the arrays broadcast to. Only the shape is used, so the union is seldom computed."""
+    """The shape that the arrays broadcast to. Only the shape of `total` is used, so it is seldom computed."""
     total = np.zeros((), bool)
     for each in arrays:
         total = total | np.zeros(each.shape, bool)

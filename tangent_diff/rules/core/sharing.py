@@ -1,6 +1,6 @@
-"""Notes on where SciPy shares or sorts the values of a sparse matrix, and the rules for it do not.
+"""Markers for where SciPy aliases, sorts or overwrites a sparse matrix's values, but its rules do not.
 
-They compute nothing. `transforms.sharing` refuses the programs in which the difference would show.
+They compute nothing. `transforms.autodiff.sharing` refuses the programs that could observe the difference.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ def _note(name: str) -> Primitive:
 shares = _note("shares")  # (values, copy): in SciPy they are one array
 sorts = _note("sorts")  # (values, layout, check): SciPy sorts them in place; `check(layout)` refuses if that moves any
 exposes = _note("exposes")  # (array, values): the program holds the values as this array
-# (values, check, *operands): SciPy writes into them. If there is a check, only when `check(*operands)` refuses.
+# (values, check, *operands): SciPy writes into the values. With a check, it does only if `check(*operands)` refuses.
 overwrites = _note("overwrites")
 NOTES = shares, sorts, exposes, overwrites
 

@@ -1,4 +1,4 @@
-"""Tells from how a number was computed that it is not negative."""
+"""Proves from a number's computation that it is not negative."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ _DEEPEST = 12
 
 
 def is_nonnegative(operand: Any, made: Callable[[Var], Op | None], given: Any = (), depth: int = 0) -> bool:
-    """`made` gives the operation that defines a variable, and `given` holds variables that are known to pass."""
+    """`made` gives a variable's defining operation, and `given` holds variables known to be nonnegative."""
     if not isinstance(operand, Var):
         return isinstance(operand, (int, float)) and operand >= 0
     found = operand.type

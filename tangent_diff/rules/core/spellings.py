@@ -1,4 +1,4 @@
-"""The runtime's quicker spellings as input, so that emitted source can be differentiated like any other."""
+"""Rules for the runtime's fast helpers, so that emitted source can be differentiated like any other."""
 
 from typing import Any
 

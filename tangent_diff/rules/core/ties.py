@@ -1,4 +1,4 @@
-"""The difference between two values that were found equal. Only its slope is wanted."""
+"""The difference between two tied values. It is zero, and only its slope is wanted."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .arithmetic import constant_copy
 
 
 def weight(count: Any) -> Any:
-    """Small whole numbers cancel exactly where the slopes do. They vary, so that those of two ties do not."""
+    """A small whole weight, so that equal slopes cancel exactly. It varies, so that those of two ties do not cancel."""
     return 1.0 + count * count % 61
 
 
@@ -25,7 +25,7 @@ def gap(left: Any, right: Any) -> Any:
 
 
 def gap_between(left: Any, right: Any) -> Any:
-    """The same for values of any class. A key that was found in a dict is set beside 0."""
+    """`gap` for values of any class. A key that was found in a dict is compared with 0."""
     if isinstance(left, (list, tuple)):
         others = right if isinstance(right, (list, tuple)) else [0] * len(left)
         gaps = [weight(k) * gap_between(left[k], others[k]) for k in range(len(left))]
