@@ -10,20 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from ..ir.nodes import (
-    Function,
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    entry_operands,
-    exit_operands,
-    results,
-    transfers,
-    variables,
-)
+from ..ir.nodes import Function, Loop, Node, Op, Var, variables
 from ..ir.primitive import Aliasing, Effect
 from ..ir.types import Kind, Numeric, Tape, Type, is_array_type
 
@@ -127,23 +114,23 @@ class Aliases:
                 self._use(node.args)
                 self._operation(node)
             else:
-                self._use(entry_operands(node))
+                self._use(node.entry_operands)
                 self._region(node, start)
-            for var in results(node):  # a tape holds its first entry from the start of its loop
+            for var in node.results:  # a tape holds its first entry from the start of its loop
                 self.born[var] = start if type(var.type) is Tape else self._clock
 
     def _region(self, node: Node, start: int) -> None:
         if isinstance(node, Loop):
             self._loops.append((start, set()))
-            self.born.update(dict.fromkeys(block_params(node), start))
+            self.born.update(dict.fromkeys(node.params, start))
             self._use([read.tape for read in node.reads])
-        for block, yields in zip(blocks(node), exit_operands(node), strict=True):
+        for block, yields in zip(node.blocks, node.exit_operands, strict=True):
             self._block(block)
             self._clock += 1
             self._use(yields)
         if isinstance(node, Loop):
             self.last_use.update(dict.fromkeys(self._loops.pop()[1], self._clock))
-        for sources, targets in transfers(node):
+        for sources, targets in node.transfers:
             for source in filter(holds_array, variables(sources)):
                 for target in variables(targets):
                     if holds_array(target):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from ..ir.nodes import Function, If, Loop, Node, Op, Var, blocks, operations, results, transfers, variables, walk
+from ..ir.nodes import Function, If, Loop, Node, Op, Var, operations, variables, walk
 from ..ir.primitive import Effect, RuleKind
 from ..ir.types import Numeric
 from ..rules.core import arithmetic, complex_numbers, custom_rules, objects, shapes
@@ -34,7 +34,7 @@ def reached_from(
     while count < len(found):
         count = len(found)
         for node in walk(nodes):
-            found.update(target for source, target in transfers(node) if not found.isdisjoint(variables(source)))
+            found.update(target for source, target in node.transfers if not found.isdisjoint(variables(source)))
             if isinstance(node, Op) and not found.isdisjoint(_read(node, by_shape)):
                 found.update(filter(passes, (*node.results, *_written(node))))
     return found
@@ -62,8 +62,8 @@ def _steered(nodes: list[Node], tested: set[Var]) -> list[Var]:
         )
         if not tested.isdisjoint(variables(tests)):
             found += [
-                *results(node),
-                *(var for block in blocks(node) for op in operations(block) for var in _written(op)),
+                *node.results,
+                *(var for block in node.blocks for op in operations(block) for var in _written(op)),
             ]
     return found
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.nodes import Function, Loop, Node, Op, Var, blocks, map_operand, numeric_type, transfers, type_of, variables
+from ..ir.nodes import Function, Loop, Node, Op, Var, map_operand, numeric_type, type_of, variables
 from ..ir.types import Dim, Length, Numeric
 from ..rules.core import arithmetic, indexing
 
@@ -94,12 +94,12 @@ class Sizes:
             if isinstance(node, Loop) and node.bounds is not None and node.index is not None:
                 self._values[node.index] = (self._value(node.bounds[0]) + self._value(node.bounds[1])) // 2
             self._hand_on(node)
-            for block in blocks(node):
+            for block in node.blocks:
                 self._block(block)
             self._hand_on(node)
 
     def _hand_on(self, node: Node) -> None:
-        for source, target in transfers(node):
+        for source, target in node.transfers:
             for have, want in zip(shape_of(source), shape_of(target), strict=False):
                 if self._known(want) is None and self._known(have) is not None:
                     self._lengths[want] = self._known(have)

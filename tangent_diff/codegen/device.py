@@ -175,7 +175,7 @@ def _refuse_sparse_matrices(function: Function) -> None:
             if any(callable(part) and module_name(part).startswith("scipy.sparse") for part in parts):
                 raise DifferentiationError(
                     "a sparse matrix of SciPy cannot hold CuPy arrays",
-                    op.location.chain() if op.location else [],
+                    op.chain,
                     remedy="Use a dense matrix, or differentiate this function on NumPy arrays.",
                 )
 
@@ -191,7 +191,7 @@ def _refuse_caught_floating_point_errors(function: Function) -> None:
         elif op.tried and any(raising) and any(map(on_device, variables(op.args))):
             raise DifferentiationError(
                 "a floating-point error cannot be caught on CuPy arrays",
-                op.location.chain() if op.location else [],
+                op.chain,
                 "CuPy ignores np.errstate.",
                 "Test the operands before the operation.",
             )

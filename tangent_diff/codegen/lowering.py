@@ -19,13 +19,9 @@ from ..ir.nodes import (
     Node,
     Op,
     Var,
-    blocks,
-    entry_operands,
-    exit_operands,
     free_variables,
     map_operand,
     operations,
-    results,
     uses,
     variables,
     walk,
@@ -79,7 +75,7 @@ class _Lowering:
         found = set(variables(function.result))
         for node in walk(function.body):
             if not isinstance(node, Op) or node.primitive.takes_unset:
-                found.update(variables((entry_operands(node), exit_operands(node))))
+                found.update(variables((node.entry_operands, node.exit_operands)))
         return found
 
     def _expr(self, operand: Any) -> Any:
@@ -115,8 +111,8 @@ class _Lowering:
         """Lower a block. `finish` appends the statements that pass on its `yields`."""
         outer = self._out, self._pending
         self._out, self._pending = [], {}
-        direct = set(variables(([entry_operands(node) for node in nodes], yields)))
-        awaited = set(variables(record.value)) & {v for node in nodes for v in results(node)} if record else set()
+        direct = set(variables(([node.entry_operands for node in nodes], yields)))
+        awaited = set(variables(record.value)) & {v for node in nodes for v in node.results} if record else set()
         direct -= awaited
         last_tried = next((node for node in reversed(nodes) if isinstance(node, Op) and node.tried), None)
         entered: list[tuple[With, list[Statement]]] = []
@@ -130,7 +126,7 @@ class _Lowering:
             if node is not None and node is last_tried:
                 self._flush(self._pending)
                 self._out.append(_PASSED)
-            awaited.difference_update(results(node) if node else ())
+            awaited.difference_update(node.results if node else ())
             if record and not awaited:  # append to the tape early, so that these variables' names can be reused
                 entry = self._expr(record.value[0] if len(record.value) == 1 else record.value)
                 self._out.append(Line(ast.Expr(self._py.node(self._expr(record.tape).append(entry)))))
@@ -215,8 +211,8 @@ class _Lowering:
         self._out.append(Assign(moves, origin, is_move=True))
 
     def _region(self, node: If | Loop) -> None:
-        if any(op.primitive.effect not in _QUIET for block in blocks(node) for op in operations(block)):
-            entering = set(variables(entry_operands(node)))
+        if any(op.primitive.effect not in _QUIET for block in node.blocks for op in operations(block)):
+            entering = set(variables(node.entry_operands))
             self._flush(var for var, found in self._pending.items() if found.reads_memory and var not in entering)
         origin = Origin(node.location)
         if isinstance(node, Loop):
@@ -224,9 +220,9 @@ class _Lowering:
         test = None if isinstance(node.condition, Attempt) else self._take(node.condition)
         sides = [
             self.block(
-                nodes, sources, lambda sources=sources: self._move(list(zip(results(node), sources, strict=True)))
+                nodes, sources, lambda sources=sources: self._move(list(zip(node.results, sources, strict=True)))
             )
-            for nodes, sources in zip(blocks(node), exit_operands(node), strict=True)
+            for nodes, sources in zip(node.blocks, node.exit_operands, strict=True)
         ]
         if test is not None:
             return self._out.append(Branch(test, sides[0], sides[1], origin))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir.nodes import Function, Node, Op, Var, blocks, variables
+from ..ir.nodes import Function, Node, Op, Var, variables
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import Numeric
 from ..rules.core import objects
@@ -39,7 +39,7 @@ def _inexact(found: list[Var]) -> tuple[Var, ...]:
 def _watch(nodes: list[Node]) -> None:
     watched: list[Node] = []
     for node in nodes:
-        for block in blocks(node):
+        for block in node.blocks:
             _watch(block)
         watched.append(node)
         if isinstance(node, Op) and node.primitive not in (objects.enter, objects.leave):

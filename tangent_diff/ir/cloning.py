@@ -6,28 +6,12 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from .nodes import (
-    Carry,
-    Function,
-    Loop,
-    Merge,
-    Node,
-    Op,
-    Read,
-    Record,
-    Var,
-    block_params,
-    map_operand,
-    results,
-    rewrite_entry,
-    rewrite_exit,
-    walk,
-)
+from .nodes import Carry, Function, Loop, Merge, Node, Op, Read, Record, Var, map_operand, walk
 
 
 def clone(function: Function) -> Function:
     """A copy with new nodes and variables. Parameters and free variables are shared with the original."""
-    renamed = {var: copy.copy(var) for node in walk(function.body) for var in (*results(node), *block_params(node))}
+    renamed = {var: copy.copy(var) for node in walk(function.body) for var in (*node.results, *node.params)}
 
     def rename(var: Var) -> Var:
         return renamed.get(var, var)
@@ -44,8 +28,8 @@ def clone(function: Function) -> Function:
         else:
             node.then, node.otherwise = list(map(duplicate, node.then)), list(map(duplicate, node.otherwise))
             node.merges = [Merge(m.then, m.otherwise, rename(m.result)) for m in node.merges]
-        rewrite_entry(node, rename)
-        rewrite_exit(node, rename)
+        node.rewrite_entry(rename)
+        node.rewrite_exit(rename)
         return node
 
     body = list(map(duplicate, function.body))
@@ -56,6 +40,6 @@ def instantiate(template: Function, args: Iterable[Any]) -> Function:
     """A copy of a function's body with `args` substituted for its parameters."""
     function, values = clone(template), dict(zip(template.params, args, strict=True))
     for node in walk(function.body):
-        rewrite_entry(node, lambda var: values.get(var, var))
-        rewrite_exit(node, lambda var: values.get(var, var))
+        node.rewrite_entry(lambda var: values.get(var, var))
+        node.rewrite_exit(lambda var: values.get(var, var))
     return Function(function.body, map_operand(lambda var: values.get(var, var), function.result))

@@ -48,9 +48,20 @@ class Op:
     may_fail: bool = False  # the function may raise here, so it runs even if its result is not needed
     is_test: bool = False  # a comparison here comes from the user's code, not from a rule
 
+    blocks = params = exit_operands = transfers = ()  # only branches and loops have these
+
     @property
     def result(self) -> Var:
         return self.results[0]
+
+    @property
+    def entry_operands(self) -> Any:
+        return self.args
+
+    @property
+    def chain(self) -> list[Location]:
+        """The calls that lead to it, for an error message."""
+        return self.location.chain() if self.location else []
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -61,6 +72,12 @@ class Op:
     @property
     def keepdims(self) -> bool:
         return self.args[self.primitive.positions["keepdims"]]
+
+    def rewrite_entry(self, function: Callable[[Var], Any]) -> None:
+        self.args = map_operand(function, self.args)
+
+    def rewrite_exit(self, function: Callable[[Var], Any]) -> None:
+        pass
 
 
 @dataclass(eq=False, slots=True)
@@ -87,6 +104,35 @@ class If:
     otherwise: list[Node]
     merges: list[Merge]
     location: Location | None = None
+
+    params = ()
+
+    @property
+    def blocks(self) -> tuple[list[Node], ...]:
+        return self.then, self.otherwise
+
+    @property
+    def results(self) -> list[Var]:
+        return [m.result for m in self.merges]
+
+    @property
+    def entry_operands(self) -> Any:
+        return self.condition
+
+    @property
+    def exit_operands(self) -> tuple:
+        return [m.then for m in self.merges], [m.otherwise for m in self.merges]
+
+    @property
+    def transfers(self) -> list[tuple[Any, Var]]:
+        return [(source, m.result) for m in self.merges for source in (m.then, m.otherwise)]
+
+    def rewrite_entry(self, function: Callable[[Var], Any]) -> None:
+        self.condition = map_operand(function, self.condition)
+
+    def rewrite_exit(self, function: Callable[[Var], Any]) -> None:
+        for merge in self.merges:
+            merge.then, merge.otherwise = map_operand(function, (merge.then, merge.otherwise))
 
 
 @dataclass(eq=False, slots=True)
@@ -127,6 +173,48 @@ class Loop:
     records: list[Record] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
     location: Location | None = None
+
+    @property
+    def blocks(self) -> tuple[list[Node], ...]:
+        return (self.body,)
+
+    @property
+    def params(self) -> list[Var]:
+        return variables([self.index, *(c.param for c in self.carries), *(r.param for r in self.reads)])
+
+    @property
+    def results(self) -> list[Var]:
+        return [*(c.result for c in self.carries), *(r.tape for r in self.records)]
+
+    @property
+    def entry_operands(self) -> Any:
+        """What a node reads before any of its blocks runs."""
+        return self.bounds, self.enter, [c.initial for c in self.carries], [r.tape for r in self.reads]
+
+    @property
+    def exit_operands(self) -> tuple:
+        """What each of a node's blocks yields."""
+        return ((self.go_on, [c.next for c in self.carries], [r.value for r in self.records]),)
+
+    @property
+    def transfers(self) -> list[tuple[Any, Var]]:
+        """(source, target) for each value that a node hands from one variable to another."""
+        found = [(source, to) for c in self.carries for source in (c.initial, c.next) for to in (c.param, c.result)]
+        return found + [(r.value, r.tape) for r in self.records] + [(r.tape, r.param) for r in self.reads]
+
+    def rewrite_entry(self, function: Callable[[Var], Any]) -> None:
+        self.bounds, self.enter = map_operand(function, (self.bounds, self.enter))
+        for carry in self.carries:
+            carry.initial = map_operand(function, carry.initial)
+        for read in self.reads:
+            read.tape = map_operand(function, read.tape)
+
+    def rewrite_exit(self, function: Callable[[Var], Any]) -> None:
+        self.go_on = map_operand(function, self.go_on)
+        for carry in self.carries:
+            carry.next = map_operand(function, carry.next)
+        for record in self.records:
+            record.value = map_operand(function, record.value)
 
 
 Node = Op | If | Loop
@@ -191,12 +279,6 @@ def map_operand(function: Callable[[Var], Any], operand: Any) -> Any:
     return operand
 
 
-def blocks(node: Node) -> tuple[list[Node], ...]:
-    if isinstance(node, Op):
-        return ()
-    return (node.then, node.otherwise) if isinstance(node, If) else (node.body,)
-
-
 def walk(nodes: list[Node]) -> list[Node]:
     found: list[Node] = []
     for node in nodes:
@@ -212,81 +294,14 @@ def operations(nodes: list[Node]) -> list[Op]:
     return [node for node in walk(nodes) if type(node) is Op]
 
 
-def entry_operands(node: Node) -> Any:
-    """What a node reads before any block of its own runs."""
-    if isinstance(node, Op):
-        return node.args
-    if isinstance(node, If):
-        return node.condition
-    return node.bounds, node.enter, [c.initial for c in node.carries], [r.tape for r in node.reads]
-
-
-def exit_operands(node: Node) -> tuple[Any, ...]:
-    """What each of a node's blocks yields."""
-    if isinstance(node, Op):
-        return ()
-    if isinstance(node, If):
-        return [m.then for m in node.merges], [m.otherwise for m in node.merges]
-    return ((node.go_on, [c.next for c in node.carries], [r.value for r in node.records]),)
-
-
-def block_params(node: Node) -> list[Var]:
-    if not isinstance(node, Loop):
-        return []
-    return [*variables(node.index), *(c.param for c in node.carries), *variables([r.param for r in node.reads])]
-
-
-def results(node: Node) -> list[Var]:
-    if isinstance(node, Op):
-        return node.results
-    if isinstance(node, If):
-        return [m.result for m in node.merges]
-    return [*(c.result for c in node.carries), *(r.tape for r in node.records)]
-
-
-def transfers(node: Node) -> list[tuple[Any, Var]]:
-    """(source, target) for each value that a branch or loop passes from one variable to another."""
-    if isinstance(node, Op):
-        return []
-    if isinstance(node, If):
-        return [(source, m.result) for m in node.merges for source in (m.then, m.otherwise)]
-    found = [(source, target) for c in node.carries for source in (c.initial, c.next) for target in (c.param, c.result)]
-    return found + [(r.value, r.tape) for r in node.records] + [(r.tape, r.param) for r in node.reads]
-
-
 def uses(nodes: list[Node]) -> list[Var]:
-    return variables([n.args if type(n) is Op else (entry_operands(n), exit_operands(n)) for n in walk(nodes)])
+    return variables([n.args if type(n) is Op else (n.entry_operands, n.exit_operands) for n in walk(nodes)])
 
 
 def free_variables(nodes: list[Node], yields: Any = (), params: Iterable[Var] = ()) -> list[Var]:
     """What a block, and the operands that it yields, use from outside."""
-    defined = {var for node in walk(nodes) for var in (*results(node), *block_params(node))}.union(params)
+    defined = {var for node in walk(nodes) for var in (*node.results, *node.params)}.union(params)
     return [var for var in dict.fromkeys([*uses(nodes), *variables(yields)]) if var not in defined]
-
-
-def rewrite_entry(node: Node, function: Callable[[Var], Any]) -> None:
-    if isinstance(node, Op):
-        node.args = map_operand(function, node.args)
-    elif isinstance(node, If):
-        node.condition = map_operand(function, node.condition)
-    else:
-        node.bounds, node.enter = map_operand(function, (node.bounds, node.enter))
-        for carry in node.carries:
-            carry.initial = map_operand(function, carry.initial)
-        for read in node.reads:
-            read.tape = map_operand(function, read.tape)
-
-
-def rewrite_exit(node: Node, function: Callable[[Var], Any]) -> None:
-    if isinstance(node, If):
-        for merge in node.merges:
-            merge.then, merge.otherwise = map_operand(function, (merge.then, merge.otherwise))
-    elif isinstance(node, Loop):
-        node.go_on = map_operand(function, node.go_on)
-        for carry in node.carries:
-            carry.next = map_operand(function, carry.next)
-        for record in node.records:
-            record.value = map_operand(function, record.value)
 
 
 def substitute(function: Function, replacements: dict[Var, Any]) -> None:
@@ -298,6 +313,6 @@ def substitute(function: Function, replacements: dict[Var, Any]) -> None:
 
     if replacements:
         for node in walk(function.body):
-            rewrite_entry(node, final)
-            rewrite_exit(node, final)
+            node.rewrite_entry(final)
+            node.rewrite_exit(final)
         function.result = map_operand(final, function.result)

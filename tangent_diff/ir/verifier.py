@@ -6,23 +6,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from .nodes import (
-    Function,
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    entry_operands,
-    exit_operands,
-    results,
-    transfers,
-    type_of,
-    uses,
-    variables,
-    walk,
-)
+from .nodes import Function, Loop, Node, Op, Var, type_of, uses, variables, walk
 from .primitive import Primitive, RuleKind
 from .printer import show
 from .types import Numeric, Tape, is_array_type
@@ -52,7 +36,7 @@ def _fault(op: Op) -> str | None:
 
 def fingerprint(function: Function) -> list:
     """Equal before and after a pass only if the pass has left the code as it was."""
-    parts = [(node, getattr(node, "primitive", None), *results(node)) for node in walk(function.body)]
+    parts = [(node, getattr(node, "primitive", None), *node.results) for node in walk(function.body)]
     return [parts, uses(function.body), variables(function.result)]
 
 
@@ -79,13 +63,13 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
     def check(nodes: list[Node], params: list[Var], yields: Any) -> None:
         define(params)
         for node in nodes:
-            use(entry_operands(node))
-            for block, exits in zip(blocks(node), exit_operands(node), strict=True):
-                check(block, block_params(node), exits)
-            define(results(node))
+            use(node.entry_operands)
+            for block, exits in zip(node.blocks, node.exit_operands, strict=True):
+                check(block, node.params, exits)
+            define(node.results)
             if isinstance(node, Op) and (problem := _fault(node)):
                 fail(f"{node.primitive}{node.args} {problem}")
-            for source, target in transfers(node):
+            for source, target in node.transfers:
                 found = type_of(source)
                 if isinstance(found, Numeric) and isinstance(target.type, Numeric) and found.ndim != target.type.ndim:
                     fail(f"{source} and {target} differ in rank")
@@ -94,6 +78,6 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
             if isinstance(node, Loop) and not all(isinstance(r.tape.type, Tape) for r in node.records):
                 fail("a loop records on something that is not a tape")
         use(yields)
-        visible.difference_update(params, *map(results, nodes))
+        visible.difference_update(params, *(node.results for node in nodes))
 
     check(function.body, [], function.result)

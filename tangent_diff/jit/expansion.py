@@ -17,7 +17,7 @@ from ..analysis.sizes import Sizes, shape_of
 from ..frontend.context import Declined
 from ..frontend.interpreter import expand_rule
 from ..ir.builder import Builder
-from ..ir.nodes import Function, If, Node, Op, Var, blocks, numeric_type, type_of, variables
+from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import is_array_type
 from ..rules.core import (
@@ -259,7 +259,7 @@ class Expander:
         terms = self._folded(arithmetic.multiply, [self._folded(maximum, lengths) for lengths in axes])
         is_many = self._emit(logic.less, MOST_REPEATS[numeric_type(target).dtype], terms)
         outer.append(branch := If(is_many, [], [], []))
-        many, few = blocks(branch)
+        many, few = branch.blocks
         self._builder.nodes = many
         parts = [part for part in index if part is not None]
         indexed = [self._emit(shapes.dimension, target, k) for k, part in enumerate(parts) if type(part) is not slice]

@@ -14,20 +14,7 @@ from ..codegen.module import Tuning, emit
 from ..codegen.namespace import Namespace
 from ..ir.builder import Builder
 from ..ir.cloning import clone
-from ..ir.nodes import (
-    Function,
-    Loop,
-    Node,
-    Op,
-    Var,
-    free_variables,
-    numeric_type,
-    operations,
-    results,
-    transfers,
-    uses,
-    walk,
-)
+from ..ir.nodes import Function, Loop, Node, Op, Var, free_variables, numeric_type, operations, uses, walk
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Object, Tape, Type
 from ..rules.core import creation, shapes
@@ -53,7 +40,7 @@ _IMPORTS = {"np.": "import numpy as np", "math.": "import math", "prange(": "fro
 def _detached(function: Function) -> Function:
     """A copy that shares no variable with the original function."""
     found = clone(Function([Op(_CALL, (), function.params), *function.body], function.result))
-    return Function(found.body[1:], found.result, results(found.body[0]), function.name)
+    return Function(found.body[1:], found.result, found.body[0].results, function.name)
 
 
 def _plain(function: Function) -> Callable[..., Any]:
@@ -79,7 +66,7 @@ class _Outliner:
 
     def _call(self, region: Region) -> list[Node]:
         nodes, chooser, inside = region.nodes, self._chooser, Counter(uses(region.nodes))
-        outputs = [var for node in nodes for var in results(node) if chooser.counts[var] > inside[var]]
+        outputs = [var for node in nodes for var in node.results if chooser.counts[var] > inside[var]]
         inputs = free_variables(nodes)
         for var in (*inputs, *outputs):
             if var.name is None and (made := chooser.aliases.definition.get(var)):
@@ -159,7 +146,7 @@ def _hide_tapes(nodes: list[Node], made: list[Var]) -> None:
     changed, count = dict.fromkeys(made, Object()), 0
     while count < len(changed):
         count = len(changed)
-        for source, target in (pair for node in walk(nodes) for pair in transfers(node)):
+        for source, target in (pair for node in walk(nodes) for pair in node.transfers):
             if isinstance(source, Var) and source in changed and target not in changed:
                 changed[target] = _passed(changed[source], source, target)
     for var, found in changed.items():

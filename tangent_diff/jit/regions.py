@@ -11,24 +11,7 @@ from dataclasses import dataclass, field
 from ..analysis.aliases import item_type
 from ..analysis.fusion import REDUCTIONS, Nest, fuse, require
 from ..analysis.sizes import shape_of
-from ..ir.nodes import (
-    UNSET,
-    Attempt,
-    If,
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    exit_operands,
-    operations,
-    results,
-    transfers,
-    uses,
-    variables,
-    walk,
-)
+from ..ir.nodes import UNSET, Attempt, If, Loop, Node, Op, Var, operations, uses, variables, walk
 from ..ir.primitive import Aliasing, Effect
 from ..rules.core import indexing, objects, shapes
 from ..rules.core.selection import select
@@ -90,8 +73,8 @@ def _only_raises(node: Node, block: list[Node]) -> bool:
         isinstance(op, Op) and op.primitive is objects.throw and not op.tried for op in block
     ):
         return False
-    defined = {var for each in block for var in results(each)}
-    return defined.isdisjoint(variables(exit_operands(node)))
+    defined = {var for each in block for var in each.results}
+    return defined.isdisjoint(variables(node.exit_operands))
 
 
 def _tape_groups(nodes: list[Node]) -> list[list[Loop]]:
@@ -104,12 +87,12 @@ def _tape_groups(nodes: list[Node]) -> list[list[Loop]]:
             for read in node.reads if isinstance(node, Loop) else ():
                 first, *writers[read.param] = writers.get(read.tape) or [node]  # type: ignore[list-item]
                 groups.setdefault(first, [first]).append(node)  # type: ignore[arg-type]
-            for inner in blocks(node):
+            for inner in node.blocks:
                 visit(inner)
             if isinstance(node, Loop):
                 writers.update({r.tape: [node, *writers.get(r.value, ())] for r in node.records})
             elif isinstance(node, If):
-                writers.update({t: writers[s] for s, t in transfers(node) if isinstance(s, Var) and s in writers})
+                writers.update({t: writers[s] for s, t in node.transfers if isinstance(s, Var) and s in writers})
 
     visit(nodes)
     return list(groups.values())
@@ -143,7 +126,7 @@ class Chooser:
             elif isinstance(node, If):
                 sides: list[list[Node]] = [
                     [Op(require, (False,), [])] if _only_raises(node, block) else self.expanded(block)
-                    for block in blocks(node)
+                    for block in node.blocks
                 ]
                 found.append(If(node.condition, sides[0], sides[1], node.merges))
             else:
@@ -160,7 +143,7 @@ class Chooser:
                 managers.append(
                     getattr(node.args[0], "__name__", "") in ("errstate", "catch_warnings") and not is_silencer(node)
                 )
-            for block in blocks(node):
+            for block in node.blocks:
                 self._examine(block, is_watched or any(managers), in_loop or isinstance(node, Loop))
             try:
                 if is_watched or any(managers):
@@ -179,15 +162,15 @@ class Chooser:
         if isinstance(node, If) and isinstance(node.condition, Attempt):
             raise StaysInNumPy("it catches exceptions")
         tests = [node.condition] if isinstance(node, If) else [node.enter, node.go_on, *(node.bounds or ())]
-        handed = [source for source, _ in transfers(node) if source is not UNSET and not isinstance(source, Var)]
-        own = variables((transfers(node), results(node), block_params(node)))
+        handed = [source for source, _ in node.transfers if source is not UNSET and not isinstance(source, Var)]
+        own = variables((node.transfers, node.results, node.params))
         if (
             not all(map(is_plain_operand, tests + handed))
             or any(map(shape_of, tests))
             or not all(is_plain(item_type(var.type)) for var in own)
         ):
             raise StaysInNumPy("it hands on values that are not real numbers or arrays")
-        inner = [each for block in blocks(node) for each in block]
+        inner = [each for block in node.blocks for each in block]
         if isinstance(node, Loop) and _array_operations(inner) > _MOST_IN_A_LOOP:
             raise StaysInNumPy("it is so long that compiling it would take too long")
         if not any(isinstance(each, Loop) for each in walk(inner)):
@@ -196,7 +179,7 @@ class Chooser:
 
     def _spread(self, nodes: list[Node], is_deep: bool = True) -> None:
         for node in nodes:
-            for block in blocks(node):
+            for block in node.blocks:
                 if is_deep:
                     self._spread(block)
                 if _only_raises(node, block):
@@ -208,7 +191,7 @@ class Chooser:
 
     def _ration(self, nodes: list[Node], groups: list[list[Loop]]) -> None:
         """Spend the compile-time budget on the loops that save the most time for their length."""
-        inner = {each for loop in walk(nodes) if self._is_compiled_loop(loop) for b in blocks(loop) for each in walk(b)}
+        inner = {each for loop in walk(nodes) if self._is_compiled_loop(loop) for b in loop.blocks for each in walk(b)}
         outer = [
             node
             for node in walk(nodes)
@@ -249,7 +232,7 @@ class Chooser:
                 )
                 total += 0.05 if is_scalar else 0.2 if _is_trivial(node) else 1.0
             else:
-                total += sum(map(self._weight, blocks(node))) * (
+                total += sum(map(self._weight, node.blocks)) * (
                     self._sizes.trips(node) if isinstance(node, Loop) else 1
                 )
         return total
@@ -265,7 +248,7 @@ class Chooser:
                 objects.unset,
             ) and not self._is_over(node, LARGE)
         return isinstance(node, Loop) or not any(
-            self._is_over(n, LARGE) for b in blocks(node) for n in b if isinstance(n, Op)
+            self._is_over(n, LARGE) for b in node.blocks for n in b if isinstance(n, Op)
         )
 
     def _runs(self, run: list[Node], in_loop: bool) -> list[Node | Region]:
@@ -273,7 +256,7 @@ class Chooser:
         while end and isinstance(last := run[end - 1], Op) and self._weight([last]) < 1 and last.results:
             end -= 1
         nodes, weight = run[:end], self._weight(run[:end])
-        inside, defined = Counter(uses(nodes)), {var for node in walk(nodes) for var in results(node)}
+        inside, defined = Counter(uses(nodes)), {var for node in walk(nodes) for var in node.results}
         crossing = sum(var not in defined for var in inside) + sum(self.counts[var] > inside[var] for var in defined)
         targets = {op.args[0] for op in operations(nodes) if op.primitive.effect is Effect.WRITE} - defined
         cost = (
@@ -318,7 +301,7 @@ class Chooser:
                 steps.append(step)
                 if isinstance(step, Loop):
                     self._note(step)
-                for block in blocks(step):
+                for block in step.blocks:
                     self._plan(block, in_loop or isinstance(step, Loop))
         self.choice.plans.append((nodes, steps))
 

@@ -8,21 +8,7 @@ from typing import Any
 from ..analysis.fusion import WRITES, Nest, fuse, require
 from ..analysis.sizes import Sizes, shape_of
 from ..codegen.tapes import pack_tapes
-from ..ir.nodes import (
-    UNSET,
-    Function,
-    If,
-    Loop,
-    Node,
-    Op,
-    Var,
-    blocks,
-    exit_operands,
-    numeric_type,
-    operations,
-    uses,
-    variables,
-)
+from ..ir.nodes import UNSET, Function, If, Loop, Node, Op, Var, numeric_type, operations, uses, variables
 from ..ir.types import Numeric, Tape
 from ..rules.core import creation, indexing, objects, shapes
 from ..rules.core.arithmetic import add, multiply, subtract
@@ -157,7 +143,7 @@ class _Writer:
         text = self.text
         names = [text.define(merge.result) for merge in node.merges]
         headers = f"if {text.value(node.condition, BOOL)}", "else"
-        for header, block, sources in zip(headers, blocks(node), exit_operands(node), strict=True):
+        for header, block, sources in zip(headers, node.blocks, node.exit_operands, strict=True):
             with text.suite(header):
                 self.block(block, sources)
                 for name, merge, source in zip(names, node.merges, sources, strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 from ..analysis.aliases import Aliases
 from ..analysis.sizes import FirstCall, Sizes
 from ..ir.builder import Builder
-from ..ir.nodes import Function, If, Loop, Node, Op, Var, blocks, substitute, uses, variables, walk
+from ..ir.nodes import Function, If, Loop, Node, Op, Var, substitute, uses, variables, walk
 from ..ir.primitive import Effect, Primitive
 from ..rules.core import objects
 
@@ -101,7 +101,7 @@ class Rewriter(Builder):
             for node in block:
                 if descends and not isinstance(node, Op):
                     self.around.append(node)
-                    for inner in blocks(node):
+                    for inner in node.blocks:
                         yield from self.walk(inner)
                     self.around.pop()
                 self.location, self.derived, self.notes = node.location, getattr(node, "derived", 0), notes
@@ -117,7 +117,7 @@ class Rewriter(Builder):
 
     def blocks(self) -> list[list[Node]]:
         """Each block, after those inside it."""
-        return [*(block for node in reversed(self.every_node) for block in blocks(node)), self.function.body]
+        return [*(block for node in reversed(self.every_node) for block in node.blocks), self.function.body]
 
     # Changes
 

@@ -8,20 +8,7 @@ from typing import Any
 
 from ..ir.builder import Builder
 from ..ir.cloning import clone
-from ..ir.nodes import (
-    Carry,
-    Function,
-    Loop,
-    Merge,
-    Node,
-    Op,
-    Var,
-    block_params,
-    free_variables,
-    results,
-    substitute,
-    walk,
-)
+from ..ir.nodes import Carry, Function, Loop, Merge, Node, Op, Var, free_variables, substitute, walk
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import FLOAT64, INT, Numeric, Object, Tape
 from ..rules.core import arithmetic, objects
@@ -48,7 +35,7 @@ class Halves:
 
 def spill(*parts: list[Node]) -> None:
     """Turn tapes into lists, which can pass between functions, be read in any loop, and be differentiated there."""
-    defined = [var for nodes in parts for node in walk(nodes) for var in (*results(node), *block_params(node))]
+    defined = [var for nodes in parts for node in walk(nodes) for var in (*node.results, *node.params)]
     for nodes in parts:
         rw = Rewriter(Function(nodes, None))
         for node in rw.walk():
@@ -88,7 +75,7 @@ def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward) -> None:
     probe.node.merges = [Merge(mark, 0.0, Var(FLOAT64)) for mark in marks]
     after.nodes.append(probe.node)
     main.gradients = [
-        after.emit(arithmetic.add, *pair) for pair in zip(main.gradients, results(probe.node), strict=True)
+        after.emit(arithmetic.add, *pair) for pair in zip(main.gradients, probe.node.results, strict=True)
     ]
 
 

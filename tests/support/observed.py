@@ -6,7 +6,7 @@ from tangent_diff.codegen.entry import make_entry
 from tangent_diff.codegen.module import emit
 from tangent_diff.driver.split_calls import compiling
 from tangent_diff.driver.tracing import trace
-from tangent_diff.ir.nodes import Function, Op, results, variables
+from tangent_diff.ir.nodes import Function, Op, variables
 from tangent_diff.ir.types import Numeric
 
 
@@ -18,7 +18,7 @@ def observe(f, *args):
             raise traced.obstacle
         body, params = traced.function.body, traced.function.params
         operations = [node for node in body if isinstance(node, Op)]
-        seen = [*params, *variables([op.args for op in operations]), *(var for node in body for var in results(node))]
+        seen = [*params, *variables([op.args for op in operations]), *(var for node in body for var in node.results)]
         watched = tuple(var for var in dict.fromkeys(seen) if isinstance(var.type, Numeric) and not var.optional)
         module = emit(Function(body, watched, params, "observed"), traced.kinds, finishing=False)
     inputs = [traced.places[var] for var in (*params, *module.captures)]

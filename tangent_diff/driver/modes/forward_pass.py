@@ -17,18 +17,7 @@ from ...frontend.objects import heap
 from ...frontend.values import MISSING, Ref, parts_of
 from ...ir.builder import Builder
 from ...ir.cloning import clone
-from ...ir.nodes import (
-    UNSET,
-    Function,
-    Node,
-    Op,
-    Var,
-    numeric_type,
-    operations,
-    results,
-    substitute,
-    variables,
-)
+from ...ir.nodes import UNSET, Function, Node, Op, Var, numeric_type, operations, substitute, variables
 from ...ir.types import Numeric, Object, Speculation, is_array_type
 from ...rules.core import arithmetic, creation, indexing, objects
 from ...transforms import pipeline
@@ -92,9 +81,7 @@ class ForwardPass:
         """Trace the call and return `finish(result)`. Paths that raised stay merged in until `close`."""
         cx, nodes, seeds = self._cx, self._mark.nodes, self.arguments.seeds
         # Code emitted before this point reads the original arguments, not their seeds.
-        earlier = Function(
-            [node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(results(node))], None
-        )
+        earlier = Function([node for node in nodes[self._mark.length :] if seeds.keys().isdisjoint(node.results)], None)
         substitute(earlier, {seed: op.args[0] for seed, op in seeds.items()})
         nodes[self._mark.length :] = earlier.body
         self._start = len(nodes)
@@ -151,7 +138,7 @@ class ForwardPass:
         if not any(op.derived for op in operations(function.body)):
             return []
         count = len(self.arguments.seeds)
-        defined = {var for node in function.body[count:] for var in results(node)}
+        defined = {var for node in function.body[count:] for var in node.results}
         wanted = [var for var in self._reachable(kept) if var in defined]
         copy = clone(Function(function.body[count:], (function.result, wanted)))
         pipeline.run(rw := Rewriter(copy), pipeline.Stage.SIMPLIFY)
@@ -256,7 +243,7 @@ class ForwardPass:
 
     def close(self) -> None:
         nodes = self.nodes
-        count = 1 + max((k for k, node in enumerate(nodes) if self.arguments.seeds.keys() & results(node)), default=-1)
+        count = 1 + max((k for k, node in enumerate(nodes) if self.arguments.seeds.keys() & node.results), default=-1)
         self.replace_nodes(self.loan.watch(nodes, count))
         with self._cx.uncaught():
             self.loan.hand_back()

@@ -16,7 +16,7 @@ from ...frontend.objects import heap
 from ...frontend.objects.identity import is_model, key_of, origin
 from ...frontend.values import MISSING, Access, Closure, Ref, is_stand_in, parts_of, rebuild
 from ...ir.builder import Builder
-from ...ir.nodes import Node, Op, Var, blocks, operations, variables
+from ...ir.nodes import Node, Op, Var, operations, variables
 from ...ir.primitive import Effect
 from ...ir.types import BOOL, Object, Speculation, is_array_type
 from ...rules.core import objects
@@ -181,6 +181,6 @@ def _variables(leads: list) -> tuple:
 
 def _drop_additions(nodes: list[Node], copies: Var) -> None:
     for node in nodes:
-        for block in blocks(node):
+        for block in node.blocks:
             _drop_additions(block, copies)
     nodes[:] = [node for node in nodes if not (isinstance(node, Op) and copies in variables(node.args))]

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var, results
+from ...ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var
 from ...ir.types import BOOL, INT
 from ...rules.core import logic, objects
 from ...rules.core.signs import is_nonnegative
@@ -136,7 +136,7 @@ def _join(cx: Context, node: If, sides: list[Side], before: State, site: Any) ->
     join.before = before
     cx.state = join.run()
     node.merges = [Merge(*phi) for phi in join.phis]
-    cx.joins.update(dict.fromkeys(results(node), node))
+    cx.joins.update(dict.fromkeys(node.results, node))
 
 
 def branch(cx: Context, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

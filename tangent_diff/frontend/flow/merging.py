@@ -111,7 +111,7 @@ class Join:
         for ref in {**left.heap, **right.heap}:
             if ref.source is not None or (ref in left.heap and ref in right.heap):
                 self.state.heap[ref] = self._contents(ref, (ref,))
-        self._place_bets()
+        self._place_speculations()
         return self.state
 
     @contextlib.contextmanager
@@ -319,7 +319,7 @@ class Join:
             for key in left or right
         }
 
-    def _place_bets(self) -> None:
+    def _place_speculations(self) -> None:
         """Speculate that two merged objects and their merge never change. A change restarts the compilation."""
         members = [ref for pair in self._pairs for ref in pair if ref is not UNSET]
         for pair, merged in self._pairs.items():

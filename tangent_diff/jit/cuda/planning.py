@@ -13,7 +13,7 @@ from ...analysis.aliases import Aliases, closure
 from ...analysis.fusion import Nest, fuse
 from ...analysis.sizes import shape_of
 from ...ir.builder import on_device
-from ...ir.nodes import Node, Op, Var, blocks, exit_operands, free_variables, numeric_type, type_of, variables
+from ...ir.nodes import Node, Op, Var, free_variables, numeric_type, type_of, variables
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import Dim, Numeric, is_array_type, maybe_one
 from ...rules.core import arithmetic, reductions
@@ -98,8 +98,8 @@ class Planner:
                 steps.append(step)
         self.plans.append((nodes, steps[::-1]))
         for node in nodes:
-            self._stored.update(variables(exit_operands(node)))
-            for block in blocks(node):
+            self._stored.update(variables(node.exit_operands))
+            for block in node.blocks:
                 self._plan(block)
 
     def _passes(self, ops: list[Op]) -> list[Node | Launch]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 from ...analysis.aliases import Aliases, closure, holds_array, item_type
-from ...ir.nodes import Function, Loop, Node, Op, Var, blocks, operations, transfers, variables, walk
+from ...ir.nodes import Function, Loop, Node, Op, Var, operations, variables, walk
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
 from ...rules.core import arithmetic, custom_rules, indexing, objects
@@ -117,7 +117,7 @@ class Activity:
         sent: list = []  # may reach the result of another process
         received: list = []  # may depend on the arguments of another process
         for node in walk(function.body):
-            for source, target in transfers(node):
+            for source, target in node.transfers:
                 flow(nodes(source), nodes(target))
             if isinstance(node, Op) and node.primitive is objects.report and self.reads_back:
                 for source in filter(None, nodes(node.args)):
@@ -168,7 +168,7 @@ class Activity:
             return any(var in found and getattr(var.type, "ndim", 0) >= rank for var in variables(sources))
 
         def hand_on(node: Node) -> None:
-            found.update(target for source, target in transfers(node) if not found.isdisjoint(variables(source)))
+            found.update(target for source, target in node.transfers if not found.isdisjoint(variables(source)))
 
         def in_order(nodes: list[Node]) -> Iterator[Op]:
             for node in nodes:
@@ -176,7 +176,7 @@ class Activity:
                     yield node
                     continue
                 hand_on(node)
-                for block in blocks(node):
+                for block in node.blocks:
                     yield from in_order(block)
                 hand_on(node)
 

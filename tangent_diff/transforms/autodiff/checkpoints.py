@@ -16,23 +16,7 @@ from typing import Any, NoReturn
 from ... import runtime
 from ...analysis.aliases import Aliases, closure, holds_array
 from ...ir.cloning import instantiate
-from ...ir.nodes import (
-    Function,
-    If,
-    Merge,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    free_variables,
-    operations,
-    results,
-    type_of,
-    uses,
-    variables,
-    walk,
-)
+from ...ir.nodes import Function, If, Merge, Node, Op, Var, free_variables, operations, type_of, uses, variables, walk
 from ...ir.primitive import Aliasing, Effect, Primitive, RuleKind
 from ...ir.types import Numeric, Object, is_array_type
 from ...rules.core import arithmetic, custom_rules, indexing, objects
@@ -79,7 +63,7 @@ _DROPPED = Primitive("dropped", outline.infer, outline.spell, effect=Effect.LOAD
 
 
 def _refuse(op: Op, what: str, remedy: str) -> NoReturn:
-    chain = op.location.chain() if op.location else []
+    chain = op.chain
     raise DifferentiationError(f"{what} cannot be repeated by a checkpoint", chain, remedy=remedy)
 
 
@@ -106,13 +90,13 @@ def _objects_made_from_outside(nodes: list[Node]) -> list[Node]:
         if is_maker and inside.isdisjoint(uses([node])):
             found.append(node)
         else:
-            inside.update(results(node))
+            inside.update(node.results)
     return found
 
 
 def _early_watches(nodes: list[Node]) -> list[Node]:
     """Watches to set before the block, since those in the recomputed copy would start too late to see a change."""
-    made = {var: node for node in walk(nodes) for var in (*results(node), *block_params(node))}
+    made = {var: node for node in walk(nodes) for var in (*node.results, *node.params)}
     found: list[Node] = []
     for op in operations(nodes):
         if op.primitive in (custom_rules.watch, custom_rules.watch_writer):
@@ -144,7 +128,7 @@ class _Outliner:
                 depth += 1 if isinstance(node, Op) and node.primitive is objects.enter else -1
                 kept += [] if depth else self._outline(nodes[start : k + 1])
             elif not depth:
-                for inner in blocks(node):
+                for inner in node.blocks:
                     self.block(inner)
                 kept.append(node)
         nodes[:] = kept
@@ -152,7 +136,7 @@ class _Outliner:
     def _without_effects(self, nodes: list[Node]) -> None:
         """Mark side effects that must not repeat as dropped. `_check` refuses if one's result is still needed."""
         for node in nodes:
-            for inner in blocks(node):
+            for inner in node.blocks:
                 self._without_effects(inner)
             if isinstance(node, Op) and node.primitive in (objects.call, objects.query):
                 _refuse(node, "a call that is resolved at run time", "Move it out of the checkpointed code.")
@@ -186,7 +170,7 @@ class _Outliner:
         nodes = [node for node in nodes if node not in hoisted]
         hoisted += _early_watches(nodes)
         body, inside = nodes[1:-1], Counter(uses(nodes))
-        outputs = [var for node in body for var in results(node) if self._uses[var] > inside[var]]
+        outputs = [var for node in body for var in node.results if self._uses[var] > inside[var]]
         targets = [op.args[0] for op in operations(body) if op.primitive.effect is Effect.WRITE]
         body = self._views_of_written(free_variables(body), closure(targets, self._aliases.parents)) + body
         inner = Aliases(Function(body, outputs))
@@ -251,7 +235,7 @@ def _restore(nodes: list[Node], spent: set[Node]) -> None:
             restored += block.nodes
             restored += [Op(arithmetic.identity, (write.args[0],), [write.args[2]]) for write in block.stand_ins]
         elif node not in spent:
-            for inner in blocks(node):
+            for inner in node.blocks:
                 _restore(inner, spent)
             restored.append(node)
     nodes[:] = restored

@@ -75,6 +75,6 @@ def _refuse_forward_mode(op: Op, adjoints: Adjoints) -> None:
     )
     remedy = "Use reverse mode, or compute the cotangent with linear steps only, such as np.linalg.solve."
     if adjoints.runs_hooks is False:
-        raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
+        raise DifferentiationError(problem, op.chain, remedy=remedy)
     refusal = Op(objects.observe, (runtime.refuse, (problem, remedy), {}), [], op.location)
     adjoints.builder.nodes.append(If(adjoints.runs_hooks, [], [refusal], [], op.location))

@@ -19,8 +19,6 @@ from ...ir.nodes import (
     Read,
     Record,
     Var,
-    block_params,
-    exit_operands,
     free_variables,
     numeric_type,
     one_sided,
@@ -168,7 +166,7 @@ class _Regions:
 
     def _threaded(self, node: If | Loop) -> list[Var]:
         inner: list[Node] = node.body if isinstance(node, Loop) else node.then + node.otherwise
-        used = free_variables(inner, exit_operands(node), block_params(node))
+        used = free_variables(inner, node.exit_operands, node.params)
         return [var for var in used if may_be_scalar(var) and self._is_value(var)]
 
     def _running_total(self, scope: BlockPair, var: Var) -> Term | None:

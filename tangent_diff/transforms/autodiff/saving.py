@@ -10,7 +10,7 @@ from typing import Any
 
 from ...analysis.aliases import Aliases
 from ...ir.builder import Builder
-from ...ir.nodes import If, Loop, Node, Op, Read, Record, Var, block_params, map_operand, one_sided, results, variables
+from ...ir.nodes import If, Loop, Node, Op, Read, Record, Var, map_operand, one_sided, variables
 from ...ir.primitive import Aliasing, Primitive
 from ...ir.types import INT, Tape, is_array_type
 from ...rules.core import arithmetic, indexing, objects, shapes
@@ -69,7 +69,7 @@ class Saver:
         self, forward: list[Node], backward: list[Node], region: Any = None, mirror: Loop | None = None
     ) -> Iterator[BlockPair]:
         scope = BlockPair(forward, backward, self._scopes[-1] if self._scopes else None, region, mirror)
-        defined = [var for node in forward for var in results(node)] + (block_params(region) if region else [])
+        defined = [var for node in forward for var in node.results] + (region.params if region else [])
         self._homes.update(dict.fromkeys(defined, scope))
         self._scopes.append(scope)
         with self._builder.into(backward):

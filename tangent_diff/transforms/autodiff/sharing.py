@@ -12,7 +12,7 @@ from ...rules.core import arithmetic, custom_rules, objects, sharing
 from ...runtime.errors import DifferentiationError
 from .overwrites import shown_overwrites
 
-_THROUGH_STEERING = (
+_THROUGH_A_RULE = (
     "an array is written while it is also in use through stop_gradient, on_grad or a custom rule",
     "Pass a .copy() of the array there.",
 )
@@ -31,7 +31,7 @@ _THROUGH_A_CALL = (
 
 
 def _refuse(op: Op, problem: str, remedy: str) -> NoReturn:
-    raise DifferentiationError(problem, op.location.chain() if op.location else [], remedy=remedy)
+    raise DifferentiationError(problem, op.chain, remedy=remedy)
 
 
 def check_copies(function: Function, aliases: Aliases) -> None:
@@ -56,7 +56,7 @@ def check_copies(function: Function, aliases: Aliases) -> None:
             op.primitive, op.args = objects.observe, (op.args[2], (op.args[1],), {})
         elif targets and op.primitive in (arithmetic.constant_copy, custom_rules.attach, sharing.shares):
             is_sparse = op.primitive is sharing.shares
-            problem, remedy = _THROUGH_SCIPY if is_sparse else _THROUGH_STEERING
+            problem, remedy = _THROUGH_SCIPY if is_sparse else _THROUGH_A_RULE
             for source, copy in zip(variables(op.args[0]), op.args[1:] if is_sparse else op.results, strict=False):
                 if holds_array(source) and (write := _write_that_shows(op, source, copy, targets, aliases)):
                     _refuse(write, problem, remedy)

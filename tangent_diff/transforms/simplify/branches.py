@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...ir.nodes import UNSET, Function, If, Merge, Node, Var, blocks, map_operand, substitute, type_of, uses
+from ...ir.nodes import UNSET, Function, If, Merge, Node, Var, map_operand, substitute, type_of, uses
 from ..rewriter import Rewriter
 
 
@@ -22,7 +22,7 @@ def _fuse(first: If, second: If, is_straight: bool) -> bool:
     parts = [Function(*side) for side in (follow if is_straight else follow[::-1])]
     if not all(_can_replace(part, values) for part, values in zip(parts, known, strict=True)):
         return False
-    for block, part, values in zip(blocks(first), parts, known, strict=True):
+    for block, part, values in zip(first.blocks, parts, known, strict=True):
         substitute(part, values)
         block += part.body
     sources = zip(parts[0].result, parts[1].result, second.merges, strict=True)
@@ -49,5 +49,5 @@ def thread_branches(rw: Rewriter, block: list[Node] | None = None) -> None:
         if isinstance(node, If) and isinstance(last, If) and (side := _decided(last, node.condition)) is not None:
             if _fuse(last, node, side):
                 rw.put(node)
-    for inner in [inner for node in block for inner in blocks(node)]:  # fusing has made them longer
+    for inner in [inner for node in block for inner in node.blocks]:  # fusing has made them longer
         thread_branches(rw, inner)

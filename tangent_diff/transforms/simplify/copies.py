@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...analysis.aliases import END, closure
-from ...ir.nodes import Node, Op, Var, blocks, numeric_type, type_of, uses
+from ...ir.nodes import Node, Op, Var, numeric_type, type_of, uses
 from ...ir.primitive import Aliasing
 from ...ir.types import is_array_type, spans
 from ...rules.core import arithmetic, creation, indexing, shapes
@@ -107,7 +107,7 @@ class _Elider:
         members, used, kept = set(nodes), set[Var](), list[Node]()
         self._starts.append(self._aliases.position[nodes[0]] if nodes else 0)
         for node in nodes:
-            for inner in blocks(node):
+            for inner in node.blocks:
                 self.block(inner)
             if isinstance(node, Op) and node.primitive is arithmetic.snapshot:
                 source = node.args[0]

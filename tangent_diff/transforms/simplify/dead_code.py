@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from ...analysis.aliases import closure
-from ...ir.nodes import If, Loop, Node, Op, blocks, transfers, variables
+from ...ir.nodes import If, Loop, Node, Op, variables
 from ...ir.primitive import Aliasing, Effect
 from ...rules.core.shapes import MEASURES
 from ..rewriter import Rewriter
@@ -33,14 +33,14 @@ def find_live(rw: Rewriter, ignores_lengths: bool = False) -> set:
                 elif primitive.effect is not Effect.PURE and primitive.effect is not Effect.LOAD:
                     roots.append(node)
                 continue
-            for source, target in transfers(node):
+            for source, target in node.transfers:
                 needs[target] += [node, *variables(source)]
             needs[node] = parent + variables(
                 node.condition if isinstance(node, If) else (node.bounds, node.enter, node.go_on)
             )
             for carry in node.carries if isinstance(node, Loop) else ():
                 needs[carry.param].append(carry.result)
-            for block in blocks(node):
+            for block in node.blocks:
                 visit(block, [node])
 
     visit(rw.function.body, [])

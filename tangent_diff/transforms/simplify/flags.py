@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ...analysis.aliases import Aliases, closure
-from ...ir.nodes import If, Loop, Node, Op, Var, blocks, numeric_type, operations, type_of, variables
+from ...ir.nodes import If, Loop, Node, Op, Var, numeric_type, operations, type_of, variables
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import Dim, is_array_type, is_fixed, maybe_one, spans
 from ...rules.core import arithmetic, creation, indexing, logic, reductions, shapes
@@ -112,7 +112,7 @@ class _Flags:
         touches: dict[Var, list[Op]] = {}  # each array's uses since the last branch or loop
         dropped = set()
         for node in nodes:
-            for inner in blocks(node):
+            for inner in node.blocks:
                 self.drop_restored(inner)
                 touches.clear()
             if not isinstance(node, Op) or node.primitive.aliasing is Aliasing.VIEW:

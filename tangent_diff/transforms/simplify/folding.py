@@ -20,9 +20,6 @@ from ...ir.nodes import (
     map_operand,
     numeric_type,
     operations,
-    results,
-    rewrite_entry,
-    rewrite_exit,
     type_of,
     variables,
 )
@@ -107,7 +104,7 @@ class _Folder:
     def _visit(self, nodes: list[Node]) -> None:
         for node in nodes:
             if self._rw.has_changed:
-                rewrite_entry(node, self.final)
+                node.rewrite_entry(self.final)
             if isinstance(node, Op):
                 self._operation(node)
             elif isinstance(node, If):
@@ -195,10 +192,10 @@ class _Folder:
             return
         self.block(node.then, node.condition, True)
         self.block(node.otherwise, node.condition, False)
-        rewrite_exit(node, self.final)
+        node.rewrite_exit(self.final)
         self._nodes.append(node)
         kept: dict[Hashable, Any] = {}
-        inside = {var for each in (*node.then, *node.otherwise) for var in results(each)}
+        inside = {var for each in (*node.then, *node.otherwise) for var in each.results}
         for merge in node.merges:
             then, otherwise = merge.then, merge.otherwise
             present = [side for side in (then, otherwise) if side is not UNSET]
@@ -231,7 +228,7 @@ class _Folder:
         node.reads = self._distinct(node.reads, "tape", "param")
         self._epoch += any(op.primitive.effect in _CHANGES_ARRAYS for op in operations(node.body))
         self.block(node.body)
-        rewrite_exit(node, self.final)
+        node.rewrite_exit(self.final)
         self.has_more |= any(map(self._is_constant, node.carries))
         tests = self._tested(node.enter), self._tested(node.go_on)
         self._rw.has_changed |= tests != (node.enter, node.go_on)

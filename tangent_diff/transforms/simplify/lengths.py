@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ...ir.nodes import Node, Op, Var, block_params, blocks, free_variables, numeric_type, results
+from ...ir.nodes import Node, Op, Var, free_variables, numeric_type
 from ...ir.primitive import RuleKind
 from ...ir.types import is_array_type, is_fixed
 from ...rules.core import arithmetic, objects, shapes
@@ -65,10 +65,10 @@ class _Resolver:
         for node in self._rw.walk(nodes, descends=False):
             if isinstance(node, Op) and node.primitive in shapes.MEASURES:
                 self._resolve(node, sources)
-            for block in blocks(node):
-                self.block(block, dict(sources), [var for var in block_params(node) if var in self._live])
+            for block in node.blocks:
+                self.block(block, dict(sources), [var for var in node.params if var in self._live])
             is_input = isinstance(node, Op) and node.primitive is objects.field
-            self._offer(sources, [var for var in results(node) if is_input or var in self._live])
+            self._offer(sources, [var for var in node.results if is_input or var in self._live])
 
 
 def resolve_lengths(rw: Rewriter) -> None:

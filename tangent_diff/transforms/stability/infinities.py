@@ -10,7 +10,7 @@ from typing import Any
 
 from ...analysis.aliases import Aliases, closure
 from ...analysis.dependence import reached_from
-from ...ir.nodes import Function, Op, Var, operations, transfers, uses, variables, walk
+from ...ir.nodes import Function, Op, Var, operations, uses, variables, walk
 from ...ir.primitive import Effect, RuleKind
 from ...rules.core import arithmetic, products, transcendental
 from ...rules.core.selection import select
@@ -60,7 +60,7 @@ class _Flow:
         self.written: list[Var] = []
         consumed: list[Var] = []
         for node in walk(function.body):
-            for operand, target in transfers(node):
+            for operand, target in node.transfers:
                 self._link(operand, variables(target))
             if not isinstance(node, Op) or node.primitive.derivative is RuleKind.ZERO:
                 continue

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 from ...analysis.aliases import Aliases, closure
-from ...ir.nodes import Function, Op, Var, map_operand, transfers, variables, walk
+from ...ir.nodes import Function, Op, Var, map_operand, variables, walk
 from ...ir.primitive import Effect
 from ...rules.core import arithmetic, indexing, objects
 from ..autodiff.activity import Activity
@@ -39,7 +39,7 @@ class Dependence:
             if isinstance(node, Op) and node.results and node.result not in seeds:
                 self._operation(node, known)
         for node in walk(function.body):
-            for source, target in transfers(node):
+            for source, target in node.transfers:
                 for var in variables(target):
                     self._sources[var] += self._varied(source)
             if isinstance(node, Op) and node.primitive.effect is Effect.WRITE:

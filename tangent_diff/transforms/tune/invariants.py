@@ -6,18 +6,7 @@ from collections import Counter, defaultdict
 
 from ...analysis.aliases import closure
 from ...analysis.sizes import shape_of
-from ...ir.nodes import (
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    numeric_type,
-    results,
-    transfers,
-    uses,
-    variables,
-)
+from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses, variables
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT, FLOAT64, INT, Kind, Numeric, Tape
 from ...rules.core import arithmetic, indexing, objects, products, shapes
@@ -78,7 +67,7 @@ def _hoist(rw: Rewriter) -> None:
     for loop in rw.walk():
         if not isinstance(loop, Loop):
             continue
-        varying, kept, depth = set(block_params(loop)), list[Node](), 0
+        varying, kept, depth = set(loop.params), list[Node](), 0
         for node in loop.body:
             if isinstance(node, Op):
                 depth += (node.primitive is objects.enter) - (node.primitive is objects.leave)
@@ -91,17 +80,17 @@ def _hoist(rw: Rewriter) -> None:
                     inverse.name = "inverse"
                     rw.become(node, arithmetic.multiply, node.args[0], inverse)
             kept.append(node)
-            varying.update(results(node))
+            varying.update(node.results)
         rw.update(loop.body, kept)
     rw.commit()
 
 
 def _take_off_tapes(rw: Rewriter) -> None:
     """Use values of the outermost block directly instead of taping them: they are in scope wherever a tape is read."""
-    outermost = {var for node in rw.function.body for var in results(node)}
-    inner = {var for node in rw.every_node for var in (*block_params(node), *results(node))} - outermost
+    outermost = {var for node in rw.function.body for var in node.results}
+    inner = {var for node in rw.every_node for var in (*node.params, *node.results)} - outermost
     flows: dict[Var, list[Var]] = defaultdict(list)
-    for source, target in (pair for node in rw.every_node for pair in transfers(node)):
+    for source, target in (pair for node in rw.every_node for pair in node.transfers):
         if isinstance(source, Var) and isinstance(source.type, Tape):
             flows[source].append(target)
     for record in (record for node in rw.every_node if isinstance(node, Loop) for record in node.records):

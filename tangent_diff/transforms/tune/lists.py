@@ -13,21 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.aliases import closure
-from ...ir.nodes import (
-    If,
-    Loop,
-    Node,
-    Op,
-    Var,
-    blocks,
-    free_variables,
-    numeric_type,
-    operations,
-    transfers,
-    type_of,
-    uses,
-    variables,
-)
+from ...ir.nodes import If, Loop, Node, Op, Var, free_variables, numeric_type, operations, type_of, uses, variables
 from ...ir.primitive import Effect
 from ...ir.types import Kind, Numeric, is_array_type, is_fixed
 from ...rules.core import arithmetic, creation, custom_rules, indexing, logic, objects, shapes
@@ -74,7 +60,7 @@ class _Survey:
         self._users: dict[Var, list[Op]] = defaultdict(list)
         self._written = {op.args[0] for op in self._aliases.writes if op.primitive.effect is Effect.WRITE}
         for node in rw.every_node:
-            for source, target in transfers(node):
+            for source, target in node.transfers:
                 self._sources[target].append(source)
                 for var in variables(source):
                     self._handed_to[var].append(target)
@@ -216,7 +202,7 @@ class _Converter:
                     node.carries = [carry for carry in node.carries if carry.param not in found.names]
                     if added is None and node is not found.filler:
                         self._count_over(node)
-                for block in blocks(node):
+                for block in node.blocks:
                     self.block(block, 0 if node is found.filler else added)
                 continue
             rw.put(node)

@@ -11,23 +11,7 @@ import numpy as np
 
 from ...analysis.aliases import item_type
 from ...analysis.sizes import shape_of
-from ...ir.nodes import (
-    Function,
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    map_operand,
-    numeric_type,
-    operations,
-    results,
-    transfers,
-    type_of,
-    variables,
-    walk,
-)
+from ...ir.nodes import Function, Loop, Node, Op, Var, map_operand, numeric_type, operations, type_of, variables, walk
 from ...ir.primitive import Aliasing, Effect, Primitive, RuleKind
 from ...ir.types import FLOAT64, Kind, Numeric
 from ...rules.core import arithmetic, creation, indexing, logic, objects
@@ -99,7 +83,7 @@ class _Converter:
     def _is_long(self, loop: Loop) -> bool:
         def trips(nodes: list[Node]) -> int:
             return max(
-                (trips(b) * (self._sizes.trips(n) if isinstance(n, Loop) else 1) for n in nodes for b in blocks(n)),
+                (trips(b) * (self._sizes.trips(n) if isinstance(n, Loop) else 1) for n in nodes for b in n.blocks),
                 default=1,
             )
 
@@ -109,11 +93,11 @@ class _Converter:
         for node in self._rw.walk(nodes, descends=False):
             if isinstance(node, Loop) and self._is_long(node):
                 self._enter_loop(node)
-            for block in blocks(node):
+            for block in node.blocks:
                 self.enter(block)
 
     def _enter_loop(self, loop: Loop) -> None:
-        inner = {var for node in walk([loop]) for var in (*results(node), *block_params(node))}
+        inner = {var for node in walk([loop]) for var in (*node.results, *node.params)}
         made: dict[Var, Var] = {}
 
         def twin(var: Any, primitive: Primitive) -> Any:
@@ -151,7 +135,7 @@ class _Converter:
         while count < len(self.pythonic):
             count = len(self.pythonic)
             for node in walk(function.body):
-                self.pythonic.update(t for s, t in transfers(node) if isinstance(s, Var) and s in self.pythonic)
+                self.pythonic.update(t for s, t in node.transfers if isinstance(s, Var) and s in self.pythonic)
                 if isinstance(node, Op) and not self.pythonic.isdisjoint(variables(node.args)) and _passes_on(node):
                     self.pythonic.add(node.result)
 
@@ -199,7 +183,7 @@ def use_python_floats(rw: Rewriter) -> None:
     # A cotangent in a slot may be complex, and `try` and `with` may watch for floating-point errors.
     if not rw.has_loops or rw.has(objects.shadow_of, objects.call, objects.enter) or any(op.tried for op in rw.ops):
         return
-    handed = [(s, t) for node in rw.every_node for s, t in transfers(node) if isinstance(s, Var)]
+    handed = [(s, t) for node in rw.every_node for s, t in node.transfers if isinstance(s, Var)]
     if any(isinstance(item_type(s.type), Numeric) and not isinstance(item_type(t.type), Numeric) for s, t in handed):
         return
     converter = _Converter(rw)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.sizes import shape_of
-from ...ir.nodes import Carry, If, Loop, Node, Op, Var, blocks, numeric_type, operations, type_of, variables
+from ...ir.nodes import Carry, If, Loop, Node, Op, Var, numeric_type, operations, type_of, variables
 from ...ir.types import FLOAT64, Kind, Numeric, maybe_one
 from ...rules.core import arithmetic, creation, indexing, logic, products, reductions, shapes
 from ..rewriter import Rewriter
@@ -40,7 +40,7 @@ class _Splitter:
                 self._loop(node)
             elif isinstance(node, Op) and in_loop and self._operation(node):
                 self._rw.put(node)
-            for block in blocks(node) if isinstance(node, If) else ():
+            for block in node.blocks if isinstance(node, If) else ():
                 self.block(block, in_loop)
 
     def _define(self, var: Var, items: list) -> bool:
@@ -151,5 +151,5 @@ class _Splitter:
 
 
 def split_short_vectors(rw: Rewriter) -> None:
-    if rw.has(creation.assembled) and any(is_seed(op) for op in operations([n for n in rw.function.body if blocks(n)])):
+    if rw.has(creation.assembled) and any(is_seed(op) for op in operations([n for n in rw.function.body if n.blocks])):
         _Splitter(rw).block(rw.function.body, False)

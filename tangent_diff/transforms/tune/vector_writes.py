@@ -5,22 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...analysis.sizes import shape_of
-from ...ir.nodes import (
-    Carry,
-    Loop,
-    Node,
-    Op,
-    Var,
-    block_params,
-    blocks,
-    map_operand,
-    numeric_type,
-    operations,
-    results,
-    rewrite_entry,
-    rewrite_exit,
-    uses,
-)
+from ...ir.nodes import Carry, Loop, Node, Op, Var, map_operand, numeric_type, operations, uses
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import FLOAT64, Kind, maybe_one
 from ...rules.core import arithmetic, creation, indexing
@@ -56,7 +41,7 @@ def _length(rw: Rewriter, array: Var, writes: list[Op]) -> int:
     is_named = places == set(range(count)) and lengths <= {dim, count} and 1 < count <= LONGEST
     if not (is_named and rw.first_call and rw.first_call.is_between(dim, count, count)):
         return 0
-    for var in (var for node in rw.every_node for var in (*results(node), *block_params(node))):
+    for var in (var for node in rw.every_node for var in (*node.results, *node.params)):
         if dim in shape_of(var):
             var.type = replace(numeric_type(var), shape=tuple(count if each == dim else each for each in shape_of(var)))
     return count
@@ -97,7 +82,7 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
 
     for node in rw.walk(block, descends=False):
         is_write = isinstance(node, Op) and node.primitive.effect is Effect.WRITE and node.args[0] is array
-        rewrite_entry(node, current)
+        node.rewrite_entry(current)
         if isinstance(node, Op) and is_write:
             now = _written(rw, node, count)
             now.name, now.named = array.name, array.named
@@ -107,13 +92,13 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
         ):
             carry = Carry(now, replace(array), None, replace(array))
             carry.next = now = _rename(rw, node.body, array, carry.param, count)
-            rewrite_exit(node, current)
+            node.rewrite_exit(current)
             node.carries.append(carry)
             now = carry.result
-        elif blocks(node):
-            for inner in blocks(node):
+        elif node.blocks:
+            for inner in node.blocks:
                 _rename(rw, inner, array, now, count)
-            rewrite_exit(node, current)
+            node.rewrite_exit(current)
     return now
 
 
@@ -139,7 +124,7 @@ def replace_writes(rw: Rewriter) -> None:
         owner, home = next(
             (node, block)
             for node in [None, *rw.every_node]
-            for block in (blocks(node) if node else [rw.function.body])
+            for block in (node.blocks if node else [rw.function.body])
             if made in block
         )
         if (
@@ -153,5 +138,5 @@ def replace_writes(rw: Rewriter) -> None:
         if owner is None:
             rw.function.result = map_operand(lambda var: last if var is array else var, rw.function.result)  # noqa: B023
         else:
-            rewrite_exit(owner, lambda var: last if var is array else var)  # noqa: B023
+            owner.rewrite_exit(lambda var: last if var is array else var)  # noqa: B023
         rw.commit()
