@@ -133,10 +133,8 @@ class _Fuser:
         reads = set().union(*(self._touches(op)[0] for op in ops))
         writes = set().union(*(self._touches(op)[1] for op in ops))
         for position in range(start + 1, nest.position + 1):
-            is_fused = isinstance(self._nodes[position], Op) and self._nodes[position] in self.fused
-            for other in (
-                self.nests[position].ops if position in self.nests else [self._nodes[position]] * (not is_fused)
-            ):
+            node = self._nodes[position]
+            for other in self.nests[position].ops if position in self.nests else [node] * (node not in self.fused):
                 their_reads, their_writes, is_seen = self._touches(other)
                 if is_seen or not reads.isdisjoint(their_writes) or not writes.isdisjoint(their_reads):
                     return False

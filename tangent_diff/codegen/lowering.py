@@ -20,6 +20,7 @@ from ..ir.nodes import (
     Op,
     Var,
     free_variables,
+    is_op,
     map_operand,
     operations,
     uses,
@@ -117,7 +118,7 @@ class _Lowering:
         last_tried = next((node for node in reversed(nodes) if isinstance(node, Op) and node.tried), None)
         entered: list[tuple[With, list[Statement]]] = []
         for node in [None, *nodes]:
-            if isinstance(node, Op) and node.primitive in (objects.enter, objects.leave):
+            if is_op(node, objects.enter, objects.leave):
                 self._with(node, entered)
             elif isinstance(node, Op):
                 self._operation(node, direct)
@@ -276,7 +277,7 @@ class _Lowering:
             self._move([(carry.result, carry.next) for carry in node.carries])
             if flag is not None and not is_counted:
                 self._out.append(Assign([(flag, self._take(node.go_on))], origin))
-            elif node.go_on is not True:
+            elif isinstance(node.go_on, Var) or not node.go_on:
                 self._out.append(Leave(negated(self._take(node.go_on))))
 
         yields = node.go_on, [carry.next for carry in node.carries]

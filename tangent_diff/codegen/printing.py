@@ -228,12 +228,9 @@ class Printer:
         for statement in statements:
             order = self._order
             if isinstance(statement, Leave):
-                is_certain = not variables_of(statement.test)
-                new = (
-                    [Row("break")]
-                    if is_certain
-                    else self._suite(f"if {self._text(statement.test)}:", Origin(), [Row("break")])
-                )
+                new = [Row("break")]
+                if variables_of(statement.test):
+                    new = self._suite(f"if {self._text(statement.test)}:", Origin(), new)
             elif isinstance(statement, (Branch, Repeat, Try, With)):
                 above, new = self._comment, self._compound(statement, rows)
                 self._comment = above * (self._comment == above)

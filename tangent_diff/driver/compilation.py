@@ -11,7 +11,7 @@ from ..codegen.entry import MISS, Entry, make_entry, make_method, retire
 from ..codegen.module import emit
 from ..frontend.values import Derived, Transformed
 from ..ir.guard import Guard
-from ..ir.nodes import Op
+from ..ir.nodes import is_op
 from ..rules.core import objects
 from ..runtime.errors import Location
 from ..transforms.rewriter import Rewriter
@@ -58,9 +58,7 @@ def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: 
     function = traced.function
     function.name = name
     traced.simplify(rw := Rewriter(function, first_call(traced.inputs, jit)))
-    is_plausible = not traced.is_mismatched and not any(
-        isinstance(n, Op) and n.primitive in (objects.throw, objects.call) for n in function.body
-    )
+    is_plausible = not traced.is_mismatched and not any(is_op(n, objects.throw, objects.call) for n in function.body)
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..runtime.errors import Location
 from .primitive import Primitive
@@ -236,6 +236,10 @@ class Function:
 def one_sided(value: Any, result: Var, is_then: bool) -> Merge:
     """A merge for a value that only one side of a branch defines."""
     return Merge(value, UNSET, result) if is_then else Merge(UNSET, value, result)
+
+
+def is_op(node: Node | None, *primitives: Primitive) -> TypeGuard[Op]:
+    return type(node) is Op and node.primitive in primitives
 
 
 def type_of(operand: Any) -> Type:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .nodes import Function, Loop, Node, Op, Var, type_of, uses, variables, walk
@@ -60,7 +60,7 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
             defined.add(var)
             visible.add(var)
 
-    def check(nodes: list[Node], params: list[Var], yields: Any) -> None:
+    def check(nodes: list[Node], params: Sequence[Var], yields: Any) -> None:
         define(params)
         for node in nodes:
             use(node.entry_operands)

@@ -20,18 +20,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import is_array_type
-from ..rules.core import (
-    arithmetic,
-    creation,
-    custom_rules,
-    indexing,
-    joining,
-    logic,
-    objects,
-    products,
-    reductions,
-    shapes,
-)
+from ..rules.core import arithmetic, creation, indexing, joining, logic, objects, products, reductions, shapes
 from ..rules.core.indexing import WHOLE
 from ..rules.core.selection import maximum, minimum, select
 from ..runtime.numerics.scatters import MOST_REPEATS
@@ -87,7 +76,7 @@ class Expander:
             objects.zeros_if_bound: lambda op: self._as(
                 op, creation.zeros, self._lengths(*op.args), numeric_type(op.result).dtype
             ),
-            **dict.fromkeys((custom_rules.smaller, custom_rules.larger), self._extreme),
+            **dict.fromkeys((shapes.smaller, shapes.larger), self._extreme),
             creation.counting: self._range,
             creation.assembled: self._assembled,
             joining.joined: self._joined,
@@ -164,7 +153,7 @@ class Expander:
 
     def _extreme(self, op: Op) -> None:
         """The builtin `min` or `max` of integers."""
-        primitive = minimum if op.primitive is custom_rules.smaller else maximum
+        primitive = minimum if op.primitive is shapes.smaller else maximum
         self._as(op, primitive, self._folded(primitive, op.args[:-1]), op.args[-1])
 
     def _lengths(self, array: Any) -> tuple:
@@ -226,12 +215,8 @@ class Expander:
         made = [aliases.definition.get(each) for each in closure([target], aliases.parents)]
         if any(each and each.primitive.overlaps for each in made):
             raise StaysInNumPy("it writes into a view whose elements overlap")
-        if (
-            len(index) == 1
-            and indexing.is_mask(index[0])
-            and len(shape_of(index[0])) == len(shape_of(target))
-            and not have.ndim
-        ):
+        is_masked = len(index) == 1 and indexing.is_mask(index[0])
+        if is_masked and len(shape_of(index[0])) == len(shape_of(target)) and not have.ndim:
             for pair in zip(self._lengths(target), self._lengths(index[0]), strict=True):
                 self._require_equal(*pair)
             stored = self._emit(logic.either if want.kind == "b" else arithmetic.add, target, value) if adds else value
@@ -373,7 +358,7 @@ class Expander:
         if steps > _MATRIX_STEPS * (1 if min(ranks) > 1 else 16):
             raise StaysInNumPy("BLAS is faster on large matrices")
         if min(ranks) > 1:  # check the size at run time, since a later call may have larger matrices
-            count = functools.reduce(functools.partial(self._emit, arithmetic.multiply), self._lengths(right)[-2:])
+            count = self._folded(arithmetic.multiply, self._lengths(right)[-2:])
             self._emit(require, self._emit(logic.less, count, 4 * math.isqrt(_MATRIX_STEPS) ** 2))
         if ranks[1] == 1 and ranks[0] > 1:
             left, right, ranks = right, self._swapped(left) if self._is_transposed(left) else left, (1, ranks[0])
@@ -416,9 +401,6 @@ def _describe(op: Op, odd: Var | None = None) -> str:
     if callee is not None:
         return f"it calls {getattr(callee, '__name__', 'a function')}"
     if odd is not None and hasattr(odd.type, "dtype"):
-        return (
-            "it has 0-d arrays"
-            if is_plain(numeric_type(odd).shaped(()))
-            else f"it has {numeric_type(odd).dtype} values"
-        )
+        found = numeric_type(odd)
+        return "it has 0-d arrays" if is_plain(found.shaped(())) else f"it has {found.dtype} values"
     return "it handles Python objects" if odd is not None else f"`{op.primitive.name.strip('_')}` has no compiled form"

@@ -88,11 +88,8 @@ class NestWriter:
     def write(self) -> None:
         for op in self._nest.ops:
             for var in op.results:
-                if (
-                    shape_of(var)
-                    and var not in self._text.names
-                    and (op.primitive in REDUCTIONS or self._is_stored(var))
-                ):
+                is_kept = op.primitive in REDUCTIONS or self._is_stored(var)
+                if is_kept and shape_of(var) and var not in self._text.names:
                     self._allocate(op, var)
                 if REDUCTIONS.get(op.primitive) in ("max", "min"):
                     self._text.add(f"assert {' * '.join(self._extents[k] for k in op.axes) or 1} > 0")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..analysis.aliases import item_type
 from ..analysis.fusion import REDUCTIONS, Nest, fuse, require
 from ..analysis.sizes import shape_of
-from ..ir.nodes import UNSET, Attempt, If, Loop, Node, Op, Var, operations, uses, variables, walk
+from ..ir.nodes import UNSET, Attempt, If, Loop, Node, Op, Var, is_op, operations, uses, variables, walk
 from ..ir.primitive import Aliasing, Effect
 from ..rules.core import indexing, objects, shapes
 from ..rules.core.selection import select
@@ -69,9 +69,7 @@ def _pieces(run: list[Node]) -> list[list[Node]]:
 
 def _only_raises(node: Node, block: list[Node]) -> bool:
     """Whether this side of a branch only raises. The kernel then bails out, and NumPy builds the error."""
-    if not isinstance(node, If) or not any(
-        isinstance(op, Op) and op.primitive is objects.throw and not op.tried for op in block
-    ):
+    if not isinstance(node, If) or not any(is_op(op, objects.throw) and not op.tried for op in block):
         return False
     defined = {var for each in block for var in each.results}
     return defined.isdisjoint(variables(node.exit_operands))
@@ -139,7 +137,7 @@ class Chooser:
     def _examine(self, nodes: list[Node], is_watched: bool = False, in_loop: bool = False) -> None:
         managers: list[bool] = []
         for node in nodes:
-            if isinstance(node, Op) and node.primitive is objects.enter:
+            if is_op(node, objects.enter):
                 managers.append(
                     getattr(node.args[0], "__name__", "") in ("errstate", "catch_warnings") and not is_silencer(node)
                 )
@@ -151,7 +149,7 @@ class Chooser:
                 self._examine_one(node, in_loop)
             except StaysInNumPy as reason:
                 self._obstacles[node] = str(reason), node
-            if isinstance(node, Op) and node.primitive is objects.leave:
+            if is_op(node, objects.leave):
                 managers.pop()
         self._spread(nodes, False)
 
@@ -164,11 +162,8 @@ class Chooser:
         tests = [node.condition] if isinstance(node, If) else [node.enter, node.go_on, *(node.bounds or ())]
         handed = [source for source, _ in node.transfers if source is not UNSET and not isinstance(source, Var)]
         own = variables((node.transfers, node.results, node.params))
-        if (
-            not all(map(is_plain_operand, tests + handed))
-            or any(map(shape_of, tests))
-            or not all(is_plain(item_type(var.type)) for var in own)
-        ):
+        are_plain = all(map(is_plain_operand, tests + handed)) and all(is_plain(item_type(var.type)) for var in own)
+        if not are_plain or any(map(shape_of, tests)):
             raise StaysInNumPy("it hands on values that are not real numbers or arrays")
         inner = [each for block in node.blocks for each in block]
         if isinstance(node, Loop) and _array_operations(inner) > _MOST_IN_A_LOOP:
@@ -191,12 +186,9 @@ class Chooser:
 
     def _ration(self, nodes: list[Node], groups: list[list[Loop]]) -> None:
         """Spend the compile-time budget on the loops that save the most time for their length."""
-        inner = {each for loop in walk(nodes) if self._is_compiled_loop(loop) for b in loop.blocks for each in walk(b)}
-        outer = [
-            node
-            for node in walk(nodes)
-            if isinstance(node, Loop) and self._is_compiled_loop(node) and node not in inner
-        ]
+        compiled = [node for node in walk(nodes) if isinstance(node, Loop) and node not in self._obstacles]
+        inner = {each for loop in compiled for each in walk(loop.body)}
+        outer = [loop for loop in compiled if loop not in inner]
         costs = {loop: _array_operations([loop]) for loop in outer}
         left = _MOST_IN_ALL_LOOPS
         for loop in sorted(outer, key=lambda loop: -self._weight([loop]) / (1 + costs[loop])):
@@ -208,17 +200,9 @@ class Chooser:
                 self._obstacles.update({each: (reason, each) for each in walk([loop]) if isinstance(each, Loop)})
         self._spread(nodes)
 
-    def _is_compiled_loop(self, node: Node) -> bool:
-        return isinstance(node, Loop) and node not in self._obstacles
-
     def _is_over(self, op: Op, elements: int) -> bool:
-        moved = (
-            op.args[2:3]
-            if op.primitive.effect is Effect.WRITE
-            else op.results
-            if op.primitive is indexing.gather
-            else (op.args, op.results)
-        )
+        read = op.results if op.primitive is indexing.gather else (op.args, op.results)
+        moved = op.args[2:3] if op.primitive.effect is Effect.WRITE else read
         return not _is_trivial(op) and any(self._sizes.elements(var) >= elements for var in variables(moved))
 
     def _weight(self, nodes: list[Node]) -> float:
@@ -226,30 +210,18 @@ class Chooser:
         total = 0.0
         for node in nodes:
             if isinstance(node, Op):
-                is_scalar = (
-                    not any(map(shape_of, variables((node.args[1:], node.results))))
-                    and node.primitive not in REDUCTIONS
-                )
-                total += 0.05 if is_scalar else 0.2 if _is_trivial(node) else 1.0
+                is_array = node.primitive in REDUCTIONS or any(map(shape_of, variables((node.args[1:], node.results))))
+                total += 0.05 if not is_array else 0.2 if _is_trivial(node) else 1.0
             else:
-                total += sum(map(self._weight, node.blocks)) * (
-                    self._sizes.trips(node) if isinstance(node, Loop) else 1
-                )
+                trips = self._sizes.trips(node) if isinstance(node, Loop) else 1
+                total += trips * sum(map(self._weight, node.blocks))
         return total
 
     def _joins_a_run(self, node: Node) -> bool:
-        if node in self._obstacles:
+        if node in self._obstacles or is_op(node, objects.enter, objects.leave, objects.throw, objects.unset):
             return False
-        if isinstance(node, Op):
-            return node.primitive not in (
-                objects.enter,
-                objects.leave,
-                objects.throw,
-                objects.unset,
-            ) and not self._is_over(node, LARGE)
-        return isinstance(node, Loop) or not any(
-            self._is_over(n, LARGE) for b in node.blocks for n in b if isinstance(n, Op)
-        )
+        steps = [*node.then, *node.otherwise] if isinstance(node, If) else [node]
+        return not any(isinstance(step, Op) and self._is_over(step, LARGE) for step in steps)
 
     def _runs(self, run: list[Node], in_loop: bool) -> list[Node | Region]:
         end = len(run)
@@ -259,11 +231,8 @@ class Chooser:
         inside, defined = Counter(uses(nodes)), {var for node in walk(nodes) for var in node.results}
         crossing = sum(var not in defined for var in inside) + sum(self.counts[var] > inside[var] for var in defined)
         targets = {op.args[0] for op in operations(nodes) if op.primitive.effect is Effect.WRITE} - defined
-        cost = (
-            _CALL_COST
-            + _ARGUMENT_COST * crossing
-            + sum(2 + self._sizes.elements(var) / _COPIED_PER_OPERATION for var in targets)
-        )
+        copying = sum(2 + self._sizes.elements(var) / _COPIED_PER_OPERATION for var in targets)
+        cost = _CALL_COST + _ARGUMENT_COST * crossing + copying
         if not any(isinstance(node, Loop) for node in walk(nodes)):
             if weight <= cost:
                 return list(run)

@@ -70,11 +70,8 @@ class _Writer:
 
     def _placeholder(self, var: Var) -> str:
         found = numeric_type(var)
-        return (
-            self.text.allocation("empty", ["0"] * found.ndim, found.dtype)
-            if found.ndim
-            else self.text.value(0, found.dtype)
-        )
+        lengths = ["0"] * found.ndim
+        return self.text.allocation("empty", lengths, found.dtype) if lengths else self.text.value(0, found.dtype)
 
     def _expression(self, op: Op) -> str | None:
         text, primitive, args = self.text, op.primitive, op.args
@@ -98,12 +95,10 @@ class _Writer:
 
     def _operation(self, op: Op, direct: set[Var]) -> None:
         text, spell = self.text, self.text.names.__getitem__
+        if op.primitive is require and op.args[1:]:
+            return text.require_equal(*map(text.length, op.args))
         if op.primitive is require:
-            return (
-                text.require_equal(*map(text.length, op.args))
-                if op.args[1:]
-                else text.add(f"assert {text.value(op.args[0], BOOL)}")
-            )
+            return text.add(f"assert {text.value(op.args[0], BOOL)}")
         if op.primitive is shapes.dimension and not op.result.named:
             text.names[op.result] = text.length(op.args)
             return None
@@ -126,11 +121,8 @@ class _Writer:
             text.names[var] = f"({value})"
             return None
         text.add(f"{text.define(var, op.primitive.hint)} = {value}")
-        return (
+        if self._expression(op) is None and not is_plain:
             text.add(f"assert math.isfinite({text.names[var]})")
-            if self._expression(op) is None and not is_plain
-            else None
-        )
 
     # Branches and loops
 

@@ -27,7 +27,7 @@ from ...frontend.values import CELL, MISSING, Closure, Compound, Progress, Range
 from ...ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables
 from ...ir.primitive import Effect
 from ...ir.types import BOOL, FLOAT, UNKNOWN
-from ...rules.core import arithmetic, custom_rules, objects
+from ...rules.core import arithmetic, custom_rules, objects, shapes
 from ...runtime.calls.hooks import writes_to_argument
 from ...runtime.errors import DifferentiationError
 from ...runtime.sparse_cotangents import values_of
@@ -297,7 +297,7 @@ def in_stretches(cx: Context, body: Body, iterable: Any) -> None:
 
         return control.unrolled(cx, lambda k: iteration.has(cx, items, k), once)
     length = cx.call(len, iterable) if items.length is None else items.length
-    stride = cx.call(operator.add, cx.emit(custom_rules.whole_root, length), 1)
+    stride = cx.call(operator.add, cx.emit(shapes.whole_root, length), 1)
     count = cx.call(operator.floordiv, cx.call(operator.sub, cx.call(operator.add, length, stride), 1), stride)
 
     def stretch(number: Any) -> Any:

@@ -69,7 +69,7 @@ def meeting_lengths(op: Op) -> list[tuple[Dim, Dim]]:
 
 
 _TOTAL = _NEVER | {objects.field, objects.has_key, objects.about_memory, custom_rules.attach}
-_TOTAL |= {custom_rules.smaller, custom_rules.larger, shapes.transposed, shapes.raveled, reductions.summed}
+_TOTAL |= {shapes.smaller, shapes.larger, shapes.transposed, shapes.raveled, reductions.summed}
 _ALLOCATIONS = (creation.zeros, creation.ones, creation.empty)
 READS = (indexing.gather, indexing.view, objects.load)
 _FORMATS = (objects.text, objects.format_call)

@@ -1,12 +1,11 @@
 """The operations behind `@adjoint`, `on_grad`, `stop_gradient` and `checkpoint`."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...ir.nodes import Function, Node, Op, operations
+from ...ir.nodes import Function, Node, Op, is_op, operations
 from ...ir.primitive import Aliasing, Effect, Primitive, RuleKind
-from ...ir.types import INT, Object
+from ...ir.types import Object
 from ...runtime import Watch, recomputed
 from ..table import same_type
 from .objects import enter, leave
@@ -41,7 +40,7 @@ watch_writer = replace(watch, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
 
 def is_marker(node: Node) -> bool:
     """Whether it is the start or the end of a checkpointed block."""
-    return isinstance(node, Op) and node.primitive in (enter, leave) and node.args[0] is recomputed
+    return is_op(node, enter, leave) and node.args[0] is recomputed
 
 
 def is_collective(op: Op) -> bool:
@@ -51,13 +50,6 @@ def is_collective(op: Op) -> bool:
     return op.primitive.derivative is RuleKind.COLLECTIVE
 
 
-def _of_integers(function: Any, spell: Any) -> Primitive:
-    return Primitive(function.__name__, lambda *operands: INT, spell, evaluate=function, hint="n")
-
-
-smaller = _of_integers(min, lambda py, *operands: py.builtin("min")(*operands))
-larger = _of_integers(max, lambda py, *operands: py.builtin("max")(*operands))
-whole_root = _of_integers(math.isqrt, lambda py, n: py.module(math).isqrt(n))
 fork = Primitive(
     "fork", lambda *rngs: None, lambda py, *rngs: py.runtime.fork(*rngs), effect=Effect.OBSERVE, hint="rng"
 )

@@ -1,5 +1,6 @@
 """Lengths, and operations that rearrange an array without changing its elements."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -353,3 +354,12 @@ def to_device(a: Any, device: Any, /) -> Any:
     if constant(device) != "cpu":
         raise NotImplementedError("the only device of NumPy is 'cpu'")
     return a
+
+
+def _of_integers(function: Any, spell: Any) -> Primitive:
+    return Primitive(function.__name__, lambda *operands: INT, spell, evaluate=function, hint="n")
+
+
+smaller = _of_integers(min, lambda py, *operands: py.builtin("min")(*operands))
+larger = _of_integers(max, lambda py, *operands: py.builtin("max")(*operands))
+whole_root = _of_integers(math.isqrt, lambda py, n: py.module(math).isqrt(n))

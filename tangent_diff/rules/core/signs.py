@@ -5,14 +5,14 @@ from typing import Any
 
 from ...ir.nodes import Op, Var, numeric_type
 from ...ir.types import Numeric
-from . import arithmetic, custom_rules, reductions, transcendental
+from . import arithmetic, reductions, shapes, transcendental
 from .products import matmul
 
 _ALWAYS = {arithmetic.absolute, arithmetic.fabs, arithmetic.square, arithmetic.sqrt, arithmetic.hypot}
 _ALWAYS |= {transcendental.exp, reductions.root_of_squares}
 _ALWAYS |= {each.math_twin for each in _ALWAYS if each.math_twin}
 _LIKE_FIRST = (arithmetic.identity, arithmetic.cast, arithmetic.to_float, arithmetic.to_int, reductions.summed)
-_LIKE_ALL = (arithmetic.add, arithmetic.multiply, arithmetic.divide, custom_rules.smaller)
+_LIKE_ALL = (arithmetic.add, arithmetic.multiply, arithmetic.divide, shapes.smaller)
 _DEEPEST = 12
 
 
@@ -36,7 +36,7 @@ def is_nonnegative(operand: Any, made: Callable[[Var], Op | None], given: Any = 
         return (type(args[1]) in (int, float) and args[1] % 2 == 0) or holds(args[0])
     if primitive in (arithmetic.multiply, matmul) and args[0] is args[1]:
         return primitive is not matmul or numeric_type(args[0]).ndim == 1
-    if primitive is custom_rules.larger:
+    if primitive is shapes.larger:
         return any(map(holds, args))
     if primitive in _LIKE_FIRST or primitive in _LIKE_ALL:
         return all(map(holds, args if primitive in _LIKE_ALL else args[:1]))

@@ -11,7 +11,7 @@ from ...ir.nodes import type_of
 from ...ir.types import Kind, Numeric
 from ...runtime import as_sequence, has_item, indexable, ranking, refuse_complex_power
 from ..core.arithmetic import to_float, to_int
-from ..core.custom_rules import larger, smaller
+from ..core.shapes import larger, smaller
 from ..table import case, composite, inspects, is_numeric, unset
 
 _NOTHING: Any = ...

@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 from ...analysis.aliases import Aliases, closure, holds_array, item_type
-from ...ir.nodes import Function, Loop, Node, Op, Var, operations, variables, walk
+from ...ir.nodes import Function, Loop, Node, Op, Var, is_op, operations, variables, walk
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
 from ...rules.core import arithmetic, custom_rules, indexing, objects
@@ -119,7 +119,7 @@ class Activity:
         for node in walk(function.body):
             for source, target in node.transfers:
                 flow(nodes(source), nodes(target))
-            if isinstance(node, Op) and node.primitive is objects.report and self.reads_back:
+            if is_op(node, objects.report) and self.reads_back:
                 for source in filter(None, nodes(node.args)):
                     forward[source].add(HEAP)  # one way only: what is merely printed needs no cotangent
             if not isinstance(node, Op) or node.primitive.derivative is RuleKind.ZERO:

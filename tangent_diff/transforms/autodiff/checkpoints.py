@@ -16,7 +16,21 @@ from typing import Any, NoReturn
 from ... import runtime
 from ...analysis.aliases import Aliases, closure, holds_array
 from ...ir.cloning import instantiate
-from ...ir.nodes import Function, If, Merge, Node, Op, Var, free_variables, operations, type_of, uses, variables, walk
+from ...ir.nodes import (
+    Function,
+    If,
+    Merge,
+    Node,
+    Op,
+    Var,
+    free_variables,
+    is_op,
+    operations,
+    type_of,
+    uses,
+    variables,
+    walk,
+)
 from ...ir.primitive import Aliasing, Effect, Primitive, RuleKind
 from ...ir.types import Numeric, Object, is_array_type
 from ...rules.core import arithmetic, custom_rules, indexing, objects
@@ -125,7 +139,7 @@ class _Outliner:
         for k, node in enumerate(nodes):
             if is_marker(node):
                 start = start if depth else k
-                depth += 1 if isinstance(node, Op) and node.primitive is objects.enter else -1
+                depth += 1 if is_op(node, objects.enter) else -1
                 kept += [] if depth else self._outline(nodes[start : k + 1])
             elif not depth:
                 for inner in node.blocks:
@@ -138,7 +152,7 @@ class _Outliner:
         for node in nodes:
             for inner in node.blocks:
                 self._without_effects(inner)
-            if isinstance(node, Op) and node.primitive in (objects.call, objects.query):
+            if is_op(node, objects.call, objects.query):
                 _refuse(node, "a call that is resolved at run time", "Move it out of the checkpointed code.")
             if isinstance(node, Op) and custom_rules.is_collective(node):
                 _refuse(node, "an exchange with other processes", "Move it out of the checkpointed code.")
@@ -229,7 +243,7 @@ class _Outliner:
 def _restore(nodes: list[Node], spent: set[Node]) -> None:
     restored: list[Node] = []
     for node in nodes:
-        if isinstance(node, Op) and node.primitive is outline:
+        if is_op(node, outline):
             block = node.args[-1]
             spent.update(block.stand_ins, block.reports)
             restored += block.nodes

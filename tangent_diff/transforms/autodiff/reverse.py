@@ -20,6 +20,7 @@ from ...ir.nodes import (
     Record,
     Var,
     free_variables,
+    is_op,
     numeric_type,
     one_sided,
     operations,
@@ -111,9 +112,9 @@ class _Regions:
             if isinstance(node, Op) and node.results and node.result in self._seeds:
                 continue
             self._builder.location = node.location
-            if isinstance(node, Op) and node.primitive is checkpoints.outline:
+            if is_op(node, checkpoints.outline):
                 checkpoints.replay(node, self._adjoints, reverse)
-            elif isinstance(node, Op) and node.primitive is custom_rules.attach:
+            elif is_op(node, custom_rules.attach):
                 pull_back_by_rule(node, self._adjoints)
             elif isinstance(node, Op):
                 self._adjoints.reverse(node)

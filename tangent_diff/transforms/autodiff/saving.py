@@ -69,7 +69,7 @@ class Saver:
         self, forward: list[Node], backward: list[Node], region: Any = None, mirror: Loop | None = None
     ) -> Iterator[BlockPair]:
         scope = BlockPair(forward, backward, self._scopes[-1] if self._scopes else None, region, mirror)
-        defined = [var for node in forward for var in node.results] + (region.params if region else [])
+        defined = [*(var for node in forward for var in node.results), *(region.params if region else ())]
         self._homes.update(dict.fromkeys(defined, scope))
         self._scopes.append(scope)
         with self._builder.into(backward):

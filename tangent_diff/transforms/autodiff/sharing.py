@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from ...analysis.aliases import Aliases, closure, holds_array
-from ...ir.nodes import Function, Loop, Op, Var, operations, variables, walk
+from ...ir.nodes import Function, Loop, Op, Var, is_op, operations, variables, walk
 from ...ir.primitive import Effect
 from ...rules.core import arithmetic, custom_rules, objects, sharing
 from ...runtime.errors import DifferentiationError
@@ -46,11 +46,7 @@ def check_copies(function: Function, aliases: Aliases) -> None:
     for op in operations(function.body):
         if op.derived:
             continue
-        if (
-            op.primitive is sharing.shares
-            and aliases.is_exposed(op.args[1])
-            and _others_may_write(function, op, aliases)
-        ):
+        if is_op(op, sharing.shares) and aliases.is_exposed(op.args[1]) and _others_may_write(function, op, aliases):
             _refuse(op, *_THROUGH_A_CALL)
         if op.primitive is sharing.sorts and _order_shows(function, op, aliases):
             op.primitive, op.args = objects.observe, (op.args[2], (op.args[1],), {})

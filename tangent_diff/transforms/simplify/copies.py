@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...analysis.aliases import END, closure
-from ...ir.nodes import Node, Op, Var, numeric_type, type_of, uses
+from ...ir.nodes import Node, Op, Var, is_op, numeric_type, type_of, uses
 from ...ir.primitive import Aliasing
 from ...ir.types import is_array_type, spans
 from ...rules.core import arithmetic, creation, indexing, shapes
@@ -35,9 +35,7 @@ class _Elider:
         for var in sources:
             made = aliases.definition.get(var)
             is_handed_on = made is None and var in aliases.parents  # by a branch or a loop
-            is_whole = made is not None and (
-                made.primitive in _KEEPS_ELEMENTS or made.primitive.aliasing is Aliasing.FRESH
-            )
+            is_whole = made and (made.primitive in _KEEPS_ELEMENTS or made.primitive.aliasing is Aliasing.FRESH)
             if aliases.born[var] < start or not (is_handed_on or is_whole):
                 return False
         family = closure(sources, aliases.children)
@@ -73,13 +71,7 @@ class _Elider:
         """Whether the operation adds an array of the same shape and dtype to zeros that nothing has used yet."""
         target, index, value = op.args[:3]
         made = self._aliases.definition.get(target)
-        is_new = (
-            made is not None
-            and made in block
-            and made.primitive is creation.zeros
-            and target not in used
-            and value is not target
-        )
+        is_new = made in block and is_op(made, creation.zeros) and target not in used and value is not target
         if not (is_new and op.derived and index == indexing.WHOLE and is_array_type(type_of(value))):
             return False
         have, want = numeric_type(value), numeric_type(target)
@@ -109,14 +101,14 @@ class _Elider:
         for node in nodes:
             for inner in node.blocks:
                 self.block(inner)
-            if isinstance(node, Op) and node.primitive is arithmetic.snapshot:
+            if is_op(node, arithmetic.snapshot):
                 source = node.args[0]
                 if not is_array_type(type_of(source)) or self._is_needless(node) or self._is_spent(source, node):
                     self._stand_in(node.result, source)
                     continue
-            elif isinstance(node, Op) and node.primitive is indexing.assign and self._is_never_read(node):
+            elif is_op(node, indexing.assign) and self._is_never_read(node):
                 continue
-            elif isinstance(node, Op) and node.primitive is indexing.accumulate:
+            elif is_op(node, indexing.accumulate):
                 target, value = node.args[0], node.args[2]
                 if self._is_first_write(node, members, used):
                     if self._serves_as_buffer(node):

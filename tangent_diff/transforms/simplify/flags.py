@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ...analysis.aliases import Aliases, closure
-from ...ir.nodes import If, Loop, Node, Op, Var, numeric_type, operations, type_of, variables
+from ...ir.nodes import If, Loop, Node, Op, Var, is_op, numeric_type, operations, type_of, variables
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import Dim, is_array_type, is_fixed, maybe_one, spans
 from ...rules.core import arithmetic, creation, indexing, logic, reductions, shapes
@@ -149,7 +149,7 @@ class _Flags:
 
     @staticmethod
     def _fills(made: Node, write: Op) -> bool:
-        is_new = isinstance(made, Op) and made.primitive is creation.zeros and made.result is write.args[0]
+        is_new = is_op(made, creation.zeros) and made.result is write.args[0]
         if is_new and write.args[2] is True and write.args[1] == indexing.WHOLE:
             made.primitive = creation.ones  # type: ignore[union-attr]
             return True

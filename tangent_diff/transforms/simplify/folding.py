@@ -17,6 +17,7 @@ from ...ir.nodes import (
     Node,
     Op,
     Var,
+    is_op,
     map_operand,
     numeric_type,
     operations,
@@ -141,11 +142,8 @@ class _Folder:
             epoch: Hashable = self._epoch if not timeless and any(map(aliases.is_mutable, variables(op.args))) else None
             if primitive.creates:  # do not merge a cotangent's zeros with an equal array of the user's
                 epoch = op.derived if epoch is None else (op.derived, epoch)
-            operands = (
-                frozenset(map(key_of, op.args))
-                if primitive in (arithmetic.add, arithmetic.multiply)
-                else key_of(op.args)
-            )
+            commutes = primitive in (arithmetic.add, arithmetic.multiply)
+            operands = frozenset(map(key_of, op.args)) if commutes else key_of(op.args)
             earlier = self._known.setdefault((primitive, operands, epoch), op.result)
             if earlier is not op.result and not (self._rw.function.recomputes and is_array_type(op.result.type)):
                 return self._replace(op.result, earlier)
@@ -153,14 +151,10 @@ class _Folder:
 
     def _repeats(self, earlier: Node, update: Op) -> bool:
         """Whether a cotangent gets the same amount twice, as from `x @ x`."""
-        if not (
-            isinstance(earlier, Op) and earlier.primitive is update.primitive and update.derived and earlier.derived
-        ):
+        if not (is_op(earlier, update.primitive) and update.derived and earlier.derived):
             return False
         target, _, amount = update.args[:3]
-        if not (
-            isinstance(amount, Var) and numeric_type(amount).inexact and key_of(earlier.args) == key_of(update.args)
-        ):
+        if type(amount) is not Var or not numeric_type(amount).inexact or key_of(earlier.args) != key_of(update.args):
             return False
         return self._aliases.storage(amount).isdisjoint(self._aliases.storage(target))
 
@@ -197,15 +191,11 @@ class _Folder:
         kept: dict[Hashable, Any] = {}
         inside = {var for each in (*node.then, *node.otherwise) for var in each.results}
         for merge in node.merges:
-            then, otherwise = merge.then, merge.otherwise
+            then, otherwise, test = merge.then, merge.otherwise, node.condition
             present = [side for side in (then, otherwise) if side is not UNSET]
             if len(set(map(key_of, present))) == 1 and inside.isdisjoint(variables(present)):
                 self._replace(merge.result, present[0])
-            elif (
-                is_test
-                and (then is True or then is node.condition)
-                and (otherwise is False or otherwise is node.condition)
-            ):
+            elif is_test and (then is True or then is test) and (otherwise is False or otherwise is test):
                 self._current = Op(logic.truth, (), [], node.location)
                 is_python = type_of(node.condition) == BOOL or merge.result.type != BOOL
                 self._replace(merge.result, node.condition if is_python else self.emit(logic.truth, node.condition))

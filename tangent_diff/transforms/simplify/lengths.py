@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ...ir.nodes import Node, Op, Var, free_variables, numeric_type
+from ...ir.nodes import Node, Op, Var, free_variables, is_op, numeric_type, variables
 from ...ir.primitive import RuleKind
 from ...ir.types import is_array_type, is_fixed
 from ...rules.core import arithmetic, objects, shapes
@@ -31,14 +31,9 @@ class _Resolver:
     def _same_shaped(self, var: Var) -> Var:
         """An earlier array with this shape, found by walking back through elementwise operations."""
         while not (var in self._live and var.named):
-            op = self._rw.definition.get(var)
-            is_elementwise = op is not None and op.primitive.derivative is RuleKind.ELEMENTWISE
-            shape = numeric_type(var).shape
-            found = (
-                [a for a in op.args if getattr(getattr(a, "type", None), "shape", None) == shape]
-                if op and is_elementwise
-                else []
-            )
+            op, shape = self._rw.definition.get(var), numeric_type(var).shape
+            operands = variables(op.args) if op and op.primitive.derivative is RuleKind.ELEMENTWISE else ()
+            found = [each for each in operands if getattr(each.type, "shape", None) == shape]
             if not found:
                 break
             var = found[0]
@@ -67,7 +62,7 @@ class _Resolver:
                 self._resolve(node, sources)
             for block in node.blocks:
                 self.block(block, dict(sources), [var for var in node.params if var in self._live])
-            is_input = isinstance(node, Op) and node.primitive is objects.field
+            is_input = is_op(node, objects.field)
             self._offer(sources, [var for var in node.results if is_input or var in self._live])
 
 

@@ -13,7 +13,7 @@ from ...analysis.aliases import closure
 from ...analysis.sizes import shape_of
 from ...frontend.interpreter import expand_rule
 from ...ir.builder import Builder
-from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses, variables
+from ...ir.nodes import Loop, Node, Op, Var, is_op, numeric_type, uses, variables
 from ...ir.primitive import Primitive
 from ...ir.types import Numeric, maybe_one
 from ...rules.core import arithmetic, creation, indexing, objects, products, reductions, shapes
@@ -59,7 +59,7 @@ class _Contractor:
         for node in self._rw.walk():
             if isinstance(node, Loop) and self._sizes.trips(node) >= _MANY_TRIPS:
                 self._stack_outer_products(node)
-            elif isinstance(node, Op) and node.primitive in (reductions.summed, products.matmul):
+            elif is_op(node, reductions.summed, products.matmul):
                 trips = math.prod(self._sizes.trips(each) for each in self._rw.around if isinstance(each, Loop))
                 if node.primitive is reductions.summed and not node.tried:
                     self._sum(node, trips)
@@ -110,11 +110,7 @@ class _Contractor:
             letters = string.ascii_lowercase[8 : 8 + found.ndim]
             kept = "".join(letter for k, letter in enumerate(letters) if k not in axes)
             primitive, args = _EINSUM, (f"{letters},{letters}->{kept}", *factors)
-        elif (
-            found.ndim > 1
-            and axes in ((last,), (last - 1,))
-            and lengths[last] < (_SHORT if axes != (last,) else 16 * _SHORT)
-        ):
+        elif found.ndim > 1 and lengths[last] < {(last,): 16 * _SHORT, (last - 1,): _SHORT}.get(axes, 0):
             ones = self._rw.emit(creation.ones, (self._rw.emit(shapes.dimension, array, axes[0]),), found.dtype)
             primitive, args = products.matmul, (array, ones) if axes == (last,) else (ones, array)
         else:
@@ -127,9 +123,7 @@ class _Contractor:
 
     def _outer_factors(self, op: Node, loop: Loop) -> tuple | None:
         """(column, row), if the operation adds their outer product to a matrix that the loop does not otherwise use."""
-        if not (
-            isinstance(op, Op) and op.derived and op.primitive is indexing.accumulate and op.args[1] == indexing.WHOLE
-        ):
+        if not (is_op(op, indexing.accumulate) and op.derived and op.args[1] == indexing.WHOLE):
             return None
         aliases, target = self._rw.aliases, op.args[0]
         product = aliases.definition.get(op.args[2]) if isinstance(op.args[2], Var) else None
@@ -139,18 +133,11 @@ class _Contractor:
         if not (lifted and lifted.primitive is indexing.view and lifted.args[1] in ((..., None), (slice(None), None))):
             return None
         factors = lifted.args[0], product.args[1]
-        if (
-            not _cannot_broadcast(shape_of(factors[0]) + shape_of(factors[1]), shape_of(target))
-            or len(shape_of(target)) != 2
-        ):
+        shape, made = shape_of(target), aliases.definition.get(target)
+        if len(shape) != 2 or not _cannot_broadcast(shape_of(factors[0]) + shape_of(factors[1]), shape):
             return None
-        is_private = (
-            target not in aliases.parents
-            and not (aliases.has_calls or aliases.has_loads)
-            and target in aliases.definition
-            and aliases.definition[target].primitive is creation.zeros
-            and aliases.born[target] < aliases.position[loop]
-        )
+        is_new = made and made.primitive is creation.zeros and aliases.born[target] < aliases.position[loop]
+        is_private = is_new and target not in aliases.parents and not (aliases.has_calls or aliases.has_loads)
         family = closure([target], aliases.children)
         if not is_private or op.args[3:] or sum(var in family for var in uses([loop])) > 1:
             return None
@@ -178,16 +165,11 @@ class _Contractor:
 def contract(rw: Rewriter) -> None:
     for op in rw.find(*(each for each in rw.primitives if each.large_form)):
         # The result may get another memory layout, which a write through a reshaped array would show.
-        if (
-            op.primitive.large_form
-            and _is_blas(*variables(op.args))
-            and rw.sizes.largest(op) >= _LARGE
-            and not op.derived
-        ):
-            if not rw.aliases.has_identity(op.result):
-                rw.replace(op.result, found := expand_rule(rw, op.primitive.large_form, op.args))
-                found.name, found.named = op.result.name, op.result.named
-                rw.put(op)
+        is_large = _is_blas(*variables(op.args)) and rw.sizes.largest(op) >= _LARGE
+        if op.primitive.large_form and is_large and not op.derived and not rw.aliases.has_identity(op.result):
+            rw.replace(op.result, found := expand_rule(rw, op.primitive.large_form, op.args))
+            found.name, found.named = op.result.name, op.result.named
+            rw.put(op)
     rw.commit()
     if rw.has(reductions.summed, products.matmul, indexing.accumulate):
         _Contractor(rw).run()

@@ -13,10 +13,23 @@ from typing import Any
 import numpy as np
 
 from ...analysis.aliases import closure
-from ...ir.nodes import If, Loop, Node, Op, Var, free_variables, numeric_type, operations, type_of, uses, variables
+from ...ir.nodes import (
+    If,
+    Loop,
+    Node,
+    Op,
+    Var,
+    free_variables,
+    is_op,
+    numeric_type,
+    operations,
+    type_of,
+    uses,
+    variables,
+)
 from ...ir.primitive import Effect
 from ...ir.types import Kind, Numeric, is_array_type, is_fixed
-from ...rules.core import arithmetic, creation, custom_rules, indexing, logic, objects, shapes
+from ...rules.core import arithmetic, creation, indexing, logic, objects, shapes
 from ...rules.core.custom_rules import is_marker
 from ..rewriter import Rewriter
 
@@ -148,7 +161,7 @@ class _Converter:
             low, high = (start, stop)[::step]
             trips = high if type(low) is int and low == 0 else self._emit(arithmetic.subtract, high, low)
             is_length = isinstance(trips, Var) and numeric_type(trips).length is not None
-            self._length = self._plus(trips if is_length else self._emit(custom_rules.larger, trips, 0), count)
+            self._length = self._plus(trips if is_length else self._emit(shapes.larger, trips, 0), count)
         lengths = [n if isinstance(n, int) else self._emit(shapes.dimension, *n) for n in self._lengths]
         self._array = self._emit(creation.empty, (self._length, *lengths), found.element.dtype)
         self._array.name, self._array.named = found.made.result.name, found.made.result.named
@@ -254,12 +267,8 @@ def lists_to_arrays(rw: Rewriter) -> None:
     if (rw.first_call and rw.first_call.device) or any(map(is_marker, rw.ops)):
         return
     for _ in range(_MOST_LISTS):
-        made = [
-            (op, block)
-            for block in rw.blocks()[::-1]
-            for op in block
-            if isinstance(op, Op) and op.primitive is objects.new and op.args[0] is list
-        ]
+        homes = rw.blocks()[::-1]
+        made = [(op, home) for home in homes for op in home if is_op(op, objects.new) and op.args[0] is list]
         survey = _Survey(rw) if made else None
         for op, home in made:
             with contextlib.suppress(_StaysAList):

@@ -44,9 +44,8 @@ def _is_element_access(op: Op) -> bool:
     if op.primitive not in (indexing.gather, indexing.assign, indexing.accumulate) or op.args[3:]:
         return False
     array, index = op.args[:2]
-    is_full = len(index) == len(shape_of(array)) > 0 and all(
-        _is_wide(p) and numeric_type(p).dtype.kind == "i" for p in index
-    )  # type: ignore[union-attr]
+    is_full = len(index) == len(shape_of(array)) > 0
+    is_full = is_full and all(_is_wide(part) and numeric_type(part).dtype.kind == "i" for part in index)
     return is_full and _is_double(array) and not array.optional and all(map(_is_wide, op.args[2:]))
 
 
@@ -80,18 +79,14 @@ class _Converter:
         self.pythonic: set[Var] = set()  # typed as NumPy's scalars, but perhaps Python's
         self._elements: set[Var] = set()  # surely Python's
 
-    def _is_long(self, loop: Loop) -> bool:
-        def trips(nodes: list[Node]) -> int:
-            return max(
-                (trips(b) * (self._sizes.trips(n) if isinstance(n, Loop) else 1) for n in nodes for b in n.blocks),
-                default=1,
-            )
-
-        return trips([loop]) >= _MANY_TRIPS
+    def _trips(self, nodes: list[Node]) -> int:
+        """How often the innermost of these loops runs."""
+        counts = {node: self._sizes.trips(node) if isinstance(node, Loop) else 1 for node in nodes if node.blocks}
+        return max((count * self._trips(block) for node, count in counts.items() for block in node.blocks), default=1)
 
     def enter(self, nodes: list[Node]) -> None:
         for node in self._rw.walk(nodes, descends=False):
-            if isinstance(node, Loop) and self._is_long(node):
+            if isinstance(node, Loop) and self._trips([node]) >= _MANY_TRIPS:
                 self._enter_loop(node)
             for block in node.blocks:
                 self.enter(block)
@@ -103,10 +98,7 @@ class _Converter:
         def twin(var: Any, primitive: Primitive) -> Any:
             if var not in made:
                 self.pythonic.add(made.setdefault(var, self._rw.emit(primitive, var)))
-                made[var].name, made[var].named = (
-                    var.name and (f"{var.name}_items" if shape_of(var) else var.name),
-                    var.named,
-                )
+                made[var].name, made[var].named = var.name and var.name + "_items" * bool(shape_of(var)), var.named
             return made[var]
 
         def as_float(var: Var) -> Any:
@@ -120,13 +112,10 @@ class _Converter:
                 self._elements.update(op.results)
             elif _passes_on(op):
                 op.args = map_operand(as_float, op.args)
+        passed_on = variables([op.args for op in operations(loop.body) if _passes_on(op)])
         for carry in loop.carries:
-            if carry.param.type == FLOAT64 and any(
-                carry.param in op.args for op in operations(loop.body) if _passes_on(op)
-            ):
-                carry.initial = (
-                    map_operand(as_float, carry.initial) if isinstance(carry.initial, Var) else _plain(carry.initial)
-                )
+            if carry.param.type == FLOAT64 and carry.param in passed_on:
+                carry.initial = as_float(carry.initial) if isinstance(carry.initial, Var) else _plain(carry.initial)
                 self.pythonic.add(carry.param)
 
     def spread(self, function: Function) -> None:
@@ -141,10 +130,8 @@ class _Converter:
 
     def as_numpy(self, operand: Any, may_be_unset: bool = True) -> Any:
         def one(var: Var) -> Any:
-            is_numpy = (
-                isinstance(var.type, Numeric) and var.type.kind is Kind.SCALAR and not (var.optional and may_be_unset)
-            )
-            return self._rw.emit(cast, var, var.type.dtype) if is_numpy and var in self.pythonic else var  # type: ignore[union-attr]
+            is_numpy = getattr(var.type, "kind", None) is Kind.SCALAR and not (var.optional and may_be_unset)
+            return self._rw.emit(cast, var, numeric_type(var).dtype) if is_numpy and var in self.pythonic else var
 
         return map_operand(one, operand)
 

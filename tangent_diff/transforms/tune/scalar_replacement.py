@@ -58,12 +58,8 @@ class _Splitter:
     def _may_split(self, operand: Any, count: int) -> bool:
         if not shape_of(operand):
             return isinstance(type_of(operand), Numeric) and numeric_type(operand).kind is not Kind.ARRAY
-        dim = shape_of(operand)[0]
-        fits = (
-            len(self._items[operand]) == count
-            if operand in self._items
-            else dim == count or not (isinstance(dim, int) or maybe_one(dim))
-        )
+        dim = len(self._items[operand]) if operand in self._items else shape_of(operand)[0]
+        fits = dim == count or not (isinstance(dim, int) or maybe_one(dim))
         return is_vector(operand) and fits
 
     def _split(self, operand: Any, count: int) -> list:
@@ -119,13 +115,10 @@ class _Splitter:
         count = shape_of(carry.next)[0] if is_vector(carry.next) and is_vector(carry.initial) else 0
         if count not in seeded or any(map(self._aliases.is_mutable, (carry.param, carry.result))):
             return 0
-        is_sure = shape_of(carry.initial) == (count,) or any(
-            isinstance(op, Op)
-            and op.primitive.operator
-            and any(arg is carry.param for arg in op.args)
-            and shape_of(op.result) == (count,)
-            for op in loop.body
-        )
+        ops = [
+            op for op in loop.body if isinstance(op, Op) and op.primitive.operator and carry.param in variables(op.args)
+        ]
+        is_sure = (count,) in map(shape_of, (carry.initial, *(op.result for op in ops)))
         return int(count) if is_sure and self._may_split(carry.initial, int(count)) else 0  # type: ignore[arg-type]
 
     def _loop(self, loop: Loop) -> None:

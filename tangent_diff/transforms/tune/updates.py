@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ...analysis.aliases import Aliases
-from ...ir.nodes import Node, Op, numeric_type, variables
+from ...ir.nodes import Node, Op, is_op, numeric_type, variables
 from ...ir.primitive import Effect
 from ...ir.types import is_array_type
 from ...rules.core import arithmetic, indexing
@@ -19,7 +19,7 @@ _LOCAL = (Effect.PURE, Effect.WRITE)  # they touch only their operands
 
 def _element(op: Any, primitive: Any) -> Hashable:
     """A key for the single element of a host cotangent that `op` accesses with `primitive`, or None."""
-    if not (isinstance(op, Op) and op.primitive is primitive and op.derived and not op.tried):
+    if not (is_op(op, primitive) and op.derived and not op.tried):
         return None
     target, index = op.args[:2]
     if numeric_type(target).device or not numeric_type(target).inexact or indexing.infer_index(target, index).ndim:

@@ -13,20 +13,20 @@ from ..rewriter import Rewriter
 from .scalar_replacement import LONGEST, is_seed, is_vector
 
 
+def _writes(op: Op, array: Var) -> bool:
+    return op.primitive.effect is Effect.WRITE and op.args[0] is array
+
+
 def _length(rw: Rewriter, array: Var, writes: list[Op]) -> int:
     """How many elements the array has, if these writes can be replaced. Otherwise 0."""
     (dim,), places, lengths = shape_of(array), set(), set()
     for op in writes:
         if op.primitive not in (indexing.assign, indexing.accumulate) or op.tried or op.derived or op.args[3:]:
             return 0
-        index, value = op.args[1], numeric_type(op.args[2])
+        index, value, adds = op.args[1], numeric_type(op.args[2]), op.primitive is indexing.accumulate
         if len(index) == 1 and type(index[0]) is int and value.kind is not Kind.ARRAY and value.dtype.kind != "c":
             places.add(index[0])
-        elif (
-            index == indexing.WHOLE
-            and is_vector(op.args[2])
-            and (op.primitive is indexing.accumulate or value.shape == (dim,))
-        ):
+        elif index == indexing.WHOLE and is_vector(op.args[2]) and (adds or value.shape == (dim,)):
             lengths.add(value.shape[0])
         else:
             return 0
@@ -54,14 +54,11 @@ def _is_unseen(rw: Rewriter, array: Var, writes: list[Op], later: list[Node]) ->
         for node in pending:
             pending += node.body if isinstance(node, Loop) else ()
         return set(pending).issuperset(writes)
-    before = later[: later.index(writes[-1])] if set(later).issuperset(writes) else None
-    users = [node for node in before or () if array in uses([node])]
-    return before is not None and all(
-        isinstance(op, Op)
-        and op.primitive.aliasing is Aliasing.FRESH
-        and op.primitive.effect in (Effect.PURE, Effect.WRITE)
-        for op in users
-    )
+    if not set(later).issuperset(writes):
+        return False
+    users = [node for node in later[: later.index(writes[-1])] if array in uses([node])]
+    kinds = [(op.primitive.aliasing, op.primitive.effect) if isinstance(op, Op) else None for op in users]
+    return all(kind in ((Aliasing.FRESH, Effect.PURE), (Aliasing.FRESH, Effect.WRITE)) for kind in kinds)
 
 
 def _written(rw: Rewriter, op: Op, count: int) -> Var:
@@ -81,21 +78,19 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
         return now if var is array else var
 
     for node in rw.walk(block, descends=False):
-        is_write = isinstance(node, Op) and node.primitive.effect is Effect.WRITE and node.args[0] is array
+        is_write = isinstance(node, Op) and _writes(node, array)
         node.rewrite_entry(current)
         if isinstance(node, Op) and is_write:
             now = _written(rw, node, count)
             now.name, now.named = array.name, array.named
             rw.put(node)
-        elif isinstance(node, Loop) and any(
-            op.primitive.effect is Effect.WRITE and op.args[0] is array for op in operations(node.body)
-        ):
+        elif isinstance(node, Loop) and any(_writes(op, array) for op in operations(node.body)):
             carry = Carry(now, replace(array), None, replace(array))
             carry.next = now = _rename(rw, node.body, array, carry.param, count)
             node.rewrite_exit(current)
             node.carries.append(carry)
             now = carry.result
-        elif node.blocks:
+        else:
             for inner in node.blocks:
                 _rename(rw, inner, array, now, count)
             node.rewrite_exit(current)
@@ -103,34 +98,16 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
 
 
 def replace_writes(rw: Rewriter) -> None:
-    targets = (
-        {
-            op.args[0]
-            for loop in rw.every_node
-            if isinstance(loop, Loop)
-            for op in operations(loop.body)
-            if op.primitive.effect is Effect.WRITE
-        }
-        if rw.has_writes
-        else set()
-    )
+    looped = operations([node for node in rw.every_node if isinstance(node, Loop)]) if rw.has_writes else []
+    targets = {op.args[0] for op in looped if op.primitive.effect is Effect.WRITE}
     for array in [var for var in reversed(rw.definition) if var in targets and is_vector(var)]:
-        made, writes = (
-            rw.definition[array],
-            [op for op in rw.ops if op.primitive.effect is Effect.WRITE and op.args[0] is array],
-        )
+        made, writes = rw.definition[array], [op for op in rw.ops if _writes(op, array)]
         if made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
             continue
-        owner, home = next(
-            (node, block)
-            for node in [None, *rw.every_node]
-            for block in (node.blocks if node else [rw.function.body])
-            if made in block
-        )
-        if (
-            not _is_unseen(rw, array, writes, home[home.index(made) + 1 :])
-            or not 1 < (count := _length(rw, array, writes)) <= LONGEST
-        ):
+        homes = [(None, rw.function.body), *((node, block) for node in rw.every_node for block in node.blocks)]
+        owner, home = next(each for each in homes if made in each[1])
+        count = _length(rw, array, writes) if _is_unseen(rw, array, writes, home[home.index(made) + 1 :]) else 0
+        if not 1 < count <= LONGEST:
             continue
         if made.primitive.fill is not None and shape_of(array) == (count,):
             rw.become(made, creation.assembled, [float(made.primitive.fill)] * count, FLOAT64.dtype)

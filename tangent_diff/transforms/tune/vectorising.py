@@ -120,13 +120,9 @@ class _Attempt:
         return [*head, If(runs, self._checks.nodes + self._builder.nodes, [], merges, loop.location)]
 
     def _is_sum_of(self, total: Any, param: Var) -> bool:
-        while (
-            isinstance(total, Var)
-            and total in self._totals
-            and total in self._aliases.definition
-            and self._counts[total] == 1
-        ):
-            total = next(arg for arg in self._aliases.definition[total].args if arg in self._totals)
+        definition = self._aliases.definition
+        while isinstance(total, Var) and total in self._totals and total in definition and self._counts[total] == 1:
+            total = next(arg for arg in definition[total].args if arg in self._totals)
         return total is param and self._counts[param] == 1
 
     def _is_varying(self, operand: Any) -> bool:
@@ -161,18 +157,15 @@ class _Attempt:
 
     def _is_within(self, array: Var, index: tuple) -> bool:
         """Whether the index is in range even if the loop would not have run."""
-        pairs = zip(index, shape_of(array), strict=False)
-        return all(
-            type(part) is slice
-            or (type(part) is int and self._bounds.is_between(dim, part + 1 if part >= 0 else -part, None))
-            or (
-                isinstance(part, Var)
-                and not shape_of(part)
-                and self._bounds.floor(part) >= 0
-                and self._bounds.excess(part, dim) < 0
+
+        def fits(part: Any, dim: Dim) -> bool:
+            if isinstance(part, Var):
+                return not shape_of(part) and self._bounds.floor(part) >= 0 > self._bounds.excess(part, dim)
+            return type(part) is slice or (
+                type(part) is int and self._bounds.is_between(dim, max(part + 1, -part), None)
             )
-            for part, dim in pairs
-        )
+
+        return all(map(fits, index, shape_of(array)))
 
     def _add_to_total(self, op: Op, totals: list[Var]) -> None:
         _require(len(totals) == 1 and (op.primitive is add or (op.primitive is subtract and op.args[0] is totals[0])))
@@ -295,10 +288,6 @@ def vectorise(rw: Rewriter) -> None:
         return
     bounds = _Bounds(rw, rw.first_call)
     for node in rw.walk():
-        if (
-            isinstance(node, Loop)
-            and _is_long_range(node, rw.sizes)
-            and all(each in rw.aliases.position for each in node.body)
-        ):
+        if isinstance(node, Loop) and _is_long_range(node, rw.sizes) and rw.aliases.position.keys() >= {*node.body}:
             with contextlib.suppress(_StaysALoop):
                 rw.put(node, *_Attempt(node, rw.aliases, bounds).run())
