@@ -7,24 +7,12 @@ import numpy as np
 from ...ir.nodes import numeric_type
 from ...ir.primitive import Complex
 from ...ir.types import Length, Numeric, is_fixed
-from ..arguments import (
-    along,
-    laid_along,
-    numeric,
-    numpy_call,
-    require_floats,
-    require_inexact,
-    require_real,
-    result_dtype,
-)
+from ..arguments import laid_along, numeric, numpy_call, require_floats, require_inexact, require_real, result_dtype
 from ..core import expansions
 from ..core.arithmetic import astype
 from ..table import POSITIVE, SAMPLES, Input, Only, case, composite, constant, general, normalize_axes, normalize_axis
 from .histograms import binned
-
-
-def _part(a: Any, axis: int, start: Any, stop: Any) -> Any:
-    return a[along(axis, slice(start, stop))]
+from .splitting import sliced
 
 
 def _border(value: Any, a: Any, axis: int) -> Any:
@@ -48,7 +36,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         after = () if append is None else (_border(append, a, k),)
         a = np.concatenate((*before, a, *after), k)
     for _ in tuple(range(constant(n))):
-        later, earlier = _part(a, k, 1, None), _part(a, k, None, -1)
+        later, earlier = sliced(a, k, 1, None), sliced(a, k, None, -1)
         a = later != earlier if a.dtype == bool else later - earlier
     return a
 
@@ -63,12 +51,12 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 def _even_slopes(f: Any, h: Any, k: int, edge_order: int) -> Any:
-    inside = (_part(f, k, 2, None) - _part(f, k, None, -2)) / (2.0 * h)
-    f0, f1, g1, g0 = _part(f, k, 0, 1), _part(f, k, 1, 2), _part(f, k, -2, -1), _part(f, k, -1, None)
+    inside = (sliced(f, k, 2, None) - sliced(f, k, None, -2)) / (2.0 * h)
+    f0, f1, g1, g0 = sliced(f, k, 0, 1), sliced(f, k, 1, 2), sliced(f, k, -2, -1), sliced(f, k, -1, None)
     if edge_order == 1:
         return (f1 - f0) / h, inside, (g0 - g1) / h
-    first = -1.5 / h * f0 + 2.0 / h * f1 - 0.5 / h * _part(f, k, 2, 3)
-    return first, inside, 0.5 / h * _part(f, k, -3, -2) - 2.0 / h * g1 + 1.5 / h * g0
+    first = -1.5 / h * f0 + 2.0 / h * f1 - 0.5 / h * sliced(f, k, 2, 3)
+    return first, inside, 0.5 / h * sliced(f, k, -3, -2) - 2.0 / h * g1 + 1.5 / h * g0
 
 
 def _uneven_slopes(f: Any, x: Any, k: int, edge_order: int) -> Any:
@@ -76,11 +64,11 @@ def _uneven_slopes(f: Any, x: Any, k: int, edge_order: int) -> Any:
     h = laid_along(diff(x), k, f.ndim)
     chords = diff(f, axis=k) / h
     bends = diff(chords, axis=k) / (h[:-1] + h[1:])
-    first, last = _part(chords, k, 0, 1), _part(chords, k, -1, None)
-    inside = _part(chords, k, None, -1) + bends * h[:-1]
+    first, last = sliced(chords, k, 0, 1), sliced(chords, k, -1, None)
+    inside = sliced(chords, k, None, -1) + bends * h[:-1]
     if edge_order == 1:
         return first, inside, last
-    return first - _part(bends, k, 0, 1) * h[0], inside, last + _part(bends, k, -1, None) * h[-1]
+    return first - sliced(bends, k, 0, 1) * h[0], inside, last + sliced(bends, k, -1, None) * h[-1]
 
 
 def _slopes(f: Any, spacing: Any, k: int, edge_order: int) -> Any:
@@ -125,7 +113,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     if x is not None:
         x = numeric(x)
         dx = laid_along(diff(x), k, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
-    return np.sum(dx * (_part(y, k, 1, None) + _part(y, k, None, -1)) / 2.0, axis)
+    return np.sum(dx * (sliced(y, k, 1, None) + sliced(y, k, None, -1)) / 2.0, axis)
 
 
 @composite(
@@ -137,7 +125,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     steps = diff(p, axis=k)
     turns = np.copysign(np.ceil((abs(steps) - half) / period), steps)  # a step of just half a period is kept
     turns = np.where(abs(steps) < (half if discont is None else discont), 0.0, turns)
-    return p - period * np.concatenate([np.zeros_like(_part(p, k, 0, 1)), turns.cumsum(k)], k)
+    return p - period * np.concatenate([np.zeros_like(sliced(p, k, 0, 1)), turns.cumsum(k)], k)
 
 
 def _infer_interpolated(x: Any, xp: Any, fp: Any) -> Numeric:
@@ -215,19 +203,24 @@ def _mode(mode: Any) -> Any:
     return constant(mode)
 
 
-def _in_each_mode(function: Any) -> list:
+def in_each_mode(function: Any, *pairs: tuple) -> list:
+    """Samples of a convolution in its three modes, one for each pair of shapes."""
+
     def call(a: Any, v: Any) -> Any:
         return function(a, v, "full"), function(a, v, "same"), function(a, v, "valid")
 
-    return [case(call, (5,), (2,)), case(call, (3,), (4,)), case(call, (4,), (5,))]
+    return [case(call, *pair) for pair in pairs]
 
 
-@composite(np.convolve, arrays=2, samples=_in_each_mode(np.convolve))
+_VECTORS = ((5,), (2,)), ((3,), (4,)), ((4,), (5,))
+
+
+@composite(np.convolve, arrays=2, samples=in_each_mode(np.convolve, *_VECTORS))
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return _convolved(np.atleast_1d(a), np.atleast_1d(v), _mode(mode))
 
 
-@composite(np.correlate, arrays=2, samples=_in_each_mode(np.correlate))
+@composite(np.correlate, arrays=2, samples=in_each_mode(np.correlate, *_VECTORS))
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     v = v.conj()
     if _mode(mode) != "same":

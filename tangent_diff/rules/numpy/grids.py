@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.nodes import numeric_type
 from ...ir.primitive import Complex
 from ...ir.types import Numeric, broadcast_shapes, sample
-from ..arguments import numeric, result_dtype
+from ..arguments import numeric, numpy_call, result_dtype
 from ..core.arithmetic import as_dtype, astype
 from ..core.creation import arange, array, asarray, full, spelled_out
 from ..core.shapes import as_dim, as_shape, common_shape
@@ -95,11 +95,9 @@ def _infer_spaced(start: Any, stop: Any, num: Any, endpoint: bool) -> Numeric:
     return Numeric(dtype, (as_dim(num), *broadcast_shapes(first.shape, last.shape)))
 
 
-def _spell_spaced(py: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
-    return py.np.linspace(start, stop, num, **({} if endpoint else {"endpoint": False}))
-
-
-@general(_infer_spaced, _spell_spaced, creates=True, hint="grid", on_complex=Complex.HOLOMORPHIC)
+@general(
+    _infer_spaced, numpy_call("linspace", endpoint=True), creates=True, hint="grid", on_complex=Complex.HOLOMORPHIC
+)
 def _spaced(d: Any, out: Any, start: Any, stop: Any, num: Any, endpoint: bool) -> Any:
     d_stop = np.moveaxis(d, 0, -1) @ _spaced(0.0, 1.0, num, endpoint)
     return d.sum(axis=0) - d_stop, d_stop

@@ -106,9 +106,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 
 
 @composite(
-    np.histogramdd,
-    arrays=0,
-    samples=[case(lambda x, w: np.histogramdd(x, (2, 1, 2), weights=w)[0], (6, 3), (6,))],
+    np.histogramdd, arrays=0, samples=[case(lambda x, w: np.histogramdd(x, (2, 1, 2), weights=w)[0], (6, 3), (6,))]
 )
 def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     rows = sample.T if is_array(sample) and sample.ndim == 2 else np.atleast_2d(sample)

@@ -12,7 +12,9 @@ from ..core import expansions
 from ..core.arithmetic import as_dtype
 from ..core.reductions import in_dtype
 from ..core.shapes import as_dim
-from ..table import Only, case, composite, constant, inspects, linear, normalize_axis, same_type
+from ..table import Input, Only, case, composite, constant, inspects, linear, normalize_axis, same_type
+
+SQUARE, STACK = Input((3, 3), -1.0, 1.0), Input((2, 3, 3), -1.0, 1.0)  # for the samples of linear algebra
 
 
 def _pattern(name: str, expansion: Any) -> Primitive:
@@ -144,8 +146,7 @@ def _diagonal_matrix(d: Any, v: Any, k: Any) -> Any:
 
 
 @composite(
-    np.diag,
-    samples=[case(np.diag, (3,)), case(np.diag, (3, 3)), case(lambda x: np.diag(np.diag(x, 1), k=-2), (3, 4))],
+    np.diag, samples=[case(np.diag, (3,)), case(np.diag, (3, 3)), case(lambda x: np.diag(np.diag(x, 1), k=-2), (3, 4))]
 )
 def diag(v: Any, k: Any = 0) -> Any:
     if v.ndim not in (1, 2):
@@ -176,6 +177,10 @@ def triu(m: Any, k: Any = 0) -> Any:
 def lower_part(d: Any, x: Any, k: int) -> Any:
     """`np.tril` for pullbacks, which have no use for its mask."""
     return lower_part(d, k)
+
+
+def as_row(vector: Any) -> Any:
+    return vector if vector.ndim == 1 else vector[..., None, :]
 
 
 def halved_diagonal(x: Any) -> Any:

@@ -137,12 +137,7 @@ def _borders(a: Any, k: int, widths: Any, mode: str, values: Any) -> Any:
         case(lambda x: (np.pad(x, 1, "mean"), np.pad(x, 1, "maximum", stat_length=2)), (3, 4)),
     ],
 )
-def pad(
-    array: Any,
-    pad_width: Any,
-    mode: str = "constant",
-    **options: Any,
-) -> Any:
+def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
     if not array.ndim:
         return np.array(array)
     if isinstance(mode, str):

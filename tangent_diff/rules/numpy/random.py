@@ -104,27 +104,33 @@ def _multivariate_normal(
     return mean + draw(size=(*(() if size is None else as_shape(size)), len(mean))) @ root
 
 
+def _seeded_module(seed: int) -> Any:
+    np.random.seed(seed)
+    return np.random
+
+
+def _for_each_source(name: str, body: Body, call: Body, *inputs: Input) -> None:
+    """Register a draw for both generator classes and for the module. `body` and `call` take that source first."""
+
+    def samples(seeded: Body) -> list:
+        return [case(lambda *xs: call(seeded(7), *xs), *inputs)]
+
+    @composite(getattr(np.random.RandomState, name), arrays=0, samples=samples(np.random.RandomState))
+    @composite(getattr(np.random.Generator, name), arrays=0, samples=samples(np.random.default_rng))
+    def of_generator(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return body(generator, *args, **kwargs)
+
+    @composite(getattr(np.random, name), arrays=0, samples=samples(_seeded_module))
+    def of_module(*args: Any, **kwargs: Any) -> Any:
+        return body(np.random, *args, **kwargs)
+
+
 def _register(name: str, body: Body, standard: str, call: Body, *inputs: Input) -> None:
-    def finish(value: Any) -> Any:
+    def from_standard(source: Any, /, *args: Any, **kwargs: Any) -> Any:
+        value = body(getattr(source, standard), *args, **kwargs)
         return value if value.ndim else float(value)
 
-    def of_class(cls: Any, seeded: Body) -> None:
-        @composite(
-            getattr(cls, name), arrays=0, samples=[case(lambda *xs: call(getattr(seeded(7), name), *xs), *inputs)]
-        )
-        def of_generator(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return finish(body(getattr(generator, standard), *args, **kwargs))
-
-    of_class(np.random.Generator, np.random.default_rng)
-    of_class(np.random.RandomState, np.random.RandomState)
-
-    def with_seed(*xs: Any) -> Any:
-        np.random.seed(7)
-        return call(getattr(np.random, name), *xs)
-
-    @composite(getattr(np.random, name), arrays=0, samples=[case(with_seed, *inputs)])
-    def of_module(*args: Any, **kwargs: Any) -> Any:
-        return finish(body(getattr(np.random, standard), *args, **kwargs))
+    _for_each_source(name, from_standard, lambda source, *xs: call(getattr(source, name), *xs), *inputs)
 
 
 _ROW, _COLUMN, _ONE = Input((3,), *POSITIVE), Input((2, 1), *POSITIVE), Input((), 1.0, 2.0)
@@ -195,28 +201,9 @@ def _choice(
     return np.take(_floats(a), _weighted_picks(source, _floats(a).shape[axis], shape, replace, weights), axis)
 
 
-def _seeded_module(seed: int) -> Any:
-    np.random.seed(seed)
-    return np.random
-
-
-def _picking(name: str, body: Body, call: Body) -> None:
-    def of_class(cls: Any, seeded: Body) -> None:
-        @composite(getattr(cls, name), arrays=0, samples=[case(lambda x: call(seeded(7), x), (4,))])
-        def of_generator(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return body(generator, *args, **kwargs)
-
-    of_class(np.random.Generator, np.random.default_rng)
-    of_class(np.random.RandomState, np.random.RandomState)
-
-    @composite(getattr(np.random, name), arrays=0, samples=[case(lambda x: call(_seeded_module(7), x), (4,))])
-    def of_module(*args: Any, **kwargs: Any) -> Any:
-        return body(np.random, *args, **kwargs)
-
-
-_picking("shuffle", _shuffle, lambda source, x: written(source.shuffle, 2 * x))
-_picking("permutation", _permutation, lambda source, x: source.permutation(x))
-_picking("choice", _choice, lambda source, x: source.choice(x, 5))
+_for_each_source("shuffle", _shuffle, lambda source, x: written(source.shuffle, 2 * x), Input((4,)))
+_for_each_source("permutation", _permutation, lambda source, x: source.permutation(x), Input((4,)))
+_for_each_source("choice", _choice, lambda source, x: source.choice(x, 5), Input((4,)))
 
 
 @composite(

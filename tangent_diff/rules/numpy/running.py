@@ -1,4 +1,4 @@
-"""Running sums, products and extremes."""
+"""Running sums, products and extremes, and sums of segments."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ... import runtime
 from ...ir.nodes import numeric_type
 from ...ir.primitive import Complex, Primitive
 from ...ir.types import Numeric
-from ..arguments import along, laid_along, numpy_call, require_floats
+from ..arguments import along, laid_along, numpy_call, require_floats, require_inexact
 from ..core import expansions
 from ..core.reductions import in_dtype
 from ..core.transcendental import share_of_sum
@@ -146,3 +146,27 @@ def accumulate_add(array: Any, axis: int = 0, dtype: Any = None) -> Any:
 @composite(np.multiply.accumulate, samples=[case(lambda x: np.multiply.accumulate(x), (3, 2))])
 def accumulate_multiply(array: Any, axis: int = 0, dtype: Any = None) -> Any:
     return cumprod(array, normalize_axis(axis, array.ndim), dtype)
+
+
+def _infer_segments(x: Any, starts: Any, axis: int) -> Numeric:
+    found, (count,) = numeric_type(x), numeric_type(starts).shape
+    return found.array((*found.shape[:axis], count, *found.shape[axis + 1 :]))
+
+
+@linear(_infer_segments, numpy_call("add.reduceat", axis=0), static=(2,), hint="totals")
+def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
+    counts = np.maximum(np.diff(starts, append=x.shape[axis]), 1)  # an empty segment stands for its first element
+    owners = np.repeat(np.arange(len(starts)), counts)
+    places = np.arange(len(owners)) + (starts + counts - counts.cumsum())[owners]
+    d_x = np.zeros(x.shape, d.dtype)
+    np.add.at(d_x, along(axis, places), d[along(axis, owners)])
+    return d_x
+
+
+_segment_sums.reaches = _segment_sums.rule  # a sum of flags is their union
+
+
+@composite(np.add.reduceat, arrays=2, samples=[case(lambda x: np.add.reduceat(x, [1, 4, 2, 2], axis=1), (2, 6))])
+def reduceat_add(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    require_inexact(array)
+    return _segment_sums(in_dtype(array, dtype), indices.astype(int, copy=False), normalize_axis(axis, array.ndim))

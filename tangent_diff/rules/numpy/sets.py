@@ -9,7 +9,8 @@ from ...ir.nodes import numeric_type
 from ...ir.primitive import Primitive
 from ...ir.types import Numeric, fresh_length
 from ..arguments import along, numpy_call, require_inexact
-from ..table import Body, case, composite, constant, inspects, normalize_axis
+from ..table import Body, case, composite, constant, normalize_axis
+from .linalg.factorisations import named_result
 
 
 def _infer_distinct(
@@ -57,16 +58,11 @@ def unique(
     return found[0] if len(found) == 1 else found
 
 
-@inspects
-def _named(function: Any, *fields: Any) -> tuple:
-    return tuple.__new__(type(function(np.ones(1))), fields)
-
-
 def _standard_form(function: Body, *fields: int) -> None:
     @composite(function, samples=[case(function, (2, 3))])
     def distinct(x: Any) -> Any:
         every = _all_of_unique(x, None, False)
-        return _named(function, *[every[k] for k in fields])
+        return named_result(function, *[every[k] for k in fields])
 
 
 _standard_form(np.unique_all, 0, 1, 2, 3)

@@ -15,6 +15,10 @@ from ..table import case, composite, constant, is_array, is_constant, linear, no
 _MOST_UNROLLED = 32
 
 
+def sliced(a: Any, axis: int, start: Any, stop: Any) -> Any:
+    return a[along(axis, slice(start, stop))]
+
+
 def _steps(count: Any) -> Any:
     """Few pieces each become a variable; many stay a loop."""
     return tuple(range(constant(count))) if constant(count <= _MOST_UNROLLED) else range(count)
@@ -32,8 +36,8 @@ def _between(ary: Any, cuts: Any, axis: int) -> Any:
     if is_array(cuts) or isinstance(cuts, range):
         cuts = np.asarray(cuts)
         bounds = np.concatenate([np.zeros(1, int), cuts, np.full(1, ary.shape[axis])])
-        return [ary[along(axis, slice(bounds[k], bounds[k + 1]))] for k in range(len(cuts) + 1)]
-    return [ary[along(axis, slice(start, stop))] for start, stop in zip((None, *cuts), (*cuts, None))]  # noqa: B905
+        return [sliced(ary, axis, bounds[k], bounds[k + 1]) for k in range(len(cuts) + 1)]
+    return [sliced(ary, axis, start, stop) for start, stop in zip((None, *cuts), (*cuts, None))]  # noqa: B905
 
 
 @composite(
@@ -48,7 +52,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
         raise ValueError("number sections must be larger than 0.")
     length, longer = divmod(ary.shape[k], indices_or_sections)
     return [
-        ary[along(k, slice(j * length + min(j, longer), (j + 1) * length + min(j + 1, longer)))]
+        sliced(ary, k, j * length + min(j, longer), (j + 1) * length + min(j + 1, longer))
         for j in _steps(indices_or_sections)
     ]
 
@@ -64,7 +68,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if indices_or_sections <= 0 or ary.shape[k] % indices_or_sections != 0:
         raise ValueError("array split does not result in an equal division")
     length = ary.shape[k] // int(indices_or_sections)
-    return [ary[along(k, slice(_multiple(j, length), (j + 1) * length))] for j in _steps(int(indices_or_sections))]
+    return [sliced(ary, k, _multiple(j, length), (j + 1) * length) for j in _steps(int(indices_or_sections))]
 
 
 @composite(np.hsplit, samples=[case(lambda x: np.hsplit(x, 2), (2, 4)), case(lambda x: np.hsplit(x, [1]), (3,))])
@@ -91,9 +95,8 @@ if hasattr(np, "unstack"):  # new in NumPy 2.1
 
 def _infer_windows(x: Any, width: Any, axis: int) -> Numeric:
     found = numeric_type(x)
-    count = Length(
-        ("windows", found.shape[axis], width), True, is_fixed(found.shape[axis]) and not isinstance(width, Var)
-    )
+    dim = found.shape[axis]
+    count = Length(("windows", dim, width), True, is_fixed(dim) and not isinstance(width, Var))
     return found.array((*found.shape[:axis], count, *found.shape[axis + 1 :], as_dim(width)))
 
 

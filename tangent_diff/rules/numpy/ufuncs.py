@@ -10,20 +10,8 @@ from ..arguments import along, numeric, numpy_call, require_floats, require_inex
 from ..core import arithmetic, expansions, logic, selection  # noqa: F401  (their ufuncs get methods here)
 from ..core.reductions import in_dtype, infer_reduced, lanes_of, restore_axes, shares_of_log_sum, with_initial
 from ..exclusions import REFUSED
-from ..table import (
-    POSITIVE,
-    RULES,
-    SAMPLES,
-    Input,
-    case,
-    composite,
-    constant,
-    general,
-    linear,
-    normalize_axes,
-    normalize_axis,
-)
-from . import running  # noqa: F401  (their ufuncs get methods here)
+from ..table import POSITIVE, RULES, SAMPLES, Input, case, composite, constant, general, normalize_axes, normalize_axis
+from . import running  # noqa: F401  (its rules take precedence over the loops here)
 
 _TERMS = Input((2, 4), 0.6, 1.4)
 
@@ -72,30 +60,6 @@ _reduce_as(np.minimum, np.min)
 _reduce_as(np.fmax, np.nanmax)
 _reduce_as(np.fmin, np.nanmin)
 _reduce_as(np.logaddexp, _reduce_logaddexp)
-
-
-def _infer_segments(x: Any, starts: Any, axis: int) -> Numeric:
-    found, (count,) = numeric_type(x), numeric_type(starts).shape
-    return found.array((*found.shape[:axis], count, *found.shape[axis + 1 :]))
-
-
-@linear(_infer_segments, numpy_call("add.reduceat", axis=0), static=(2,), hint="totals")
-def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
-    counts = np.maximum(np.diff(starts, append=x.shape[axis]), 1)  # an empty segment stands for its first element
-    owners = np.repeat(np.arange(len(starts)), counts)
-    places = np.arange(len(owners)) + (starts + counts - counts.cumsum())[owners]
-    d_x = np.zeros(x.shape, d.dtype)
-    np.add.at(d_x, along(axis, places), d[along(axis, owners)])
-    return d_x
-
-
-_segment_sums.reaches = _segment_sums.rule  # a sum of flags is their union
-
-
-@composite(np.add.reduceat, arrays=2, samples=[case(lambda x: np.add.reduceat(x, [1, 4, 2, 2], axis=1), (2, 6))])
-def reduceat_add(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
-    require_inexact(array)
-    return _segment_sums(in_dtype(array, dtype), indices.astype(int, copy=False), normalize_axis(axis, array.ndim))
 
 
 @composite(np.subtract.at, samples=[case(lambda x, y: written(np.subtract.at, x, [0, 2, 0], y), (4,), (3,))])

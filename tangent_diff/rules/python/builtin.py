@@ -155,17 +155,12 @@ def extend(target: Any, items: Any) -> None:
 
 
 def slice_of_list(items: Any, part: slice) -> Any:
-    start, stop, step = slice_bounds(len(items), part)
-    return [items[k] for k in range(start, stop, step)]
-
-
-def slice_bounds(length: Any, part: slice) -> Any:
-    step = 1 if part.step is None else part.step
+    length, step = len(items), 1 if part.step is None else part.step
     low, high = (0, length) if step > 0 else (-1, length - 1)
     first, last = (low, high) if step > 0 else (high, low)
     start = first if part.start is None else max(part.start + length, low) if part.start < 0 else min(part.start, high)
     stop = last if part.stop is None else max(part.stop + length, low) if part.stop < 0 else min(part.stop, high)
-    return start, stop, step
+    return [items[k] for k in range(start, stop, step)]
 
 
 def contains(items: Any, wanted: Any) -> Any:

@@ -29,9 +29,8 @@ def _infer(x: Any, name: str, type: int, axis: int, norm: Any, orthogonalize: An
 
 
 def _spell(py: Any, x: Any, name: str, *options: Any) -> Any:
-    return library_call(getattr(fft, name), type=2, axis=py.type(x).ndim - 1, norm=None, orthogonalize=None)(
-        py, x, *options
-    )
+    call = library_call(getattr(fft, name), type=2, axis=py.type(x).ndim - 1, norm=None, orthogonalize=None)
+    return call(py, x, *options)
 
 
 @linear(_infer, _spell, static=(1, 2, 3, 4, 5), hint="spectrum")

@@ -148,10 +148,8 @@ def make_cubic_spline(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot"
     require_floats(y)
     if not isinstance(bc_type, str) or constant(bc_type) == "periodic":
         raise NotImplementedError("bc_type must be 'not-a-knot', 'natural' or 'clamped'")
-    knots, k = (
-        refused(np.array(x, float), "a cubic spline has no derivative in its knots"),
-        normalize_axis(axis, y.ndim),
-    )
+    knots = refused(np.array(x, float), "a cubic spline has no derivative in its knots")
+    k = normalize_axis(axis, y.ndim)
     c = _cubics(np.moveaxis(np.asarray(y, float), k, 0), knots, bc_type)
     return wrap(_cubic_spline, np.ascontiguousarray(c), knots, extrapolate, k)
 

@@ -145,9 +145,8 @@ def _edge_filter(function: Body, middle: float) -> None:
         first, modes = normalize_axis(axis, input.ndim), _for_each(mode, input.ndim)
         result = ndimage.correlate1d(input, [-1.0, 0.0, 1.0], first, mode=modes[first], cval=cval)
         for k in tuple(range(input.ndim)):
-            result = (
-                result if k == first else ndimage.correlate1d(result, [1.0, middle, 1.0], k, mode=modes[k], cval=cval)
-            )
+            if k != first:
+                result = ndimage.correlate1d(result, [1.0, middle, 1.0], k, mode=modes[k], cval=cval)
         return result
 
 

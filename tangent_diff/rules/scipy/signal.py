@@ -8,17 +8,12 @@ from scipy import signal
 from ...ir.nodes import numeric_type
 from ...ir.primitive import Complex
 from ...ir.types import Numeric, fresh_length
-from ..arguments import (
-    along,
-    laid_along,
-    library_call,
-    numeric,
-    require_floats,
-    require_inexact,
-    require_real,
-    result_dtype,
-)
+from ..arguments import laid_along, library_call, numeric, require_floats, require_inexact, require_real, result_dtype
+from ..numpy.calculus import in_each_mode
+from ..numpy.splitting import sliced
 from ..table import Body, Input, case, composite, constant, general, normalize_axes, normalize_axis, same_type
+
+_MATRICES = ((4, 3), (2, 3)), ((2, 3), (3, 4))
 
 
 def _infer_convolved(a: Any, v: Any, *options: Any) -> Numeric:
@@ -39,27 +34,16 @@ def _convolved(d: Any, out: Any, a: Any, v: Any, mode: str, method: str) -> Any:
     return _convolved(d, np.flip(v), "valid", method), _convolved(d, np.flip(a), "valid", method)
 
 
-def _convolve(a: Any, v: Any, mode: Any, method: Any) -> Any:
-    require_inexact(a, v)
-    if constant(mode) not in ("full", "valid", "same") or a.ndim != v.ndim or not a.ndim:
+@composite(signal.convolve, arrays=2, samples=in_each_mode(signal.convolve, *_MATRICES, ((5,), (2,))))
+def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    require_inexact(in1, in2)
+    if constant(mode) not in ("full", "valid", "same") or in1.ndim != in2.ndim or not in1.ndim:
         raise NotImplementedError("it takes two arrays with as many axes, and the mode 'full', 'valid' or 'same'")
-    a, v = np.asarray(a, result_dtype(a, v)), np.asarray(v, result_dtype(a, v))
+    a, v = np.asarray(in1, result_dtype(in1, in2)), np.asarray(in2, result_dtype(in1, in2))
     if mode != "same":
         return _convolved(a, v, mode, method)
     starts = [(n - 1) // 2 for n in v.shape]
     return _convolved(a, v, "full", method)[tuple([slice(k, k + n) for k, n in zip(starts, a.shape)])]  # noqa: B905
-
-
-def _in_each_mode(function: Body, *pairs: tuple) -> list:
-    def call(a: Any, v: Any) -> Any:
-        return function(a, v, "full"), function(a, v, "same"), function(a, v, "valid")
-
-    return [case(call, *pair) for pair in (((4, 3), (2, 3)), ((2, 3), (3, 4)), *pairs)]
-
-
-@composite(signal.convolve, arrays=2, samples=_in_each_mode(signal.convolve, ((5,), (2,))))
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve(in1, in2, mode, method)
 
 
 @composite(
@@ -75,7 +59,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
 )
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     if axes is None:
-        return _convolve(in1, in2, mode, "fft")
+        return convolve(in1, in2, mode, "fft")
     require_inexact(in1, in2)
     if constant(mode) not in ("full", "valid", "same") or in1.ndim != in2.ndim:
         raise NotImplementedError("it takes two arrays with as many axes, and the mode 'full', 'valid' or 'same'")
@@ -85,33 +69,33 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     for k in () if mode == "full" else tuple(range(in1.ndim)) if mode == "same" else axes:
         kept = in1.shape[k] if mode == "same" else abs(in1.shape[k] - in2.shape[k]) + 1
         start = (result.shape[k] - kept) // 2
-        result = result[along(k, slice(start, start + kept))]
+        result = sliced(result, k, start, start + kept)
     return result if result_dtype(in1, in2).kind == "c" else result.real
 
 
-@composite(signal.correlate, arrays=2, samples=_in_each_mode(signal.correlate, ((5,), (2,)), ((3,), (4,))))
+@composite(signal.correlate, arrays=2, samples=in_each_mode(signal.correlate, *_MATRICES, ((5,), (2,)), ((3,), (4,))))
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve(in1, np.flip(in2).conj(), mode, method)
+    return convolve(in1, np.flip(in2).conj(), mode, method)
 
 
 def _in_the_plane(a: Any, v: Any, mode: Any, boundary: Any, fillvalue: Any, rounds_up: bool) -> Any:
     if a.ndim != 2 or v.ndim != 2 or constant(boundary) not in ("fill", "wrap", "symm"):
         raise NotImplementedError("it takes two matrices, and the boundary 'fill', 'wrap' or 'symm'")
     if constant(mode) not in ("full", "same"):
-        return _convolve(a, v, mode, "auto")
+        return convolve(a, v, mode)
     starts = [(n - 1 + rounds_up) // 2 for n in v.shape]
     widths = [(n - 1, n - 1) if mode == "full" else (n - 1 - k, k) for k, n in zip(starts, v.shape)]  # noqa: B905
     a = np.asarray(a, result_dtype(a, v))
     if boundary == "fill":
-        return _convolve(np.pad(a, widths, constant_values=fillvalue), v, "valid", "auto")
-    return _convolve(np.pad(a, widths, "wrap" if boundary == "wrap" else "symmetric"), v, "valid", "auto")
+        return convolve(np.pad(a, widths, constant_values=fillvalue), v, "valid")
+    return convolve(np.pad(a, widths, "wrap" if boundary == "wrap" else "symmetric"), v, "valid")
 
 
 def _plane_samples(function: Body) -> list:
     def call(a: Any, v: Any, y: Any) -> Any:
         return function(a, v, "same", "wrap"), function(a, v, "full", "symm"), function(a, v, "same", fillvalue=y)
 
-    return [*_in_each_mode(function), case(call, (4, 3), (2, 3), ())]
+    return [*in_each_mode(function, *_MATRICES), case(call, (4, 3), (2, 3), ())]
 
 
 @composite(signal.convolve2d, arrays=2, samples=_plane_samples(signal.convolve2d))

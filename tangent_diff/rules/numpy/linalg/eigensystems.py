@@ -9,19 +9,8 @@ from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric
 from ...arguments import adjoint, numpy_call
 from ...table import case, composite, constant, general
-from ..matrices import onto_triangle
-from .factorisations import (
-    SQUARE,
-    STACK,
-    as_row,
-    factor,
-    holding_phases,
-    named_result,
-    real_type,
-    reciprocal_gaps,
-    square_type,
-    twists,
-)
+from ..matrices import SQUARE, STACK, as_row, onto_triangle
+from .factorisations import factor, holding_phases, named_result, real_type, reciprocal_gaps, square_type, twists
 
 _IS_ALWAYS_COMPLEX = np.iscomplexobj(np.linalg.eigvals(np.eye(1)))  # since NumPy 2.5
 
@@ -79,13 +68,13 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return _eigenvalues_alone(a, _triangle(UPLO))
 
 
-def infer_general_eigensystem(a: Any) -> tuple[Numeric, Numeric]:
+def _infer_general(a: Any) -> tuple[Numeric, Numeric]:
     vectors = square_type(a)
     dtype = np.result_type(vectors.dtype, 1j)
     return vectors.shaped(vectors.shape[:-1], dtype), vectors.shaped(vectors.shape, dtype)
 
 
-_general = Primitive("eig", infer_general_eigensystem, lambda py, a: py.runtime.eigensystem(a), hint="eigen")
+_general = Primitive("eig", _infer_general, lambda py, a: py.runtime.eigensystem(a), hint="eigen")
 
 
 @factor(0, hint="w")
@@ -104,14 +93,10 @@ def _vectors(d: Any, out: Any, results: Any, a: Any) -> Any:
     return None, np.linalg.solve(adjoint(out), inner @ adjoint(out))
 
 
-def general_factors(factorise: Any, a: Any) -> Any:
-    results = factorise(a)
-    return _values(results, a), _vectors(results, a)
-
-
 @composite(runtime.eigensystem, samples=[case(runtime.eigensystem, STACK)])
 def eigensystem(a: Any) -> Any:
-    return general_factors(_general, a)
+    results = _general(a)
+    return _values(results, a), _vectors(results, a)
 
 
 @composite(np.linalg.eig, samples=[case(np.linalg.eig, SQUARE), case(lambda a: np.linalg.eig(a + a.mT), STACK)])

@@ -14,10 +14,9 @@ from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric, maybe_one
 from ...arguments import adjoint, numpy_call, refused
 from ...core import expansions
-from ...table import Body, Input, case, composite, constant, general, inspects, same_type, static
-from ..matrices import eye, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
+from ...table import Body, case, composite, constant, general, inspects, same_type, static
+from ..matrices import SQUARE, STACK, as_row, eye, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
 
-SQUARE, STACK = Input((3, 3), -1.0, 1.0), Input((2, 3, 3), -1.0, 1.0)
 RECTANGLES = (4, 3), (3, 3), (2, 3, 4)
 
 
@@ -52,10 +51,6 @@ def factor(position: int, **options: Any) -> Callable[[Body], Primitive]:
         lambda py, results, *operands: results[position].copy(),
         **{"on_complex": Complex.ADJOINT, **options},
     )
-
-
-def as_row(vector: Any) -> Any:
-    return vector if vector.ndim == 1 else vector[..., None, :]
 
 
 def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
@@ -102,13 +97,13 @@ def holding_phases(twist: Any, vectors: Any, rows: Any) -> Any:
 
     Where that entry is zero the phase jumps, and only a result that does not depend on it has a derivative.
     """
-    is_held = (np.arange(vectors.shape[-2])[:, None] == rows) & (abs(vectors) > _root_of_epsilon(vectors.dtype))
+    is_held = (np.arange(vectors.shape[-2])[:, None] == rows) & (abs(vectors) > epsilon(vectors.dtype) ** 0.5)
     return np.where(is_held, -1j * as_row(twist) / np.where(is_held, vectors, 1.0).conj(), 0.0)
 
 
 @static
-def _root_of_epsilon(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps) ** 0.5
+def epsilon(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
 
 
 @general(

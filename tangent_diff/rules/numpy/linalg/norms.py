@@ -9,8 +9,8 @@ import numpy as np
 from ...core.arithmetic import astype
 from ...core.reductions import maximum, minimum, root_of_squares, samples_of_reduction, squared, total
 from ...table import RULES, case, composite, constant, is_constant, is_numeric, normalize_axes
-from ..matrices import as_matrices
-from .factorisations import SQUARE, singular_values
+from ..matrices import SQUARE, as_matrices
+from .factorisations import singular_values
 
 
 def _is_variable(order: Any) -> bool:

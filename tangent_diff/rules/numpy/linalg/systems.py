@@ -11,8 +11,8 @@ from ....ir.types import Kind, Numeric, broadcast_shapes, fresh_length
 from ...arguments import adjoint, numeric, numpy_call, size_of_shape
 from ...core import expansions
 from ...table import Input, case, composite, constant, general, is_long_list, normalize_axes, static
-from ..matrices import eye, hermitian_from, shorter
-from .factorisations import SQUARE, STACK, factor, linalg_dtype, named_result, real_type, square_type, svd
+from ..matrices import SQUARE, STACK, eye, hermitian_from, shorter
+from .factorisations import epsilon, factor, linalg_dtype, named_result, real_type, square_type, svd
 
 # Below this, a cut-off for singular values separates only rounding errors from the rest.
 _NEGLIGIBLE = 1e-10
@@ -240,12 +240,7 @@ def pseudoinverse(d: Any, out: Any, a: Any, cutoff: Any) -> Any:
 
 
 def rounding_cutoff(a: Any) -> Any:
-    return max(a.shape[-2:]) * _epsilon(linalg_dtype(a))
-
-
-@static
-def _epsilon(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps)
+    return max(a.shape[-2:]) * epsilon(linalg_dtype(a))
 
 
 def _truncated_inverse(a: Any, cutoff: Any) -> Any:
@@ -323,8 +318,8 @@ def _spectrum(d: Any, out: Any, results: Any, a: Any, b: Any, cutoff: Any) -> An
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     results = _least_squares(a, b, rcond)
     if rcond is None:
-        cutoff = max(a.shape) * _epsilon(np.float64)  # NumPy solves in double precision
+        cutoff = max(a.shape) * epsilon(np.float64)  # NumPy solves in double precision
     else:
-        cutoff = rcond if rcond >= 0 else _epsilon(np.float64)
+        cutoff = rcond if rcond >= 0 else epsilon(np.float64)
     operands = results, a, b, cutoff
     return _best_fit(*operands), _residuals(*operands), results[2], _spectrum(*operands)

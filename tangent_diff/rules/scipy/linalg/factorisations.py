@@ -11,18 +11,10 @@ from ....ir.primitive import Primitive
 from ....ir.types import Numeric, fresh_length
 from ...arguments import adjoint, library_call, numeric, refused, require_floats, require_inexact
 from ...numpy.linalg.eigensystems import eigenvalues, eigenvectors, infer_eigensystem
-from ...numpy.linalg.factorisations import (
-    SQUARE,
-    factor,
-    infer_svd,
-    linalg_dtype,
-    real_type,
-    reciprocal_gaps,
-    singular_factors,
-)
+from ...numpy.linalg.factorisations import factor, infer_svd, linalg_dtype, real_type, reciprocal_gaps, singular_factors
 from ...numpy.linalg.factorisations import qr as plain_qr
 from ...numpy.linalg.systems import rounding_cutoff
-from ...numpy.matrices import eye, hermitian_from, onto_triangle
+from ...numpy.matrices import SQUARE, eye, hermitian_from, onto_triangle
 from ...table import case, composite, constant
 from .solvers import dominant, flag, from_bands, over_batch, require_matrices
 
@@ -112,11 +104,9 @@ def eigh(
         raise NotImplementedError("a subset of complex eigenvectors is not supported: take it from them all")
     if v.dtype.kind == "c" and b is not None:
         return w, refused(v, "the phases of the complex eigenvectors of a pencil have no rule: use those of one matrix")
-    return (
-        (w, v)
-        if is_whole
-        else _subset(w, v, chosen, _some_vectors(a, b, lower, driver, subset_by_index, subset_by_value))
-    )
+    if is_whole:
+        return w, v
+    return _subset(w, v, chosen, _some_vectors(a, b, lower, driver, subset_by_index, subset_by_value))
 
 
 @composite(linalg.eigvalsh, samples=[case(lambda a, b: linalg.eigvalsh(a, dominant(b)), SQUARE, SQUARE)])
@@ -154,11 +144,9 @@ def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, select: Any = "a
     require_floats(d, e)
     w, v = np.linalg.eigh(np.diag(d) + np.diag(e, -1))
     chosen = _selected(w, select, select_range)
-    return (
-        w[chosen]
-        if flag(eigvals_only)
-        else _subset(w, v, chosen, _tridiagonal_vectors(d, e, constant(select), select_range))
-    )
+    if flag(eigvals_only):
+        return w[chosen]
+    return _subset(w, v, chosen, _tridiagonal_vectors(d, e, constant(select), select_range))
 
 
 @composite(linalg.eigvalsh_tridiagonal, finite=2, arrays=2, samples=[case(linalg.eigvalsh_tridiagonal, (4,), (3,))])

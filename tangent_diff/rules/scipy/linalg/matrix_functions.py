@@ -11,7 +11,8 @@ from ....ir.nodes import numeric_type
 from ....ir.primitive import Complex
 from ....ir.types import Numeric
 from ...arguments import adjoint, library_call, numeric, require_floats, require_inexact, require_real
-from ...numpy.linalg.factorisations import SQUARE, linalg_dtype, square_type
+from ...numpy.linalg.factorisations import linalg_dtype, square_type
+from ...numpy.matrices import SQUARE
 from ...table import Body, Input, case, composite, constant, general
 from .solvers import dominant, over_batch, require_matrices, solver_call
 
@@ -29,11 +30,7 @@ def _exponential(d: Any, out: Any, a: Any) -> Any:
     return _frechet(*_in_double(a.mT, d))
 
 
-@general(
-    _like_last,
-    solver_call(linalg.expm_frechet, compute_expm=False),
-    on_complex=Complex.HOLOMORPHIC,
-)
+@general(_like_last, solver_call(linalg.expm_frechet, compute_expm=False), on_complex=Complex.HOLOMORPHIC)
 def _frechet(d: Any, out: Any, a: Any, e: Any) -> Any:
     return _through_slope(_frechet, d, a, e)
 
@@ -146,12 +143,8 @@ _from_exponentials(linalg.sinm, lambda a: -1j * (linalg.sinhm(1j * a) if a.dtype
 _from_exponentials(linalg.tanm, lambda a: np.linalg.solve(linalg.cosm(a), linalg.sinm(a)))
 
 
-def _spell_rotation(py: Any, a: Any) -> Any:
-    return py.module(linalg).polar(a)[0]
-
-
 # Unlike the singular vectors that it is made of, it is smooth where singular values repeat.
-@general(_like_last, _spell_rotation, hint="rotation", on_complex=Complex.ADJOINT)
+@general(_like_last, lambda py, a: py.module(linalg).polar(a)[0], hint="rotation", on_complex=Complex.ADJOINT)
 def _tall_rotation(d: Any, out: Any, a: Any) -> Any:
     stretch, inner = adjoint(out) @ a, adjoint(out) @ d
     d_a = out @ _sylvester(stretch, stretch, inner - adjoint(inner))
@@ -222,11 +215,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     return _discrete_lyapunov(*_in_double(a, q))
 
 
-def _infer_riccati(a: Any, *others: Any) -> Numeric:
-    return square_type(a)
-
-
-@general(_infer_riccati, library_call(linalg.solve_continuous_are), hint="cost")
+@general(square_type, library_call(linalg.solve_continuous_are), hint="cost")
 def _continuous_riccati(d: Any, out: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     gain = np.linalg.solve(r, b.T @ out)
     d_q = _continuous_lyapunov(a - b @ gain, -0.5 * (d + d.T))
@@ -234,7 +223,7 @@ def _continuous_riccati(d: Any, out: Any, a: Any, b: Any, q: Any, r: Any) -> Any
     return d_a, -(d_a @ gain.T), d_q, gain @ d_q @ gain.T
 
 
-@general(_infer_riccati, library_call(linalg.solve_discrete_are), hint="cost")
+@general(square_type, library_call(linalg.solve_discrete_are), hint="cost")
 def _discrete_riccati(d: Any, out: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     gain = np.linalg.solve(r + b.T @ out @ b, b.T @ out @ a)
     d_q = _discrete_lyapunov(a - b @ gain, 0.5 * (d + d.T))

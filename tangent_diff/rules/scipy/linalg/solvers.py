@@ -11,9 +11,9 @@ from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric
 from ...arguments import library_call, numeric, require_inexact, result_dtype
 from ...core.shapes import common_shape
-from ...numpy.linalg.factorisations import SQUARE, cholesky_pullback, factor, linalg_dtype, square_type
+from ...numpy.linalg.factorisations import cholesky_pullback, factor, linalg_dtype, square_type
 from ...numpy.linalg.systems import infer_solution, outer_sum
-from ...numpy.matrices import eye, hermitian_from, lower_part, shorter, symmetric_from, tri
+from ...numpy.matrices import SQUARE, eye, hermitian_from, lower_part, shorter, symmetric_from, tri
 from ...table import Body, Input, Only, case, composite, constant, general, static
 
 
@@ -38,7 +38,7 @@ def _in_common_precision(a: Any, b: Any) -> Any:
     return np.asarray(a, linalg_dtype(a, b)), np.asarray(b, linalg_dtype(a, b))
 
 
-def in_double(a: Any) -> Any:
+def _in_double(a: Any) -> Any:
     return np.asarray(a, np.promote_types(a.dtype, float))
 
 
@@ -104,9 +104,8 @@ def _substitute(a: Any, b: Any, trans: int, lower: bool, unit: bool = False, che
     if a.ndim > 2 or b.ndim > 2:
         return over_batch(lambda a, b: _substitute(a, b, trans, lower, unit, check), a, b)
     _require_system(a, b)
-    return _substituted(
-        *_in_common_precision(a.conj() if trans == 2 else a, b), min(trans, 1), lower, unit, flag(check)
-    )
+    a, b = _in_common_precision(a.conj() if trans == 2 else a, b)
+    return _substituted(a, b, min(trans, 1), lower, unit, flag(check))
 
 
 @static
@@ -186,7 +185,7 @@ def inv(a: Any, *, assume_a: Any = None, lower: Any = False) -> Any:
 @composite(linalg.det, finite=1, samples=[case(linalg.det, SQUARE)])
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     require_inexact(a)
-    return np.linalg.det(in_double(a))
+    return np.linalg.det(_in_double(a))
 
 
 def _infer_banded(lower: Any, upper: Any, bands: Any, b: Any) -> Numeric:
@@ -259,7 +258,7 @@ def solveh_banded(
 def solve_toeplitz(c_or_cr: Any, b: Any) -> Any:
     matrix = linalg.toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else linalg.toeplitz(c_or_cr)
     _require_system(matrix, numeric(b))
-    return np.linalg.solve(in_double(matrix), b)
+    return np.linalg.solve(_in_double(matrix), b)
 
 
 @composite(

@@ -56,12 +56,10 @@ def _made(function: Any, args: tuple, trace: str, family: str, format: Any, dtyp
 def _on_these_values(kind: str, family: str, parts: tuple, shape: Any, dtype: Any, copy: Any) -> Any:
     """A matrix whose `data` is the array that it is given."""
     data = np.array(dense(parts[0]), dtype, copy=constant(copy))
-    index = (
-        (tuple([dense(each) for each in parts[1]]),) if kind == "coo" else tuple([dense(each) for each in parts[1:]])
-    )
-    if kind == "coo" and len(index[0]) != 2:
+    index = tuple([dense(each) for each in (parts[1] if kind == "coo" else parts[1:])])
+    if kind == "coo" and len(index) != 2:
         raise NotImplementedError("its rule makes a matrix with two axes")
-    made = compute(class_for(kind, family), ((data, *index),), (("shape", shape),))
+    made = compute(class_for(kind, family), ((data, index) if kind == "coo" else (data, *index),), (("shape", shape),))
     values = data if data.ndim == 1 else data.reshape(-1)
     return from_made(made, values if kind == "coo" else own_view(values), family, kind)  # COO is sorted into new arrays
 

@@ -28,7 +28,7 @@ _factorise = Primitive(
 )
 
 
-def _infer_solved(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Numeric:
+def _infer_solved(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, *options: Any) -> Numeric:
     if numeric_type(b).device or numeric_type(b).ndim not in (1, 2):
         raise ValueError("the right-hand side must be a NumPy vector or matrix")
     return Numeric(dtype, numeric_type(b).shape)
@@ -121,21 +121,17 @@ _info = Primitive("info", lambda iteration: INT, lambda py, iteration: iteration
 _has_converged = Primitive("converged", lambda iteration: BOOL, lambda py, iteration: iteration.has_converged)
 
 
-def _infer_found(values: Any, layout: Any, iteration: Any, b: Any, dtype: Any, *rest: Any) -> Numeric:
-    return _infer_solved(values, layout, iteration, b, dtype, False)
-
-
 def _spell_found(py: Any, *operands: Any) -> Any:
     return py.module(iterative).solution(*operands[:5])
 
 
-@general(_infer_found, _spell_found, on_complex=Complex.ADJOINT, static=(4,), hint="solution")
+@general(_infer_solved, _spell_found, on_complex=Complex.ADJOINT, static=(4,), hint="solution")
 def _found(d: Any, out: Any, values: Any, layout: Any, iteration: Any, b: Any, dtype: Any) -> Any:
     d_b = _solved(values, layout, iteration, d, dtype, True)
     return _outer(layout, -d_b, out), None, None, d_b
 
 
-_unfinished = Primitive("unfinished", _infer_found, _spell_found, RuleKind.REFUSED, hint="solution")
+_unfinished = Primitive("unfinished", _infer_solved, _spell_found, RuleKind.REFUSED, hint="solution")
 _UNFINISHED = "cg has not converged, so its result is not the solution; raise maxiter, or use spsolve"
 
 

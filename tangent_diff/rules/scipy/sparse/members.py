@@ -259,10 +259,9 @@ def _sum(x: Any, axis: Any = None) -> Any:
 @method("mean")
 def _mean(x: Any, axis: Any = None) -> Any:
     m = stored(x)
-    total = _inside(m).sum() if axis is None else _sum(m, axis)
     if axis is None:
-        return total / (m.lengths[0] * m.lengths[1])
-    return _as_result(m, dense(total) / m.lengths[normalize_axis(axis, 2)])
+        return _inside(m).sum() / (m.lengths[0] * m.lengths[1])
+    return _as_result(m, dense(_sum(m, axis)) / m.lengths[normalize_axis(axis, 2)])
 
 
 @method("diagonal")
@@ -299,8 +298,8 @@ def _maps(name: str, function: Any, merges: bool = True) -> None:
 
 for _name in "sqrt sin tan sinh tanh arcsin arctan arcsinh arctanh expm1 log1p sign".split():
     _maps(_name, getattr(np, _name))
-for _name, _function in (("__abs__", np.abs), ("power", operator.pow)):
-    _maps(_name, _function)
+_maps("__abs__", np.abs)
+_maps("power", operator.pow)
 for _name, _function in (("__neg__", np.negative), ("conj", np.conj), ("conjugate", np.conj)):
     _maps(_name, _function, merges=False)
 attribute("real")(lambda x: with_values(stored(x), stored(x).values.real))

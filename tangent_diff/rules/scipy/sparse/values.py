@@ -90,10 +90,6 @@ def _helper(name: str, infer: Any) -> Primitive:
     return Primitive(name, infer, lambda py, *operands: getattr(py.module(sparse), name)(*operands), hint=name)
 
 
-def _field(name: str, infer: Any, spell: Any) -> Primitive:
-    return Primitive(name, infer, spell, hint=name)
-
-
 def vector_of(dtype: Any) -> Numeric:
     return Numeric(np.dtype(dtype), (fresh_length(),))
 
@@ -110,10 +106,10 @@ compute.hint = "made"
 _compute_constant = replace(compute)  # no later operation tells what its values depend on
 compute.prepares = True
 values_of = _helper("values_of", lambda made, dtype: vector_of(dtype))
-layout_in = _field("layout", lambda made: LAYOUT, lambda py, made: made.layout)
-_length = _field("length", lambda made, axis: INT, lambda py, made, axis: made.layout.shape[axis])
-_sources = _field("sources", lambda made, k: vector_of(INDEX), lambda py, made, k: made.sources[k])
-_targets = _field("targets", lambda made: vector_of(INDEX), lambda py, made: made.targets)
+layout_in = Primitive("layout", lambda made: LAYOUT, lambda py, made: made.layout, hint="layout")
+_length = Primitive("length", lambda made, axis: INT, lambda py, made, axis: made.layout.shape[axis], hint="length")
+_sources = Primitive("sources", lambda made, k: vector_of(INDEX), lambda py, made, k: made.sources[k], hint="sources")
+_targets = Primitive("targets", lambda made: vector_of(INDEX), lambda py, made: made.targets, hint="targets")
 
 
 def _spell_values(py: Any, made: Any, dtype: Any, *unused: Any) -> Any:
@@ -235,11 +231,7 @@ def _keeps_values(function: Any, cls: type, *args: Any) -> bool:
 
 def lends_values(m: Any, function: Any, *args: Any) -> bool:
     """Whether SciPy makes this conversion on the same values."""
-    return known(m.kind) in FLAT and _keeps_values(function, _class_of(m), *args)
-
-
-def _class_of(m: Any) -> type:
-    return class_for(m.kind, m.family)
+    return known(m.kind) in FLAT and _keeps_values(function, class_for(m.kind, m.family), *args)
 
 
 def on_same_values(m: Any, function: Any, args: tuple, family: str, kind: str) -> Any:

@@ -1,4 +1,4 @@
-"""`scipy.special`: elementary, error and gamma functions, distribution functions, and sums over exponentials."""
+"""`scipy.special`: elementary, error and gamma functions, and distribution functions."""
 
 import math
 from typing import Any
@@ -6,33 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ....ir.nodes import numeric_type
-from ....ir.primitive import Formula, Primitive
-from ....ir.types import Numeric
-from ...arguments import as_returned, library_call, numeric, refused, require_floats, result_dtype
-from ...core import expansions
-from ...core.arithmetic import astype, constant_copy
-from ...core.reductions import infer_reduced, restore_axes, shares_of_log_sum
-from ...core.shapes import broadcast, common_shape
-from ...table import (
-    ABOVE_ONE,
-    GPU_CALL,
-    LOGISTIC,
-    POSITIVE,
-    REAL,
-    UNIT,
-    Body,
-    Input,
-    Only,
-    case,
-    composite,
-    constant,
-    general,
-    is_constant,
-    normalize_axes,
-    pointwise,
-    same_type,
-)
+from ....ir.primitive import Formula
+from ...arguments import as_returned, refused, require_floats, result_dtype
+from ...core.arithmetic import astype
+from ...table import ABOVE_ONE, GPU_CALL, LOGISTIC, POSITIVE, REAL, UNIT, Body, Input, case, composite, is_constant
 from .kinds import FRACTION, HOLOMORPHIC, UNKNOWN, in_last, partly, primitive_of, rule
 
 _ROOT_PI, _ROOT_TAU, _DEGREE = math.sqrt(math.pi), math.sqrt(math.tau), math.pi / 180
@@ -82,11 +59,7 @@ rule(special.radian, lambda out, d, m, s: (_DEGREE, _DEGREE / 60, _DEGREE / 3600
 rule(special.powm1, lambda out, x, y: (y * x ** (y - 1.0), special.xlogy(x**y, x)), POSITIVE, REAL)
 
 
-def _slope_of_lambertw(out: Any, *args: Any) -> Any:
-    return np.exp(-out) / (1.0 + out), None, None
-
-
-_lambertw = primitive_of(special.lambertw, _slope_of_lambertw, **HOLOMORPHIC)
+_lambertw = primitive_of(special.lambertw, lambda out, *args: (np.exp(-out) / (1.0 + out), None, None), **HOLOMORPHIC)
 
 
 @composite(
@@ -234,7 +207,7 @@ rule(
     POSITIVE,
 )
 rule(special.binom, _binomial_slopes, ABOVE_ONE, FRACTION)
-pointwise(special.gammasgn, spell=library_call(special.gammasgn), domains=(POSITIVE,))
+rule(special.gammasgn, None, POSITIVE, singular=False)
 
 _hurwitz_zeta = rule(special.zeta, lambda out, s, q: (UNKNOWN, -s * special.zeta(s + 1, q)), ABOVE_ONE, POSITIVE)
 
@@ -383,76 +356,3 @@ partly(
 )
 partly(special.chndtrix, _noncentral_quantile_slopes, FRACTION, 3.0, POSITIVE)
 rule(special.tklmbda, _tukey_slopes, UNIT, UNIT)
-
-# Sums over exponentials
-
-
-def _infer_log_sum(a: Any, b: Any, axis: Any, keepdims: bool) -> Numeric:
-    return infer_reduced(a, normalize_axes(axis, numeric_type(a).ndim), keepdims)
-
-
-@general(
-    _infer_log_sum,
-    library_call(special.logsumexp, b=None, axis=None, keepdims=False),
-    static=(2, 3),
-    hint="total",
-    expansion=expansions.weighted_log_sum,
-)
-def _log_sum(d: Any, out: Any, a: Any, b: Any, axis: Any, keepdims: bool) -> Any:
-    axes = normalize_axes(axis, a.ndim)
-    shares = restore_axes(d, a, axes, keepdims) * shares_of_log_sum(a, out, axes, keepdims)
-    return shares if b is None else (Only(b != 0, shares * b), shares)
-
-
-def _signed_log_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
-    require_floats(a, b)
-    a = np.where(b == 0, -np.inf, a)
-    top = constant_copy(np.max(a, axis, keepdims=True))
-    top = np.where(np.isfinite(top), top, 0.0)
-    total = np.sum(b * np.exp(a - top), axis, keepdims=keepdims)
-    return np.log(abs(total)) + np.reshape(top, total.shape), np.sign(total)
-
-
-@composite(
-    special.logsumexp,
-    samples=[
-        case(special.logsumexp, (2, 3)),
-        case(lambda a: special.logsumexp(a, (0, 2), keepdims=True), (2, 3, 2)),
-        case(lambda a, b: special.logsumexp(a, -1, b), (2, 1), Input((3,), *POSITIVE)),
-    ],
-)
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False) -> Any:
-    a = np.atleast_1d(a)
-    if constant(return_sign):
-        return _signed_log_sum(a, axis, 1.0 if b is None else numeric(b), keepdims)
-    if b is None:
-        require_floats(a)
-        return _log_sum(a, None, axis, keepdims)
-    b = numeric(b)
-    require_floats(a, b)
-    shape, dtype = common_shape(a, b), result_dtype(a, b)
-    a, b = broadcast(np.asarray(a, dtype), shape, True), broadcast(np.asarray(b, dtype), shape, True)
-    return _log_sum(a, b, axis, keepdims)
-
-
-@general(same_type, library_call(special.softmax, axis=None), static=(1,), hint="probabilities")
-def _softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
-    return out * (d - (d * out).sum(axis, keepdims=axis is not None))
-
-
-@general(same_type, library_call(special.log_softmax, axis=None), static=(1,), hint="log_probabilities")
-def _log_softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
-    return d - np.exp(out) * d.sum(axis, keepdims=axis is not None)
-
-
-def _normaliser(function: Any, primitive: Primitive) -> None:
-    @composite(function, samples=[case(function, (2, 3)), case(lambda x: function(x, axis=0), (2, 3))])
-    def normalise(x: Any, axis: Any = None) -> Any:
-        require_floats(x)
-        if x.ndim == 0:
-            raise NotImplementedError("the argument has no axes")
-        return primitive(x, axis)
-
-
-_normaliser(special.softmax, _softmax)
-_normaliser(special.log_softmax, _log_softmax)

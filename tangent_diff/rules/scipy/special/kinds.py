@@ -17,7 +17,7 @@ UNKNOWN = math.nan  # a partial that only carries a cotangent to `refused`
 HOLOMORPHIC: dict[str, Any] = {"on_complex": Complex.HOLOMORPHIC}
 
 
-def rule(function: Any, slopes: Body, *domains: Domain, singular: bool = True, **options: Any) -> Primitive:
+def rule(function: Any, slopes: Body | None, *domains: Domain, singular: bool = True, **options: Any) -> Primitive:
     spell = library_call(function)
     return pointwise(function, slopes, domains=domains or (REAL,), spell=spell, singular=singular, **options)
 
@@ -40,11 +40,8 @@ def register(function: Any, body: Body, *arguments: Domain | float) -> None:
     """`body` is given the arguments, of which those without a partial refuse a derivative."""
     free = tuple(k for k, each in enumerate(arguments) if isinstance(each, tuple))
     only = "last argument" if free == (len(arguments) - 1,) else "arguments " + " and ".join(str(k + 1) for k in free)
-    problem, every = (
-        f"scipy.special.{function.__name__} has a derivative only in its {only}",
-        tuple(range(len(arguments))),
-    )
-
+    problem = f"scipy.special.{function.__name__} has a derivative only in its {only}"
+    every = tuple(range(len(arguments)))
     places = tuple(free.index(k) if k in free else len(free) + k for k in every)
 
     def sampled(*xs: Any) -> Any:

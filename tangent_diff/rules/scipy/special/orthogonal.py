@@ -71,12 +71,8 @@ def _slope_of_associated(out: Any, m: Any, v: Any, x: Any) -> Any:
 
 def _harmonic_slopes(out: Any, n: Any, m: Any, theta: Any, phi: Any) -> Any:
     n, m = np.asarray(n, int), np.asarray(m, int)
-    raised = (
-        np.sqrt(np.maximum((n - m) * (n + m + 1), 0)) * special.sph_harm_y(n, m + 1, theta, phi) * np.exp(-1j * phi)
-    )
-    lowered = (
-        np.sqrt(np.maximum((n + m) * (n - m + 1), 0)) * special.sph_harm_y(n, m - 1, theta, phi) * np.exp(1j * phi)
-    )
+    raised = np.sqrt(np.maximum((n - m) * (n + m + 1), 0)) * _harmonic(n, m + 1, theta, phi) * np.exp(-1j * phi)
+    lowered = np.sqrt(np.maximum((n + m) * (n - m + 1), 0)) * _harmonic(n, m - 1, theta, phi) * np.exp(1j * phi)
     return None, None, 0.5 * (raised - lowered), 1j * m * out
 
 

@@ -56,10 +56,6 @@ def _reciprocal_or_inf(c: Any) -> Any:
     return np.where(c > 0, 1.0 / np.where(c > 0, c, 1.0), np.inf)
 
 
-def _is_finite(c: Any) -> Any:
-    return np.isfinite(c)
-
-
 CONTINUOUS = {
     stats.norm: Distribution(
         (),
@@ -259,7 +255,7 @@ CONTINUOUS = {
         lambda z, a: special.ndtr(z) - 2.0 * special.owens_t(z, a),
         lambda z, a: special.ndtr(-z) + 2.0 * special.owens_t(z, a),
         None,
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
     ),
     stats.truncnorm: Distribution(
         ("a", "b"),
@@ -274,12 +270,12 @@ CONTINUOUS = {
     stats.genpareto: Distribution(
         ("c",),
         lambda c: (0.0, _reciprocal_or_inf(-c)),
-        lambda z, c: _log_density(z, c),
+        _log_density,
         lambda z, c: -np.expm1(_log_tail(z, c)),
         lambda z, c: np.exp(_log_tail(z, c)),
         lambda p, c: -special.boxcox1p(-p, -c),
         logsf=_log_tail,
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
         sampled=(0.3,),
     ),
     stats.genextreme: Distribution(
@@ -290,7 +286,7 @@ CONTINUOUS = {
         lambda z, c: -np.expm1(-np.exp(_log_tail(z, -c))),
         lambda p, c: -special.boxcox(-np.log(p), c),
         lambda z, c: -np.exp(_log_tail(z, -c)),
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
         sampled=(0.3,),
     ),
     stats.vonmises: Distribution(

@@ -24,11 +24,8 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> Any:
     points = np.reshape(x, (-1, len(mean))) if x.ndim < 2 else x
     root = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(len(mean)))
     whitened = linalg.solve_triangular(root, (points - mean).reshape(-1, len(mean)).T, lower=True, check_finite=False)
-    squares = (
-        (whitened**2)
-        .sum(axis=0)
-        .reshape(x.shape[:-1] if x.ndim > 1 else -1 if constant(len(mean) == 1) and x.ndim else ())
-    )
+    shape = x.shape[:-1] if x.ndim > 1 else -1 if constant(len(mean) == 1) and x.ndim else ()
+    squares = (whitened**2).sum(axis=0).reshape(shape)
     return np.squeeze(squares), np.log(np.diag(root)).sum(), len(mean)
 
 

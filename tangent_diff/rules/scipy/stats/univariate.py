@@ -12,7 +12,7 @@ from ....ir.types import FLOAT64
 from ...arguments import numeric, require_real
 from ...core.arithmetic import constant_copy
 from ...core.shapes import as_dim, as_shape, common_shape
-from ...table import POSITIVE, Body, Input, case, composite, is_constant, static
+from ...table import POSITIVE, Input, case, composite, is_constant, static
 from .distributions import CONTINUOUS, DISCRETE, INTERVAL, ZERO_AT_ZERO, Counts, Distribution
 
 
@@ -110,13 +110,12 @@ def _continuous(distribution: Any, family: Any, method: str) -> None:
 
 
 def _drawing(distribution: Any, family: Distribution) -> None:
+    name = distribution.name
     names, fixed, count = (*family.shapes, "loc", "scale"), _sampled_shapes(family), len(family.shapes)
     standard = Primitive(
         "rvs",
         lambda shapes, size, state, problem: FLOAT64.shaped(map(as_dim, size)),
-        lambda py, shapes, size, state, problem: (
-            py.module(stats).member(distribution.name).rvs(*shapes, size=size, random_state=state)
-        ),
+        lambda py, shapes, size, state, _: py.module(stats).member(name).rvs(*shapes, size=size, random_state=state),
         RuleKind.REFUSED,
         effect=Effect.OBSERVE,
         hint="draw",
@@ -125,8 +124,6 @@ def _drawing(distribution: Any, family: Distribution) -> None:
     def call(x: Any, y: Any) -> Any:
         return getattr(stats, name).rvs(*fixed, x, y, random_state=3)
 
-    name = distribution.name
-
     @composite(distribution.rvs, arrays=0, samples=[case(call, (3,), Input((), *POSITIVE))])
     def draw(*args: Any, size: Any = None, random_state: Any = None, **kwds: Any) -> Any:
         *shapes, loc, scale = _parameters(names, args[: count + 2], kwds)
@@ -134,10 +131,8 @@ def _drawing(distribution: Any, family: Distribution) -> None:
         if np.any(scale < 0):
             raise ValueError("Domain error in arguments. The `scale` parameter must be positive.")
         size = common_shape(*shapes, loc, scale) if size is None else as_shape(size)
-        return (
-            standard(tuple(shapes), size, random_state, "a draw has no derivative in its shape parameters") * scale
-            + loc
-        )
+        z = standard(tuple(shapes), size, random_state, "a draw has no derivative in its shape parameters")
+        return z * scale + loc
 
 
 _METHODS = "pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf"
@@ -189,17 +184,17 @@ for _distribution, _counts in DISCRETE.items():
 
 # A distribution that is known only by its class, as one is that a global holds.
 
-BY_CLASS = {type(each): each for each in (*CONTINUOUS, *DISCRETE)}
+_BY_CLASS = {type(each): each for each in (*CONTINUOUS, *DISCRETE)}
 
 
 @static
 def distribution_of(cls: type) -> Any:
-    if cls not in BY_CLASS:
+    if cls not in _BY_CLASS:
         raise NotImplementedError("this distribution has no rule")
-    return BY_CLASS[cls]
+    return _BY_CLASS[cls]
 
 
-def by_class(distribution: Any, method: str, *args: Any) -> None:
+def _by_class(distribution: Any, method: str, *args: Any) -> None:
     function = getattr(type(distribution), method)
 
     @composite(function, arrays=0, samples=[case(lambda y: function(distribution, *args, y), Input((2,), 0.2, 0.4))])
@@ -208,9 +203,9 @@ def by_class(distribution: Any, method: str, *args: Any) -> None:
 
 
 for _method in _METHODS:
-    by_class(stats.norm, _method, 0.5)
+    _by_class(stats.norm, _method, 0.5)
 for _method in _OF_COUNTS:
-    by_class(stats.poisson, _method, 2)
+    _by_class(stats.poisson, _method, 2)
 
 
 # Frozen distributions
@@ -219,14 +214,11 @@ _OF_FROZEN = (*_METHODS, "pmf", "logpmf")
 _OTHERS_OF_FROZEN = tuple("entropy expect interval isf mean median moment rvs stats std support var".split())
 
 
-def _of_frozen(frozen: Any, method: str, *points: float) -> None:
+def _of_frozen(frozen: Any, method: str) -> None:
     function = getattr(type(frozen), method)
+    sample = case(lambda x: x * function(frozen, 0.4 + np.floor(x)), Input((2,), 0.2, 0.8))
 
-    @composite(
-        function,
-        arrays=0,
-        samples=[case(lambda x: x * function(frozen, points[0] + np.floor(x)), Input((2,), 0.2, 0.8))],
-    )
+    @composite(function, arrays=0, samples=[sample])
     def evaluate(self: Any, x: Any, /) -> Any:
         return getattr(self.dist, method)(x, *self.args, **self.kwds)
 
@@ -241,28 +233,25 @@ def _bound(distribution: Any, name: str, args: tuple, kwds: dict) -> Any:
     return lambda *more, **options: getattr(distribution.freeze(*args, **kwds), name)(*more, **options)
 
 
-def _freezing(distribution: Any, sample: Body) -> None:
+def _freezing(distribution: Any, method: str, point: Any, *fixed: float) -> None:
     """SciPy's frozen object is opaque, so one made inside the function is replaced by a record of its methods."""
     names = tuple(name for name in (*_OF_FROZEN, *_OTHERS_OF_FROZEN) if hasattr(distribution, name))
+    public_name = distribution.name
+    sample = case(lambda y: getattr(getattr(stats, public_name)(*fixed, y), method)(point), Input((2,), 0.3, 0.7))
 
-    @composite(distribution, arrays=0, samples=[case(sample, Input((2,), 0.3, 0.7))])
+    @composite(distribution, arrays=0, samples=[sample])
     def freeze(*args: Any, **kwds: Any) -> Any:
         methods = {name: _bound(distribution, name, args, kwds) for name in names}
         return types.SimpleNamespace(dist=distribution, args=args, kwds=kwds, **methods)
 
 
-def _sample_of_freezing(distribution: Any, method: str, point: Any, *fixed: float) -> Body:
-    name = distribution.name
-    return lambda y: getattr(getattr(stats, name)(*fixed, y), method)(point)
-
-
 for _distribution, _family in CONTINUOUS.items():
     _point = 1.9 if _distribution is stats.pareto else 0.9
-    _freezing(_distribution, _sample_of_freezing(_distribution, "logpdf", _point, *_sampled_shapes(_family)))
+    _freezing(_distribution, "logpdf", _point, *_sampled_shapes(_family))
 for _distribution, _counts in DISCRETE.items():
-    _freezing(_distribution, _sample_of_freezing(_distribution, "logpmf", 1, *(3.0,) * (len(_counts.shapes) - 1)))
+    _freezing(_distribution, "logpmf", 1, *(3.0,) * (len(_counts.shapes) - 1))
 for _method in _METHODS:
-    _of_frozen(stats.norm(0.5, 2.0), _method, 0.4)
+    _of_frozen(stats.norm(0.5, 2.0), _method)
 
 
 @composite(
