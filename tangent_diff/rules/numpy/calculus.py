@@ -123,7 +123,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     require_floats(p)
     k, half = normalize_axis(axis, p.ndim), period / 2
     steps = diff(p, axis=k)
-    turns = np.copysign(np.ceil((abs(steps) - half) / period), steps)  # a step of just half a period is kept
+    turns = np.copysign(np.ceil((abs(steps) - half) / period), steps)  # exactly half a period is no jump
     turns = np.where(abs(steps) < (half if discont is None else discont), 0.0, turns)
     return p - period * np.concatenate([np.zeros_like(sliced(p, k, 0, 1)), turns.cumsum(k)], k)
 
@@ -135,7 +135,7 @@ def _infer_interpolated(x: Any, xp: Any, fp: Any) -> Numeric:
 
 
 def _spread(left: Any, right: Any, shares: Any, d: Any, count: Any) -> Any:
-    """Share each element of `d` between two data points."""
+    """Split each element of `d` between its left and right data points, and sum per point."""
     return binned(_flat(d * (1 - shares)), _flat(left), count) + binned(_flat(d * shares), _flat(right), count)
 
 

@@ -98,7 +98,7 @@ def _stretched_axis(inputs: tuple[Labels, ...], operands: tuple, k: int) -> int 
 
 @inspects
 def _rivals(inputs: tuple[Labels, ...], operands: tuple, k: int, axis: int) -> tuple[tuple[int, int], ...]:
-    """The (operand, axis) pairs to whose length an axis is stretched, should it turn out to have length 1."""
+    """The (operand, axis) pairs that this axis broadcasts against if its length is 1 at run time."""
     dims = _dims(inputs, operands, inputs[k][axis])
     return tuple(place for place, dim in dims.items() if maybe_one(dims[k, axis]) and dim != dims[k, axis])
 
@@ -147,7 +147,7 @@ def _infer_contraction(inputs: tuple[Labels, ...], output: Labels, optimize: Any
 def _spell_contraction(py: Any, inputs: tuple[Labels, ...], output: Labels, optimize: Any, *operands: Any) -> Any:
     subscripts = ",".join(map("".join, inputs)) + "->" + "".join(output)
     call = numpy_call("einsum", optimize=False)(py, subscripts, *operands, optimize)
-    return call[()] if optimize and not output else call  # a planned product may be an array with no axes
+    return call[()] if optimize and not output else call  # an optimised einsum may return a 0-d array
 
 
 @static

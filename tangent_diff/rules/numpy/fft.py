@@ -28,7 +28,7 @@ def fitted(x: Any, length: Any, axis: int) -> Any:
 
 
 def _multiplicities(half: Any, length: Any, axis: int) -> Any:
-    """How many terms of the whole spectrum of `length` real values each term of its first half stands for."""
+    """How often (once or twice) each term of `half` occurs in the full spectrum of `length` real values."""
     counts = np.full(half.shape[axis], 2, half.real.dtype)
     counts[0] = 1
     counts[(length + 1) // 2 :] = 1

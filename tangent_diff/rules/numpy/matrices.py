@@ -76,7 +76,7 @@ def _is_main_of_square(x: Any, k: Any) -> bool:
     return not isinstance(k, Var) and k == 0 and len(set(numeric_type(x).shape[-2:])) == 1
 
 
-# NumPy's view is read-only, so it cannot be replayed on a shadow as an exact view would be.
+# NumPy's view is read-only, so the same view of a cotangent cannot be written to. Hence MAYBE_VIEW.
 @linear(_infer_diagonal, _spell_diagonal, aliasing=Aliasing.MAYBE_VIEW, hint="diagonal", expansion=expansions.diagonal)
 def diagonal_of(d: Any, x: Any, k: Any) -> Any:
     if _is_main_of_square(x, k):
@@ -175,7 +175,7 @@ def triu(m: Any, k: Any = 0) -> Any:
 
 @linear(same_type, numpy_call("tril", k=0), static=(1,), expansion=expansions.lower_part)
 def lower_part(d: Any, x: Any, k: int) -> Any:
-    """`np.tril` for pullbacks, which have no use for its mask."""
+    """`np.tril` as one primitive, for pullbacks, which do not need its mask."""
     return lower_part(d, k)
 
 
@@ -194,7 +194,7 @@ def symmetric_from(a: Any, lower: Any) -> Any:
 
 
 def hermitian_from(a: Any, lower: Any) -> Any:
-    """As `symmetric_from`, but the triangle is conjugated, and the diagonal is taken for real."""
+    """As `symmetric_from`, but the mirrored triangle is conjugated, and only the real part of the diagonal is read."""
     if a.dtype.kind != "c":
         return symmetric_from(a, lower)
     whole = np.where(_below(a, 0), a, adjoint(a)) if constant(lower) else np.where(_below(a, 0), adjoint(a), a)

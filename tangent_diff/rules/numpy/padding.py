@@ -81,7 +81,7 @@ def _sources(length: Any, before: Any, after: Any, mode: str) -> Any:
 
 
 def _oddly_reflected(a: Any, k: int, before: Any, after: Any, mode: str) -> Any:
-    """Each two reflections in the ends move the values along by twice the difference of the ends."""
+    """Padding with `reflect_type="odd"`. Every second reflection shifts the values by `2 * (last - first)`."""
     length = a.shape[k]
     period = max(2 * length - 2, 1) if mode == "reflect" else 2 * length
     turns, places = divmod(laid_along(np.arange(-before, length + after), k, a.ndim), period)

@@ -116,7 +116,7 @@ def poly(seq_of_zeros: Any) -> Any:
 
 
 def without_leading_zeros(p: Any) -> Any:
-    """What NumPy makes of coefficients. The result has no place for the slope in one that it drops."""
+    """Drop leading zeros as NumPy does. A derivative with respect to a dropped coefficient is refused."""
     if len(p) > 1 and p[0] == 0:
         first = np.argmax(np.append(p[:-1] != 0, True))
         return p[first:] + refused(p[:first], _DROPPED).sum()
@@ -169,11 +169,11 @@ def poly1d(c_or_r: Any, r: Any = False) -> Any:
     coefficients = poly(c_or_r) if constant(r) else np.atleast_1d(c_or_r)
     if len(coefficients) > 0 and coefficients[0] == 0:
         coefficients = without_leading_zeros(coefficients)
-        held = np.ones_like(coefficients)  # of zeros, it would make a copy
+        held = np.ones_like(coefficients)  # `poly1d` would copy an array that starts with a zero
         made = wrap(np.poly1d, held)
         held[...] = coefficients
         return made
-    return wrap(np.poly1d, coefficients)  # it holds a view of them
+    return wrap(np.poly1d, coefficients)  # the object holds a view of the coefficients
 
 
 def as_points(x: Any) -> Any:

@@ -14,12 +14,12 @@ from .statistics import aligned_weights
 
 
 def _sorted_lanes(a: Any, axes: tuple[int, ...], skips_nan: bool) -> Any:
-    """NaN comes last."""
-    return sort(lanes_of(np.where(np.isnan(a), np.nan, a) if skips_nan else a, axes), 0)  # masks them, for the gradient
+    """Sort over `axes`, with NaN last. The `where` keeps skipped NaNs out of the gradient."""
+    return sort(lanes_of(np.where(np.isnan(a), np.nan, a) if skips_nan else a, axes), 0)
 
 
 def _pick(lanes: Any, places: Any, is_ragged: bool) -> Any:
-    """`lanes[places]`. If the lanes are ragged, `places` has a last axis for each other axis of theirs."""
+    """`lanes[places]`. If the lanes are ragged, the trailing axes of `places` give each lane its own."""
     if not is_ragged:
         return lanes[places]
     others = [laid_along(np.arange(lanes.shape[k]), k, lanes.ndim) for k in tuple(range(1, lanes.ndim))]

@@ -157,7 +157,7 @@ _register(
 )
 
 
-# Choices and shuffles pick the same places whatever the array holds.
+# Choices and shuffles. The indices that they draw do not depend on the array's values.
 
 
 def _floats(x: Any) -> Any:
@@ -186,7 +186,7 @@ def _spell_picks(py: Any, source: Any, count: Any, shape: Any, replace: Any, p: 
     return py.value(source).member("choice")(count, *sizes, **({} if replace is True else {"replace": replace}), p=p)
 
 
-# Made-up probabilities would not add up to one, so the type of this draw cannot be learnt from a trial.
+# A primitive, because a trial call cannot find the result's type: dummy probabilities would not sum to one.
 _weighted_picks = Primitive("draw", _infer_picks, _spell_picks, effect=Effect.OBSERVE, hint="picks", draws=True)
 
 
@@ -220,7 +220,7 @@ def _spell_filling(py: Any, generator: Any, name: str, like: Any, parameters: An
     return generator.member(name)(*parameters, dtype=py.type(like).dtype, out=py.np.empty_like(like))
 
 
-# A draw into an array fills it in the order of its memory.
+# A draw with `out=` fills the array in memory order, so the temporary must have the same layout.
 _filling = Primitive(
     "draw_like",
     lambda generator, name, like, *rest: same_type(like),

@@ -118,7 +118,7 @@ def _running_extreme(name: str) -> None:
             return best
         is_record = (x == best) | ((x != x) & (best != best))
         places = np.where(is_record, laid_along(np.arange(x.shape[k]), k, x.ndim), 0)
-        return np.take_along_axis(x, np.maximum.accumulate(places, k), k)  # of ties, the latest
+        return np.take_along_axis(x, np.maximum.accumulate(places, k), k)  # ties go to the last element
 
 
 for _name in ("maximum", "minimum", "fmax", "fmin"):
@@ -155,7 +155,7 @@ def _infer_segments(x: Any, starts: Any, axis: int) -> Numeric:
 
 @linear(_infer_segments, numpy_call("add.reduceat", axis=0), static=(2,), hint="totals")
 def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
-    counts = np.maximum(np.diff(starts, append=x.shape[axis]), 1)  # an empty segment stands for its first element
+    counts = np.maximum(np.diff(starts, append=x.shape[axis]), 1)  # an empty segment gives `x[start]`
     owners = np.repeat(np.arange(len(starts)), counts)
     places = np.arange(len(owners)) + (starts + counts - counts.cumsum())[owners]
     d_x = np.zeros(x.shape, d.dtype)
@@ -163,7 +163,7 @@ def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
     return d_x
 
 
-_segment_sums.reaches = _segment_sums.rule  # a sum of flags is their union
+_segment_sums.reaches = _segment_sums.rule  # on boolean masks, the transpose's sum is a logical or
 
 
 @composite(np.add.reduceat, arrays=2, samples=[case(lambda x: np.add.reduceat(x, [1, 4, 2, 2], axis=1), (2, 6))])

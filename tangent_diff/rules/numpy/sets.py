@@ -1,4 +1,4 @@
-"""Distinct values, and sets of them. NumPy finds the places, and the values are read from there."""
+"""Distinct values, and sets of them. NumPy finds the indices, and indexing carries the derivative."""
 
 from dataclasses import replace
 from typing import Any

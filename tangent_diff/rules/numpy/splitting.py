@@ -20,7 +20,7 @@ def sliced(a: Any, axis: int, start: Any, stop: Any) -> Any:
 
 
 def _steps(count: Any) -> Any:
-    """Few pieces each become a variable; many stay a loop."""
+    """`range(count)`, as a tuple if it is short, so that a loop over it is unrolled."""
     return tuple(range(constant(count))) if constant(count <= _MOST_UNROLLED) else range(count)
 
 
@@ -112,7 +112,7 @@ def _windows(d: Any, x: Any, width: Any, axis: int) -> Any:
     return d_x
 
 
-_windows.reaches = _windows.rule  # a sum of flags is their union
+_windows.reaches = _windows.rule  # on boolean masks, the transpose's sum is a logical or
 
 
 @composite(

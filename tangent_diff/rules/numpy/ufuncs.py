@@ -124,7 +124,7 @@ def _reduceat_of(ufunc: Any) -> None:
 
 
 def _turns(places: Any) -> Any:
-    """How many times each place has come before."""
+    """For each index, how many times it occurs earlier in `places`."""
     order = np.argsort(places, kind="stable")
     return (np.arange(len(places)) - np.searchsorted(places[order], places[order]))[np.argsort(order)]
 
@@ -136,7 +136,7 @@ def _whole_operands(ufunc: Any) -> tuple[int, ...]:
 
 def _at_of(ufunc: Any) -> None:
     inputs, whole = [each._replace(shape=(3,)) for each in SAMPLES[ufunc][0].inputs], _whole_operands(ufunc)
-    picked = (0, 2, 0) if ufunc.nin == 2 else (0, 2)  # a function of one argument may leave its own domain
+    picked = (0, 2, 0) if ufunc.nin == 2 else (0, 2)  # a unary ufunc applied twice may leave its domain
 
     def call(x: Any, *y: Any) -> Any:
         return written(ufunc.at, x, np.array(picked), *y, *whole)
@@ -148,7 +148,7 @@ def _at_of(ufunc: Any) -> None:
         operands = () if b is None else (np.broadcast_to(b, chosen.shape).flatten(),)
         places = np.ravel(chosen)
         turns = _turns(places)
-        for turn in range(np.max(turns, initial=-1) + 1):  # no place comes twice in one turn
+        for turn in range(np.max(turns, initial=-1) + 1):  # the indices of one turn are distinct
             index = np.unravel_index(places[turns == turn], a.shape)
             a[index] = ufunc(a[index], *[each[turns == turn] for each in operands])
 

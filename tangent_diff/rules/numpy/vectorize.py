@@ -47,7 +47,7 @@ def _element_by_element(signature: Any, pyfunc: Any, otypes: Any, excluded: Any,
         for output, value in zip(outputs, _results(pyfunc, given, flat, k, True)):  # noqa: B905
             output[k] = value
     for output, value in zip(outputs, first):  # noqa: B905
-        if value.dtype.kind == "f" and is_instance(value, (int, np.integer)):  # NumPy goes by the first result
+        if value.dtype.kind == "f" and is_instance(value, (int, np.integer)):  # the first result sets the dtype
             output[...] = np.trunc(output)
     return outputs[0].reshape(shape) if len(outputs) == 1 else tuple([each.reshape(shape) for each in outputs])
 

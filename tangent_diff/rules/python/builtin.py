@@ -1,4 +1,4 @@
-"""Builtins and standard-library functions, written as the loops that they are."""
+"""Builtins and standard-library functions, written as plain loops."""
 
 import functools
 import math
@@ -86,7 +86,7 @@ def least(*candidates: Any, key: Any = None, default: Any = _NOTHING) -> Any:
 
 @composite(any, arrays=-1)
 def any_item(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if item:
             return True
     return False
@@ -94,7 +94,7 @@ def any_item(items: Any, /) -> Any:
 
 @composite(all, arrays=-1)
 def all_items(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if not item:
             return False
     return True
@@ -102,7 +102,7 @@ def all_items(items: Any, /) -> Any:
 
 @composite(list, arrays=-1, samples=[case(lambda x: list(x)[1], (3,))])
 def as_list(items: Any = (), /) -> Any:
-    return [item for item in items]  # noqa: C416
+    return [item for item in items]
 
 
 @composite(functools.reduce, arrays=-1, samples=[case(lambda x: functools.reduce(operator.mul, x), (3,))])
@@ -164,7 +164,7 @@ def slice_of_list(items: Any, part: slice) -> Any:
 
 
 def contains(items: Any, wanted: Any) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if item is wanted or item == wanted:
             return True
     return False
@@ -173,8 +173,8 @@ def contains(items: Any, wanted: Any) -> Any:
 def equal_sequences(first: Any, second: Any) -> Any:
     if len(first) != len(second):
         return False
-    for left, right in zip(first, second):  # noqa: B905, SIM110
-        if left is not right and not left == right:  # noqa: SIM201
+    for left, right in zip(first, second):  # noqa: B905
+        if left is not right and not left == right:
             return False
     return True
 
@@ -355,7 +355,7 @@ def _zipped(strict: bool, *iterables: Any) -> Any:
 
 
 def _ask_each(sources: tuple, position: Any, strict: bool, is_first: bool) -> Any:
-    """Whether all have another item, and those items. One iterator may stand among them twice."""
+    """Whether every source has another item, and those items. The same iterator may occur twice."""
     if not sources:
         return True, ()
     if not has_item(sources[0], position):
@@ -375,7 +375,7 @@ def columns(rows: Any) -> Any:
 
 
 def unpacked_columns(rows: Any, positions: tuple) -> Any:
-    """The same for tuples of one length, when the result is unpacked at once."""
+    """`zip(*rows)` for tuples of equal length, when the result is unpacked at once."""
     if len(rows) == 0:
         raise ValueError(f"not enough values to unpack (expected {len(positions)}, got 0)")
     return tuple([frozen([row[k] for row in rows]) for k in positions])
@@ -407,9 +407,9 @@ ITERATORS: dict[type, Any] = {zip: _zipped, enumerate: _enumerated, map: _mapped
 
 
 def precedes(first: Any, second: Any, compare: Any) -> Any:
-    """`first < second` and its like, for two lists or tuples."""
+    """An ordering comparison such as `first < second`, for two lists or tuples."""
     for left, right in zip(first, second):  # noqa: B905
-        if left is not right and not left == right:  # noqa: SIM201
+        if left is not right and not left == right:
             return bool(compare(left, right))
     return compare(len(first), len(second))
 

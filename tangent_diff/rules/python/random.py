@@ -1,4 +1,4 @@
-"""Draws of the `random` module that depend on differentiated values. Each takes the numbers that it would have."""
+"""Draws of the `random` module with differentiated parameters. Each consumes the same numbers as the original."""
 
 import math
 import random
@@ -69,6 +69,6 @@ def shuffle(rng: Any, x: Any) -> None:
 def sample(rng: Any, population: Any, k: Any) -> Any:
     if isinstance(population, range):
         raise NotImplementedError("it is a plain draw")
-    places = np.empty(k, int)  # gives them a type
+    places = np.empty(k, int)  # so that the compiler knows their type
     places[:] = rng.sample(range(len(population)), k)
     return [population[int(place)] for place in places]

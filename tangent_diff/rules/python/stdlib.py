@@ -1,4 +1,4 @@
-"""`itertools`, `heapq`, `bisect`, `operator` and `collections`, written as the loops that they are."""
+"""`itertools`, `heapq`, `bisect`, `operator` and `collections`, written as plain loops."""
 
 import bisect
 import collections
@@ -267,7 +267,7 @@ if hasattr(itertools, "batched"):
     _iterator(itertools.batched, lambda x: (sum(part) for part in itertools.batched(x, 3)))(batched)  # type: ignore[attr-defined]
 
 
-# Heaps. The items end in the places that heapq gives them, since programs read the list too.
+# Heaps. Items end up at the same indices as with heapq, since programs also read the list directly.
 
 
 def _rise(heap: Any, top: Any, place: Any, item: Any) -> None:
@@ -347,7 +347,7 @@ def compare_fields(compare: Any, names: tuple, first: Any, second: Any) -> Any:
 
 
 def generated_method(cls: type, name: str, first: Any, /, *args: Any, **keywords: Any) -> Any:
-    """The `__init__` of a dataclass or the `__new__` of a namedtuple. They have no source; the front end knows them."""
+    """The `__init__` of a dataclass or the `__new__` of a namedtuple. The front end handles these specially."""
     return getattr(cls, name)(first, *args, **keywords)
 
 
@@ -453,7 +453,7 @@ def _subtract(counter: Any, iterable: Any = (), /, **named: Any) -> None:
 
 
 def combine_counters(operation: Any, first: Any, second: Any) -> Any:
-    """Their operators keep only positive counts."""
+    """A binary operator of two counters, which keeps only positive counts."""
     combined: Any = collections.Counter()
     for key in list(first) + [key for key in second if key not in first]:
         if (amount := operation(first[key], second[key])) > 0:
@@ -477,7 +477,7 @@ COUNTER_OPERATORS = {"add": operator.add, "sub": operator.sub, "or": max, "and":
 
 
 def make_room(queue: Any, end: int) -> bool:
-    """Drop an item at `end` if the deque is full. Tells whether it can hold any."""
+    """Drop an item at `end` if the deque is full. Returns False if `maxlen` is 0."""
     if queue.maxlen == 0:
         return False
     if len(queue) == queue.maxlen:

@@ -1,7 +1,7 @@
 """`scipy.interpolate`: splines and tables in one variable.
 
-The objects are SciPy's own. A call reads their arrays in sight of the compiler, so a derivative reaches whatever made
-those. Each formula is the rule of a function that does the same through SciPy, and runs if the rule declines.
+The objects are SciPy's own. A call reads their arrays in compiled code, so the derivative flows back to their inputs.
+Each formula is the rule of a small wrapper around SciPy, which runs instead if the rule declines.
 """
 
 import math
@@ -25,7 +25,7 @@ def _attributes(owner: Any, *names: str) -> Any:
 
 
 def _per_value(points: Any, c: Any, leading: int) -> Any:
-    """`points`, lined up with values that have as many more axes as the coefficients have."""
+    """`points`, with a trailing axis of length 1 for each axis of `c` after the `leading` ones."""
     return np.asarray(points)[(...,) + (None,) * (c.ndim - leading)]
 
 

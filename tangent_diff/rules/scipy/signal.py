@@ -139,7 +139,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x = np.asarray(b, dtype), np.asarray(a, dtype), np.asarray(x, dtype).swapaxes(k, -1)
     if zi is None:
         return _filtered(b, a, x).swapaxes(k, -1)
-    # The state is an input to the recursion alone, and what the filter would still put out gives the final one.
+    # The initial state feeds only the recursive part. The final state comes from the output past the end of `x`.
     order, count = max(len(a), len(b)) - 1, x.shape[-1]
     state = np.zeros((*x.shape[:-1], count + order), dtype)
     state[..., :order] = np.asarray(zi).swapaxes(k, -1)

@@ -21,7 +21,7 @@ def _infer_distances(first: Any, second: Any, metric: str) -> Numeric:
 @general(_infer_distances, library_call(distance.cdist, metric="euclidean"), static=(2,), hint="distances")
 def _distances(d: Any, out: Any, first: Any, second: Any, metric: str) -> Any:
     weights = 2.0 * d if metric == "sqeuclidean" else d / np.where(out == 0, np.inf, out)  # the slope at the kink is 0
-    first, second = first - second[:1].sum(axis=0), second - second[:1].sum(axis=0)  # so that less cancels
+    first, second = first - second[:1].sum(axis=0), second - second[:1].sum(axis=0)  # reduces cancellation
     return (
         weights.sum(axis=1)[:, None] * first - weights @ second,
         weights.sum(axis=0)[:, None] * second - weights.T @ first,

@@ -45,7 +45,7 @@ def named_result(function: Any, *fields: Any) -> tuple:
 
 
 def factor(position: int, **options: Any) -> Callable[[Body], Primitive]:
-    """One of the results that are its first operand, as a function of the others. The body is its pullback."""
+    """A primitive that gives `results[position]` as a function of the operands after `results`, from its pullback."""
     return general(
         lambda results, *operands: same_type(results[position]),
         lambda py, results, *operands: results[position].copy(),
@@ -88,12 +88,12 @@ def reciprocal_gaps(values: Any) -> Any:
 
 
 def twists(d: Any, vectors: Any) -> Any:
-    """How the result changes with the phase of each complex column."""
+    """The derivative with respect to the phase of each complex column."""
     return (vectors.conj() * d).imag.sum(axis=-2)
 
 
 def holding_phases(twist: Any, vectors: Any, rows: Any) -> Any:
-    """What the cotangent gains because LAPACK turns each column so that its entry in one of the rows is real.
+    """The extra cotangent due to LAPACK's choice of phase, which makes each column real at `rows`.
 
     Where that entry is zero the phase jumps, and only a result that does not depend on it has a derivative.
     """
@@ -114,7 +114,7 @@ def _completion(d: Any, out: Any, rest: Any, basis: Any) -> Any:
 
 
 def completed(basis: Any, whole: Any, remedy: str) -> Any:
-    """`whole`, whose first columns are `basis`. One more real column follows from those, but several do not."""
+    """`whole`, whose first columns are `basis`. Only a single real extra column is unique and differentiable."""
     rest = _completion(whole[..., basis.shape[-1] :], basis)
     if rest.shape[-1] > int(rest.dtype.kind != "c"):
         rest = refused(rest, "the vectors that complete the basis in this factorisation are not unique: " + remedy)
@@ -133,7 +133,7 @@ _svd = Primitive("svd", infer_svd, numpy_call("linalg.svd", full_matrices=True),
 
 
 def _turning(d: Any, u: Any, s: Any, vh: Any) -> Any:
-    """The pullback of the left vectors, but for their phases."""
+    """The pullback of the left singular vectors, ignoring their phases."""
     inner = adjoint(u) @ d
     # Nothing lies outside the span of a square `u`, even where a singular value is 0.
     divisor = np.where(u.shape[-2] > s.shape[-1], as_row(s), np.inf)
@@ -141,7 +141,7 @@ def _turning(d: Any, u: Any, s: Any, vh: Any) -> Any:
 
 
 def _through_vectors(d: Any, u: Any, s: Any, vh: Any, is_held: bool) -> Any:
-    """The first row of either the left or the right vectors is real, and the phases of the others follow."""
+    """The pullback of `u` with its phases. LAPACK makes the first row of `u` real if `is_held`, else that of `v`."""
     if u.dtype.kind != "c":
         return _turning(d, u, s, vh)
     twist = twists(d, u)

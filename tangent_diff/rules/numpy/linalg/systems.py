@@ -232,7 +232,7 @@ def _infer_pseudoinverse(a: Any, cutoff: Any) -> Numeric:
     return numeric_type(a).shaped((*batch, columns, rows), linalg_dtype(a))
 
 
-# The rank is taken to be the same nearby: where it changes, the pseudo-inverse jumps.
+# This assumes that the rank is locally constant: where it changes, the pseudo-inverse jumps.
 @general(_infer_pseudoinverse, numpy_call("linalg.pinv", rcond=None), hint="inverse", on_complex=Complex.ADJOINT)
 def pseudoinverse(d: Any, out: Any, a: Any, cutoff: Any) -> Any:
     left, right = adjoint(d) @ out @ adjoint(out), adjoint(out) @ out @ adjoint(d)

@@ -72,7 +72,7 @@ _some_vectors = Primitive("eigh_subset", _infer_some_vectors, _spell_some_vector
 @composite(
     linalg.eigh,
     samples=[
-        case(lambda a: linalg.eigh(a)[0] * abs(linalg.eigh(a)[1]), SQUARE),  # the signs jump about
+        case(lambda a: linalg.eigh(a)[0] * abs(linalg.eigh(a)[1]), SQUARE),  # the signs are discontinuous
         case(lambda a, b: linalg.eigh(a, dominant(b), lower=False), SQUARE, SQUARE),
         case(lambda a: linalg.eigh(a, eigvals_only=True, subset_by_index=(0, 1)), SQUARE),
     ],

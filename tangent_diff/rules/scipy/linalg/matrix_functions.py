@@ -36,7 +36,7 @@ def _frechet(d: Any, out: Any, a: Any, e: Any) -> Any:
 
 
 def _through_slope(slope: Any, d: Any, a: Any, e: Any) -> Any:
-    """The derivative of a function of matrices is a corner of that function of a block matrix, so its own is too."""
+    """The pullback of the Fréchet derivative `slope(a, e)`. The second derivative is a corner of a block matrix's."""
     zeros, count = np.zeros_like(a), a.shape[-1]
     second = slope(np.block([[a.mT, e.mT], [zeros, a.mT]]), np.block([[d, zeros], [zeros, d]]))
     return second[..., :count, count:], slope(a.mT, d)

@@ -43,7 +43,7 @@ def _in_double(a: Any) -> Any:
 
 
 def solver_call(function: Any, **options: Any) -> Body:
-    """Spell a call that is linear in its last operand. Going backward, a NaN there has to pass through."""
+    """Spell a call that is linear in its last operand. In derivative code, NaNs there must propagate, not raise."""
 
     def spell(py: Any, *operands: Any) -> Any:
         callee = py.module(linalg).member(function.__name__)
@@ -370,7 +370,7 @@ def _unpack_lu(packed: Any) -> Any:
 
 @factor(0, hint="lu", on_complex=Complex.HOLOMORPHIC)
 def _packed_lu(d: Any, out: Any, results: Any, a: Any) -> Any:
-    # The square corner decides its own factors. The rows below it, or the columns beside it, are divided by one.
+    # The square corner is factorised alone. The rows below it are solved against its U, the columns beside it its L.
     count = min(out.shape)
     corner, below, beside = out[:count, :count], out[count:, :count], out[:count, count:]
     d_rows, d_corner = np.zeros(out.shape, d.dtype), d[:count, :count]

@@ -131,6 +131,6 @@ for _name in ("eliminate_zeros", "sum_duplicates", "sort_indices"):
     _tidies(_name)
 
 
-# These take values of any type, since leaving the call to run time would take the matrix out of sight.
+# These take values of any type, since a call left to run time would make the matrix escape.
 for _name in ("__getitem__", "__setitem__", "setdiag"):
     MEMBERS[Filled][_name] = Composite(MEMBERS[Filled][_name].body, -1)

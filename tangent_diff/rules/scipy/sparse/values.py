@@ -1,4 +1,4 @@
-"""What the rules for `scipy.sparse` hold in the place of a matrix, and the primitives under them."""
+"""The stand-ins that represent sparse matrices while compiling, and the primitives that work on them."""
 
 import functools
 from dataclasses import replace
@@ -30,7 +30,7 @@ INDEX = np.dtype(np.intp)
 class Stored(StandIn):
     """A matrix: `values`, `layout`, `lengths`, `family` ("matrix" or "array") and `kind`, its format.
 
-    `kind` is "" where SciPy chooses by the values. `drops` tells whether values may follow the stored ones.
+    `kind` is "" where SciPy chooses by the values. If `drops`, `values` may end with entries that SciPy dropped.
     """
 
     def realised(self) -> Any:
@@ -230,7 +230,7 @@ def _keeps_values(function: Any, cls: type, *args: Any) -> bool:
 
 
 def lends_values(m: Any, function: Any, *args: Any) -> bool:
-    """Whether SciPy makes this conversion on the same values."""
+    """Whether the result of this conversion shares its `data` with `m` in SciPy."""
     return known(m.kind) in FLAT and _keeps_values(function, class_for(m.kind, m.family), *args)
 
 
@@ -241,7 +241,7 @@ def on_same_values(m: Any, function: Any, args: tuple, family: str, kind: str) -
 
 
 def own_view(data: Any) -> Any:
-    """An array of the program's as the values of a matrix, so that the uses of the two can be told apart."""
+    """A view of the user's array to hold a matrix's values, so that uses of the two can be told apart."""
     values = identity(data)
     sharing.exposes(data, values)
     return values

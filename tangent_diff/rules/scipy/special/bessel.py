@@ -114,7 +114,7 @@ several(special.airye, _scaled_airy_slopes, POSITIVE)
 
 
 def _oscillator(function: Any, curvature: Body, *parameters: float, unit: float = 1.0) -> None:
-    """It gives a solution of `y'' = curvature * y`, and its slope."""
+    """Register a function that gives a solution of `y'' = curvature * y`, and its slope."""
     unknown = (UNKNOWN,) * len(parameters)
 
     def slopes(f: Any, *args: Any) -> Any:

@@ -67,7 +67,7 @@ def _second_kind_slopes(out: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 def _degenerate_slope(out: Any, x: Any, y: Any, z: Any) -> Any:
-    """The slope of `elliprd` in `x`. Where the quotient cancels, it is taken between neighbours instead."""
+    """The slope of `elliprd` in `x`. Where `x` is near `z` the quotient cancels, so they are moved apart."""
     is_close = abs(x - z) < 1e-5 * z
     near, far = np.where(is_close, 0.5 * (x + z) + 1e-5 * z, x), np.where(is_close, 0.5 * (x + z) - 1e-5 * z, z)
     return (special.elliprd(y, far, near) - special.elliprd(near, y, far)) / (2.0 * (near - far))
@@ -75,7 +75,7 @@ def _degenerate_slope(out: Any, x: Any, y: Any, z: Any) -> Any:
 
 def _degenerate_slopes(out: Any, x: Any, y: Any, z: Any) -> Any:
     by_x, by_y = _degenerate_slope(out, x, y, z), _degenerate_slope(out, y, x, z)
-    # At zero a slope is infinite, but only as one over a root.
+    # At zero a slope grows like 1 / sqrt(x), so its product with x tends to 0.
     return by_x, by_y, -(1.5 * out + x * np.where(x == 0, 0.0, by_x) + y * np.where(y == 0, 0.0, by_y)) / z
 
 

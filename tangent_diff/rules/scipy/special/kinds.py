@@ -1,6 +1,6 @@
 """The kinds of rule that the functions of `scipy.special` take.
 
-An argument is described by the domain of its samples if it has a partial, and else by one sample value.
+Each argument is given as the domain of its samples if it has a partial, and otherwise as one sample value.
 """
 
 import math
@@ -13,7 +13,7 @@ from ...table import POSITIVE, REAL, Body, Input, case, composite, infer_element
 
 Domain = tuple[float, float]
 FRACTION = (0.15, 0.85)
-UNKNOWN = math.nan  # a partial that only carries a cotangent to `refused`
+UNKNOWN = math.nan  # a placeholder partial: its argument passes through `refused`, so it is never used
 HOLOMORPHIC: dict[str, Any] = {"on_complex": Complex.HOLOMORPHIC}
 
 
@@ -37,7 +37,7 @@ def primitive_of(function: Any, slopes: Body, result: int | None = None, **optio
 
 
 def register(function: Any, body: Body, *arguments: Domain | float) -> None:
-    """`body` is given the arguments, of which those without a partial refuse a derivative."""
+    """Register `body` as the rule. A derivative with respect to an argument without a partial is refused."""
     free = tuple(k for k, each in enumerate(arguments) if isinstance(each, tuple))
     only = "last argument" if free == (len(arguments) - 1,) else "arguments " + " and ".join(str(k + 1) for k in free)
     problem = f"scipy.special.{function.__name__} has a derivative only in its {only}"

@@ -23,7 +23,7 @@ class Distribution(NamedTuple):
     logcdf: Body | None = None  # where the logarithm of `cdf` would underflow
     logsf: Body | None = None
     is_valid: Body | None = None  # of the shapes, unless they must all be positive
-    sampled: tuple[float, ...] = ()  # valid shapes, unless any that are positive will do
+    sampled: tuple[float, ...] = ()  # shapes for the samples, if not every positive value is valid
 
 
 _LINE, _HALF_LINE, INTERVAL = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
@@ -35,7 +35,7 @@ def _laplace_cdf(z: Any) -> Any:
 
 
 def _log_normal_mass(a: Any, b: Any) -> Any:
-    """Of the interval from `a` to `b`, taken in the lower tail, where it does not cancel. Either may be infinite."""
+    """The normal log-probability of [a, b], from the lower tail to avoid cancellation. The ends may be infinite."""
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     upper = np.where(high == np.inf, 0.0, special.log_ndtr(np.where(high == np.inf, 0.0, high)))
     below = np.exp(special.log_ndtr(np.where(low == -np.inf, 0.0, low)) - upper)

@@ -53,7 +53,7 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
 
 def _multinomial(x: Any, n: Any, p: Any) -> Any:
     x, n, p = np.floor(as_double(x)), np.floor(as_double(n)), as_double(p)
-    rest = 1.0 - p[..., :-1].sum(axis=-1, keepdims=True)  # SciPy takes it for the last probability
+    rest = 1.0 - p[..., :-1].sum(axis=-1, keepdims=True)  # SciPy uses this as the last probability
     rounding = constant_copy(np.where(abs(rest - p[..., -1:]) > 1e-15, 0.0, p[..., -1:] - rest))
     p = np.concatenate([p[..., :-1], rest + rounding], -1)
     value = special.gammaln(n + 1.0) + np.sum(special.xlogy(x, p) - special.gammaln(x + 1.0), -1)
@@ -75,7 +75,7 @@ def _register(name: str, formula: Body, density: str, point: Any, parameters: Bo
         def evaluate(*args: Any, **kwds: Any) -> Any:
             return np.exp(formula(*args, **kwds)) if method == density else formula(*args, **kwds)
 
-        # A global holds the distribution as an object that is known only by its class.
+        # For a distribution held in a global, of which the compiler knows only the class.
         @composite(getattr(type(distribution), method), arrays=0, samples=[case(call_by_class, *inputs)])
         def of_instance(self: Any, /, *args: Any, **kwds: Any) -> Any:
             return evaluate(*args, **kwds)

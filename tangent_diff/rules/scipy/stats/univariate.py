@@ -106,7 +106,7 @@ def _continuous(distribution: Any, family: Any, method: str) -> None:
             value = _standard(family, method, (np.float64(as_double(x)) - loc) / scale, shapes, is_open)
             value = value / scale if method == "pdf" else value - np.log(scale) if method == "logpdf" else value
         checks = [each > 0 for each in shapes] if family.is_valid is None else [family.is_valid(*shapes)]
-        return _if_valid(value, *checks, method == "logpdf" or scale > 0)  # the logarithm is NaN by itself
+        return _if_valid(value, *checks, method == "logpdf" or scale > 0)  # log(scale) is already NaN
 
 
 def _drawing(distribution: Any, family: Distribution) -> None:
@@ -182,7 +182,7 @@ for _distribution, _counts in DISCRETE.items():
         _discrete(_distribution, _counts, _method)
 
 
-# A distribution that is known only by its class, as one is that a global holds.
+# Distributions of which the compiler knows only the class, such as one held in a global.
 
 _BY_CLASS = {type(each): each for each in (*CONTINUOUS, *DISCRETE)}
 
