@@ -12,7 +12,9 @@ from ..core import expansions
 from ..core.arithmetic import as_dtype
 from ..core.reductions import in_dtype
 from ..core.shapes import as_dim
-from ..table import Only, case, composite, constant, inspects, linear, normalize_axis, same_type
+from ..table import Input, Only, case, composite, constant, inspects, linear, normalize_axis, same_type
+
+SQUARE, STACK = Input((3, 3), -1.0, 1.0), Input((2, 3, 3), -1.0, 1.0)  # for the samples of linear algebra
 
 
 def _pattern(name: str, expansion: Any) -> Primitive:
@@ -74,7 +76,7 @@ def _is_main_of_square(x: Any, k: Any) -> bool:
     return not isinstance(k, Var) and k == 0 and len(set(numeric_type(x).shape[-2:])) == 1
 
 
-# NumPy's view is read-only, so it cannot be replayed on a shadow as an exact view would be.
+# NumPy's view is read-only, so the same view of a cotangent cannot be written to. Hence MAYBE_VIEW.
 @linear(_infer_diagonal, _spell_diagonal, aliasing=Aliasing.MAYBE_VIEW, hint="diagonal", expansion=expansions.diagonal)
 def diagonal_of(d: Any, x: Any, k: Any) -> Any:
     if _is_main_of_square(x, k):
@@ -144,8 +146,7 @@ def _diagonal_matrix(d: Any, v: Any, k: Any) -> Any:
 
 
 @composite(
-    np.diag,
-    samples=[case(np.diag, (3,)), case(np.diag, (3, 3)), case(lambda x: np.diag(np.diag(x, 1), k=-2), (3, 4))],
+    np.diag, samples=[case(np.diag, (3,)), case(np.diag, (3, 3)), case(lambda x: np.diag(np.diag(x, 1), k=-2), (3, 4))]
 )
 def diag(v: Any, k: Any = 0) -> Any:
     if v.ndim not in (1, 2):
@@ -174,8 +175,12 @@ def triu(m: Any, k: Any = 0) -> Any:
 
 @linear(same_type, numpy_call("tril", k=0), static=(1,), expansion=expansions.lower_part)
 def lower_part(d: Any, x: Any, k: int) -> Any:
-    """`np.tril` for pullbacks, which have no use for its mask."""
+    """`np.tril` as one primitive, for pullbacks, which do not need its mask."""
     return lower_part(d, k)
+
+
+def as_row(vector: Any) -> Any:
+    return vector if vector.ndim == 1 else vector[..., None, :]
 
 
 def halved_diagonal(x: Any) -> Any:
@@ -189,7 +194,7 @@ def symmetric_from(a: Any, lower: Any) -> Any:
 
 
 def hermitian_from(a: Any, lower: Any) -> Any:
-    """As `symmetric_from`, but the triangle is conjugated, and the diagonal is taken for real."""
+    """As `symmetric_from`, but the mirrored triangle is conjugated, and only the real part of the diagonal is read."""
     if a.dtype.kind != "c":
         return symmetric_from(a, lower)
     whole = np.where(_below(a, 0), a, adjoint(a)) if constant(lower) else np.where(_below(a, 0), adjoint(a), a)

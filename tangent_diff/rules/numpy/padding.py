@@ -81,7 +81,7 @@ def _sources(length: Any, before: Any, after: Any, mode: str) -> Any:
 
 
 def _oddly_reflected(a: Any, k: int, before: Any, after: Any, mode: str) -> Any:
-    """Each two reflections in the ends move the values along by twice the difference of the ends."""
+    """Padding with `reflect_type="odd"`. Every second reflection shifts the values by `2 * (last - first)`."""
     length = a.shape[k]
     period = max(2 * length - 2, 1) if mode == "reflect" else 2 * length
     turns, places = divmod(laid_along(np.arange(-before, length + after), k, a.ndim), period)
@@ -137,12 +137,7 @@ def _borders(a: Any, k: int, widths: Any, mode: str, values: Any) -> Any:
         case(lambda x: (np.pad(x, 1, "mean"), np.pad(x, 1, "maximum", stat_length=2)), (3, 4)),
     ],
 )
-def pad(
-    array: Any,
-    pad_width: Any,
-    mode: str = "constant",
-    **options: Any,
-) -> Any:
+def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
     if not array.ndim:
         return np.array(array)
     if isinstance(mode, str):

@@ -14,10 +14,9 @@ from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric, maybe_one
 from ...arguments import adjoint, numpy_call, refused
 from ...core import expansions
-from ...table import Body, Input, case, composite, constant, general, inspects, same_type, static
-from ..matrices import eye, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
+from ...table import Body, case, composite, constant, general, inspects, same_type, static
+from ..matrices import SQUARE, STACK, as_row, eye, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
 
-SQUARE, STACK = Input((3, 3), -1.0, 1.0), Input((2, 3, 3), -1.0, 1.0)
 RECTANGLES = (4, 3), (3, 3), (2, 3, 4)
 
 
@@ -46,16 +45,12 @@ def named_result(function: Any, *fields: Any) -> tuple:
 
 
 def factor(position: int, **options: Any) -> Callable[[Body], Primitive]:
-    """One of the results that are its first operand, as a function of the others. The body is its pullback."""
+    """A primitive that gives `results[position]` as a function of the operands after `results`, from its pullback."""
     return general(
         lambda results, *operands: same_type(results[position]),
         lambda py, results, *operands: results[position].copy(),
         **{"on_complex": Complex.ADJOINT, **options},
     )
-
-
-def as_row(vector: Any) -> Any:
-    return vector if vector.ndim == 1 else vector[..., None, :]
 
 
 def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
@@ -93,22 +88,22 @@ def reciprocal_gaps(values: Any) -> Any:
 
 
 def twists(d: Any, vectors: Any) -> Any:
-    """How the result changes with the phase of each complex column."""
+    """The derivative with respect to the phase of each complex column."""
     return (vectors.conj() * d).imag.sum(axis=-2)
 
 
 def holding_phases(twist: Any, vectors: Any, rows: Any) -> Any:
-    """What the cotangent gains because LAPACK turns each column so that its entry in one of the rows is real.
+    """The extra cotangent due to LAPACK's choice of phase, which makes each column real at `rows`.
 
     Where that entry is zero the phase jumps, and only a result that does not depend on it has a derivative.
     """
-    is_held = (np.arange(vectors.shape[-2])[:, None] == rows) & (abs(vectors) > _root_of_epsilon(vectors.dtype))
+    is_held = (np.arange(vectors.shape[-2])[:, None] == rows) & (abs(vectors) > epsilon(vectors.dtype) ** 0.5)
     return np.where(is_held, -1j * as_row(twist) / np.where(is_held, vectors, 1.0).conj(), 0.0)
 
 
 @static
-def _root_of_epsilon(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps) ** 0.5
+def epsilon(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
 
 
 @general(
@@ -119,7 +114,7 @@ def _completion(d: Any, out: Any, rest: Any, basis: Any) -> Any:
 
 
 def completed(basis: Any, whole: Any, remedy: str) -> Any:
-    """`whole`, whose first columns are `basis`. One more real column follows from those, but several do not."""
+    """`whole`, whose first columns are `basis`. Only a single real extra column is unique and differentiable."""
     rest = _completion(whole[..., basis.shape[-1] :], basis)
     if rest.shape[-1] > int(rest.dtype.kind != "c"):
         rest = refused(rest, "the vectors that complete the basis in this factorisation are not unique: " + remedy)
@@ -138,7 +133,7 @@ _svd = Primitive("svd", infer_svd, numpy_call("linalg.svd", full_matrices=True),
 
 
 def _turning(d: Any, u: Any, s: Any, vh: Any) -> Any:
-    """The pullback of the left vectors, but for their phases."""
+    """The pullback of the left singular vectors, ignoring their phases."""
     inner = adjoint(u) @ d
     # Nothing lies outside the span of a square `u`, even where a singular value is 0.
     divisor = np.where(u.shape[-2] > s.shape[-1], as_row(s), np.inf)
@@ -146,7 +141,7 @@ def _turning(d: Any, u: Any, s: Any, vh: Any) -> Any:
 
 
 def _through_vectors(d: Any, u: Any, s: Any, vh: Any, is_held: bool) -> Any:
-    """The first row of either the left or the right vectors is real, and the phases of the others follow."""
+    """The pullback of `u` with its phases. LAPACK makes the first row of `u` real if `is_held`, else that of `v`."""
     if u.dtype.kind != "c":
         return _turning(d, u, s, vh)
     twist = twists(d, u)

@@ -23,7 +23,7 @@ class Distribution(NamedTuple):
     logcdf: Body | None = None  # where the logarithm of `cdf` would underflow
     logsf: Body | None = None
     is_valid: Body | None = None  # of the shapes, unless they must all be positive
-    sampled: tuple[float, ...] = ()  # valid shapes, unless any that are positive will do
+    sampled: tuple[float, ...] = ()  # shapes for the samples, if not every positive value is valid
 
 
 _LINE, _HALF_LINE, INTERVAL = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
@@ -35,7 +35,7 @@ def _laplace_cdf(z: Any) -> Any:
 
 
 def _log_normal_mass(a: Any, b: Any) -> Any:
-    """Of the interval from `a` to `b`, taken in the lower tail, where it does not cancel. Either may be infinite."""
+    """The normal log-probability of [a, b], from the lower tail to avoid cancellation. The ends may be infinite."""
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     upper = np.where(high == np.inf, 0.0, special.log_ndtr(np.where(high == np.inf, 0.0, high)))
     below = np.exp(special.log_ndtr(np.where(low == -np.inf, 0.0, low)) - upper)
@@ -54,10 +54,6 @@ def _log_density(z: Any, c: Any) -> Any:
 
 def _reciprocal_or_inf(c: Any) -> Any:
     return np.where(c > 0, 1.0 / np.where(c > 0, c, 1.0), np.inf)
-
-
-def _is_finite(c: Any) -> Any:
-    return np.isfinite(c)
 
 
 CONTINUOUS = {
@@ -259,7 +255,7 @@ CONTINUOUS = {
         lambda z, a: special.ndtr(z) - 2.0 * special.owens_t(z, a),
         lambda z, a: special.ndtr(-z) + 2.0 * special.owens_t(z, a),
         None,
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
     ),
     stats.truncnorm: Distribution(
         ("a", "b"),
@@ -274,12 +270,12 @@ CONTINUOUS = {
     stats.genpareto: Distribution(
         ("c",),
         lambda c: (0.0, _reciprocal_or_inf(-c)),
-        lambda z, c: _log_density(z, c),
+        _log_density,
         lambda z, c: -np.expm1(_log_tail(z, c)),
         lambda z, c: np.exp(_log_tail(z, c)),
         lambda p, c: -special.boxcox1p(-p, -c),
         logsf=_log_tail,
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
         sampled=(0.3,),
     ),
     stats.genextreme: Distribution(
@@ -290,7 +286,7 @@ CONTINUOUS = {
         lambda z, c: -np.expm1(-np.exp(_log_tail(z, -c))),
         lambda p, c: -special.boxcox(-np.log(p), c),
         lambda z, c: -np.exp(_log_tail(z, -c)),
-        is_valid=_is_finite,
+        is_valid=np.isfinite,
         sampled=(0.3,),
     ),
     stats.vonmises: Distribution(
