@@ -80,10 +80,8 @@ def conv3d(
 @static
 def _transpose_options(name: str, rank: int, stride: Any, padding: Any, output_padding: Any, dilation: Any) -> tuple:
     strides, dilations = integers(name, "stride", stride, rank, 1), integers(name, "dilation", dilation, rank, 1)
-    pads, extras = (
-        integers(name, "padding", padding, rank, 0),
-        integers(name, "output_padding", output_padding, rank, 0),
-    )
+    pads = integers(name, "padding", padding, rank, 0)
+    extras = integers(name, "output_padding", output_padding, rank, 0)
     if any(extra >= max(steps) for extra, *steps in zip(extras, strides, dilations, strict=True)):
         raise ValueError(f"{name}: output_padding={output_padding} must be less than the stride or the dilation")
     if any(extra >= step for extra, step in zip(extras, strides, strict=True)):
@@ -258,9 +256,7 @@ def _resize_mode(mode: Any, align_corners: Any, half_pixel: Any) -> tuple[str, s
 @static
 def _factors(scale_factor: Any, rank: int) -> Any:
     factors = tuple(scale_factor) if isinstance(scale_factor, (tuple, list)) else (scale_factor,) * rank
-    if len(factors) != rank or not all(
-        isinstance(each, numbers.Real) and 0 < float(each) < math.inf for each in factors
-    ):
+    if len(factors) != rank or not all(isinstance(f, numbers.Real) and 0 < float(f) < math.inf for f in factors):
         raise ValueError(
             f"interpolate: scale_factor must be a positive number, or {rank} of them, not {scale_factor!r}"
         )

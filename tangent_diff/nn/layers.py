@@ -11,7 +11,7 @@ from ..rules.table import static
 from ..runtime import check_indices, check_shapes, select
 from .augmentation import dropped
 from .compiling import array_module, operation
-from .options import integer, weak
+from .options import integer, pattern, weak
 from .primitives import affine
 
 
@@ -46,12 +46,6 @@ def embedding(indices: Any, weight: Any, padding_idx: int | None = None) -> Any:
     return select((indices == (row if row >= 0 else row + len(weight)))[..., None], stop_gradient(rows), rows)
 
 
-@static
-def _scatter_signature(ndim: int) -> str:
-    axes = ", ".join(f"D{k}" for k in range(ndim))
-    return f"bool_scatter: values[K, ...], mask[{axes}], base[{axes}, ...]"
-
-
 @operation
 def bool_scatter(values: Any, mask: Any, base: Any = None) -> Any:
     """A copy of `base`, or zeros, with `values` in order at the places where `mask` holds."""
@@ -61,7 +55,8 @@ def bool_scatter(values: Any, mask: Any, base: Any = None) -> Any:
         raise ValueError(
             f"bool_scatter: mask must be a boolean array, but has dtype {mask.dtype} and shape {mask.shape}"
         )
-    check_shapes(_scatter_signature(mask.ndim), values, mask, base)
+    axes = pattern(mask.ndim)
+    check_shapes(f"bool_scatter: values[K, ...], mask[{axes}], base[{axes}, ...]", values, mask, base)
     count = int(mask.sum())
     if count != len(values):
         raise ValueError(f"bool_scatter: values has shape {values.shape}, but mask selects {count} places")

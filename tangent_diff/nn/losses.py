@@ -7,11 +7,12 @@ import numpy as np
 
 from .. import runtime
 from ..api import stop_gradient
+from ..driver.modes.trees import dtype_of
 from ..rules.arguments import laid_along
 from ..rules.table import is_constant, static
 from ..runtime import check_indices, check_shapes, select
 from .compiling import array_module, operation
-from .options import axis_of, dtype_of, integer, like, pattern, probability, weak
+from .options import axis_of, integer, like, pattern, probability, weak
 from .primitives import affine
 
 _LEAST_LOG = -100.0

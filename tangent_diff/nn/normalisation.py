@@ -57,11 +57,6 @@ def batch_norm(
     return affine(x - _by_channel(mean, x), gain, bias), mean, var
 
 
-@static
-def _symbols(count: int) -> str:
-    return ", ".join(f"D{k}" for k in range(count))
-
-
 @operation
 def layer_norm(
     x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, eps_mode: str = "inside"
@@ -74,7 +69,7 @@ def layer_norm(
     for axis, length in zip(axes, lengths):  # noqa: B905
         if x.shape[axis] != length:
             raise ValueError(f"layer_norm: normalized_shape={lengths} is not the end of x's shape {x.shape}")
-    last = _symbols(len(lengths))
+    last = pattern(len(lengths))
     check_shapes(f"layer_norm: x[..., {last}], weight[{last}], bias[{last}]", x, weight, bias)
     if choice("layer_norm", "eps_mode", eps_mode, ("inside", "add")) == "inside":
         return affine(standardise(x, axes, weak(eps))[0], weight, bias)
@@ -86,12 +81,8 @@ def layer_norm(
 def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
     """Standardise each sample of `x`, `(N, C, ...)`, within each group of channels. `weight` and `bias` are `(C,)`."""
     groups = integer("group_norm", "num_groups", num_groups, 1)
-    check_shapes(
-        f"group_norm with num_groups={groups}: x[N, {groups}*C, ...], weight[{groups}*C], bias[{groups}*C]",
-        x,
-        weight,
-        bias,
-    )
+    signature = f"group_norm with num_groups={groups}: x[N, {groups}*C, ...], weight[{groups}*C], bias[{groups}*C]"
+    check_shapes(signature, x, weight, bias)
     grouped = x.reshape(len(x), groups, size_of_shape(x.shape[1:]) // groups)
     return affine(
         standardise(grouped, (2,), weak(eps))[0].reshape(x.shape), _by_channel(weight, x), _by_channel(bias, x)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..driver.modes.trees import dtype_of
 from ..rules.table import static
 from .compiling import decided
 
@@ -51,8 +52,8 @@ def axis_of(name: str, x: Any, dim: Any, argument: str = "x") -> int:
 
 
 @static
-def pattern(ndim: int, axis: int, symbol: str | None) -> str:
-    """For `check_shapes`: `ndim` axes of which one is `symbol`, or is left out."""
+def pattern(ndim: int, axis: int | None = None, symbol: str | None = None) -> str:
+    """Names for `ndim` axes, for `check_shapes`. The one at `axis` is called `symbol`, or left out if that is None."""
     return ", ".join(filter(None, [symbol if k == axis else f"D{k}" for k in range(ndim)]))
 
 
@@ -71,10 +72,6 @@ def probability(name: str, argument: str, value: Any) -> Any:
     if not (decided(value >= 0) and decided(value <= 1)):
         raise ValueError(f"{name}: {argument} must be between 0 and 1, not {value}")
     return value
-
-
-def dtype_of(x: Any) -> np.dtype:
-    return x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
 
 
 def like(values: Any, x: Any) -> Any:

@@ -98,14 +98,11 @@ def _pieces(plan: _Plan, x: Any, y: Any) -> Iterator[tuple[_Side, _Side, bool]]:
 
     @functools.lru_cache(1)
     def buffers(count: int, start: int, stop: int) -> list[tuple[Columns, Any]]:
-        made = [
-            columns(like[:, :, :count], _within(axes, start, stop))
-            for like, axes in zip(grouped, plan[:2], strict=True)
-        ]
-        windows = count * (stop - start) * across
-        return [
-            (each, each.cells.reshape(groups, size, windows)) for each, size in zip(made, (width, rows), strict=True)
-        ]
+        made, windows = [], count * (stop - start) * across
+        for like, axes, size in zip(grouped, (plan.inputs, plan.outputs), (width, rows), strict=True):
+            buffer = columns(like[:, :, :count], _within(axes, start, stop))
+            made.append((buffer, buffer.cells.reshape(groups, size, windows)))
+        return made
 
     for band, run in itertools.product(bands, blocks(x, len(x), min(count, _MOST_BYTES // (row_bytes * height)))):
         inputs, outputs = buffers(run.stop - run.start, band.start, band.stop)

@@ -24,13 +24,9 @@ def _windows(name: str, shape: tuple, kernel_size: Any, stride: Any, padding: An
     return axes
 
 
-def _cells(xp: Any, axis: Axis) -> Any:
-    """The cell at each tap of each window."""
-    return xp.arange(axis.taps)[:, None] * axis.dilation + (xp.arange(axis.windows) * axis.stride - axis.before)
-
-
 def _is_inside(xp: Any, axis: Axis, length: int) -> Any:
-    cells = _cells(xp, axis)
+    """For each tap of each window, whether it is a cell of the input rather than padding."""
+    cells = xp.arange(axis.taps)[:, None] * axis.dilation + (xp.arange(axis.windows) * axis.stride - axis.before)
     return (cells >= 0) & (cells < length)
 
 
