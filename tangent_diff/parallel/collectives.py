@@ -58,8 +58,8 @@ def _known(cx: Context, value: Any) -> Any:
     return found
 
 
-def _emit(cx: Context, primitive: Primitive, values: tuple, comm: Any, options: dict) -> Any:
-    """Options that are as the functions of `exchange` have them by default are left out."""
+def _emit(cx: Context, primitive: Primitive, values: tuple = (), comm: Any = None, **options: Any) -> Any:
+    """Emit a collective. Options that equal their defaults in `exchange` are left out."""
     if not all(map(is_numeric, values)):
         raise NeedsRuntime
     given = {key: heap.box(cx, each) if key in ("root", "rows") else _known(cx, each) for key, each in options.items()}
@@ -69,16 +69,12 @@ def _emit(cx: Context, primitive: Primitive, values: tuple, comm: Any, options: 
 
 def _tree_inside(cx: Context, primitive: Primitive, tree: Any, comm: Any = None, **options: Any) -> Any:
     names, values = cx.call(numbers_to_send, tree)
-    found = _emit(cx, primitive, values, comm, options | {"names": names})
+    found = _emit(cx, primitive, values, comm, names=names, **options)
     return cx.call(with_numbers, tree, (found,) if len(values) == 1 else found)
 
 
 def _rows_inside(cx: Context, primitive: Primitive, x: Any, comm: Any = None, **options: Any) -> Any:
-    return _emit(cx, primitive, (cx.call(as_rows, x),), comm, options)
-
-
-def _values_inside(cx: Context, primitive: Primitive, values: tuple = (), comm: Any = None, **options: Any) -> Any:
-    return _emit(cx, primitive, values, comm, options)
+    return _emit(cx, primitive, (cx.call(as_rows, x),), comm, **options)
 
 
 def _inside(function: Callable[..., Any], primitive: Primitive, expand: Callable[..., Any]) -> None:
@@ -110,8 +106,8 @@ _inside(broadcast, primitives.broadcast, _tree_inside)
 _inside(all_gather, primitives.all_gather, _rows_inside)
 _inside(reduce_scatter, primitives.reduce_scatter, _rows_inside)
 # Emitted source can be differentiated again.
-_inside(exchange.all_reduce, primitives.all_reduce, _values_inside)
-_inside(exchange.broadcast, primitives.broadcast, _values_inside)
-_inside(exchange.reduce, primitives.reduce, _values_inside)
+_inside(exchange.all_reduce, primitives.all_reduce, _emit)
+_inside(exchange.broadcast, primitives.broadcast, _emit)
+_inside(exchange.reduce, primitives.reduce, _emit)
 _inside(exchange.all_gather, primitives.all_gather, _rows_inside)
 _inside(exchange.reduce_scatter, primitives.reduce_scatter, _rows_inside)

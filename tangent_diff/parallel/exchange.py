@@ -36,12 +36,8 @@ def describe(name: str, value: Any) -> str:
     return f"{name} of dtype {dtype_of(value)} and shape {np.shape(value)}"
 
 
-def _title(name: str, backward: bool) -> str:
-    return f"{name}{' in a backward pass' * backward}"
-
-
-def _plan(title: str, values: Sequence[Any], names: Sequence[str]) -> list[str]:
-    return [title, *map(describe, names or ["a value"] * len(values), values)]
+def _plan(call: str, backward: bool, values: Sequence[Any] = (), names: Sequence[str] = ()) -> list[str]:
+    return [call + " in a backward pass" * backward, *map(describe, names or ["a value"] * len(values), values)]
 
 
 def _sendable(array: Any) -> Any:
@@ -115,7 +111,7 @@ def all_reduce(
     comm = communicator(comm)
     with together(comm):
         packs = _packs(values, lambda dtype: _adding_dtype(summed_dtype(dtype, mean)))
-        with meeting(comm, _plan(_title("all_reduce(mean=True)" if mean else "all_reduce", backward), values, names)):
+        with meeting(comm, _plan("all_reduce(mean=True)" if mean else "all_reduce", backward, values, names)):
             for pack in packs if comm.size > 1 else ():
                 for piece in _pieces(pack.buffer):
                     _run(comm.Allreduce, sys.modules["mpi4py.MPI"].IN_PLACE, piece)
@@ -134,7 +130,7 @@ def broadcast(*values: Any, comm: Any = None, root: int = 0, names: Sequence[str
     comm = communicator(comm)
     with together(comm):
         root, packs = _root(comm, root), _packs(values, np.dtype)
-        with meeting(comm, _plan(_title(f"broadcast(root={root})", backward), values, names)):
+        with meeting(comm, _plan(f"broadcast(root={root})", backward, values, names)):
             for pack in packs if comm.size > 1 else ():
                 _send_to_all(comm, pack.buffer, root)
     return _unpacked(packs, np.dtype)
@@ -145,7 +141,7 @@ def reduce(*values: Any, comm: Any = None, root: int = 0, names: Sequence[str] =
     comm = communicator(comm)
     with together(comm):
         root, packs = _root(comm, root), _packs(values, _adding_dtype)
-        with meeting(comm, _plan(_title(f"reduce(root={root})", backward), values, names)):
+        with meeting(comm, _plan(f"reduce(root={root})", backward, values, names)):
             for pack in packs if comm.size > 1 else ():
                 _add_up_on(comm, pack.buffer, root)
                 if comm.rank != root:
@@ -159,7 +155,7 @@ def all_gather(x: Any, comm: Any = None, backward: bool = False) -> Any:
         if comm.size == 1:
             return x.copy()
         sent = _sendable(x)
-        plan = [_title("all_gather", backward), f"rows of dtype {x.dtype} and shape {x.shape[1:]}"]
+        plan = [*_plan("all_gather", backward), f"rows of dtype {x.dtype} and shape {x.shape[1:]}"]
         with meeting(comm, plan, len(x)) as lengths:
             whole = namespace(sent).empty((sum(lengths), *x.shape[1:]), x.dtype)
             counts = [length * math.prod(x.shape[1:]) * x.itemsize for length in lengths]
@@ -183,7 +179,7 @@ def reduce_scatter(x: Any, comm: Any = None, rows: int | None = None, backward: 
             return x.astype(summed_dtype(x.dtype, False))
         sent = _sendable(x.astype(_adding_dtype(x.dtype), copy=False))
         part = namespace(sent).empty((rows, *x.shape[1:]), sent.dtype)
-        with meeting(comm, _plan(_title("reduce_scatter", backward), [x], ()), rows) as lengths:
+        with meeting(comm, _plan("reduce_scatter", backward, [x]), rows) as lengths:
             counts = [length * math.prod(x.shape[1:]) for length in lengths]
             if sent.nbytes <= _MOST_BYTES:
                 _run(comm.Reduce_scatter, sent, part, recvcounts=counts)

@@ -100,12 +100,11 @@ def init() -> Any:
 
     If CuPy is imported, the ranks of each machine share out its GPUs, so call it before making any array there.
     """
-    comm, place = communicator(None), 0
+    comm = communicator(None)
     if comm.size > 1:
         machine = comm.Split_type(sys.modules["mpi4py.MPI"].COMM_TYPE_SHARED)
         place = machine.rank
         machine.Free()
-    cupy = sys.modules.get("cupy")
-    if comm.size > 1 and cupy is not None and cupy.is_available():
-        cupy.cuda.Device(place % cupy.cuda.runtime.getDeviceCount()).use()
+        if (cupy := sys.modules.get("cupy")) is not None and cupy.is_available():
+            cupy.cuda.Device(place % cupy.cuda.runtime.getDeviceCount()).use()
     return comm

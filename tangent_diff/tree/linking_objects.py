@@ -27,7 +27,7 @@ _VALUES = (*_SCALARS, str, bytes, type(None))
 _INERT = (*_VALUES, np.generic, np.dtype, np.ufunc, type, types.ModuleType, types.CodeType, types.FrameType, enum.Enum)
 _DATA = (np.ndarray, *_INERT)
 _BUILT_IN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
-_WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
+WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
 _KEYS = {str, int}
 
 
@@ -94,7 +94,7 @@ class ObjectLinker(Linker):
 
     def parts(self, value: Any) -> list:
         cls = type(value)
-        if issubclass(cls, _WEAK):  # it owns nothing, so what is outside the tree stays as it is
+        if issubclass(cls, WEAK):  # it owns nothing, so what is outside the tree stays as it is
             target = _target(value)
             target = target.__self__ if cls is weakref.WeakMethod and target is not None else target
             return [target] * (id(target) in self.nodes)
@@ -158,7 +158,7 @@ class ObjectLinker(Linker):
             return tuple.__new__(cls, parts)
         if cls is weakref.WeakMethod:
             return cls(types.MethodType(value().__func__, parts[0]))
-        if cls in _WEAK and type(parts[0]).__weakrefoffset__:
+        if cls in WEAK and type(parts[0]).__weakrefoffset__:
             return weakref.ref(parts[0], value.__callback__) if cls is weakref.ref else weakref.proxy(parts[0])
         raise self._error(f"refers to the tree through a {cls.__name__}, which cannot be made anew")
 

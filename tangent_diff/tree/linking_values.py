@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import weakref
 from collections.abc import Hashable
 from types import CellType
 from typing import Any
@@ -28,7 +27,7 @@ from ..frontend.values import (
     rebuild,
 )
 from ..ir.nodes import Var
-from .linking_objects import ObjectLinker, may_refer
+from .linking_objects import WEAK, ObjectLinker, may_refer
 from .links import REMEDY, Linker, Place
 
 
@@ -64,7 +63,9 @@ class _Values(Linker):
         return isinstance(leaf, Var)
 
     def may_refer(self, leaf: Any) -> bool:
-        return _may_refer(leaf)
+        if isinstance(leaf, Var):
+            return not (is_numeric(leaf) or is_text(leaf))
+        return isinstance(leaf, Compound) or (not self.is_branch(leaf) and may_refer(leaf))
 
     def entries(self, branch: Any) -> dict:
         return {key: heap.read(self._cx, branch, key) for key in heap.keys(self._cx, branch) or ()}
@@ -94,7 +95,8 @@ class _Values(Linker):
     def require_apart(self, opaque: Any, source: Access | None) -> None:
         """The compiler cannot look into this value, but can into the object that it is in this call."""
         with contextlib.suppress(ValueError):
-            if not _is_weak(opaque) and not self._examples.reaching(source.example if source else opaque):
+            is_weak = issubclass(class_in_sight(opaque) or object, WEAK)
+            if not is_weak and not self._examples.reaching(source.example if source else opaque):
                 return
         self._cx.unsupported(f"rebuilding a tree whose {self.path} refers to it in this way", REMEDY)
 
@@ -115,9 +117,8 @@ class _Values(Linker):
     def blank(self, value: Any) -> Any:
         if not isinstance(value, Ref) or issubclass(value.cls, tuple):
             return None
-        self._cx.state.heap[made := Ref(value.cls, None, value.label, value.rebindable, option=value.option)] = (
-            Contents({})
-        )
+        made = Ref(value.cls, None, value.label, value.rebindable, option=value.option)
+        self._cx.state.heap[made] = Contents({})
         return made
 
     def made(self, value: Any, parts: list, blank: Any) -> Any:
@@ -130,27 +131,17 @@ class _Values(Linker):
         return blank
 
 
-def _is_weak(value: Any) -> bool:
-    return issubclass(class_in_sight(value) or object, (weakref.ref, *weakref.ProxyTypes))
-
-
-def _may_refer(leaf: Any) -> bool:
-    if isinstance(leaf, Var):
-        return not (is_numeric(leaf) or is_text(leaf))
-    return isinstance(leaf, Compound) or (not isinstance(leaf, (Ref, tuple)) and may_refer(leaf))
-
-
 def _object_keys(cx: Context, value: Any) -> list:
     is_dict = isinstance(value, Ref) and issubclass(value.cls, dict)
     return [key for key in heap.contents(cx, value).items if may_refer(key)] if is_dict else []
 
 
 def relinked(cx: Context, passed: Any) -> Any:
-    places = [Place(*each) for each in heap.contents(cx, passed).items.values()]
+    linker, places = _Values(cx), [Place(*each) for each in heap.contents(cx, passed).items.values()]
     keys = [(path, key) for path, _, new in places for key in _object_keys(cx, new)]
-    if not (keys or any(_may_refer(new) or (new is old and isinstance(old, Ref)) for _, old, new in places)):
+    if not (keys or any(linker.may_refer(new) or (new is old and isinstance(old, Ref)) for _, old, new in places)):
         return places[-1].new
-    root = (linker := _Values(cx)).relinked(places)
+    root = linker.relinked(places)
     for linker.path, key in keys:
         linker.require_apart((key,), None)
     return root

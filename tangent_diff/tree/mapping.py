@@ -37,9 +37,7 @@ def inlined(function: Any) -> Any:
     return function
 
 
-@static
-def _is_derived(cls: type, key: Any) -> bool:
-    return _is_cached(cls, key)
+_is_derived = static(_is_cached)
 
 
 def _require_only_items(collection: Any) -> None:
@@ -48,8 +46,6 @@ def _require_only_items(collection: Any) -> None:
 
 
 INTRINSICS[_require_only_items] = lambda cx, collection: None  # the compiler does not open such a collection
-
-
 INTRINSICS[relinked] = linking_values.relinked
 
 
