@@ -212,7 +212,7 @@ def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         except DifferentiationError as error:
             raise bare(error) from None
     else:
-        program = _latest(df) or _guess(df, "source(df, *args)")[0]
+        program = df._programs.all[0] if df._programs.all else _guess(df, "source(df, *args)")[0]
     if program.text not in EMITTED:
         EMITTED.append(program.text)
     return Source._of(program)
@@ -237,7 +237,7 @@ def export(df: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, 
     if not (args or kwargs):
         args = receiver + _guess(exporting.without_jit(df), "export(df, path, *args)")[1][len(receiver) :]
     try:
-        exporting.write(path, exporting.standalone(df, args, kwargs, bool(receiver)))
+        exporting.write(path, df, args, kwargs, bool(receiver))
     except DifferentiationError as error:
         raise bare(error) from None
 
@@ -283,10 +283,6 @@ def _unbound(usage: str, df: Any, args: tuple, kwargs: dict) -> tuple[Derivative
             f"{name} takes a derivative, not a value of type {type(df).__name__}", remedy=f"Write {usage}."
         )
     return df, args
-
-
-def _latest(df: Derivative) -> Program | None:
-    return df._programs.all[0] if df._programs.all else None
 
 
 def _guess(df: Derivative, usage: str) -> tuple[Program, tuple]:

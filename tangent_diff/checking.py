@@ -45,9 +45,8 @@ def _with_values(tree: Any, values: Sequence[np.ndarray]) -> Any:
 
 
 def _dot(first: Any, second: Any) -> float:
-    return sum(
-        float(np.vdot(_host(a), _host(b)).real) for a, b in zip(trees.floats(first), trees.floats(second), strict=True)
-    )
+    pairs = zip(trees.floats(first), trees.floats(second), strict=True)
+    return sum(float(np.vdot(_host(a), _host(b)).real) for a, b in pairs)
 
 
 def _next_order(function: Callable[[Any], Any], weights: Any) -> Callable[[Any], Any]:
@@ -115,22 +114,18 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
     for level in range(1, order + 1):
         out, pullback = vjp(function, at(leaves))
         out = trees.real_result(out)
-        weights = _with_values(
-            out, [_turned(leaf, rng.uniform(0.5, 1.5, np.shape(leaf)), rng) for leaf in trees.floats(out)]
-        )
+        draws = [_turned(leaf, rng.uniform(0.5, 1.5, np.shape(leaf)), rng) for leaf in trees.floats(out)]
+        weights = _with_values(out, draws)
         gradient = pullback(weights)[0]
         precision = max(np.finfo(trees.dtype_of(leaf)).eps for leaf in trees.floats((point, out)))
         size = sum(float(np.sum(abs(_host(leaf)))) for leaf in trees.floats(out))
         for name, direction in _directions(leaves, names, rng):
             scale = max(1.0, *(float(np.max(abs(a * b), initial=0)) for a, b in zip(leaves, direction, strict=True)))
             step, tangent = precision ** (1 / 3) * scale, _with_values(point, direction)
-            values = [
-                _dot(
-                    trees.real_result(function(at([a + h * b for a, b in zip(leaves, direction, strict=True)]))),
-                    weights,
-                )
-                for h in (step, -step, step / 2, -step / 2)
-            ]
+            values = []
+            for h in (step, -step, step / 2, -step / 2):
+                moved = [a + h * b for a, b in zip(leaves, direction, strict=True)]
+                values.append(_dot(trees.real_result(function(at(moved))), weights))
             coarse, fine = (values[0] - values[1]) / (2 * step), (values[2] - values[3]) / step
             wanted = (4 * fine - coarse) / 3
             allowed = precision ** (1 / 3) * abs(wanted) + 2 * abs(coarse - fine) + 20 * precision * size / step

@@ -18,7 +18,7 @@ import numpy as np
 from ..frontend.parsing.origins import ADJOINTS, is_library, is_plain_class, package, rule_for
 from ..ir.guard import Guard
 from ..runtime.objects import attributes
-from .constants import Constants, is_literal
+from .constants import Constants, is_literal, is_record
 from .helpers import PACKAGE, Helpers, NotPortable
 
 _OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.floordiv: "//", operator.mod: "%"}
@@ -135,7 +135,7 @@ class Conditions:
                 if not is_library(cls := self.values[name]):
                     found = self.classes.setdefault(cls, self._text(left))
                     same = f"{found}.__name__ == {cls.__name__!r}"
-                    if issubclass(cls, tuple) and hasattr(cls, "_fields"):  # they are read by position
+                    if is_record(cls):  # they are read by position
                         same += f" and {found}._fields == {cls._fields}"
                     return self._require(same if found == self._text(left) else f"{self._text(left)} is {found}")
             case ast.BoolOp(ast.Or(), [ast.Compare(_, [ast.Is()], _), equal]):  # the quick test of a dtype

@@ -126,7 +126,7 @@ class Constants:
         text = ast.unparse(self._syntax.node(value))
         if len(self._namespace.constants) == count and text not in self._namespace.constants:
             return text
-        if isinstance(value, type) and _is_record(value):
+        if isinstance(value, type) and is_record(value):
             return self._record_class(value)
         if value is type(None):
             return "type(None)"
@@ -151,15 +151,11 @@ class Constants:
             return text if cls is dict else f"{self._library(cls)}({text})"
         if cls is dict:
             raise NotPortable("assigns to a global, or looks one up at run time")
-        if cls in (list, set, frozenset) or _is_record(cls):
+        if cls in (list, set, frozenset) or is_record(cls):
             text = ", ".join(self.spell(item, f"{label}_{k}") for k, item in enumerate(value))
-            return (
-                f"{self._record_class(cls)}({text})"
-                if _is_record(cls)
-                else f"[{text}]"
-                if cls is list
-                else f"{cls.__name__}([{text}])"
-            )
+            if is_record(cls):
+                return f"{self._record_class(cls)}({text})"
+            return f"[{text}]" if cls is list else f"{cls.__name__}([{text}])"
         if cls is np.random.Generator:
             return f"{self._library(cls)}({self.spell(value.bit_generator, f'{label}_bits')})"
         if isinstance(value, np.random.BitGenerator):
@@ -199,5 +195,5 @@ class Constants:
         return f'{self._helpers.member(__name__, "decoded")}("""\n{textwrap.indent(lines, "    ")}\n""")'
 
 
-def _is_record(cls: type) -> bool:
+def is_record(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")

@@ -60,6 +60,7 @@ class _Export:
         self._df, self._guard, self._name = df, program.guard, identifier(df.__name__)
         self._listing: Listing = listing_of(program)
         self._function = cast(ast.FunctionDef, ast.parse(self._listing).body[-1])
+        self._mentioned = {node.id for node in ast.walk(self._function) if isinstance(node, ast.Name)}
         inputs = [each.arg for each in self._function.args.args]
         self._inputs = dict(zip([*range(len(args)), *kwargs], inputs, strict=True))  # their names in the body
         self._receiver = {inputs[0]: args[0]} if is_bound else {}
@@ -78,8 +79,7 @@ class _Export:
         namespace, public = self._namespace, {self._name, *self._parameters.names}
         given = [*self._listing.captures, *self._listing.constants]
         libraries = {module: name for module, name in self._listing.imports.items() if not module.startswith(PACKAGE)}
-        namespace.taken |= {node.id for node in ast.walk(self._function) if isinstance(node, ast.Name)}
-        namespace.taken |= {*public, *self._inputs.values(), *libraries.values()}
+        namespace.taken |= {*self._mentioned, *public, *self._inputs.values(), *libraries.values()}
         names = [name for name in (*given, *libraries.values()) if name in public or hasattr(builtins, name)]
         renamed = {name: namespace.reserve(f"{name}_") for name in names}
         namespace.taken -= set(dir(builtins))
@@ -140,18 +140,15 @@ class _Export:
         return changes
 
     def _take_arguments(self) -> None:
-        parameters, read = (
-            self._parameters,
-            {each.id for each in ast.walk(self._function) if isinstance(each, ast.Name)},
-        )
+        parameters = self._parameters
         parameters.write(self._namespace, self._constants)
         public = dict(zip(parameters.checked, parameters.names, strict=True))
         places = {k + len(self._receiver) if isinstance(k, int) else k: text for k, text in parameters.places.items()}
         self._conditions.write(places, self._constants, self._helpers)
         for key, text in places.items():
-            if public.get(text) != self._inputs[key] and self._inputs[key] in read:
+            if public.get(text) != self._inputs[key] and self._inputs[key] in self._mentioned:
                 self._from_check[self._inputs[key]] = text
-        for name in read.intersection(self._receiver):
+        for name in self._mentioned.intersection(self._receiver):
             self._held[name] = self._receiver[name]
             self._from_check[name] = self._constants.spell(self._receiver[name], "receiver")
 
@@ -177,9 +174,8 @@ class _Export:
         lines += [f"return {', '.join(self._from_check.values())}"] * bool(self._from_check)
         message = f"this module was exported for {signature}. Export it again for other arguments."
         checks = [self._check(name := reserve("check_arguments"), "arguments", parameters.checked, lines, message)]
-        calls = [
-            f"{', '.join(self._from_check)} = " * bool(self._from_check) + f"{name}({', '.join(parameters.names)})"
-        ]
+        targets = f"{', '.join(self._from_check)} = " if self._from_check else ""
+        calls = [f"{targets}{name}({', '.join(parameters.names)})"]
         if state_tests:
             message = (
                 "this module was exported for other state: a call has changed a list, dict or object that it keeps. "
@@ -219,13 +215,10 @@ class _Export:
         return "\n\n\n".join(filter(None, parts)) + "\n"
 
 
-def standalone(df: Derivative, args: tuple, kwargs: dict, is_bound: bool) -> str:
+def write(path: str | os.PathLike[str], df: Derivative, args: tuple, kwargs: dict, is_bound: bool) -> None:
     """With `is_bound`, the first argument is the object of a method, and the module keeps it."""
     plain = without_jit(df)
     notes = ["This is the NumPy form of a derivative that was made with jit=True."] * (key_of(plain) != key_of(df))
-    return _Export(plain, args, kwargs, is_bound).text(notes)
-
-
-def write(path: str | os.PathLike[str], text: str) -> None:
+    text = _Export(plain, args, kwargs, is_bound).text(notes)
     with replacing(os.path.realpath(path)) as file:
         file.write(text.encode())

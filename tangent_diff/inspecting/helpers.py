@@ -58,9 +58,7 @@ class Helpers:
             return self._imported(module, node, alias, name)
         if not module.startswith((f"{PACKAGE}.runtime", __package__)):
             raise NotPortable(f"calls {module}.{name}")
-        if (module, name) not in self._names:
-            self._copy(module, node, name)
-        return self._names[module, name]
+        return self._copy(module, node, name)
 
     def formula(self, function: types.FunctionType) -> str:
         """A function that needs only libraries and the runtime. It may be a lambda."""
@@ -68,15 +66,13 @@ class Helpers:
         if function.__closure__ or not module.startswith(f"{PACKAGE}."):
             raise NotPortable(f"calls {function.__qualname__}")
         if function not in self._names:
-            lines, tree, _ = _parsed(module)
+            _, tree, _ = _parsed(module)
             kind = ast.Lambda if code.co_name == "<lambda>" else ast.FunctionDef
             nodes: list[Any] = [n for n in ast.walk(tree) if isinstance(n, kind) and n.lineno == code.co_firstlineno]
             if len(nodes) != 1:
                 raise NotPortable(f"calls {function.__qualname__}")
             if kind is ast.FunctionDef:
-                if (module, code.co_name) not in self._names:
-                    self._copy(module, nodes[0], code.co_name)
-                return self._names[module, code.co_name]
+                return self._copy(module, nodes[0], code.co_name)
             text = f"def formula({ast.unparse(nodes[0].args)}):\n    return {ast.unparse(nodes[0].body)}"
             node = ast.parse(text).body[0]
             changes = self._needs(module, node)
@@ -92,13 +88,13 @@ class Helpers:
                 raise NotPortable(f"calls {origin}.{alias.name}")
             return self.member(origin, alias.name)
         if isinstance(node, ast.ImportFrom):
-            return self.library(node.module or "", alias.name)
+            return self._library(node.module or "", alias.name)
         if alias.asname or "." not in alias.name:
             return ast.unparse(self._namespace.module(alias.name))
         self.imports.add(f"import {alias.name}")
         return ast.unparse(self._namespace.module(name))
 
-    def library(self, module: str, name: str) -> str:
+    def _library(self, module: str, name: str) -> str:
         if (module, name) not in self._names:
             own = self._names[module, name] = self._namespace.reserve(name)
             self.imports.add(f"from {module} import {name}" + f" as {own}" * (own != name))
@@ -112,7 +108,9 @@ class Helpers:
             if name.id in binders or not hasattr(builtins, name.id) and (module, name.id) in self._names
         }
 
-    def _copy(self, module: str, node: Any, name: str) -> None:
+    def _copy(self, module: str, node: Any, name: str) -> str:
+        if (module, name) in self._names:
+            return self._names[module, name]
         lines, _, binders = _parsed(module)
         own = [each for each, (binder, _) in binders.items() if binder is node] or [name]
         self._names |= {(module, each): self._namespace.reserve(each) for each in own}
@@ -126,3 +124,4 @@ class Helpers:
         first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
         first -= len(list(itertools.takewhile(lambda line: line.startswith("#"), reversed(lines[:first]))))
         self.definitions.append("\n".join(replaced(lines, changes)[first : node.end_lineno]))
+        return self._names[module, name]

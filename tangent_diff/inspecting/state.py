@@ -8,10 +8,6 @@ from typing import Any
 from ..driver.modes.trees import is_branch
 
 
-def _is_container(value: Any) -> bool:
-    return is_branch(value) or isinstance(value, set)
-
-
 def may_change(function: ast.FunctionDef, held: dict[str, Any]) -> bool:
     """False only if it does nothing with the containers among these variables but take their entries out."""
     parents = {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
@@ -25,7 +21,7 @@ def may_change(function: ast.FunctionDef, held: dict[str, Any]) -> bool:
     seen = set()
     while pending:
         node, value = pending.pop()
-        if not _is_container(value) or (node, id(value)) in seen:
+        if not (is_branch(value) or isinstance(value, set)) or (node, id(value)) in seen:
             continue
         seen.add((node, id(value)))
         match parent := parents[node]:
