@@ -38,7 +38,7 @@ ArgNums = int | Sequence[int]
 ArgNames = str | Sequence[str] | None
 _NO_FUNCTION: Any = object()
 
-# What other libraries' keywords become here.
+# Hints for keywords that other libraries have.
 _INSTEAD = dict.fromkeys(("wrt", "argnum"), "Choose arguments with argnums, as in grad(f, argnums=(0, 1)).")
 _INSTEAD |= dict.fromkeys(("static_argnums", "static_argnames"), "Leave it out: no argument needs to be static.")
 _INSTEAD |= {"verbose": "Write print(source(df)).", "preserve_result": "Use value_and_grad."}
@@ -47,7 +47,7 @@ dynamic.run_forward = run_forward
 
 
 def _guiding(public: Callable[P, T]) -> Callable[P, T]:
-    """Where a call does not fit the signature, the error says what to write."""
+    """Wrap a public function so that a call that does not fit its signature gets a usage hint."""
     signature = inspect.signature(public)
 
     @functools.wraps(public)
@@ -304,7 +304,7 @@ def _guess(df: Derivative, usage: str) -> tuple[Program, tuple]:
 
 
 def _inside(public: Callable[..., Any]) -> None:
-    """A derivative as it is taken inside a differentiated function."""
+    """Register how the compiler handles a call of `public` inside a differentiated function."""
     signature = inspect.signature(public)
 
     @intrinsic(public)

@@ -64,7 +64,7 @@ def _as_function(args: tuple, positions: list[int], state: list) -> Callable[[An
 
 
 def _turned(leaf: Any, values: Any, rng: Any) -> Any:
-    """Values for a leaf: at random angles, if it is complex."""
+    """`values`, rotated by random phases if the leaf is complex."""
     return values * np.exp(2j * np.pi * rng.random(np.shape(leaf))) if trees.is_complex(leaf) else values
 
 
@@ -104,7 +104,7 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
     global_state = np.random.get_state()
 
     def at(values: Sequence[np.ndarray]) -> Any:
-        """Fresh arguments for one call, which may change them or draw from them."""
+        """Fresh arguments and random state for one call, which may mutate them."""
         state[0] = [None if k in positions else _copied(arg) for k, arg in enumerate(args)]
         state[1] = _copied(f) if is_stateful else f
         np.random.set_state(global_state)

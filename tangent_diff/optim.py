@@ -37,7 +37,7 @@ INTRINSICS[_root] = lambda cx, square: cx.call(_root_with_finite_slope, square)
 
 
 def _working(leaf: Any) -> Any:
-    """A leaf as the updates see it: real, and wide enough for squares and for `eps`."""
+    """A leaf in the form that updates work on: real, and at least float32 so that squares and `eps` fit."""
     if is_complex(leaf):
         return namespace(leaf).stack([leaf.real, leaf.imag])
     return leaf.astype(np.float32) if dtype_of(leaf) == np.float16 else leaf
@@ -94,7 +94,7 @@ def _column(like: Any, pairs: Any, k: int) -> Any:
 
 
 def _optimizer(update: Any, settings: tuple, slots: tuple, maximize: bool, layouts: tuple = ()) -> Optimizer:
-    """A new state has `slots`. A step also takes one that has those of any of the `layouts`."""
+    """`init` creates a state with `slots`. `step` also accepts a state with any of the `layouts`."""
     step = functools.partial(_step, functools.partial(update, *settings), (slots, *layouts), maximize)
     return Optimizer(functools.partial(_init, slots), step)
 
@@ -106,7 +106,7 @@ def _setting(name: str, value: Any, limit: Any = None) -> Any:
         raise ValueError(f"{name} must be at least 0, not {value}")
     if limit is not None and not value < limit:
         raise ValueError(f"{name} must be below {limit}, not {value}")
-    return float(value)  # which widens no float32 array
+    return float(value)  # a Python float does not promote float32
 
 
 def _term(name: str, value: Any) -> Any:
@@ -120,8 +120,8 @@ def _sgd(rate: Any, momentum: Any, dampening: Any, decay: Any, nesterov: bool, x
     has_buffer = "momentum_buffer" in old
     if momentum is None:
         return x - rate * d_x, old if has_buffer else {"step": old["step"] + 1}
-    # Beside a buffer, `step` counts the steps with a momentum. Until the first, it holds the last gradient, which only
-    # the derivative in a momentum of 0.0 sees.
+    # With a buffer, `step` counts the steps taken with nonzero momentum. Before the first, the buffer holds the last
+    # gradient, which affects only the derivative with respect to a momentum of 0.0.
     count, before = (old["step"], old["momentum_buffer"]) if has_buffer else (0, _zeros(x))
     if momentum == 0:
         buffer = momentum * before + d_x

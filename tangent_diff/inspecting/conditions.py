@@ -38,11 +38,11 @@ class Conditions:
             if local:
                 exec(f"{local} = {text}", self.values)
         self.varying: dict[str, str] = {}  # {local of the guard: how to get it from the arguments}
-        self.classes: dict[type, str] = {}  # the user's, which the module takes from the arguments
+        self.classes: dict[type, str] = {}  # {user class: how the module gets it from the arguments}
         self.tests: list[str] = []
 
     def write(self, places: dict[int | str, str], constants: Constants, helpers: Helpers) -> None:
-        """`places` tells how to get each argument, by its position or keyword. One that it lacks is fixed."""
+        """`places` tells how to get each argument, by its position or keyword. Any other is a constant."""
         self._constants, self._helpers = constants, helpers
         for local, text in self._guard.steps:
             node = _parse(text)
@@ -57,7 +57,7 @@ class Conditions:
                 self._class_attribute(member[1], self.values[local])
 
     def _class_attribute(self, name: str, value: Any) -> None:
-        """A setting that was read from the class of an argument is compiled in, so that class must not differ in it."""
+        """Require an argument's class to have the same value for a class attribute that was compiled in."""
         for cls, found in self.classes.items() if is_literal(value) else ():
             if inspect.getattr_static(cls, name, self) is value:
                 self._require(f"repr(getattr({found}, {name!r}, {value!r})) == {repr(value)!r}")
@@ -84,7 +84,7 @@ class Conditions:
                 self.varying[local] = name
 
     def _is_stand_in(self, name: str) -> bool:
-        """Whether a local holds an object, of which the module has only the attributes that the function mentions."""
+        """Whether a local holds an object that is exported with only the attributes that the function uses."""
         return name in self.varying and is_plain_class(type(self.values.get(name)))
 
     def _state_step(self, local: str | None, node: Any) -> None:
@@ -185,7 +185,7 @@ class Conditions:
             return _parse(f"({operands[0]}) {_OPERATORS[function]} ({operands[1]})")
         try:
             return _parse(f"{self._known(function)}({', '.join(operands)})")
-        except NotPortable:  # it gives what it gave for the example, as long as its operands do
+        except NotPortable:  # use the example's result, and require the example's operands
             for text, value in zip(operands, map(self._value, node.args), strict=True):
                 self._require(f"({text}) == {self._known(value)}")
             return _parse(self._known(self._value(node)))

@@ -59,7 +59,7 @@ class Constants:
         return name
 
     def name_of(self, value: Any) -> str | None:
-        """The name of the module's copy of a value that can be written into, if it has one."""
+        """The name of the module's copy of a mutable value, or None."""
         return self._names.get(id(value), (None,))[0]
 
     def keeps(self, attribute: str) -> bool:
@@ -73,7 +73,7 @@ class Constants:
             self.statements.append(f"{name} = {text}")
 
     def spell(self, value: Any, label: str, name: str | None = None) -> str:
-        """An expression. Whatever can be written into gets a name, so that it stays one object."""
+        """An expression for `value`. A mutable value is bound to a name, to keep its identity."""
         if id(value) in self._names:
             if (known := self._names[id(value)][0]) is None:
                 raise NotPortable(f"reads `{label}`, which holds itself")
@@ -93,7 +93,7 @@ class Constants:
         return name
 
     def _protect(self, name: str, array: np.ndarray) -> None:
-        """Copies of two views no longer share memory, so a write into either must not pass unnoticed."""
+        """Make arrays that share memory read-only, since their exported copies no longer share it."""
         sharing = [other for other, held in self._arrays.items() if shares_memory(array, held)]
         self.statements += [f"{each}.flags.writeable = False" for each in (*sharing, name) if sharing]
         self._arrays[name] = array

@@ -90,7 +90,7 @@ class _Export:
         return renamed
 
     def _attributes_read(self) -> set[str] | None:
-        """None if an object may be asked for more than its attributes."""
+        """The attribute names that the function uses, or None if it may also use objects in other ways."""
         read = {node.attr for node in ast.walk(self._function) if isinstance(node, ast.Attribute)}
         return None if read & {"call_method", "apply", "attempt", "manage"} or "getattr(" in self._listing else read
 
@@ -119,7 +119,7 @@ class _Export:
             self._held[name] = value
 
     def _resolve_names(self) -> dict[Any, str]:
-        """Gathers what the function's globals stand for, and gives the changes to its text."""
+        """Define the function's globals in the module, and return the replacements to make in its text."""
         ours = {name: module for module, name in self._listing.imports.items() if module.startswith(PACKAGE)}
         members = {node.value: node for node in ast.walk(self._function) if isinstance(node, ast.Attribute)}
         changes, failures = dict[Any, str](), list[tuple[NotPortable, int]]()
@@ -135,7 +135,7 @@ class _Export:
                 failures.append((reason, node.lineno))
             if node.id in self._renamed and node.id not in ours:
                 changes[node] = self._renamed[node.id]
-        if failures:  # a call at run time is the cause, if there is one
+        if failures:  # report a run-time call first, since it causes the other failures
             raise self._refuse(*min(failures, key=lambda failure: not str(failure[0]).startswith("makes a call")))
         return changes
 

@@ -22,7 +22,7 @@ PACKAGE = __name__.partition(".")[0]
 
 
 class NotPortable(Exception):
-    """Carries what an exported module cannot hold, as a phrase that follows "it"."""
+    """Raised for what cannot be exported. The message completes the sentence "it ..."."""
 
 
 @functools.cache
@@ -48,7 +48,7 @@ class Helpers:
         self.definitions: list[str] = []
 
     def member(self, module: str, name: str) -> str:
-        """The name under which the new module has this member of one of the package's."""
+        """Copy or import a member of one of the package's modules, and return its name in the new module."""
         if module == errors.__name__ and name in vars(plain_errors):
             module = plain_errors.__name__
         if module == dynamic.__name__:
@@ -61,7 +61,7 @@ class Helpers:
         return self._copy(module, node, name)
 
     def formula(self, function: types.FunctionType) -> str:
-        """A function that needs only libraries and the runtime. It may be a lambda."""
+        """Copy a function or lambda that needs only libraries and the runtime, and return its new name."""
         module, code = function.__globals__["__name__"], function.__code__
         if function.__closure__ or not module.startswith(f"{PACKAGE}."):
             raise NotPortable(f"calls {function.__qualname__}")

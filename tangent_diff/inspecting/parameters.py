@@ -1,4 +1,4 @@
-"""The parameters of an exported function. Each call that they take means what it means to the live derivative."""
+"""The parameters of an exported function. They bind each accepted call as the live derivative does."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NEEDED = object()  # the default of a differentiated parameter, which a call mu
 
 
 class _Unknown(Exception):
-    """It may matter whether an argument comes by position or by keyword."""
+    """The true signature is unknown, so it may matter whether an argument is passed by position or by keyword."""
 
 
 def _taking(signature: Signature) -> Callable[..., Any]:
@@ -72,7 +72,7 @@ def _of_derivative(df: Derivative) -> Signature:
 
 
 def _signature(callee: Any) -> Signature:
-    """As the code has it. `inspect` would believe `__wrapped__` and `__signature__`."""
+    """The signature of the code itself. `inspect.signature` would trust `__wrapped__` and `__signature__`."""
     if rule_for(callee) is not None:
         raise _Unknown
     if isinstance(callee, Derivative):
@@ -95,7 +95,7 @@ def _signature(callee: Any) -> Signature:
 
 class Parameters:
     def __init__(self, callee: Any, names: list[str], keywords: list[str]) -> None:
-        """The example has `keywords`, and positional arguments that go by `names` if `callee` has none for them."""
+        """`names` and `keywords` describe the example call. `names` are used if `callee` has no known signature."""
         positions, named = range(len(names)), {key: key for key in keywords}
         try:
             self._signature = _signature(callee)

@@ -1,4 +1,4 @@
-"""What takes the place of `runtime.errors` in an exported module, which has no lines of the user's to point to."""
+"""Replaces `runtime.errors` in an exported module, which has no user source to point to."""
 
 from __future__ import annotations
 

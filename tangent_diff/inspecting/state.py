@@ -9,7 +9,7 @@ from ..driver.modes.trees import is_branch
 
 
 def may_change(function: ast.FunctionDef, held: dict[str, Any]) -> bool:
-    """False only if it does nothing with the containers among these variables but take their entries out."""
+    """False only if the function does nothing with the containers in `held` but read their entries."""
     parents = {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
     reads: dict[str, list[ast.AST]] = {}
     for node in parents:

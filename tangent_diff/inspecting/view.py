@@ -15,7 +15,7 @@ from ..codegen.module import Listing
 from ..driver.compilation import Program
 from ..frontend.parsing import source as source_text
 
-Line = tuple[str, int]  # of the user's: (file, number)
+Line = tuple[str, int]  # (file, line number) in the user's code
 
 # {Pygments token: (class, colour)}. These colours are legible on white and on black, for pages that strip style sheets.
 _COLOURS = {
@@ -48,7 +48,7 @@ _STYLE += "".join(
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A function of the user's."""
+    """The source lines of one of the user's functions."""
 
     file: str
     first: int

@@ -1,4 +1,4 @@
-"""How the network operations meet the compiler. Outside a derivative, each helper here is plain Python."""
+"""Compiler support for the network operations. Outside a derivative, each helper here is plain Python."""
 
 from __future__ import annotations
 
@@ -50,13 +50,13 @@ def operation(function: F) -> F:
 
 
 def array_module(x: Any) -> Any:
-    """NumPy or CuPy, whichever makes arrays beside `x`."""
+    """The array library of `x`: NumPy or CuPy."""
     return namespace(x)
 
 
 @intrinsic(array_module)
 def _array_module(cx: Context, x: Any) -> Any:
-    return np  # what it creates follows the arguments to the device
+    return np  # in a device program, the compiler creates these arrays on the device
 
 
 def _checking(function: Callable[..., None], **options: Any) -> Primitive:
@@ -78,7 +78,7 @@ def _emit_index_check(cx: Context, what: Any, indices: Any, array: Any, axis: An
 
 
 def _prove_equal(cx: Context, symbol: str, places: list[ArgumentAxis], shapes: list) -> bool:
-    """Have the guard test that a symbol has one length, and tell whether it can."""
+    """Add guard tests that all axes of a symbol have one length. False if the guard cannot see them all."""
     terms = dict.fromkeys((shapes[place.argument][place.axis], place.multiple) for place in places)
     terms |= {(int(symbol), 1): None} if symbol.isdigit() else {}
     if len(terms) == 1 and places[0].multiple == 1:
@@ -96,7 +96,7 @@ def _prove_equal(cx: Context, symbol: str, places: list[ArgumentAxis], shapes: l
 
 @intrinsic(runtime.check_shapes)
 def _prove_shapes(cx: Context, signature: Any, *arrays: Any) -> None:
-    """The guard makes the check where it can, which leaves nothing in the source."""
+    """Check the shapes in the guard where possible, so that no check is emitted."""
     signature = numerics.constant(cx, signature)
     arrays = tuple(None if each is None else numerics.as_number(cx, each) for each in arrays)
     shapes = [None if each is None else numeric_type(each).shape for each in arrays]
@@ -114,7 +114,7 @@ def derived_length(formula: Callable[..., int], *operands: Any) -> Dim:
 
 
 def with_known_lengths(y: Any, x: Any) -> Any:
-    """`y`, just made from `x`. The guard learns to compute its derived lengths, and which are 1 or those of `x`."""
+    """Return `y`, a result of `x`. The guard computes its lengths, and tests which equal 1 or those of `x`."""
     return y
 
 
@@ -147,7 +147,7 @@ def _with_known_lengths(cx: Context, y: Var, x: Var) -> Var:
 
 
 def exactly(value: Any) -> Any:
-    """A number, or several, that decides a shape or a formula. The compiler specialises on it, though it is a float."""
+    """Return `value`, numbers that decide a shape or a formula. The compiler specialises on them, even floats."""
     return value
 
 
@@ -172,7 +172,7 @@ _chosen = Primitive(
 
 
 def chosen_by(y: Any, option: Any, name: str) -> Any:
-    """`y`, which was computed from `exactly(option)`. A derivative in the option is refused, or it would be 0."""
+    """Return `y`, computed from `exactly(option)`. Refuse a derivative in the option, which would wrongly be 0."""
     return y
 
 

@@ -77,7 +77,7 @@ def _class_axis(name: str, x: Any, dim: Any) -> int:
 
 
 def _labels(name: str, x: Any, target: Any, axis: int, ignored: Any) -> Any:
-    """`target`, checked to hold a class for each lane of `x`."""
+    """`target` as an array, checked to hold one valid class for each slice of `x` along `axis`."""
     labels = array_module(x).asarray(target)
     if labels.dtype.kind not in "iu":
         raise ValueError(f"{name}: target of shape {labels.shape} must hold integer labels, not {labels.dtype}")
@@ -136,7 +136,7 @@ def cross_entropy(
 
 
 def _weighted_sum(shares: Any, log_p: Any, axis: int) -> Any:
-    """A class that is ruled out by -inf counts only if it has a share."""
+    """The sum of `shares * log_p`, in which `0 * -inf` counts as 0."""
     return (shares * select((shares == 0) & (log_p == -np.inf), 0, log_p)).sum(axis)
 
 

@@ -107,14 +107,14 @@ def _exponent(p: Any, eps_mode: str) -> float:
 
 
 def _norm(x: Any, p: float, axes: tuple[int, ...], eps: Any) -> Any:
-    """`(sum(|x|**p) + eps)**(1 / p)`, where `eps` may be None. Its slope is 0 where `x` is."""
+    """`(sum(|x|**p) + eps)**(1 / p)`, where `eps` may be None. Its slope is 0 where `x` is 0."""
     if p == math.inf:
         return np.abs(x).max(axes, keepdims=True)
     if p == 1 or p == 2:
         total = affine((np.abs(x) if p == 1 else x**2).sum(axes, keepdims=True), None, eps)
         return total if p == 1 else root(total)
     unit = stop_gradient(np.maximum(np.abs(x).max(axes, keepdims=True), 0.0 if eps is None else eps ** (1 / p)))
-    unit = select(unit == 0, 1, unit)  # in this unit no power overflows
+    unit = select(unit == 0, 1, unit)  # scaling by this keeps the powers from overflowing
     total = _power(np.abs(x) / unit, p).sum(axes, keepdims=True)
     return unit * _power(total if eps is None else total + eps * (1 / unit) ** p, 1 / p)
 

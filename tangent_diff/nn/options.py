@@ -39,7 +39,7 @@ def integers(name: str, argument: str, value: Any, rank: int, least: int) -> tup
 
 @static
 def compact(values: tuple) -> Any:
-    """One number in the place of equal ones, which reads better in emitted source."""
+    """Collapse equal numbers to one, which reads better in emitted source."""
     return values[0] if len(set(values)) == 1 and not isinstance(values[0], tuple) else values
 
 
@@ -63,7 +63,7 @@ def all_axes_but(ndim: int, axis: int) -> tuple[int, ...]:
 
 
 def weak(value: Any) -> Any:
-    """A number such as `1 / np.sqrt(n)` as a Python float, which leaves float32 as it is."""
+    """Convert a NumPy scalar such as `1 / np.sqrt(n)` to a Python float, which does not promote float32."""
     return float(value) if isinstance(value, (np.float64, np.integer)) else value
 
 
@@ -75,7 +75,7 @@ def probability(name: str, argument: str, value: Any) -> Any:
 
 
 def like(values: Any, x: Any) -> Any:
-    """A target in the dtype of `x` if it holds integers, which would widen float32."""
+    """Cast an integer target to the dtype of `x`, so that it does not promote float32."""
     if np.ndim(values) and values.dtype.kind in "biu" and dtype_of(x).kind == "f":
         return values.astype(dtype_of(x))
     return weak(values)

@@ -142,7 +142,7 @@ def affine(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def standardise(x: Any, axes: tuple[int, ...], eps: Any, weight: Any = None, bias: Any = None) -> tuple[Any, Any, Any]:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, the mean and the variance. All but `x` have one shape."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, the mean and the variance. All but `x` share one shape."""
     mean, centred, var = moments(x, axes)
     return affine(centred, affine(1.0 / np.sqrt(var + eps), weight, None), bias), mean, var
 
@@ -159,7 +159,7 @@ def _spell_rescaled(py: Any, centred: Any, scale: Any, weight: Any, bias: Any, e
 
 @general(_infer_rescaled, _spell_rescaled, static=(5,), hint="normalised", fusible_form=on_device.rescaled)
 def _rescaled(d: Any, out: Any, centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
-    """`centred` and `eps` also get what would reach them through `scale`. Apart, that takes twice the passes."""
+    """The cotangents of `centred` and `eps` include the path through `scale`, which halves the array passes."""
     d_weight = (d * centred).sum(axes, keepdims=True) * scale
     gain = affine(scale, weight, None)
     d_centred = gain * (d - centred * (d_weight * scale / count_of(centred, axes)))

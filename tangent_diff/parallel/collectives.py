@@ -78,7 +78,7 @@ def _rows_inside(cx: Context, primitive: Primitive, x: Any, comm: Any = None, **
 
 
 def _inside(function: Callable[..., Any], primitive: Primitive, expand: Callable[..., Any]) -> None:
-    """A collective as it is met inside a differentiated function."""
+    """Register how the compiler handles a call of this collective inside a differentiated function."""
     signature = inspect.signature(function)
 
     @intrinsic(function)

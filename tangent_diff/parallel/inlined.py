@@ -60,7 +60,7 @@ def reverse_every_call() -> None:
 
 
 def weighted(f: Callable[..., Any], split: Callable[[Any], Any], weight: float | None) -> Callable[..., Any]:
-    """`f`'s share of the whole objective, with its value and aux beside it.
+    """Wrap `f` to return `(weight * value, (value, aux))`, where the first is its share of the objective.
 
     With no rows there is no `weight`, and the mean is undefined. Only `f`'s collectives then have derivatives.
     """

@@ -1,4 +1,4 @@
-"""Before data moves, the ranks tell each other what they are about to do. So a failure or a mismatch cannot hang."""
+"""Meetings: the ranks compare plans before each transfer, so a failure or a mismatch raises instead of hanging."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ _FAILED, _READY, _IDLE = range(3)
 
 @dataclass
 class _Task:
-    """Work in which the ranks of `comm` count on each other."""
+    """A block of work that all ranks of `comm` must finish together."""
 
     comm: Any
-    failure: BaseException | None = None  # once it is set, the others can no longer be relied on to meet
+    failure: BaseException | None = None  # once set, the other ranks may not join further meetings
 
 
 class _Running(threading.local):
@@ -54,7 +54,7 @@ def together(comm: Any) -> Iterator[_Task]:
         if comm.size == 1 or task.failure is not None:
             raise
         task.failure = _failure(comm, _statuses(comm, _FAILED, 0, 0), error)
-        if not isinstance(error, Exception):  # a request to exit stays one
+        if not isinstance(error, Exception):  # SystemExit and KeyboardInterrupt are not wrapped
             raise
         raise task.failure from error
     finally:
@@ -71,7 +71,7 @@ def _statuses(comm: Any, state: int, digest: int, number: int) -> np.ndarray:
 
 @functools.cache
 def _meet_at_exit() -> None:
-    """A rank that ends early answers each further meeting, which makes it an error for the others."""
+    """At exit, keep joining meetings until all ranks exit, so that those still working raise instead of hanging."""
     mpi, process = sys.modules["mpi4py.MPI"], os.getpid()
 
     @atexit.register
@@ -125,13 +125,13 @@ def _compare(comm: Any, state: int, plan: Sequence[str], number: int) -> list[in
 def meeting(comm: Any, plan: Sequence[str], number: int = 0, is_idle: bool = False) -> Iterator[Any]:
     """Check that all ranks have the same `plan`, and give the `number` of each. The block then moves the data.
 
-    A rank that `is_idle` has skipped some work. It gets None if the others turn out to need it there, and they wait.
+    A rank that `is_idle` has skipped some work. If the others need it for that work, it gets None and they wait.
     """
     with together(comm) as task:
         if comm.size == 1:
             yield [number]
             return
-        if task.failure is not None:  # code that has caught it must not wait for ranks that have left
+        if task.failure is not None:  # if the error was caught, do not wait for ranks that have left
             raise task.failure
         try:
             yield _compare(comm, _IDLE if is_idle else _READY, plan, number)

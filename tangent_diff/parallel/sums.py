@@ -24,7 +24,7 @@ class Sums:
         self._is_half: list[bool] = []
 
     def add(self, gradient: Any, value: Any, weight: float) -> None:
-        """The gradient is already weighted, and its arrays are taken over."""
+        """Add one part. The gradient is already weighted, and its arrays may be modified in place."""
         leaves = tree.leaves(gradient)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller looks for an overflow in the sums
             if weight:

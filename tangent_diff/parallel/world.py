@@ -69,7 +69,7 @@ def _end_job_on_uncaught_exception() -> None:
 
 @functools.cache
 def _notice_other_aborts() -> None:
-    """`python -m mpi4py` asks for one on `sys.exit(3)`, and mpi4py has no way to read that request back."""
+    """Record abort requests, as `python -m mpi4py` makes on `sys.exit(3)`. mpi4py cannot report them."""
     mpi: Any = sys.modules["mpi4py.MPI"]
     if (request := getattr(mpi, "_set_abort_status", None)) is None:
         return

@@ -1,4 +1,4 @@
-"""Takes apart the Python objects through which a tree can refer to itself, and makes them anew."""
+"""Relinks trees of Python objects, by rebuilding the closures, methods and containers that refer to the tree."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class ObjectLinker(Linker):
 
     def parts(self, value: Any) -> list:
         cls = type(value)
-        if issubclass(cls, WEAK):  # it owns nothing, so what is outside the tree stays as it is
+        if issubclass(cls, WEAK):  # follow a weak reference only to a node of the tree
             target = _target(value)
             target = target.__self__ if cls is weakref.WeakMethod and target is not None else target
             return [target] * (id(target) in self.nodes)
@@ -181,7 +181,7 @@ class ObjectLinker(Linker):
         return blank
 
     def with_siblings(self, leaf: Any, holder: Place) -> Any:
-        """A Python number is taken for the one that is stored beside the function if it has its name, too."""
+        """Update a captured number if the container had the same object under the same name, and it has changed."""
         is_local = type(leaf) is types.FunctionType and "<l" in leaf.__code__.co_qualname  # <locals> or <lambda>
         if holder.old is None or not (is_local or isinstance(leaf, functools.partial)):
             return leaf
@@ -232,7 +232,7 @@ class ObjectLinker(Linker):
 
 
 def _is_loose(old: Any, new: Any) -> bool:
-    """Whether what the new tree has at a place may lead to the old tree."""
+    """Whether the new value at a place may still refer to the old tree."""
     if issubclass(cls := type(old), _DATA):
         return False
     if old is new or (not issubclass(cls, (list, tuple, dict)) and not is_branch(old)):

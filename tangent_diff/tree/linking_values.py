@@ -1,4 +1,4 @@
-"""Re-points what a tree refers to inside differentiated code, where the compiler's values stand for the objects."""
+"""Relinks trees inside differentiated code, where the compiler's values stand for the objects."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ class _Values(Linker):
     def __init__(self, cx: Context) -> None:
         super().__init__()
         self._cx = cx
-        self._first: dict[Hashable, Access] = {}  # for each object among the inputs, the first way to it
+        self._first: dict[Hashable, Access] = {}  # {id of an input object: the first access path to it}
 
     def _source(self, value: Any) -> Access | None:
-        """Where an object is among the inputs."""
+        """The access path of an object that is an input, or None."""
         if id(value) in self._cx.opened:
             value = self._cx.opened[id(value)][1]
         source = self._cx.inputs.source_of(value) if isinstance(value, Var) else None
@@ -93,7 +93,7 @@ class _Values(Linker):
         return linker
 
     def require_apart(self, opaque: Any, source: Access | None) -> None:
-        """The compiler cannot look into this value, but can into the object that it is in this call."""
+        """Refuse an opaque value if its example object in this call refers to the tree."""
         with contextlib.suppress(ValueError):
             is_weak = issubclass(class_in_sight(opaque) or object, WEAK)
             if not is_weak and not self._examples.reaching(source.example if source else opaque):

@@ -1,6 +1,6 @@
 """Makes a rebuilt tree refer to its own nodes wherever the old tree referred to its own.
 
-The work is the same for Python's objects and for the compiler's values. A subclass takes either apart.
+The algorithm is the same for Python objects and for the compiler's values. Each has a subclass of `Linker`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ REMEDY = "Write it as a method that reads `self`, or keep it outside the tree."
 
 
 class Place(NamedTuple):
-    """What the old tree and the new one have at a path. At a back reference, both have the old holder."""
+    """A path, and the old and new trees' values there. At a back reference, both are the old container."""
 
     path: str
     old: Any
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 class Linker(ABC):
     def __init__(self) -> None:
-        self.path = ""  # of the leaf in hand
+        self.path = ""  # of the leaf being relinked
         self.nodes: dict[Hashable, list[Place]] = {}
         self._loose: set[Hashable] = set()  # leaves of the new tree that may lead to the old one
         self._tuples: set[Hashable] = set()  # of the new tree
@@ -34,7 +34,7 @@ class Linker(ABC):
 
     @abstractmethod
     def key(self, value: Any) -> Hashable:
-        """Equal for one object."""
+        """A key for the identity of `value`."""
 
     @abstractmethod
     def class_of(self, value: Any) -> Any: ...
@@ -44,7 +44,7 @@ class Linker(ABC):
 
     @abstractmethod
     def has_identity(self, leaf: Any) -> bool:
-        """Python shares equal numbers and strings as it likes, so to hold one is not to refer to it."""
+        """Whether identity is meaningful. It is not for numbers and strings, which Python may intern."""
 
     @abstractmethod
     def may_refer(self, leaf: Any) -> bool: ...
@@ -57,18 +57,18 @@ class Linker(ABC):
 
     @abstractmethod
     def parts(self, value: Any) -> list:
-        """What a value that is no node refers to."""
+        """The values that `value`, which is not a node of the tree, refers to."""
 
     @abstractmethod
     def blank(self, value: Any) -> Any:
-        """For a mutable value, a copy that `made` will fill, and else None. Cycles pass through these."""
+        """An empty copy of a mutable value for `made` to fill, or else None. Creating it first allows cycles."""
 
     @abstractmethod
     def made(self, value: Any, parts: list, blank: Any) -> Any:
-        """A value like this one, of other parts."""
+        """Rebuild `value` from new parts, into `blank` if there is one."""
 
     def with_siblings(self, leaf: Any, holder: Place) -> Any:
-        """A last change to a leaf, which may depend on the other entries of its holder."""
+        """Update the copies that a leaf has captured of other entries of its container."""
         return leaf
 
     def relinked(self, places: list[Place]) -> Any:
@@ -99,7 +99,7 @@ class Linker(ABC):
         return self.with_siblings(self._settled(place), holder)
 
     def _settled(self, place: Place) -> Any:
-        """What the new tree has at a place in the end. Only leaves and tuples are replaced."""
+        """The final value at a place of the new tree. Only leaves and tuples are replaced."""
         if (key := self.key(new := place.new)) in self._loose:
             return self.linked(new, place.path)
         if key in self._tuples and key not in self._copies:
@@ -109,11 +109,11 @@ class Linker(ABC):
         return self._copies[key][1] if key in self._tuples else new
 
     def linked(self, leaf: Any, path: str) -> Any:
-        """The leaf itself if it leads to no node. Otherwise a copy that shares all that does not."""
+        """Copy as much of a leaf as leads to a replaced node, and share the rest. If nothing does, return the leaf."""
         outer, count = (self.path, self._has_chosen), len(self._copies)
         self.path, self._has_chosen = path, False
         result = self._copy(leaf, self.reaching(leaf))
-        while self._has_chosen and len(self._copies) > count:  # a leaf elsewhere may choose otherwise
+        while self._has_chosen and len(self._copies) > count:  # another leaf may resolve a duplicate differently
             self._copies.popitem()
         self.path, self._has_chosen = outer
         return result
@@ -141,7 +141,7 @@ class Linker(ABC):
 
     def _copy(self, value: Any, reaching: dict[Hashable, list]) -> Any:
         if places := self.nodes.get(key := self.key(value)):
-            self._has_chosen |= len(places) > 1  # what appeared twice has become two, so take the nearer
+            self._has_chosen |= len(places) > 1  # a shared node was duplicated: take the copy with the closest path
             return self._settled(max(places, key=lambda place: len(os.path.commonprefix([place.path, self.path]))))
         if key in reaching and key not in self._copies:
             if (blank := self.blank(value)) is not None:

@@ -64,7 +64,7 @@ def _is_item(path: str) -> bool:
 
 
 def children(tree: Any) -> dict:
-    """A cached property is no part of a tree: gradients leave it out, and a copy must compute its own."""
+    """The entries of a branch, without cached properties: gradients omit those, and a copy must recompute them."""
     if form(tree) != "object":
         _require_only_items(tree)
         return entries(tree)

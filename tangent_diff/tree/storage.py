@@ -42,7 +42,7 @@ def _require_literal_keys(tree: Any, path: str, holders: tuple = ()) -> None:
 
 
 def _stored_leaves(tree: Any) -> dict[str, Any]:
-    """None and functions are part of the program, not of its data."""
+    """The leaves to store, by path. None and functions are skipped: they are part of the program, not data."""
     leaves, found = named_leaves(tree, _ROOT), {}
     _require_literal_keys(tree, _ROOT)
     for path, leaf in leaves:

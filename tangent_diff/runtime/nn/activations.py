@@ -93,13 +93,13 @@ def normal_cdf(x: Any) -> Any:
 
 
 def _below_top(x: Any, axis: int) -> Any:
-    """`x` less the largest entry of its lane. A lane that is all -inf stays so."""
+    """`x` minus its maximum along `axis`. A slice that is all -inf stays -inf."""
     x = x if x.dtype.kind == "f" else x.astype(float)
     return x - np.maximum(x.max(axis, keepdims=True), np.finfo(x.dtype).min) if x.size else x.copy()
 
 
 def _total(weights: Any, axis: int) -> Any:
-    return np.maximum(weights.sum(axis, keepdims=True), 1.0)  # it is less only where there is no weight at all
+    return np.maximum(weights.sum(axis, keepdims=True), 1.0)  # the sum is below 1 only if all weights are 0
 
 
 def softmax(x: Any, axis: int) -> Any:

@@ -26,7 +26,7 @@ class _Plan(NamedTuple):
     inputs: Axes
     outputs: Axes  # over the same grid of windows
     size: tuple[int, ...]  # of the output
-    weight: tuple[int, ...]  # its shape, with the groups apart
+    weight: tuple[int, ...]  # its shape, with a separate axis for the groups
     order: tuple[int, ...]  # of the weight's axes in the matrix
     reverse: tuple[slice, ...]  # taps that are unfolded on the output's side run backward
     matrix: tuple[int, int, int]
@@ -61,7 +61,7 @@ def _plan(shape: tuple, weight: tuple, stride: Any, padding: Any, dilation: Any,
     def cost(moved: tuple[bool, ...]) -> float:
         _, rows, width = matrix(moved)
         windows = math.prod(axis.windows for axis in sides(moved)[0])
-        return windows * (1.2 * rows + width + rows * width / 32)  # a cell is copied as 32 are multiplied
+        return windows * (1.2 * rows + width + rows * width / 32)  # one copy costs about 32 multiplications
 
     moved = min(itertools.product(*((True, False) if axis.stride == 1 else (False,) for axis in axes)), key=cost)
     first, last = ([3 + k for k, each in enumerate(moved) if each is side] for side in (True, False))
@@ -88,7 +88,7 @@ class _Side(NamedTuple):
 
 
 def _pieces(plan: _Plan, x: Any, y: Any) -> Iterator[tuple[_Side, _Side, bool]]:
-    """Both sides of runs of images that stay in the cache, and whether these are only a band of their rows."""
+    """Split input and output into cache-sized chunks of images. The flag is set if they are also split by rows."""
     groups, rows, width = plan.matrix
     grouped = [each.swapaxes(0, 1).reshape(groups, each.shape[1] // groups, len(x), *each.shape[2:]) for each in (x, y)]
     height, across = plan.inputs[0].windows, math.prod(axis.windows for axis in plan.inputs[1:])

@@ -101,7 +101,7 @@ def scatter_add(values: Any, indices: Any, shape: tuple) -> Any:
 
 
 def _divisors(like: Any, shape: tuple, axes: Axes, padding: Any, count_include_pad: bool) -> Any:
-    """How many cells each window averages. It is a number where all agree."""
+    """How many cells each window averages: a scalar if that is the same for all windows."""
     xp, kernel, result = namespace(like), tuple(axis.taps for axis in axes), 1
     pairs = borders(padding, kernel, (1,) * len(axes))
     for k, (axis, length, (before, after)) in enumerate(zip(axes, shape[2:], pairs, strict=True)):
@@ -159,7 +159,7 @@ def scaled_length(length: int, factor: float) -> int:
 
 
 def _readings(like: Any, length: int, count: int, factor: float | None, mode: str) -> list[tuple[Any, Any]]:
-    """What `count` cells read of an axis: pairs of an index and its weight, which is None for all of it."""
+    """The (indices, weights) pairs that resize an axis to `count` cells. Weights of None mean 1."""
     places = namespace(like).arange(count)
     if mode == "nearest":
         nearest = places * length // count if factor is None else (places / factor).astype(np.intp)

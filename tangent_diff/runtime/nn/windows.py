@@ -69,14 +69,14 @@ def slide(name: str, what: str, shape: tuple, kernel: tuple, *options: Any, ceil
 
 
 def blocks(like: Any, count: int, size: int) -> Iterator[slice]:
-    """Runs of about `size` among `count` items. The device takes all at once."""
+    """Split `count` items into slices of about `size`. For a device array there is a single slice."""
     runs = 1 if on_device(like) or size >= count else -(-count // max(size, 1))
     size = max(-(-count // runs), 1)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def _overlap(shift: int, stride: int, count: int, length: int) -> tuple[slice, slice]:
-    """The `i` below `count` for which `i * stride + shift` is below `length` and not negative, and those cells."""
+    """Slices of the `i` in `range(count)` with `0 <= i * stride + shift < length`, and of those positions."""
     first, stop = max(-(shift // stride), 0), min((length - 1 - shift) // stride + 1, count)
     if stop <= first:
         return slice(0, 0), slice(0, 0)
@@ -84,7 +84,7 @@ def _overlap(shift: int, stride: int, count: int, length: int) -> tuple[slice, s
 
 
 class _Tap(NamedTuple):
-    windows: tuple  # those in which it is a cell of the input
+    windows: tuple  # the windows in which this tap is a cell of the input
     cells: tuple
     outside: tuple[tuple, ...]  # the windows in which it is padding
     offset: int  # in the flat input, from the first window's own cell
@@ -116,8 +116,8 @@ def _store(target: Any, value: Any, add: bool) -> None:
 class Columns(abc.ABC):
     """A buffer for the cells of the windows over arrays of one shape, `(G, C, N, *lengths)`.
 
-    `cells` has the shape `(G, taps, C, N, *windows)`, with the taps in row-major order. The subclasses are ways to
-    copy in long runs, which is all that NumPy does quickly.
+    `cells` has the shape `(G, taps, C, N, *windows)`, with the taps in row-major order. Each subclass is a way to
+    copy in long contiguous runs, since NumPy is slow on short ones.
     """
 
     cells: Any
@@ -128,7 +128,7 @@ class Columns(abc.ABC):
 
     @abc.abstractmethod
     def fold(self, x: Any, add: bool = False) -> None:
-        """The transpose of `unfold`: store in `x`, or add to it, the sum of each cell's copies. It spoils `cells`."""
+        """The transpose of `unfold`: store in `x`, or add to it, the sum of each cell's copies. Overwrites `cells`."""
 
 
 def _empty_cells(like: Any, axes: Axes, interleaved: bool = False) -> Any:
@@ -163,9 +163,9 @@ class _Sliced(Columns):
 
 
 class _Shifted(Columns):
-    """Windows on the input's own grid. One tap is the input, and the others are shifts of it as a flat array.
+    """For windows on the input's own grid: one tap is the input, and the others are shifts of the flat input.
 
-    What a shift drags across the end of a row lands where that tap is padding.
+    Cells that a shift wraps past the end of a row fall on that tap's padding, and are overwritten.
     """
 
     def __init__(self, like: Any, axes: Axes, fill: Any) -> None:
@@ -224,7 +224,7 @@ class _Strided(Columns):
         _store(x[self._reached], self._inside, add)
 
     def _sum_by_runs(self) -> None:
-        """Taps that are less than a stride apart never meet, so they can be added together."""
+        """Taps that are less than a stride apart never write to the same cell, so they are added in one step."""
         self._padded[...] = 0
         sizes = [(axis.taps, -(-axis.stride // axis.dilation)) for axis in self._axes]
         for run in itertools.product(*([slice(t, t + n) for t in range(0, taps, n)] for taps, n in sizes)):
