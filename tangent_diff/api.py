@@ -38,7 +38,7 @@ ArgNums = int | Sequence[int]
 ArgNames = str | Sequence[str] | None
 _NO_FUNCTION: Any = object()
 
-# What other libraries' keywords become here.
+# Hints for keywords that other libraries have.
 _INSTEAD = dict.fromkeys(("wrt", "argnum"), "Choose arguments with argnums, as in grad(f, argnums=(0, 1)).")
 _INSTEAD |= dict.fromkeys(("static_argnums", "static_argnames"), "Leave it out: no argument needs to be static.")
 _INSTEAD |= {"verbose": "Write print(source(df)).", "preserve_result": "Use value_and_grad."}
@@ -47,7 +47,7 @@ dynamic.run_forward = run_forward
 
 
 def _guiding(public: Callable[P, T]) -> Callable[P, T]:
-    """Where a call does not fit the signature, the error says what to write."""
+    """Wrap a public function so that a call that does not fit its signature gets a usage hint."""
     signature = inspect.signature(public)
 
     @functools.wraps(public)
@@ -212,7 +212,7 @@ def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         except DifferentiationError as error:
             raise bare(error) from None
     else:
-        program = _latest(df) or _guess(df, "source(df, *args)")[0]
+        program = df._programs.all[0] if df._programs.all else _guess(df, "source(df, *args)")[0]
     if program.text not in EMITTED:
         EMITTED.append(program.text)
     return Source._of(program)
@@ -237,7 +237,7 @@ def export(df: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, 
     if not (args or kwargs):
         args = receiver + _guess(exporting.without_jit(df), "export(df, path, *args)")[1][len(receiver) :]
     try:
-        exporting.write(path, exporting.standalone(df, args, kwargs, bool(receiver)))
+        exporting.write(path, df, args, kwargs, bool(receiver))
     except DifferentiationError as error:
         raise bare(error) from None
 
@@ -285,10 +285,6 @@ def _unbound(usage: str, df: Any, args: tuple, kwargs: dict) -> tuple[Derivative
     return df, args
 
 
-def _latest(df: Derivative) -> Program | None:
-    return df._programs.all[0] if df._programs.all else None
-
-
 def _guess(df: Derivative, usage: str) -> tuple[Program, tuple]:
     parameters = inspect.signature(df).parameters.values()
     count = max(sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters), 1)
@@ -308,7 +304,7 @@ def _guess(df: Derivative, usage: str) -> tuple[Program, tuple]:
 
 
 def _inside(public: Callable[..., Any]) -> None:
-    """A derivative as it is taken inside a differentiated function."""
+    """Register how the compiler handles a call of `public` inside a differentiated function."""
     signature = inspect.signature(public)
 
     @intrinsic(public)

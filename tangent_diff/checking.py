@@ -45,9 +45,8 @@ def _with_values(tree: Any, values: Sequence[np.ndarray]) -> Any:
 
 
 def _dot(first: Any, second: Any) -> float:
-    return sum(
-        float(np.vdot(_host(a), _host(b)).real) for a, b in zip(trees.floats(first), trees.floats(second), strict=True)
-    )
+    pairs = zip(trees.floats(first), trees.floats(second), strict=True)
+    return sum(float(np.vdot(_host(a), _host(b)).real) for a, b in pairs)
 
 
 def _next_order(function: Callable[[Any], Any], weights: Any) -> Callable[[Any], Any]:
@@ -65,7 +64,7 @@ def _as_function(args: tuple, positions: list[int], state: list) -> Callable[[An
 
 
 def _turned(leaf: Any, values: Any, rng: Any) -> Any:
-    """Values for a leaf: at random angles, if it is complex."""
+    """`values`, rotated by random phases if the leaf is complex."""
     return values * np.exp(2j * np.pi * rng.random(np.shape(leaf))) if trees.is_complex(leaf) else values
 
 
@@ -105,7 +104,7 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
     global_state = np.random.get_state()
 
     def at(values: Sequence[np.ndarray]) -> Any:
-        """Fresh arguments for one call, which may change them or draw from them."""
+        """Fresh arguments and random state for one call, which may mutate them."""
         state[0] = [None if k in positions else _copied(arg) for k, arg in enumerate(args)]
         state[1] = _copied(f) if is_stateful else f
         np.random.set_state(global_state)
@@ -115,22 +114,18 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums = 0
     for level in range(1, order + 1):
         out, pullback = vjp(function, at(leaves))
         out = trees.real_result(out)
-        weights = _with_values(
-            out, [_turned(leaf, rng.uniform(0.5, 1.5, np.shape(leaf)), rng) for leaf in trees.floats(out)]
-        )
+        draws = [_turned(leaf, rng.uniform(0.5, 1.5, np.shape(leaf)), rng) for leaf in trees.floats(out)]
+        weights = _with_values(out, draws)
         gradient = pullback(weights)[0]
         precision = max(np.finfo(trees.dtype_of(leaf)).eps for leaf in trees.floats((point, out)))
         size = sum(float(np.sum(abs(_host(leaf)))) for leaf in trees.floats(out))
         for name, direction in _directions(leaves, names, rng):
             scale = max(1.0, *(float(np.max(abs(a * b), initial=0)) for a, b in zip(leaves, direction, strict=True)))
             step, tangent = precision ** (1 / 3) * scale, _with_values(point, direction)
-            values = [
-                _dot(
-                    trees.real_result(function(at([a + h * b for a, b in zip(leaves, direction, strict=True)]))),
-                    weights,
-                )
-                for h in (step, -step, step / 2, -step / 2)
-            ]
+            values = []
+            for h in (step, -step, step / 2, -step / 2):
+                moved = [a + h * b for a, b in zip(leaves, direction, strict=True)]
+                values.append(_dot(trees.real_result(function(at(moved))), weights))
             coarse, fine = (values[0] - values[1]) / (2 * step), (values[2] - values[3]) / step
             wanted = (4 * fine - coarse) / 3
             allowed = precision ** (1 / 3) * abs(wanted) + 2 * abs(coarse - fine) + 20 * precision * size / step

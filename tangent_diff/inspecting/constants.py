@@ -59,7 +59,7 @@ class Constants:
         return name
 
     def name_of(self, value: Any) -> str | None:
-        """The name of the module's copy of a value that can be written into, if it has one."""
+        """The name of the module's copy of a mutable value, or None."""
         return self._names.get(id(value), (None,))[0]
 
     def keeps(self, attribute: str) -> bool:
@@ -73,7 +73,7 @@ class Constants:
             self.statements.append(f"{name} = {text}")
 
     def spell(self, value: Any, label: str, name: str | None = None) -> str:
-        """An expression. Whatever can be written into gets a name, so that it stays one object."""
+        """An expression for `value`. A mutable value is bound to a name, to keep its identity."""
         if id(value) in self._names:
             if (known := self._names[id(value)][0]) is None:
                 raise NotPortable(f"reads `{label}`, which holds itself")
@@ -93,7 +93,7 @@ class Constants:
         return name
 
     def _protect(self, name: str, array: np.ndarray) -> None:
-        """Copies of two views no longer share memory, so a write into either must not pass unnoticed."""
+        """Make arrays that share memory read-only, since their exported copies no longer share it."""
         sharing = [other for other, held in self._arrays.items() if shares_memory(array, held)]
         self.statements += [f"{each}.flags.writeable = False" for each in (*sharing, name) if sharing]
         self._arrays[name] = array
@@ -126,7 +126,7 @@ class Constants:
         text = ast.unparse(self._syntax.node(value))
         if len(self._namespace.constants) == count and text not in self._namespace.constants:
             return text
-        if isinstance(value, type) and _is_record(value):
+        if isinstance(value, type) and is_record(value):
             return self._record_class(value)
         if value is type(None):
             return "type(None)"
@@ -151,15 +151,11 @@ class Constants:
             return text if cls is dict else f"{self._library(cls)}({text})"
         if cls is dict:
             raise NotPortable("assigns to a global, or looks one up at run time")
-        if cls in (list, set, frozenset) or _is_record(cls):
+        if cls in (list, set, frozenset) or is_record(cls):
             text = ", ".join(self.spell(item, f"{label}_{k}") for k, item in enumerate(value))
-            return (
-                f"{self._record_class(cls)}({text})"
-                if _is_record(cls)
-                else f"[{text}]"
-                if cls is list
-                else f"{cls.__name__}([{text}])"
-            )
+            if is_record(cls):
+                return f"{self._record_class(cls)}({text})"
+            return f"[{text}]" if cls is list else f"{cls.__name__}([{text}])"
         if cls is np.random.Generator:
             return f"{self._library(cls)}({self.spell(value.bit_generator, f'{label}_bits')})"
         if isinstance(value, np.random.BitGenerator):
@@ -199,5 +195,5 @@ class Constants:
         return f'{self._helpers.member(__name__, "decoded")}("""\n{textwrap.indent(lines, "    ")}\n""")'
 
 
-def _is_record(cls: type) -> bool:
+def is_record(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")

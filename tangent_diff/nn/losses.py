@@ -7,11 +7,12 @@ import numpy as np
 
 from .. import runtime
 from ..api import stop_gradient
+from ..driver.modes.trees import dtype_of
 from ..rules.arguments import laid_along
 from ..rules.table import is_constant, static
 from ..runtime import check_indices, check_shapes, select
 from .compiling import array_module, operation
-from .options import axis_of, dtype_of, integer, like, pattern, probability, weak
+from .options import axis_of, integer, like, pattern, probability, weak
 from .primitives import affine
 
 _LEAST_LOG = -100.0
@@ -76,7 +77,7 @@ def _class_axis(name: str, x: Any, dim: Any) -> int:
 
 
 def _labels(name: str, x: Any, target: Any, axis: int, ignored: Any) -> Any:
-    """`target`, checked to hold a class for each lane of `x`."""
+    """`target` as an array, checked to hold one valid class for each slice of `x` along `axis`."""
     labels = array_module(x).asarray(target)
     if labels.dtype.kind not in "iu":
         raise ValueError(f"{name}: target of shape {labels.shape} must hold integer labels, not {labels.dtype}")
@@ -135,7 +136,7 @@ def cross_entropy(
 
 
 def _weighted_sum(shares: Any, log_p: Any, axis: int) -> Any:
-    """A class that is ruled out by -inf counts only if it has a share."""
+    """The sum of `shares * log_p`, in which `0 * -inf` counts as 0."""
     return (shares * select((shares == 0) & (log_p == -np.inf), 0, log_p)).sum(axis)
 
 

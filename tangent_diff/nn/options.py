@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..driver.modes.trees import dtype_of
 from ..rules.table import static
 from .compiling import decided
 
@@ -38,7 +39,7 @@ def integers(name: str, argument: str, value: Any, rank: int, least: int) -> tup
 
 @static
 def compact(values: tuple) -> Any:
-    """One number in the place of equal ones, which reads better in emitted source."""
+    """Collapse equal numbers to one, which reads better in emitted source."""
     return values[0] if len(set(values)) == 1 and not isinstance(values[0], tuple) else values
 
 
@@ -51,8 +52,8 @@ def axis_of(name: str, x: Any, dim: Any, argument: str = "x") -> int:
 
 
 @static
-def pattern(ndim: int, axis: int, symbol: str | None) -> str:
-    """For `check_shapes`: `ndim` axes of which one is `symbol`, or is left out."""
+def pattern(ndim: int, axis: int | None = None, symbol: str | None = None) -> str:
+    """Names for `ndim` axes, for `check_shapes`. The one at `axis` is called `symbol`, or left out if that is None."""
     return ", ".join(filter(None, [symbol if k == axis else f"D{k}" for k in range(ndim)]))
 
 
@@ -62,7 +63,7 @@ def all_axes_but(ndim: int, axis: int) -> tuple[int, ...]:
 
 
 def weak(value: Any) -> Any:
-    """A number such as `1 / np.sqrt(n)` as a Python float, which leaves float32 as it is."""
+    """Convert a NumPy scalar such as `1 / np.sqrt(n)` to a Python float, which does not promote float32."""
     return float(value) if isinstance(value, (np.float64, np.integer)) else value
 
 
@@ -73,12 +74,8 @@ def probability(name: str, argument: str, value: Any) -> Any:
     return value
 
 
-def dtype_of(x: Any) -> np.dtype:
-    return x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
-
-
 def like(values: Any, x: Any) -> Any:
-    """A target in the dtype of `x` if it holds integers, which would widen float32."""
+    """Cast an integer target to the dtype of `x`, so that it does not promote float32."""
     if np.ndim(values) and values.dtype.kind in "biu" and dtype_of(x).kind == "f":
         return values.astype(dtype_of(x))
     return weak(values)

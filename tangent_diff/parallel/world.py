@@ -69,7 +69,7 @@ def _end_job_on_uncaught_exception() -> None:
 
 @functools.cache
 def _notice_other_aborts() -> None:
-    """`python -m mpi4py` asks for one on `sys.exit(3)`, and mpi4py has no way to read that request back."""
+    """Record abort requests, as `python -m mpi4py` makes on `sys.exit(3)`. mpi4py cannot report them."""
     mpi: Any = sys.modules["mpi4py.MPI"]
     if (request := getattr(mpi, "_set_abort_status", None)) is None:
         return
@@ -100,12 +100,11 @@ def init() -> Any:
 
     If CuPy is imported, the ranks of each machine share out its GPUs, so call it before making any array there.
     """
-    comm, place = communicator(None), 0
+    comm = communicator(None)
     if comm.size > 1:
         machine = comm.Split_type(sys.modules["mpi4py.MPI"].COMM_TYPE_SHARED)
         place = machine.rank
         machine.Free()
-    cupy = sys.modules.get("cupy")
-    if comm.size > 1 and cupy is not None and cupy.is_available():
-        cupy.cuda.Device(place % cupy.cuda.runtime.getDeviceCount()).use()
+        if (cupy := sys.modules.get("cupy")) is not None and cupy.is_available():
+            cupy.cuda.Device(place % cupy.cuda.runtime.getDeviceCount()).use()
     return comm

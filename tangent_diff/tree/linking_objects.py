@@ -1,4 +1,4 @@
-"""Takes apart the Python objects through which a tree can refer to itself, and makes them anew."""
+"""Relinks trees of Python objects, by rebuilding the closures, methods and containers that refer to the tree."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _VALUES = (*_SCALARS, str, bytes, type(None))
 _INERT = (*_VALUES, np.generic, np.dtype, np.ufunc, type, types.ModuleType, types.CodeType, types.FrameType, enum.Enum)
 _DATA = (np.ndarray, *_INERT)
 _BUILT_IN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
-_WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
+WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
 _KEYS = {str, int}
 
 
@@ -94,7 +94,7 @@ class ObjectLinker(Linker):
 
     def parts(self, value: Any) -> list:
         cls = type(value)
-        if issubclass(cls, _WEAK):  # it owns nothing, so what is outside the tree stays as it is
+        if issubclass(cls, WEAK):  # follow a weak reference only to a node of the tree
             target = _target(value)
             target = target.__self__ if cls is weakref.WeakMethod and target is not None else target
             return [target] * (id(target) in self.nodes)
@@ -158,7 +158,7 @@ class ObjectLinker(Linker):
             return tuple.__new__(cls, parts)
         if cls is weakref.WeakMethod:
             return cls(types.MethodType(value().__func__, parts[0]))
-        if cls in _WEAK and type(parts[0]).__weakrefoffset__:
+        if cls in WEAK and type(parts[0]).__weakrefoffset__:
             return weakref.ref(parts[0], value.__callback__) if cls is weakref.ref else weakref.proxy(parts[0])
         raise self._error(f"refers to the tree through a {cls.__name__}, which cannot be made anew")
 
@@ -181,7 +181,7 @@ class ObjectLinker(Linker):
         return blank
 
     def with_siblings(self, leaf: Any, holder: Place) -> Any:
-        """A Python number is taken for the one that is stored beside the function if it has its name, too."""
+        """Update a captured number if the container had the same object under the same name, and it has changed."""
         is_local = type(leaf) is types.FunctionType and "<l" in leaf.__code__.co_qualname  # <locals> or <lambda>
         if holder.old is None or not (is_local or isinstance(leaf, functools.partial)):
             return leaf
@@ -232,7 +232,7 @@ class ObjectLinker(Linker):
 
 
 def _is_loose(old: Any, new: Any) -> bool:
-    """Whether what the new tree has at a place may lead to the old tree."""
+    """Whether the new value at a place may still refer to the old tree."""
     if issubclass(cls := type(old), _DATA):
         return False
     if old is new or (not issubclass(cls, (list, tuple, dict)) and not is_branch(old)):

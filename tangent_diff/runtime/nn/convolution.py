@@ -26,7 +26,7 @@ class _Plan(NamedTuple):
     inputs: Axes
     outputs: Axes  # over the same grid of windows
     size: tuple[int, ...]  # of the output
-    weight: tuple[int, ...]  # its shape, with the groups apart
+    weight: tuple[int, ...]  # its shape, with a separate axis for the groups
     order: tuple[int, ...]  # of the weight's axes in the matrix
     reverse: tuple[slice, ...]  # taps that are unfolded on the output's side run backward
     matrix: tuple[int, int, int]
@@ -61,7 +61,7 @@ def _plan(shape: tuple, weight: tuple, stride: Any, padding: Any, dilation: Any,
     def cost(moved: tuple[bool, ...]) -> float:
         _, rows, width = matrix(moved)
         windows = math.prod(axis.windows for axis in sides(moved)[0])
-        return windows * (1.2 * rows + width + rows * width / 32)  # a cell is copied as 32 are multiplied
+        return windows * (1.2 * rows + width + rows * width / 32)  # one copy costs about 32 multiplications
 
     moved = min(itertools.product(*((True, False) if axis.stride == 1 else (False,) for axis in axes)), key=cost)
     first, last = ([3 + k for k, each in enumerate(moved) if each is side] for side in (True, False))
@@ -88,7 +88,7 @@ class _Side(NamedTuple):
 
 
 def _pieces(plan: _Plan, x: Any, y: Any) -> Iterator[tuple[_Side, _Side, bool]]:
-    """Both sides of runs of images that stay in the cache, and whether these are only a band of their rows."""
+    """Split input and output into cache-sized chunks of images. The flag is set if they are also split by rows."""
     groups, rows, width = plan.matrix
     grouped = [each.swapaxes(0, 1).reshape(groups, each.shape[1] // groups, len(x), *each.shape[2:]) for each in (x, y)]
     height, across = plan.inputs[0].windows, math.prod(axis.windows for axis in plan.inputs[1:])
@@ -98,14 +98,11 @@ def _pieces(plan: _Plan, x: Any, y: Any) -> Iterator[tuple[_Side, _Side, bool]]:
 
     @functools.lru_cache(1)
     def buffers(count: int, start: int, stop: int) -> list[tuple[Columns, Any]]:
-        made = [
-            columns(like[:, :, :count], _within(axes, start, stop))
-            for like, axes in zip(grouped, plan[:2], strict=True)
-        ]
-        windows = count * (stop - start) * across
-        return [
-            (each, each.cells.reshape(groups, size, windows)) for each, size in zip(made, (width, rows), strict=True)
-        ]
+        made, windows = [], count * (stop - start) * across
+        for like, axes, size in zip(grouped, (plan.inputs, plan.outputs), (width, rows), strict=True):
+            buffer = columns(like[:, :, :count], _within(axes, start, stop))
+            made.append((buffer, buffer.cells.reshape(groups, size, windows)))
+        return made
 
     for band, run in itertools.product(bands, blocks(x, len(x), min(count, _MOST_BYTES // (row_bytes * height)))):
         inputs, outputs = buffers(run.stop - run.start, band.start, band.stop)

@@ -24,13 +24,9 @@ def _windows(name: str, shape: tuple, kernel_size: Any, stride: Any, padding: An
     return axes
 
 
-def _cells(xp: Any, axis: Axis) -> Any:
-    """The cell at each tap of each window."""
-    return xp.arange(axis.taps)[:, None] * axis.dilation + (xp.arange(axis.windows) * axis.stride - axis.before)
-
-
 def _is_inside(xp: Any, axis: Axis, length: int) -> Any:
-    cells = _cells(xp, axis)
+    """For each tap of each window, whether it is a cell of the input rather than padding."""
+    cells = xp.arange(axis.taps)[:, None] * axis.dilation + (xp.arange(axis.windows) * axis.stride - axis.before)
     return (cells >= 0) & (cells < length)
 
 
@@ -105,7 +101,7 @@ def scatter_add(values: Any, indices: Any, shape: tuple) -> Any:
 
 
 def _divisors(like: Any, shape: tuple, axes: Axes, padding: Any, count_include_pad: bool) -> Any:
-    """How many cells each window averages. It is a number where all agree."""
+    """How many cells each window averages: a scalar if that is the same for all windows."""
     xp, kernel, result = namespace(like), tuple(axis.taps for axis in axes), 1
     pairs = borders(padding, kernel, (1,) * len(axes))
     for k, (axis, length, (before, after)) in enumerate(zip(axes, shape[2:], pairs, strict=True)):
@@ -163,7 +159,7 @@ def scaled_length(length: int, factor: float) -> int:
 
 
 def _readings(like: Any, length: int, count: int, factor: float | None, mode: str) -> list[tuple[Any, Any]]:
-    """What `count` cells read of an axis: pairs of an index and its weight, which is None for all of it."""
+    """The (indices, weights) pairs that resize an axis to `count` cells. Weights of None mean 1."""
     places = namespace(like).arange(count)
     if mode == "nearest":
         nearest = places * length // count if factor is None else (places / factor).astype(np.intp)
