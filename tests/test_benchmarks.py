@@ -35,6 +35,13 @@ def test_every_workload_is_checked_and_timed(tool, tmp_path):
 
 
 @pytest.mark.thorough
+def test_every_respelling_has_the_gradient_that_differences_give(tmp_path):
+    report("run.py", "--respellings", "--tools", "tangent_diff", "--seconds", "0", "--json", tmp_path / "results.json")
+    results = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert [records["tangent_diff"]["status"] for name, records in results.items() if "/" in name] == ["ok"] * 24
+
+
+@pytest.mark.thorough
 def test_the_programs_and_the_first_call_report():
     assert re.search(r"\d+ programs: geometric mean [\d.]+", report("programs.py", "basics"))
     assert re.search(r"garch( +[\d.]+ s){3}", report("startup.py", "garch"))

@@ -13,6 +13,7 @@ from ..ir.nodes import Function, Loop, Node, Op, Var, map_operand, numeric_type,
 from ..ir.types import Dim, Length, Numeric
 from ..rules.core import arithmetic, indexing
 
+LARGE = 1 << 15  # elements from which memory traffic costs more than the interpreter
 _UNKNOWN = 8
 
 

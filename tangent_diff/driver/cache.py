@@ -43,15 +43,15 @@ def forget_all() -> None:
         each.all = ()
 
 
-def key_of(callee: Any) -> Hashable:
+def callee_key(callee: Any) -> Hashable:
     """Callees with the same key may share compiled code. The guards decide whether they do."""
     if isinstance(callee, types.FunctionType):
         return callee.__code__
     if isinstance(callee, Transformed):
-        return key_of(callee.primal), callee._options
+        return callee_key(callee.primal), callee._options
     if isinstance(callee, (types.MethodType, functools.partial)):
         inner: Any = callee.__func__ if isinstance(callee, types.MethodType) else callee.func
-        return type(callee).__name__, key_of(inner)
+        return type(callee).__name__, callee_key(inner)
     cls: Any = type(callee)
     return cls, str(getattr(callee, "__name__", ""))
 

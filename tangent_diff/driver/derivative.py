@@ -14,7 +14,7 @@ from ..codegen.entry import MISS
 from ..frontend.values import Transformed
 from ..runtime.errors import DifferentiationError, annotate, bare, running_chain
 from . import sessions
-from .cache import Variants, key_of, variants
+from .cache import Variants, callee_key, variants
 from .compilation import Program, compile_derivative
 from .locking import compiling
 from .options import Options
@@ -50,7 +50,7 @@ class Derivative(Transformed):
     def _choose(self, options: Options) -> None:
         vars(self).pop("_call", None)
         self._options = options
-        self._programs: Variants[Program] = variants(key_of(self))
+        self._programs: Variants[Program] = variants(callee_key(self))
 
     # When one program serves two calls in a row, its method replaces `_dispatch` in `_call`.
     __call__: Any = property(operator.attrgetter("_call"))

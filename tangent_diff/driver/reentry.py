@@ -15,7 +15,7 @@ from ..runtime.calls import hooks, opaque
 from ..runtime.errors import DifferentiationError, bare, running_chain
 from ..transforms.autodiff.custom_rules import needs_rows
 from ..transforms.rewriter import Rewriter
-from .cache import key_of, variants
+from .cache import callee_key, variants
 from .locking import compiling
 from .modes import trees
 from .modes.infinities import note_infinities
@@ -52,8 +52,8 @@ def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
 
 
 def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
-    name = args[1] if callee is runtime.call_method else key_of(args[1]) if callee is runtime.attempt else None
-    known = variants(("call", key_of(callee), name, *map(type, args[:3])))
+    name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
+    known = variants(("call", callee_key(callee), name, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
             return variant, inputs

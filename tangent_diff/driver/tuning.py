@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 
-from ..analysis.sizes import FirstCall
+from ..analysis.sizes import LARGE, FirstCall
 from ..codegen.device import fit_to_cupy
 from ..codegen.lifetimes import large_arrays
 from ..codegen.module import Tuning
@@ -14,7 +14,6 @@ from ..jit.interrupts import deferring_interrupt
 from ..runtime.errors import MissingExtra
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
-from ..transforms.tune.buffers import LARGE
 from .allocator import reserve_room
 
 

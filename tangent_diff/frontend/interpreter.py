@@ -153,7 +153,7 @@ class Interpreter(Context):
             return result
         if package(callee) == "tqdm" and (bar := stdlib.progress_bar(self, callee, args, kwargs)) is not MISSING:
             return bar
-        if isinstance(callee, type) and (made := construction.instantiate(self, callee, args, kwargs)) is not MISSING:
+        if isinstance(callee, type) and (made := construction.construct(self, callee, args, kwargs)) is not MISSING:
             return made
         if numerics.holds_unknown(self, (*args, *kwargs.values())) and foreign.is_numerical(callee, args, kwargs):
             return foreign.at_runtime(self, callee, args, kwargs)
@@ -187,7 +187,7 @@ class _Recorder(Interpreter):
     def cannot_fail(self, value: Any) -> Any:
         raise replay.NotReplayable
 
-    def record(self, rule: Any, args: tuple, kwargs: dict, params: list[Var]) -> replay.Trace:
+    def record(self, rule: Any, args: tuple, kwargs: dict, params: list[Var]) -> replay.Recording:
         try:
             result = functions.inline(self, functions.own_closure(self, rule), args, kwargs)
         except (Declined, NeedsRuntime, Unreachable, Restart, DifferentiationError):
@@ -198,7 +198,7 @@ class _Recorder(Interpreter):
         is_straight = self.builder.nodes == [op for op, _ in self._steps] and not self.unchecked
         if not (is_plain and is_straight and _is_flat(result)) or any(var.name for var in params):
             raise replay.NotReplayable
-        return replay.Trace(params, self._frame, self._steps, result)
+        return replay.Recording(params, self._frame, self._steps, result)
 
 
 def _is_flat(value: Any) -> bool:

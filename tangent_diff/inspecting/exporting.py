@@ -12,7 +12,7 @@ from typing import Any, cast
 from ..codegen.module import Listing
 from ..codegen.namespace import Namespace, identifier
 from ..codegen.wrapping import wrapped
-from ..driver.cache import key_of
+from ..driver.cache import callee_key
 from ..driver.derivative import Derivative
 from ..runtime.errors import DifferentiationError, running_chain
 from ..runtime.files import replacing
@@ -218,7 +218,9 @@ class _Export:
 def write(path: str | os.PathLike[str], df: Derivative, args: tuple, kwargs: dict, is_bound: bool) -> None:
     """With `is_bound`, the first argument is the object of a method, and the module keeps it."""
     plain = without_jit(df)
-    notes = ["This is the NumPy form of a derivative that was made with jit=True."] * (key_of(plain) != key_of(df))
+    notes = ["This is the NumPy form of a derivative that was made with jit=True."] * (
+        callee_key(plain) != callee_key(df)
+    )
     text = _Export(plain, args, kwargs, is_bound).text(notes)
     with replacing(os.path.realpath(path)) as file:
         file.write(text.encode())

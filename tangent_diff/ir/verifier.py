@@ -53,7 +53,7 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
             if var not in visible:
                 fail(f"{var} is out of scope")
 
-    def define(new: list[Var]) -> None:
+    def define(new: Sequence[Var]) -> None:
         for var in new:
             if var in defined:
                 fail(f"{var} is defined twice")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..analysis.aliases import item_type
 from ..analysis.fusion import REDUCTIONS, Nest, fuse, require
-from ..analysis.sizes import shape_of
+from ..analysis.sizes import LARGE, shape_of
 from ..ir.nodes import UNSET, Attempt, If, Loop, Node, Op, Var, is_op, operations, uses, variables, walk
 from ..ir.primitive import Aliasing, Effect
 from ..rules.core import indexing, objects, shapes
@@ -20,7 +20,6 @@ from ..transforms.tune.buffers import measure_earlier
 from .expansion import Expander, StaysInNumPy, is_pointwise, is_silencer
 from .formulas import is_plain, is_plain_operand
 
-LARGE = 1 << 15  # elements from which memory traffic costs more than the interpreter
 _HUGE = 1 << 19  # elements from which threads gain more than compiling the enclosing loop
 # Counts of array operations. Each costs about 40 ms to compile, and more in a long kernel.
 _MOST_IN_A_KERNEL, _MOST_IN_A_PIECE, _MOST_IN_A_LOOP = 60, 25, 120

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.modes.arguments import _is_cached
+from ..driver.modes.arguments import is_cached
 from ..driver.modes.trees import form, is_branch, is_complex, is_float, listed, rebuilt
 from ..frontend.calls import foreign, functions
 from ..frontend.calls.operators import INTRINSICS
@@ -37,7 +37,7 @@ def inlined(function: Any) -> Any:
     return function
 
 
-_is_derived = static(_is_cached)
+_is_derived = static(is_cached)
 
 
 def _require_only_items(collection: Any) -> None:

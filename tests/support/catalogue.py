@@ -18,8 +18,8 @@ from tangent_diff.rules.table import ATTRIBUTES, METHODS, RULES
 
 # The rules of optional libraries are registered only once something imports them.
 load_optional_rules()
-for _module in pkgutil.iter_modules(rules.__path__):
-    importlib.import_module(f"{rules.__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
+    importlib.import_module(_module.name)
 
 DIFFERENTIABLE = "differentiable"
 WITHOUT_SLOPE = "its rule gives integers, booleans, steps or constants"

@@ -14,7 +14,7 @@ import numpy as np
 from ...frontend.calls.intrinsics import map_tree
 from ...frontend.context import Context
 from ...frontend.objects import classes, heap
-from ...frontend.objects.identity import key_of, origin
+from ...frontend.objects.identity import object_key, origin
 from ...frontend.values import (
     CELL,
     MISSING,
@@ -98,7 +98,7 @@ def _may_hold_floats(leaf: Any) -> bool:
     return isinstance(leaf, Var) and (looks_numeric or issubclass(cls, (list, tuple, dict, collections.deque)))
 
 
-def _is_cached(cls: type, name: str) -> bool:
+def is_cached(cls: type, name: str) -> bool:
     return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
 
 
@@ -164,7 +164,7 @@ class Seeds:
         for original, copy in copies.items():
             items = heap.contents(cx, copy).items
             if copy.has_attributes:
-                copy.cached = {key: heap.read(cx, original, key) for key in items if _is_cached(copy.cls, key)}
+                copy.cached = {key: heap.read(cx, original, key) for key in items if is_cached(copy.cls, key)}
             self.is_plain &= not (copy.cached or is_stand_in(copy))
             items = {key: relink(item) for key, item in items.items() if key not in copy.cached}
             cx.state.heap[copy] = replace(heap.contents(cx, copy), items=items)
@@ -232,7 +232,7 @@ class _Relinker:
 
     def __init__(self, cx: Context, seeded: dict[Ref, Ref], seeds: dict[Any, Var], found: set[Access]) -> None:
         self._cx, self._seeds, self._found = cx, seeds, found
-        self._seeded = {key_of(original): (original, made) for original, made in reversed(seeded.items())}
+        self._seeded = {object_key(original): (original, made) for original, made in reversed(seeded.items())}
         self._classes = {original.cls for original in seeded}
         self._cells: dict[Ref, Ref] = {}
 
@@ -248,7 +248,7 @@ class _Relinker:
             if value.source is not None and value.cls in self._classes:
                 others = [origin(each).source for each, _ in self._seeded.values() if each.cls is value.cls]
                 self._cx.inputs.compare(value.source, *filter(None, others))
-            return self._seeded.get(key_of(value), (None, value))[1]
+            return self._seeded.get(object_key(value), (None, value))[1]
         if isinstance(value, Var):
             return self._seed_of(value) if is_array_type(value.type) else value
         return _with_parts(value, map(self._inside, parts_of(value) or ()))

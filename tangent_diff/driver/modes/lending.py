@@ -13,7 +13,7 @@ from ... import runtime
 from ...frontend.context import Context, Restart
 from ...frontend.flow.control import branch
 from ...frontend.objects import heap
-from ...frontend.objects.identity import is_model, key_of, origin
+from ...frontend.objects.identity import is_model, object_key, origin
 from ...frontend.values import MISSING, Access, Closure, Ref, is_stand_in, parts_of, rebuild
 from ...ir.builder import Builder
 from ...ir.nodes import Node, Op, Var, operations, variables
@@ -79,7 +79,7 @@ class Loan:
         names = [each for each in names if each.source is not None and each.cls in {ref.cls for ref in lent}]
         for each in names:
             cx.inputs.compare(each.source)  # type: ignore[arg-type]
-        is_twice = len(set(map(key_of, names))) < len(names)
+        is_twice = len(set(map(object_key, names))) < len(names)
         if is_twice or not self._seeds.is_plain or not self._are_apart():
             raise Restart(self._speculation)
         builder = Builder()

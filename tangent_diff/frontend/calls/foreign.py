@@ -6,6 +6,7 @@ import contextlib
 import enum
 import io
 import logging
+import os
 import random
 import sys
 import time
@@ -134,7 +135,7 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
 
 def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool = True) -> Any:
     """Leave a call to run time, where it re-enters the compiler if it needs a derivative."""
-    if cx.inputs.shared and all(frame.code.co_filename.startswith(_PROTOCOL) for frame in cx.stack):
+    if cx.inputs.shared and all(frame.code.co_filename.startswith(_RUNTIME) for frame in cx.stack):
         raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
     if args and (owner := _owner_of_attributes(cx, args[0])) is not None and _name(callee, args) in _CHANGES:
         callee, args = builtin.change_attributes, (owner, callee, *args[1:])
@@ -160,7 +161,7 @@ def _owner_of_attributes(cx: Context, value: Any) -> Any:
 
 
 _CHANGES = ("setitem", "delitem", "update", "pop", "setdefault", "clear")
-_PROTOCOL = call_method.__code__.co_filename.rpartition("objects.py")[0]
+_RUNTIME = os.path.join(runtime.__path__[0], "")
 
 
 def no_rule(callee: Any, args: tuple, reason: str = "") -> Unsupported:

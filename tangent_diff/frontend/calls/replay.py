@@ -36,7 +36,7 @@ class _Operand(NamedTuple):
 
 
 @dataclass
-class Trace:
+class Recording:
     params: list[Var]
     frame: Frame
     steps: list[tuple[Op, Any]]  # each with the type that it was given, if any
@@ -74,7 +74,7 @@ def holds_lengths(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=8192)
-def _slot(key: tuple) -> list[Trace | None]:
+def _slot(key: tuple) -> list[Recording | None]:
     return []
 
 
@@ -89,7 +89,7 @@ def _fresh(operand: _Operand) -> Var:
     return Var(Numeric(operand.dtype, tuple(shape), operand.kind, False, length))
 
 
-def call(cx: Context, rule: Callable, args: tuple, kwargs: dict, record: Callable[..., Trace]) -> Any:
+def call(cx: Context, rule: Callable, args: tuple, kwargs: dict, record: Callable[..., Recording]) -> Any:
     """The rule's result, or MISSING if it must be interpreted in place. `record` traces it in isolation."""
     if ADJOINTS or cx.regions or cx.builder.device:
         return MISSING

@@ -9,7 +9,7 @@ from ...ir.nodes import UNSET, Var, type_of
 from ...ir.types import BOOL, INT, UNKNOWN, Numeric, Type
 from ...rules.core import logic
 from ..context import Context
-from ..objects.elements import generalise, instantiate
+from ..objects.elements import generalise, with_fresh_lengths
 from ..values import State
 
 _DEPTH = 8
@@ -55,7 +55,7 @@ def narrowed(cx: Context, condition: Any, outcome: bool) -> dict[Var, Type]:
         else:
             types.append(type_of(value))
     is_alike = not pending and len({generalise(each) for each in types}) == 1 and isinstance(types[0], Numeric)
-    return {op.args[0]: instantiate(generalise(types[0]))} if is_alike and not cx.builder.device else {}
+    return {op.args[0]: with_fresh_lengths(generalise(types[0]))} if is_alike and not cx.builder.device else {}
 
 
 def assume(state: State, facts: dict[Var, Any]) -> State:

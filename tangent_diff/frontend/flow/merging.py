@@ -251,7 +251,7 @@ class Join:
             self.widening.prefixes.update(path[:k] for k in range(1, len(path) + 1))
         self.outline.append((path, found, guesses_in(found), optional))
         hidden = name is None or name.startswith("<")
-        var = Var(elements.instantiate(found), name and name.strip("<>"), not hidden, optional)
+        var = Var(elements.with_fresh_lengths(found), name and name.strip("<>"), not hidden, optional)
         self.phis.append(Phi(left, right, var))
         is_settled = self.widening is None or not (guesses_in(type_of(right)) or _is_python(right))
         if guesses_in(found) and is_settled:  # otherwise each iteration may give another Python number

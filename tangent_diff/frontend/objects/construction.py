@@ -76,7 +76,7 @@ def _call_generated(cx: Context, cls: Any, name: str, first: Any, /, *args: Any,
     return None
 
 
-def instantiate(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
+def construct(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
     """A new instance, or MISSING if the class is not one whose instances can be followed."""
     if (cls is types.SimpleNamespace or issubclass(cls, objects.StandIn)) and not args:
         return heap.new(cx, cls, kwargs)

@@ -38,7 +38,7 @@ def generalise(found: Type) -> Type:
     return replace(found, shape=dims, length=None)
 
 
-def instantiate(found: Type) -> Type:
+def with_fresh_lengths(found: Type) -> Type:
     if not isinstance(found, Numeric):
         return found
     return replace(

@@ -60,7 +60,7 @@ from .aliasing import (
     is_copied,
     resolved,
 )
-from .elements import instantiate, is_vague, join_elements, stored_type
+from .elements import is_vague, join_elements, stored_type, with_fresh_lengths
 from .identity import origin
 
 LONG = 64  # a longer input list is tracked by its element type only
@@ -163,7 +163,7 @@ def loaded(cx: Context, container: Var, key: Any, is_attribute: bool, found: Any
     if isinstance(found, Numeric) and is_vague(cx, found):
         found = UNKNOWN
     if not isinstance(found, TupleType):
-        return cx.emit(objects.load, container, key, is_attribute, type_=instantiate(found))
+        return cx.emit(objects.load, container, key, is_attribute, type_=with_fresh_lengths(found))
     whole = cx.emit(objects.load, container, key, is_attribute, type_=Object(found.cls))
     with cx.uncaught():
         return tuple.__new__(found.cls, [loaded(cx, whole, k, False, part) for k, part in enumerate(found.parts)])

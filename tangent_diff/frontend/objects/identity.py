@@ -29,7 +29,7 @@ def origin(ref: Ref) -> Ref:
     return ref
 
 
-def key_of(ref: Ref) -> Hashable:
+def object_key(ref: Ref) -> Hashable:
     """A key that is equal for references to the same object in the example call."""
     ref = origin(ref)
     return ref if ref.source is None else id(ref.source.example)
@@ -46,12 +46,12 @@ class Identities:
         self.held_fixed: set[Ref] = set()  # passed as other arguments, so their initial contents are constant
 
     def add(self, seeded: Ref) -> None:
-        self._seeded[key_of(seeded)].append(seeded)
+        self._seeded[object_key(seeded)].append(seeded)
         if origin(seeded).source is not None:
             self._origins[seeded.cls].append(origin(seeded))
 
     def remove(self, seeded: Ref) -> None:
-        self._seeded[key_of(seeded)].remove(seeded)
+        self._seeded[object_key(seeded)].remove(seeded)
 
     @property
     def all_seeded(self) -> list[Ref]:
@@ -63,7 +63,7 @@ class Identities:
             others = self._origins[ref.cls][self._compared.get(ref.cls, 0) :]
             self._compared[ref.cls] = len(self._origins[ref.cls])
             self._inputs.compare(first.source, *(other.source for other in others))  # type: ignore[arg-type]
-        return self._seeded.get(key_of(ref), [])
+        return self._seeded.get(object_key(ref), [])
 
     def others(self, ref: Ref) -> list[Ref]:
         """The seeded aliases of an input that was not reached through the differentiated argument."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...analysis.aliases import Aliases, closure
 from ...analysis.fusion import aligned, is_mapped
-from ...analysis.sizes import shape_of
+from ...analysis.sizes import LARGE, shape_of
 from ...ir.nodes import Op, Var, numeric_type, variables
 from ...ir.primitive import Aliasing, Effect, Primitive
 from ...ir.types import spans
@@ -14,8 +14,6 @@ from ...rules.core import arithmetic, shapes
 from ...rules.core.arithmetic import add, divide, multiply, subtract
 from ...rules.core.indexing import WHOLE
 from ..rewriter import Rewriter
-
-LARGE = 1 << 15  # elements
 
 
 def _spell(py: Any, target: Any, index: tuple, primitive: Primitive, k: int, others: tuple, out: Any = None) -> Any:

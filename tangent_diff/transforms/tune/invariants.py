@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from ...analysis.aliases import closure
-from ...analysis.sizes import shape_of
+from ...analysis.sizes import LARGE, shape_of
 from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses, variables
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT, FLOAT64, INT, Kind, Numeric, Tape
 from ...rules.core import arithmetic, indexing, objects, products, shapes
 from ..rewriter import Rewriter
-from .buffers import LARGE
 
 
 def cannot_raise(op: Op) -> bool:
