@@ -18,7 +18,7 @@ _REQUIRE = Primitive(
 
 
 # These passes merge the arithmetic of several statements, so a NaN could be blamed on the wrong one.
-_MERGING = {"simplify", "sums"}
+_MERGING = {"folding", "sums"}
 
 
 class Switch:

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .nodes import Function, If, Node, Op
+from .nodes import Function, If, Loop, Node, Op
 from .types import describe
+
+
+def _header(loop: Loop) -> str:
+    parts = [f"{loop.index} in {'reversed ' * loop.backward}range{loop.bounds}"] * bool(loop.bounds)
+    parts += [f"{c.param} = {c.initial}" for c in loop.carries] + [f"{r.param} from {r.tape}" for r in loop.reads]
+    return ", ".join(parts + [f"if {loop.enter}"] * (loop.enter is not True))
 
 
 def _lines(nodes: list[Node], indent: str) -> Iterator[str]:
@@ -22,9 +28,11 @@ def _lines(nodes: list[Node], indent: str) -> Iterator[str]:
             yield from _lines(node.otherwise, indent + "  ")
             yield f"{indent}  yield {otherwise}"
         else:
-            yield f"{start}loop {node.params} from {node.entry_operands}:"
+            yield f"{start}loop {_header(node)}:"
             yield from _lines(node.body, indent + "  ")
-            yield f"{indent}  yield {node.exit_operands[0]}"
+            ends = {"next": [c.next for c in node.carries], "record": [r.value for r in node.records]}
+            yield from (f"{indent}  {word} {values}" for word, values in ends.items() if values)
+            yield from [f"{indent}  while {node.go_on}"] * (node.go_on is not True)
 
 
 def show(function: Function) -> str:

@@ -72,7 +72,7 @@ PASSES = {
 
 @dataclass
 class Settings:
-    """Switches for tests."""
+    """Switches for tests and for `debug_nans`."""
 
     disabled: set[str] = field(default_factory=set)
     verify: bool = False
@@ -102,6 +102,7 @@ def run_pass(rw: Rewriter, name: str) -> Any:
     rw.commit()
     function = rw.function
     if settings.verify:
+        assert settings.disabled <= PASSES.keys(), f"no such pass: {settings.disabled - PASSES.keys()}"
         inputs, before = {*function.params, *free_variables(function.body, function.result)}, fingerprint(function)
         if not rw.settled:
             verify(function, inputs)
