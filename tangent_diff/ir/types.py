@@ -207,7 +207,8 @@ def _widest(first: Type, second: Type) -> Type:
         pairs = zip(first.shape, second.shape, strict=True)
         return first.array(a if a == b else fresh_length(any(d == 1 or maybe_one(d) for d in (a, b))) for a, b in pairs)
     dtype = np.result_type(sample(first), sample(second))
-    if any(t.kind is Kind.SCALAR and t.inexact and t.dtype != dtype for t in (first, second)):
+    is_narrow = dtype.char in "efF"  # times a Python float, NumPy's integers would give a double
+    if any(t.kind is Kind.SCALAR and (t.inexact or is_narrow) and t.dtype != dtype for t in (first, second)):
         return UNKNOWN
     kind = Kind.PYTHON if first.kind is second.kind is Kind.PYTHON else Kind.SCALAR
     return Numeric(dtype, (), kind, first.device or second.device)

@@ -6,6 +6,7 @@ from .arrays import (
     last_writes,
     real_scalar,
     require_separate,
+    require_unrelated,
     shares_memory,
     stretch,
     unbroadcast,

@@ -124,6 +124,14 @@ def window(buffer: Any, offset: int, like: Any) -> Any:
     return np.ndarray(like.shape, like.dtype, buffer, offset, like.strides)
 
 
+def require_unrelated(array: Any, *others: Any) -> None:
+    """Refuse inputs that share memory with one that is copied, where the function would see the difference."""
+    if any(shares_memory(array, other) for other in others):
+        problem = "the function asks which arrays share memory, and a differentiated input shares it with another"
+        why = "The derivative works on a copy of that input, so the answer could differ."
+        raise DifferentiationError(problem, running_chain(), why, "Ask outside the function, and pass the answer in.")
+
+
 def detach(array: Any) -> Any:
     """A copy with the same layout, so that `ravel` and `reshape` give views exactly when they did."""
     if array.flags.c_contiguous or array.flags.f_contiguous or overlaps_itself(array):

@@ -17,7 +17,19 @@ from ...frontend.objects import heap
 from ...frontend.values import MISSING, Ref, parts_of
 from ...ir.builder import Builder
 from ...ir.cloning import clone
-from ...ir.nodes import UNSET, Function, Node, Op, Var, numeric_type, operations, substitute, variables
+from ...ir.nodes import (
+    UNSET,
+    Function,
+    Node,
+    Op,
+    Var,
+    is_op,
+    map_operand,
+    numeric_type,
+    operations,
+    substitute,
+    variables,
+)
 from ...ir.types import Numeric, Object, Speculation, is_array_type
 from ...rules.core import arithmetic, creation, indexing, objects
 from ...transforms import pipeline
@@ -214,6 +226,7 @@ class ForwardPass:
         start = max((born[seed] for seed in seeds), default=0)
         others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
         sources = {**arrays, **{var: var for var in others}}
+        queries = [op for op in operations(self.nodes) if is_op(op, objects.about_memory) and variables(op.args)[1:]]
         for var, array in sources.items():
             is_written = var in activity.written
             is_detached = var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address)
@@ -222,6 +235,8 @@ class ForwardPass:
             rivals = [each for other, each in sources.items() if other is not var]
             if is_detached:
                 seeds[var].primitive = objects.detach
+                if rivals and any(not sources.keys() >= {*variables(op.args)} for op in queries):
+                    first.emit(objects.observe, runtime.require_unrelated, (array, *rivals), {}, type_=())
                 if is_written or activity.inputs_escape:
                     self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)
                     before = first.emit(objects.remember, array)
@@ -231,6 +246,9 @@ class ForwardPass:
                 rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
                 if rivals:
                     first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
+        for op in queries:  # the inputs themselves can answer for their copies
+            if sources.keys() >= {*variables(op.args)}:
+                op.args = map_operand(sources.__getitem__, op.args)
         self._mark.nodes[self._start : self._start] = first.nodes
         self._start += len(first.nodes)
 

@@ -47,6 +47,7 @@ def _observer(function: Any, result: Any) -> None:
 
 for _function, _result in (
     (runtime.require_separate, ()),
+    (runtime.require_unrelated, ()),
     (runtime.check_length, ()),
     (runtime.require_current, ()),
     (runtime.require_rows, ()),

@@ -113,6 +113,8 @@ def filled(d: Any, value: Any, shape: Any, dtype: Any) -> Any:
 )
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     value = fill_value if is_numeric(fill_value) else np.array(fill_value)
+    if dtype is None and type(value) is int and abs(value) > _LARGEST:
+        refuse_wide_integer()
     result = filled(value, as_shape(shape), value.dtype if dtype is None else as_dtype(dtype))
     return in_order(result, order) if constant(order) == "F" else result
 

@@ -68,6 +68,7 @@ class _Survey:
 
     def __init__(self, rw: Rewriter) -> None:
         self._aliases, self._kept = rw.aliases, {*rw.reachable, *variables(rw.function.result)}
+        self._auxiliary = {*rw.reachable}.difference(variables(rw.function.result))
         self._handed_to: dict[Var, list[Var]] = defaultdict(list)
         self._sources: dict[Var, list] = defaultdict(list)
         self._users: dict[Var, list[Op]] = defaultdict(list)
@@ -121,7 +122,7 @@ class _Survey:
             _require(have.dtype == element.dtype or is_whole_number)
             _require(have.shape == element.shape and is_array_type(have) == bool(element.ndim) and element.inexact)
         if not element.ndim:
-            return _require(element.dtype.kind == "f")
+            return _require(element.dtype.kind == "f" and not (element.guess and self._shows_classes()))
         # The list aliases its items where the array copies them, so no item may be written.
         aliases = self._aliases
         _require(found.filler and not found.having(objects.store) and all(map(is_fixed, element.shape)))
@@ -129,6 +130,13 @@ class _Survey:
         seen = closure(loaded, aliases.children)
         _require(seen.isdisjoint(self._written) and seen.isdisjoint(self._kept))
         return _require(not any(map(aliases.is_mutable, seen & aliases.escaping)))
+
+    def _shows_classes(self) -> bool:
+        """Whether it would show that the array has turned Python's numbers into NumPy's."""
+        mixed = [var for var in self._aliases.definition if getattr(var.type, "guess", None)]
+        users = [op for var in mixed for op in self._users.get(var, ())]
+        is_seen = not self._auxiliary.isdisjoint(mixed) or any(op.primitive is objects.new for op in users)
+        return is_seen or any(is_array_type(var.type) for var in mixed)
 
 
 class _Converter:

@@ -110,6 +110,48 @@ def test_a_gradient_keeps_its_dtype_where_python_gave_the_number():
     assert grad(loss)(X.astype(np.float32), 0).dtype == np.float32
 
 
+def test_a_gradient_keeps_its_dtype_beside_numpys_integers_in_a_list():
+    def loss(x, count):
+        values = [np.uint8(3), np.float32(1.5)]
+        for _ in range(count):
+            values.append(np.True_)
+        return np.sum((values[0] * x) ** 2)
+
+    gradient = grad(loss)(np.ones(2, np.float32), 1)
+    assert (gradient.dtype, gradient.tolist()) == (np.float32, [18, 18])
+
+
+def test_pythons_floats_in_a_list_stay_pythons():
+    def loss(x, rate, small):
+        values = [rate, 0.5]
+        for each in x:
+            values.append(each)
+        return np.sum(x), (values[1], values[1] * small)
+
+    (_, (half, scaled)), _ = value_and_grad(loss, has_aux=True)(X, np.float64(2), np.ones(2, np.float32))
+    assert (type(half), scaled.dtype) == (float, np.float32)
+
+
+def test_filling_with_a_wide_integer_is_refused():
+    d_loss = grad(lambda x, k: np.sum(x * np.full(3, 10**k)))
+    assert d_loss(X, 2).tolist() == [100, 100, 100]
+    with pytest.raises(DifferentiationError, match="more than 64 bits"):
+        d_loss(X, 20)
+
+
+def test_asking_whether_a_copied_input_shares_memory():
+    def power(x, depth):
+        return x if depth == 0 else x * power(x, depth - 1)
+
+    d_loss = grad(lambda x, other, depth: np.sum(power(x, depth)) * (1 + np.shares_memory(x, other)))
+    assert d_loss(X, X.copy(), 1) == pytest.approx(2 * X)
+    assert d_loss(X, X[:], 1) == pytest.approx(4 * X)
+    d_loss = grad(lambda x, other, depth: np.sum(power(x, depth)) * (1 + np.shares_memory(x[1:], other)))
+    assert d_loss(X, X.copy(), 1) == pytest.approx(2 * X)
+    with pytest.raises(DifferentiationError, match="share memory"):
+        d_loss(X, X[:], 1)
+
+
 def test_a_root_that_only_run_time_finds_complex_is_refused():
     def loss(x):
         return sum(abs((float(each) - 1.0) ** 0.5) for each in x)

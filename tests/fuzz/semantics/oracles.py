@@ -27,7 +27,11 @@ from .snapshots import Snapshot, difference, snapshot
 REFUSALS = {
     "a negative float to a fractional power": (r"negative.*power|power.*negative", r"\*\*|pow\("),
     "run time changes a shared container": (r"second reference", r"same_|SHARED|twin|monitor|CURRENT"),
-    "an array of integers wider than 64 bits": (r"64 bits|known for operator", r"10 \*\* 20|10\*\*20|2\*\*63"),
+    "an array of integers wider than 64 bits": (
+        r"64 bits|known for operator",
+        r"10 \*\* 20|10\*\*20|2\*\*63|np\.full\(",
+    ),
+    "a question about the memory of a copied input": (r"asks which arrays share", r"same_x"),
     "an empty list of arrays": (r"empty", r"np\.array\("),
 }
 
