@@ -192,6 +192,8 @@ class Context(abc.ABC):
         self.check_limits()
         if primitive.effect is Effect.WRITE:
             self._require_writable(args[0])
+        if primitive is creation.filled:
+            self._require_one_kind(args[0])
         if primitive is creation.assembled and args[1] is None and not self.builder.derived:
             self._require_narrow(args[0])
         nodes, count = self.builder.nodes, len(self.builder.nodes)
@@ -245,15 +247,17 @@ class Context(abc.ABC):
         is_given = type(nested) is int or (type_of(nested) == INT and nested in self.inputs.sources)
         if is_given and (found := self.on_entry(nested)):
             is_narrow = abs(found[1]) < 2**63
-            self.inputs.guard.require(f"abs({found[0]}) {'<' if is_narrow else '>='} 2**63") if isinstance(
-                nested, Var
-            ) else None
+            if isinstance(nested, Var):
+                self.inputs.guard.require(f"abs({found[0]}) {'<' if is_narrow else '>='} 2**63")
             if not is_narrow:
                 raise NeedsRuntime
 
+    def _require_one_kind(self, value: Any) -> None:
+        if guess_of(value) and any(each.dtype.kind != value.type.dtype.kind for each in possible_types(value.type)):
+            self.exactly(value)
+
     def _require_writable(self, array: Any) -> None:
-        if guess_of(array) and any(each.dtype.kind != array.type.dtype.kind for each in possible_types(array.type)):
-            self.exactly(array)  # an array of integers would round what it is given
+        self._require_one_kind(array)  # an array of integers would round what it is given
         op = self.builder.definitions.get(array) if objects.READ_ONLY else None
         while op is not None and op.primitive.aliasing is Aliasing.VIEW:
             op = self.builder.definitions.get(op.args[0])

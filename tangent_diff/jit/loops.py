@@ -165,7 +165,8 @@ class NestWriter:
     def _keep(self, op: Op, value: str) -> None:
         text, var = self._text, op.result
         is_stored, uses = self._is_stored(var), self._inner_uses[var]
-        if uses + is_stored > 1 or (uses and (var.named or len(value) > _NESTED_WIDTH or op.primitive is take)):
+        is_checked = op.primitive is take and (uses or not is_stored)  # even an unused index may be out of bounds
+        if uses + is_stored > 1 or is_checked or (uses and (var.named or len(value) > _NESTED_WIDTH)):
             name = text.fresh(f"{text.names[var]}_{self._index[-1]}" if is_stored else var.name or op.primitive.hint)
             text.add(f"{name} = {value}")
             value = name

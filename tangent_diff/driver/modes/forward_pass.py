@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ... import runtime
+from ...analysis.aliases import closure
 from ...analysis.dependence import reached_from
 from ...analysis.sizes import Sizes
 from ...frontend.context import Context, Restart, Unreachable
@@ -28,10 +30,11 @@ from ...ir.nodes import (
     numeric_type,
     operations,
     substitute,
+    uses,
     variables,
 )
 from ...ir.types import Numeric, Object, Speculation, is_array_type
-from ...rules.core import arithmetic, creation, indexing, objects
+from ...rules.core import arithmetic, creation, indexing, logic, objects
 from ...transforms import pipeline
 from ...transforms.autodiff.activity import is_inexact
 from ...transforms.autodiff.reverse import Backward, reverse
@@ -225,8 +228,13 @@ class ForwardPass:
         last_uses, born = found.aliases.last_use, found.aliases.born
         start = max((born[seed] for seed in seeds), default=0)
         others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
-        sources = {**arrays, **{var: var for var in others}}
+        # `v is x` names the original of a seed, but does not read it.
+        tests = [op for op in operations(self.nodes) if op.primitive is logic.same_object]
+        read = Counter(uses(self.nodes)) - Counter(uses([*tests, *seeds.values()]))
+        sources = {**arrays, **{var: var for var in others if var in read or var not in arrays.values()}}
         queries = [op for op in operations(self.nodes) if is_op(op, objects.about_memory) and variables(op.args)[1:]]
+        direct = [op for op in queries if sources.keys() >= {*variables(op.args)}]
+        asked = closure(variables([op.args for op in queries if op not in direct]), found.aliases.parents)
         for var, array in sources.items():
             is_written = var in activity.written
             is_detached = var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address)
@@ -235,7 +243,7 @@ class ForwardPass:
             rivals = [each for other, each in sources.items() if other is not var]
             if is_detached:
                 seeds[var].primitive = objects.detach
-                if rivals and any(not sources.keys() >= {*variables(op.args)} for op in queries):
+                if rivals and (var in asked or not asked.isdisjoint(found.aliases.loaded)):
                     first.emit(objects.observe, runtime.require_unrelated, (array, *rivals), {}, type_=())
                 if is_written or activity.inputs_escape:
                     self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)
@@ -246,9 +254,8 @@ class ForwardPass:
                 rivals = rivals if var in seeds or activity.is_varied(var) else list(arrays.values())
                 if rivals:
                     first.emit(objects.observe, runtime.require_separate, (array, *rivals), {}, type_=())
-        for op in queries:  # the inputs themselves can answer for their copies
-            if sources.keys() >= {*variables(op.args)}:
-                op.args = map_operand(sources.__getitem__, op.args)
+        for op in direct:  # the inputs themselves can answer for their copies
+            op.args = map_operand(sources.__getitem__, op.args)
         self._mark.nodes[self._start : self._start] = first.nodes
         self._start += len(first.nodes)
 

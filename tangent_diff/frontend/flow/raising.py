@@ -108,7 +108,7 @@ def fails_for_some_values(op: Op, made: Callable[[Var], Op | None], counters: An
         return any(numeric_type(arg) == INT and arg not in counters for arg in args)
     if primitive.total or primitive is logic.invert or result.dtype.kind == "b":
         return False
-    if len(args) == 2 and not isinstance(args[1], Var) and not primitive.is_math:
+    if len(args) == 2 and not isinstance(args[1], (Var, complex)) and not primitive.is_math:
         return bool(args[1] < 0 if primitive is arithmetic.power else args[1] <= 0)
     return True
 

@@ -106,14 +106,15 @@ def confirm(cx: Context, ref: Ref, key: Any) -> None:
         now.name = expected.name
         cx.state.heap[ref] = replace(contents(cx, ref), items={**held.items, key: now})
         return
-    if isinstance(expected, Var) and key is not None and not ref.is_changed:
+    is_rewritten = not cx.state.changed.isdisjoint((_kind(origin(ref)), each) for each in (key, None, LIST_SHAPE))
+    if isinstance(expected, Var) and key is not None and not is_rewritten:
         expected = cx.identities.outward(expected, with_leaves=True)
     if isinstance(expected, Ref):
         expected = expected.source.var if expected.source else contents(cx, expected).real
         if expected is None:
             return
-    elif parts_of(expected) is not None or (isinstance(expected, Var) and expected in cx.identities.leaves):
-        first = None if origin(ref).is_changed else source.children.get((type(key), key))
+    elif parts_of(expected) is not None:
+        first = None if is_rewritten else source.children.get((type(key), key))
         if not isinstance(first, Access):
             return
         expected = first.var

@@ -158,7 +158,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
     order = normalize_axes(axes, a.ndim)
     if len(order) != a.ndim:
         raise NotImplementedError("axes don't match array")
-    return a if a.ndim < 2 else transposed(a, order[::-1] if axes is None else order)
+    return a if not is_array(a) else a[...] if a.ndim < 2 else transposed(a, order[::-1] if axes is None else order)
 
 
 @composite(method="transpose", samples=[case(lambda x: x.transpose(2, 0, 1) * x.transpose((2, 0, 1)), (2, 3, 4))])

@@ -66,6 +66,7 @@ class _Folder:
     def __init__(self, rw: Rewriter) -> None:
         self._rw, self.final, self.operands = rw, rw.final, rw.operands
         self._aliases, self._definition = rw.aliases, rw.definition
+        self._compared = set(variables([op.args for op in rw.ops if op.primitive is logic.same_object]))
         self._known: dict[Hashable, Any] = {}
         self._epoch = 0  # advances whenever an array may be written
         self._nodes: list[Node] = []
@@ -130,7 +131,7 @@ class _Folder:
         if primitive in _ARITHMETIC and any(map(_is_array_of_doubles, op.args)):
             op.args = tuple(float(x) if type(x) is np.float64 else x for x in op.args)  # the dtype stays float64
         is_view = primitive.aliasing is Aliasing.VIEW
-        if is_view or not aliases.has_identity(op.result):
+        if op.result not in self._compared if is_view else not aliases.has_identity(op.result):
             self._current = op
             found = IDENTITIES[primitive](self, op) if primitive in IDENTITIES else None
             if found is not None and _can_stand_for(found, op.result):

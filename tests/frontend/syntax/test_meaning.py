@@ -152,6 +152,63 @@ def test_asking_whether_a_copied_input_shares_memory():
         d_loss(X, X[:], 1)
 
 
+def test_a_python_number_over_an_imaginary_one():
+    assert grad(lambda x, n: np.sum(x) * (n / 2j).imag)(X, 1).tolist() == [-0.5] * 3
+
+
+def test_a_whole_view_is_another_object():
+    assert grad(lambda x: np.sum(x) * (2 if x.T is x else 1))(X).tolist() == [1, 1, 1]
+    assert grad(lambda x: np.sum(x) * (2 if x[:] is x else 1))(X).tolist() == [1, 1, 1]
+
+
+def test_filling_with_a_number_whose_class_depends_on_the_path():
+    d_loss = grad(lambda x, k: (np.sum(x), np.full(1, 2j if k < 0 else 2)), has_aux=True)
+    assert [d_loss(X, k)[1].dtype for k in (1, -1)] == [np.int64, np.complex128]
+
+
+def test_comparing_with_an_input_that_is_written():
+    def echo(value, depth):
+        return value if depth == 0 else echo(value, depth - 1)
+
+    def loss(x, depth):
+        x *= 0.5
+        return np.sum(x) * (1 + (echo(x, depth) is x))
+
+    assert grad(loss)(X.copy(), 2).tolist() == [1, 1, 1]
+
+
+def test_a_kernel_checks_an_index_whose_elements_are_not_used():
+    def loss(x, n):
+        total = np.sum(np.sin(x))
+        x *= 0.5
+        x[np.array([0, n + 1])]
+        return total
+
+    assert grad(loss, jit=True)(X.copy(), 1) == pytest.approx(np.cos(X))
+    with pytest.raises(IndexError):
+        grad(loss, jit=True)(X.copy(), 2)
+
+
+SHARED = {}
+
+
+def test_an_entry_that_an_alias_replaces_is_noticed_after_another_has_changed():
+    global SHARED  # so that a call at run time could rebind it
+
+    def count(depth):
+        return np.sum(SHARED["w"]) if depth == 0 else 1 + count(depth - 1)
+
+    def loss(state, depth):
+        steps = count(depth)
+        state["calls"] += 1
+        SHARED["w"] = 2 * np.ones(3)
+        return steps * np.sum(state["w"] ** 2)
+
+    SHARED = dict(w=np.ones(3), calls=0)
+    with pytest.raises(DifferentiationError, match="second reference"):
+        grad(loss)(SHARED, 9)
+
+
 def test_a_root_that_only_run_time_finds_complex_is_refused():
     def loss(x):
         return sum(abs((float(each) - 1.0) ** 0.5) for each in x)
