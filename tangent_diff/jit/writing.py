@@ -14,7 +14,7 @@ from ..rules.core import creation, indexing, objects, shapes
 from ..rules.core.arithmetic import add, multiply, subtract
 from ..transforms.rewriter import Rewriter
 from ..transforms.tune.buffers import measure_earlier
-from .formulas import BOOL, INT, formula, precondition, raises_unless_finite
+from .formulas import BOOL, FLOAT, INT, formula, precondition, raises_unless_finite
 from .layout import annotation
 from .loops import NestWriter, store
 from .text import Text
@@ -105,6 +105,8 @@ class _Writer:
         if op.primitive in WRITES:
             return text.add(store(self._subscript(*op.args[:2]), op, op.primitive is indexing.accumulate, spell))
         var, value = op.result, self._expression(op)
+        if not text.counts[var] and op.primitive.formula and op.primitive.formula.domain:
+            return text.add(f"assert {op.primitive.formula.domain.format(text.value(op.args[0], FLOAT))}")
         is_plain = op.primitive is indexing.gather and not self._aliases.is_mutable(op.args[0])
         if value is None:
             is_sum, constants = op.primitive in (add, subtract), [arg for arg in op.args if not isinstance(arg, Var)]

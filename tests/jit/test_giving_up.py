@@ -32,6 +32,22 @@ def test_errors_and_their_side_effects_are_the_functions(x, count, scale, error)
     assert messages[0] == messages[1] and np.array_equal(*logs)
 
 
+@pytest.mark.parametrize("function, bad, error", [(math.log, 0.0, ValueError), (math.exp, 710.0, OverflowError)])
+def test_an_unused_result_is_only_checked_for_its_domain(function, bad, error):
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            function(x[i])
+            total += x[i] ** 2
+        return total
+
+    compiled = grad(f, jit=True)
+    np.testing.assert_allclose(compiled(X), 2 * X)
+    assert "not compiled" not in source(compiled) and "math." not in source(compiled)
+    with pytest.raises(error):
+        compiled(np.append(X, bad))
+
+
 def test_a_loop_that_may_raise_is_compiled():
     def f(x, label):
         total = 0.0

@@ -276,3 +276,12 @@ def test_a_scale_of_infinite_bounds_that_come_with_the_data():
 
     bounds = np.array([-inf, 0.0, 0.5]), np.array([0.2, 1.0, inf])
     assert_allclose(grad(censored, (0, 1))(0.3, 1.2, *bounds), grad(far, (0, 1))(0.3, 1.2), rtol=1e-12)
+
+
+def test_a_softplus_has_its_slopes_at_zero_and_at_both_ends(no_runtime_warnings):
+    def softplus(z):
+        return np.sum(np.logaddexp(0, z))
+
+    assert grad(softplus)(np.array([-np.inf, -800.0, 0.0, 800.0, np.inf])).tolist() == [0, 0, 0.5, 1, 1]
+    assert grad(softplus)(np.zeros(2, np.float32)).dtype == np.float32
+    assert [grad(grad(softplus))(0.0), grad(grad(grad(grad(softplus))))(0.0)] == pytest.approx([0.25, -0.125])

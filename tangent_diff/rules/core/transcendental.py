@@ -25,10 +25,13 @@ from ..table import (
     holomorphic,
     infer_elementwise,
     is_complex,
+    is_constant,
 )
 
+_LOG, _SLOW_LOG = Formula(domain="{0} > 0"), Formula(domain="{0} > 0", is_slow=True)
 
-@holomorphic(np.exp, scalar=math.exp, singular=True, hint="exp", formula=CALL)
+
+@holomorphic(np.exp, scalar=math.exp, singular=True, hint="exp", formula=Formula(domain="{0} < 709"))
 def exp(out: Any, x: Any) -> Any:
     return out
 
@@ -43,7 +46,7 @@ def expm1(out: Any, x: Any) -> Any:
     return np.exp(x)  # out + 1 would cancel far below zero
 
 
-@holomorphic(np.log, POSITIVE, scalar=math.log, singular=True, hint="log", raises_at_poles=True, formula=CALL)
+@holomorphic(np.log, POSITIVE, scalar=math.log, singular=True, hint="log", raises_at_poles=True, formula=_LOG)
 def log(out: Any, x: Any) -> Any:
     return 1.0 / x
 
@@ -56,12 +59,12 @@ def log_to_base(x: Any, base: Any = None, /) -> Any:
     return _math_log(x) if base is None else _math_log(x) / _math_log(base)  # type: ignore[operator]
 
 
-@holomorphic(np.log2, POSITIVE, scalar=math.log2, singular=True, raises_at_poles=True, formula=SLOW_CALL)
+@holomorphic(np.log2, POSITIVE, scalar=math.log2, singular=True, raises_at_poles=True, formula=_SLOW_LOG)
 def log2(out: Any, x: Any) -> Any:
     return 1 / math.log(2) / x
 
 
-@holomorphic(np.log10, POSITIVE, scalar=math.log10, singular=True, raises_at_poles=True, formula=SLOW_CALL)
+@holomorphic(np.log10, POSITIVE, scalar=math.log10, singular=True, raises_at_poles=True, formula=_SLOW_LOG)
 def log10(out: Any, x: Any) -> Any:
     return 1 / math.log(10) / x
 
@@ -110,6 +113,10 @@ _LOG_SUM = (
 
 @elementwise(np.logaddexp, REAL, REAL, formula=Formula(_LOG_SUM, is_slow=True, on_gpu=False))
 def logaddexp(out: Any, x: Any, y: Any) -> Any:
+    if any([is_constant(each) and math.isfinite(each) for each in (x, y)]):  # a softplus, whose value is slow
+        is_ahead = x > y
+        ratio = np.exp(np.where(is_ahead, y - x, x - y))
+        return np.where(is_ahead, 1.0, ratio) / (1.0 + ratio), np.where(is_ahead, ratio, 1.0) / (1.0 + ratio)
     return share_of_sum(x, out), share_of_sum(y, out)
 
 
