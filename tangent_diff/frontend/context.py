@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -468,13 +469,8 @@ class Context(abc.ABC):
         if isinstance(value, (tuple, list, slice, Range)):
             parts = [self.specialise(part) for part in (value if isinstance(value, list) else parts_of(value) or ())]
             if not any(part is MISSING for part in parts):
-                return (
-                    range(*parts)
-                    if isinstance(value, Range)
-                    else parts
-                    if isinstance(value, list)
-                    else rebuild(value, parts)
-                )
+                make = list if isinstance(value, list) else functools.partial(rebuild, value)
+                return range(*parts) if isinstance(value, Range) else make(parts)
         return MISSING
 
     def wish_constant(self, value: Any) -> Any:

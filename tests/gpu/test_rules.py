@@ -40,7 +40,7 @@ def assert_parity(loss, args):
 
 
 # Objects of NumPy and SciPy cannot hold device arrays.
-REFUSED = """sparse _sparse interpolate poly1d ABCPolyBase series
+REFUSED = """sparse _sparse sparse_cotangents interpolate poly1d ABCPolyBase series
     Polynomial Chebyshev Legendre Hermite HermiteE Laguerre""".split()
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import tangent_diff
 from tangent_diff import DifferentiationError, adjoint, check_grads, grad, jacobian, jvp, source, vjp
-from tangent_diff.driver import split_calls
+from tangent_diff.driver import locking
 from tangent_diff.frontend.calls.operators import INTRINSICS
 from tangent_diff.frontend.context import Declined, NeedsRuntime
 
@@ -90,7 +90,7 @@ REFUSED = [
     lambda: grad(without_source)(X),
     lambda: jvp(square, (X,), (np.ones(4),)),
     lambda: jvp(lambda x: square(clipped(x)), (X,), (X,)),
-    lambda: jacobian(lambda x: clipped(x) * x, mode="forward")(X),
+    lambda: jacobian(lambda x: clipped(x) * 1j * x, mode="forward")(X),
     lambda: vjp(np.sin, X)[1](np.ones(4)),
     pulled_twice,
 ]
@@ -143,7 +143,7 @@ def test_an_error_does_not_show_the_signal_that_the_compiler_was_handling():
     try:
         raise IndexError("the user's")
     except IndexError as own:
-        with pytest.raises(ValueError) as caught, split_calls.compiling():
+        with pytest.raises(ValueError) as caught, locking.compiling():
             scope["compile_"]()
         assert caught.value.__context__ is own
 
@@ -199,9 +199,9 @@ def lock_is_free():
     found = []
 
     def take():
-        found.append(split_calls._LOCK.acquire(blocking=False))
+        found.append(locking._LOCK.acquire(blocking=False))
         if found[0]:
-            split_calls._LOCK.release()
+            locking._LOCK.release()
 
     thread = threading.Thread(target=take)
     thread.start()

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import tangent_diff as td
-from tangent_diff.jit import formulas
+from tangent_diff.ir.primitive import Operands
 from tangent_diff.jit.layout import RELAXED
 from tangent_diff.jit.native import disk, entry
 from tangent_diff.jit.native.entry import compile_kernel
+from tangent_diff.rules.optional import load_optional_rules
+from tangent_diff.rules.table import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-310, 1e-40, 709.7, 88.7, -745.0, -103.0, 1.0, -1.0, 0.75, 2.5]
@@ -37,7 +39,11 @@ def test_vectorised_functions_are_within_three_units_in_the_last_place(name, dty
 
 @pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.thorough)])
 def test_every_formula_is_numpys(dtype, write_module, fallbacks):
-    names = [*formulas._ANY_NUMBER, *formulas._FLOATS, *formulas._COMPARISONS, *formulas._TESTS]
+    load_optional_rules()
+    kinds = Operands.FLOATS, Operands.NUMBERS, Operands.COMPARED, Operands.TESTED
+    found = {ufunc.__name__: getattr(rule, "formula", None) for ufunc, rule in RULES.items() if type(ufunc) is np.ufunc}
+    names = [name for name, formula in found.items() if formula and formula.on_cpu and formula.operands in kinds]
+    assert len(names) > 45
     calls = [
         f"np.{name}({'x[i], y[i]' if getattr(np, name).nin == 2 else 'x[i]'})" for name in names if hasattr(np, name)
     ]

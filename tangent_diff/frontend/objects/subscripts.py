@@ -103,6 +103,8 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
         return stand_ins.operate(cx, operator.getitem, container, heap.opened(cx, key))
     if (method := special_method(cx, container, "__getitem__")) is not MISSING:
         return cx.call(method, key)
+    if type(container) is list and cx.role:  # a constant that a rule has asked for
+        container = tuple(container)
     if isinstance(container, tuple) or (isinstance(container, Ref) and container.is_sequence):
         return _item_of_sequence(cx, container, key)
     if isinstance(container, Ref) and issubclass(container.cls, dict):

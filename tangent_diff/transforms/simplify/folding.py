@@ -25,12 +25,13 @@ from ...ir.nodes import (
     variables,
 )
 from ...ir.primitive import Aliasing, Effect, Primitive
-from ...ir.types import BOOL, Kind, Numeric, is_array_type
+from ...ir.types import BOOL, FLOAT64, Kind, Numeric, is_array_type
 from ...rules.core import arithmetic, indexing, logic, objects, shapes
 from ..rewriter import Rewriter
 from .identities import IDENTITIES
 
 _CHANGES_ARRAYS = (Effect.WRITE, Effect.CALL)
+_NARROW = set(map(np.dtype, "efF"))
 _ARITHMETIC = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide)
 
 
@@ -84,6 +85,9 @@ class _Folder:
         if operand is UNSET:
             self._nodes.append(Op(objects.unset, (), [unset := Var(var.type, var.name, optional=True)]))
             operand = unset
+        elif type(operand) is float and var.type == FLOAT64 and not numeric_type(var).guess:
+            dtypes = {getattr(each.type, "dtype", None) for each in self._definition}
+            operand = np.float64(operand) if dtypes & _NARROW else operand  # Python's float would not widen those
         self._replace(var, operand)
 
     def emit(self, primitive: Primitive, *args: Any) -> Any:
