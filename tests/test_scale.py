@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from tangent_diff import DifferentiationError, grad
 from tangent_diff.frontend import context
+from tangent_diff.frontend.flow import control
 from tangent_diff.transforms.pipeline import settings
 
 
@@ -58,8 +59,8 @@ def test_loop_that_will_pass_the_size_limit_is_refused_early(monkeypatch):
 
     emitted, emit = [], context.Context.emit
     monkeypatch.setattr(context, "MAX_OPERATIONS", 20_000)
-    monkeypatch.setattr(context.Context, "emit", lambda *args, **kwargs: emitted.append(1) or emit(*args, **kwargs))
+    monkeypatch.setattr(context.Context, "emit", lambda *args, **named: emitted.append(args[1]) or emit(*args, **named))
     with pytest.raises(DifferentiationError, match="more than 20,000 operations"):
         grad(f)({k: np.ones(2) for k in range(4000)})
-    assert len(emitted) < 8000
+    assert sum(primitive.name == "tanh" for primitive in emitted) == control._FORECAST_EVERY
     assert_allclose(grad(f)({k: np.zeros(2) for k in range(600)})[599], 0)
