@@ -20,8 +20,12 @@ def _compile(lines: list[str], guard: Guard, run: Callable[..., Any]) -> Callabl
     return scope["entry"]
 
 
-def make_entry(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Entry:
-    """`entry(callee, args, kwargs)` gives `run(*inputs)` if the guard holds, and MISS if not."""
+def plain_call(inputs: list[str]) -> list[str]:
+    return [f"return run({', '.join(inputs)})"]
+
+
+def make_entry(guard: Guard, body: list[str], run: Callable[..., Any]) -> Entry:
+    """`entry(callee, args, kwargs)` runs `body`, which calls `run`, if the guard holds. If not, it gives MISS."""
     steps = [f"{local} = {text}" if local else f"if not ({text}): return MISS" for local, text in guard.steps]
     lines = [
         "def entry(callee, args, kwargs):",
@@ -29,12 +33,12 @@ def make_entry(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Entr
         *(f"        {step}" for step in steps),
         f"    except {_FAILURES}:",
         "        return MISS",
-        f"    return run({', '.join(inputs)})",
+        *(f"    {line}" for line in body),
     ]
     return _compile(lines, guard, run)
 
 
-def make_method(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Callable[..., Any]:
+def make_method(guard: Guard, body: list[str], run: Callable[..., Any]) -> Callable[..., Any]:
     """Like `make_entry`, but as a method, which saves a call. The function must have passed the guard before.
 
     If the guard fails, or after `retire`, the method falls back to the derivative's `_dispatch`.
@@ -52,7 +56,7 @@ def make_method(guard: Guard, inputs: list[str], run: Callable[..., Any]) -> Cal
         "        pass",
         "    else:",
         "        try:",
-        f"            return run({', '.join(inputs)})",
+        *(f"            {line}" for line in body),
         "        except DifferentiationError as error:",
         "            raise bare(error)",
         "        except Exception:",

@@ -16,7 +16,7 @@ from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
 from ..rules.core import arithmetic, custom_rules, objects, shapes
 from ..rules.core.custom_rules import is_marker
-from ..runtime.errors import LOCATIONS, PARTS, Location, annotate
+from ..runtime.errors import BACKWARD_LINES, LOCATIONS, PARTS, Location, annotate
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from .lifetimes import free_early
@@ -153,6 +153,7 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
         _NOTE: annotate,
         _EXCEPTION: Exception,
         LOCATIONS: {k: r.location for k, r in enumerate(rows, 1) if r.location},
+        BACKWARD_LINES: {k for k, row in enumerate(rows, 1) if row.quoted},
         PARTS: {k: r.parts for k, r in enumerate(rows, 1) if r.parts},
     }
     scope |= namespace.constants

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..codegen.entry import MISS, Entry, make_entry, make_method, retire
+import numpy as np
+
+from ..codegen.entry import MISS, Entry, make_entry, make_method, plain_call, retire
 from ..codegen.module import emit
+from ..codegen.watching import switch
 from ..frontend.values import Derived, Transformed
 from ..ir.guard import Guard
 from ..ir.nodes import is_op
 from ..rules.core import objects
-from ..runtime.errors import Location
+from ..runtime import tiers
+from ..runtime.errors import DifferentiationError, Location, running_chain
+from ..transforms.pipeline import settings
 from ..transforms.rewriter import Rewriter
-from .tracing import trace
+from . import lean_calls
+from .cache import Variants
+from .changes import Changes, find_changes
+from .locking import compiling
+from .options import Options
+from .tracing import Tier, trace
 from .tuning import first_call, tune
 
 
@@ -27,10 +38,11 @@ class Program:
     make_method: Callable[[], Callable[..., Any]]
     is_plausible: bool  # nothing in it is known to raise, or had to be left to run time
     first_step: Location | None  # the comparison or rounding that makes the whole gradient zero, if any
+    whole: Tier  # the tier whose text does all that this program does, with nothing to fall back on
 
     @functools.cached_property
     def _probe(self) -> Entry:
-        return make_entry(self.guard, [], lambda: None)
+        return make_entry(self.guard, plain_call([]), lambda: None)
 
     @functools.cached_property
     def method(self) -> Callable[..., Any]:
@@ -44,24 +56,88 @@ class Program:
         return self._probe(primal, args, kwargs) is not MISS
 
 
+class _Recipe(NamedTuple):
+    cls: type
+    options: Options
+    name: str
+    jit: bool
+
+
 def _wants_jit(callee: Any) -> bool:
     """A derivative of a compiled derivative is compiled too."""
     return isinstance(callee, Transformed) and (callee._options.jit or _wants_jit(callee.primal))
 
 
-def compile_derivative(derivative: Transformed, name: str, args: tuple, kwargs: dict) -> Program:
-    cls, options = type(derivative), derivative._options
-    jit = _wants_jit(derivative)
-    traced = trace(derivative.primal, args, kwargs, lambda primal: Derived(cls, primal, options), jit)
+class _CarefulTier:
+    """The careful programs behind a lean one. Each is compiled when it is first needed."""
+
+    def __init__(self, recipe: _Recipe, watches_errors: bool) -> None:
+        self._recipe, self._watches_errors, self._programs = recipe, watches_errors, Variants[Program]()
+
+    def __call__(self, callee: Any, args: tuple, kwargs: dict, undo: tuple, lean_result: Any) -> Any:
+        for step in undo:
+            step()
+        has_warned = lean_result is not tiers.FAILED and not self._watches_errors
+        with np.errstate(all="ignore") if has_warned else contextlib.nullcontext():
+            for program in self._programs.all:
+                if (result := program.entry(callee, args, kwargs)) is not MISS:
+                    return result
+            with compiling():
+                program = _compile(self._recipe, callee, args, kwargs, Tier.CAREFUL, is_second=True)
+            self._programs.add(program)
+            if (result := program.entry(callee, args, kwargs)) is MISS:
+                raise inputs_changed()
+            return result
+
+
+def inputs_changed() -> DifferentiationError:
+    problem = "the function's inputs changed while it was being compiled"
+    return DifferentiationError(problem, running_chain(), remedy="Call it again.")
+
+
+def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier, is_second: bool = False) -> Program:
+    traced = trace(
+        primal, args, kwargs, lambda function: Derived(recipe.cls, function, recipe.options), recipe.jit, tier
+    )
     if traced.obstacle is not None:
         raise traced.obstacle
-    function = traced.function
-    function.name = name
-    traced.simplify(rw := Rewriter(function, first_call(traced.inputs, jit)))
+    function, guard = traced.function, traced.inputs.guard
+    function.name = recipe.name
+    rw = Rewriter(function, first_call(traced.inputs, recipe.jit))
+    for op in rw.find(objects.report) if is_second else ():  # the lean run has printed
+        rw.put(op, *[op] * bool(op.results or rw.has(objects.call, objects.query)))
+    traced.simplify(rw)
     is_plausible = not traced.is_mismatched and not any(is_op(n, objects.throw, objects.call) for n in function.body)
+    makes_calls, changes, test, gives_up = rw.has(objects.call, objects.query), None, "True", False
+    if tier is Tier.LEAN and not traced.is_exact:
+        lean_calls.drop_needless_checks(rw)
+        changes, gives_up = find_changes(rw, traced.inputs), lean_calls.may_give_up(rw)
+        if changes is None or (changes.reports and gives_up):
+            return _compile(recipe, primal, args, kwargs, Tier.CAREFUL)
+        gives_up |= rw.has(objects.check_gradients) and not changes.reports
+        test = lean_calls.result_test(rw, traced, recipe.options)
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]
-    parts = traced.inputs.guard, inputs, module.function
-    method = functools.partial(make_method, *parts)
-    return Program(module.text, parts[0], make_entry(*parts), method, is_plausible, traced.first_step)
+    body, run, whole = plain_call(inputs), module.function, tier
+    if changes is not None:
+        body = lean_calls.lean_call(
+            traced, inputs, changes, test, gives_up, _CarefulTier(recipe, traced.watches_errors)
+        )
+        run, whole = (
+            tiers.LeanRun(run) if gives_up else run,
+            Tier.BOTH if changes == Changes() and not gives_up else Tier.CAREFUL,
+        )
+    elif tier is Tier.CAREFUL and makes_calls:
+        run = functools.partial(tiers.run_carefully, run)
+    method = functools.partial(make_method, guard, body, run)
+    return Program(module.text, guard, make_entry(guard, body, run), method, is_plausible, traced.first_step, whole)
+
+
+def compile_derivative(
+    derivative: Transformed, name: str, args: tuple, kwargs: dict, tier: Tier = Tier.LEAN
+) -> Program:
+    """A lean program is compiled only where it can be run again. A pullback cannot, since it runs later."""
+    recipe = _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative))
+    tier = Tier.CAREFUL if switch.is_on or settings.careful or recipe.options.kind == "vjp" else tier
+    return _compile(recipe, derivative.primal, args, kwargs, tier)

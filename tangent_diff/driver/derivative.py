@@ -12,10 +12,10 @@ from typing import Any
 
 from ..codegen.entry import MISS
 from ..frontend.values import Transformed
-from ..runtime.errors import DifferentiationError, annotate, bare, running_chain
+from ..runtime.errors import DifferentiationError, annotate, bare
 from . import sessions
 from .cache import Variants, callee_key, variants
-from .compilation import Program, compile_derivative
+from .compilation import Program, compile_derivative, inputs_changed
 from .locking import compiling
 from .options import Options
 
@@ -75,9 +75,7 @@ class Derivative(Transformed):
             annotate()
             raise
         if result is MISS:
-            raise DifferentiationError(
-                "the function's inputs changed while it was being compiled", running_chain(), remedy="Call it again."
-            )
+            raise inputs_changed()
         return result
 
     _call: Any = _dispatch

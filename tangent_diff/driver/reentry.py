@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import runtime
-from ..codegen.entry import MISS, Entry, make_entry
+from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
 from ..frontend.parsing.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
+from ..runtime import tiers
 from ..runtime.calls import hooks, opaque
 from ..runtime.errors import DifferentiationError, bare, running_chain
 from ..transforms.autodiff.custom_rules import needs_rows
 from ..transforms.rewriter import Rewriter
 from .cache import callee_key, variants
+from .changes import find_changes, is_repeatable_call
 from .locking import compiling
 from .modes import trees
-from .modes.infinities import note_infinities
 from .split_calls import Half
-from .tracing import trace
+from .tracing import Tier, trace
 
 
 @dataclass
@@ -29,37 +30,42 @@ class _Variant:
     half: Half | None
     obstacle: DifferentiationError | None
     needs_rows: bool = False
+    is_repeatable: bool = False  # it changes nothing that it has not made
 
     def retire(self) -> None:
         """No entry point is cached: the variant is looked up at each call."""
 
 
-def _compile(callee: Any, args: tuple, kwargs: dict) -> _Variant:
-    traced = trace(callee, args, kwargs)
+def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> _Variant:
+    traced = trace(callee, args, kwargs, tier=Tier.CAREFUL if is_careful else Tier.LEAN)
     function, obstacle = traced.function, traced.obstacle
     if obstacle is None and any(
         op.primitive is objects.query and op.args[0] is callee for op in operations(function.body)
     ):
         obstacle = foreign.no_rule(callee, args)  # compiling it only leads back to the same call
     if obstacle is not None:
-        return _Variant(make_entry(traced.inputs.guard, [], lambda: ()), None, obstacle)
-    traced.simplify(Rewriter(function))
-    note_infinities(function, None, traced.inputs)
+        return _Variant(make_entry(traced.inputs.guard, plain_call([]), lambda: ()), None, obstacle)
+    traced.simplify(rw := Rewriter(function))
     function.name, count = str(getattr(callee, "__name__", "call")), len(function.params)
     function.params += free_variables(function.body, function.result, function.params)
-    entry = make_entry(traced.inputs.guard, [traced.places[var] for var in function.params], lambda *inputs: inputs)
-    return _Variant(entry, Half(function, count, 0, traced.inputs.prologue.device), None, needs_rows(function.body))
+    entry = make_entry(
+        traced.inputs.guard, plain_call([traced.places[v] for v in function.params]), lambda *inputs: inputs
+    )
+    half, changes = Half(function, count, 0, traced.inputs.prologue.device), find_changes(rw, traced.inputs)
+    return _Variant(
+        entry, half, None, needs_rows(function.body), changes is not None and not (changes.keepers or changes.reports)
+    )
 
 
-def _resolve(callee: Any, args: tuple, kwargs: dict) -> tuple[_Variant, tuple]:
+def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[_Variant, tuple]:
     name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
-    known = variants(("call", callee_key(callee), name, *map(type, args[:3])))
+    known = variants(("call", is_careful, callee_key(callee), name, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
             return variant, inputs
     try:
         with compiling():
-            variant = _compile(callee, args, kwargs)
+            variant = _compile(callee, args, kwargs, is_careful)
     except DifferentiationError as error:
         running = running_chain()
         error._chain = error._chain if error._chain[: len(running)] == running else running + error._chain
@@ -97,6 +103,7 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
 
 
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
+    is_careful = tiers.is_careful()
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None
@@ -104,12 +111,14 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
         half, inputs, obstacle = callee, args, None
     else:
         try:
-            variant, inputs = _resolve(callee, args, kwargs)
+            variant, inputs = _resolve(callee, args, kwargs, is_careful)
         except KeyboardInterrupt as interrupt:
             if callee is not runtime.attempt or not isinstance(interrupt, args[0]):
                 raise
             return _interrupted(interrupt, outer, operands, len(args), kwargs)
         half, obstacle = variant.half, variant.obstacle
+        if not (is_careful or variant.is_repeatable or (half is None and is_repeatable_call(callee, args, kwargs))):
+            tiers.give_up(is_hopeless=True)
         if variant.needs_rows:
             hooks.note_reverse_only()
     if half is None:
@@ -118,5 +127,5 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
         written = opaque.backward if outer is runtime.backward else outer
         return opaque.forward(obstacle, reads_only, _JUDGE, written, operands, kwargs)
     for _ in range(depth):
-        half = half.forward
+        half = half.forward(is_careful)
     return half.run(*inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..codegen.device import fit_to_cupy
@@ -25,6 +25,7 @@ class Half(Compiled):
     count: int  # how many of its parameters are the caller's arguments
     padding: int  # how many of the caller's operands precede those arguments
     device: bool
+    _forwards: dict[bool, Half] = field(default_factory=dict)
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
@@ -33,12 +34,13 @@ class Half(Compiled):
         compiled.half = self
         return compiled
 
-    @functools.cached_property
-    def forward(self) -> Half:
-        with compiling():
-            halves = split(self.function, self.count, self.padding, self.device)
-        halves.link[0] = Half(halves.backward, 3, 1, self.device).run
-        return Half(halves.forward, self.count, self.padding + 1, self.device)
+    def forward(self, is_careful: bool) -> Half:
+        if is_careful not in self._forwards:
+            with compiling():
+                halves = split(self.function, self.count, self.padding, self.device, is_careful)
+            halves.link[0] = Half(halves.backward, 3, 1, self.device).run
+            self._forwards[is_careful] = Half(halves.forward, self.count, self.padding + 1, self.device)
+        return self._forwards[is_careful]
 
     def __call__(self, *args: Any) -> Any:
         return self.run(*args)

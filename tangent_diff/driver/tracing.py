@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
+from ..frontend.flow.control import branch, truth
 from ..frontend.flow.raising import meeting_lengths
 from ..frontend.inputs import Inputs, NeedsDevice
 from ..frontend.interpreter import Driver, Interpreter, Lessons
@@ -22,10 +24,17 @@ from ..runtime.errors import DifferentiationError, Location, bare
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from .custom_rules.calls import call_with_rule
+from .modes import trees
 from .modes.arguments import parameter_names
 from .modes.differentiation import differentiate
 
 _DRIVER = Driver(differentiate, call_with_rule)
+
+
+class Tier(enum.Enum):
+    LEAN = "backward passes have only the selects that an expert would write"
+    CAREFUL = "they flag the elements that they reach"
+    BOTH = "the one, and then the other if its result is not finite"
 
 
 @dataclass
@@ -38,6 +47,8 @@ class Trace:
     watches_errors: bool  # the caller has NumPy's floating-point errors raised
     is_mismatched: bool  # the example is known to raise because of mismatched lengths
     first_step: Location | None
+    is_exact: bool  # the careful tier could not improve on it
+    has_inner_results: bool
     obstacle: Unsupported | None = None
 
     def simplify(self, rw: Rewriter) -> None:
@@ -54,12 +65,14 @@ def _guard_error_settings(guard: Guard) -> bool:
     ask, last = guard.constant(floating_point.errors_are_watched), guard.constant(floating_point.last_unwatched)
     settings, module = guard.constant(floating_point.current_settings), guard.constant(vars(warnings))
     is_watched = floating_point.errors_are_watched()
-    as_before = f"{settings}() is {last}[0] and {module}['filters'] == {last}[1]"
+    as_before = f"{settings}() in {last}[0] and {module}['filters'] == {last}[1]"
     guard.require(f"{ask}()" if is_watched else f"{as_before} or not {ask}()")
     return is_watched
 
 
-def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit: bool, lessons: Lessons) -> Trace:
+def _attempt(
+    callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit: bool, tier: Tier, lessons: Lessons
+) -> Trace:
     load_optional_rules()
     shared, device = wrap is None, lessons.device
     inputs = Inputs(Builder(device=device), shared)
@@ -82,7 +95,13 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit:
     watches_errors = cx.watches_errors = _guard_error_settings(guard)
     result = obstacle = None
     try:
-        found = cx.apply(called, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True)))
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        cx.is_careful, cx.is_quiet = tier is Tier.CAREFUL, tier is Tier.BOTH
+        found = first = cx.apply(called, tuple(values[: len(args)]), named)
+        if tier is Tier.BOTH:
+            cx.is_careful = True
+            is_finite = truth(cx, cx.call(trees.all_finite, first))
+            found = branch(cx, is_finite, lambda: first, lambda: cx.apply(called, tuple(values[: len(args)]), named))
         heap.require_inputs_current(cx)
         result = heap.box(cx, found)
     except Unreachable:
@@ -103,20 +122,26 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit:
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
     kinds = {var: kind for var, (_, kind) in guard.captures.items()}
-    return Trace(traced, inputs, places, kinds, cx.dropped, watches_errors, cx.is_mismatched, cx.first_step, obstacle)
+    notes = watches_errors, cx.is_mismatched, cx.first_step, cx.is_exact, cx.has_inner_results
+    return Trace(traced, inputs, places, kinds, cx.dropped, *notes, obstacle)
 
 
 _SIMPLIFY = "Write this step with simpler NumPy operations."
 
 
 def trace(
-    callee: Any, args: tuple, kwargs: dict, wrap: Callable[[Any], Derived] | None = None, jit: bool = False
+    callee: Any,
+    args: tuple,
+    kwargs: dict,
+    wrap: Callable[[Any], Derived] | None = None,
+    jit: bool = False,
+    tier: Tier = Tier.LEAN,
 ) -> Trace:
     """Trace the derivative `wrap(callee)`, or without `wrap` a run-time call. Restarts until speculations hold."""
     lessons = Lessons()
     while True:
         try:
-            return _attempt(callee, args, kwargs, wrap, jit, lessons)
+            return _attempt(callee, args, kwargs, wrap, jit, tier, lessons)
         except NeedsDevice:
             lessons.device = True
         except Restart as restart:

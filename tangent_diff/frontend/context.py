@@ -142,6 +142,10 @@ class Context(abc.ABC):
         self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
+        self.is_careful = False  # backward passes flag the elements that they reach
+        self.is_exact = True  # no careful pass could improve on the lean ones so far
+        self.is_quiet = False  # lean backward passes, like careful ones, must switch off NumPy's warnings themselves
+        self.has_inner_results = False  # a derivative is part of the function's value
         self.first_step: Location | None = None  # the comparison or rounding that makes the gradient zero
         self.may_widen = False  # a Python number is typed as a narrow float, but NumPy may take it as float64
         self.is_mismatched = False  # the lengths of the example do not agree somewhere

@@ -21,7 +21,6 @@ class Var:
     named: bool = False  # the name is meaningful to the user, so the variable keeps its own statement
     optional: bool = False  # some paths leave it unset
     may_be_zero: bool = False  # a Python number that NumPy divides by, so zero must not raise
-    infinite: bool = False  # an input that the guard has found to hold an infinity
 
     def __repr__(self) -> str:
         return f"%{self.name or ''}.{id(self) % 9973}"
@@ -43,7 +42,6 @@ class Op:
     location: Location | None = None
     derived: int = 0  # the derivative order of its backward pass, or 0; the optimiser may reassociate if nonzero
     unpacks: bool = False  # its results come as a tuple, even if there is only one
-    was_scalar: bool = False  # a vectorised scalar write; activity analysis does not propagate masks through it
     tried: bool = False  # an `Attempt` catches what it raises, so it is never dropped or rewritten
     may_fail: bool = False  # the function may raise here, so it runs even if its result is not needed
     is_test: bool = False  # a comparison here comes from the user's code, not from a rule

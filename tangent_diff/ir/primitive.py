@@ -86,7 +86,11 @@ class Primitive:
     core: int | None = None  # trailing axes that never broadcast; None for all
     creates: bool = False  # builds an array from no array operand, so it goes on the device in a device program
     moves: bool = False  # its transpose only rearranges elements, so it applies to masks too
-    reaches: Callable[..., Any] | None = None  # (mask of the result, *operands) -> the mask of the first operand
+    reaches: Callable[..., Any] | None = None  # (flags of the result, *operands) -> those of the operands, as a rule
+    clears: tuple[str, ...] = ()  # the values in which its rule must not meet a NaN that is not reached
+    multilinear: bool = False  # each element of its result is a sum of products of one element of each array
+    pins: Callable[..., Any] | None = None  # (result, *operands) -> where the result does not move with each operand
+    piecewise_polynomial: bool = False  # so it has no pole, and gives nothing finite for an infinity that it uses
     spreads: bool = False  # its transpose accepts a cotangent that is not broadcast to full size
     takes_shape: bool = False  # its first operand that is a tuple may be spelled `x.shape`
     overlaps: bool = False  # elements of the resulting view may share an address
@@ -110,6 +114,7 @@ class Primitive:
     formula: Formula | None = None
     expansion: Callable[..., Any] | None = None  # an equivalent in plain loops, for a kernel's small arrays
     large_form: Callable[..., Any] | None = None  # an equivalent that is faster on large arrays
+    careful_form: Primitive | None = None  # what a rule emits in its place in a careful pass
     fusible_form: Callable[..., Any] | None = None  # an equivalent that a CUDA kernel can fuse
     hint: str = "z"  # what to call a result that the user did not name
 

@@ -13,7 +13,7 @@ from ..ir.primitive import Complex, Formula, Primitive, RuleKind
 from ..ir.types import Dim, Numeric, product
 from ..rules import on_device
 from ..rules.arguments import require_real, result_dtype
-from ..rules.core.reductions import count_of, root_of_squares
+from ..rules.core.reductions import count_of, reaches_lanes, root_of_squares
 from ..rules.core.shapes import as_dim
 from ..rules.table import LOGISTIC, POSITIVE, Body, Input, case, composite, constant, general, infer_elementwise, linear
 from ..runtime.nn.convolution import transposed_length
@@ -40,7 +40,7 @@ def _call_of(function: Body) -> Body:
 
 def _bilinear(infer: Body, spell: Body, **options: Any) -> Any:
     """A primitive that is linear in each array, and so has one pullback for real and complex numbers."""
-    return general(infer, spell, on_complex=Complex.HOLOMORPHIC, **options)
+    return general(infer, spell, on_complex=Complex.HOLOMORPHIC, multilinear=True, **options)
 
 
 def _shaped(x: Any, shape: Any, dtype: Any = None) -> Numeric:
@@ -101,13 +101,25 @@ def _infer_lanes(x: Any, axis: int) -> Numeric:
     return _shaped(x, numeric_type(x).shape, _floats(x))
 
 
-@general(_infer_lanes, _call_of(runtime.softmax), static=(1,), hint="softmax", fusible_form=on_device.lanes_softmax)
+@general(
+    _infer_lanes,
+    _call_of(runtime.softmax),
+    static=(1,),
+    reaches=reaches_lanes,
+    hint="softmax",
+    fusible_form=on_device.lanes_softmax,
+)
 def _softmax(d: Any, out: Any, x: Any, axis: int) -> Any:
     return out * (d - (d * out).sum(axis, keepdims=True))
 
 
 @general(
-    _infer_lanes, _call_of(runtime.log_softmax), static=(1,), hint="log_p", fusible_form=on_device.lanes_log_softmax
+    _infer_lanes,
+    _call_of(runtime.log_softmax),
+    static=(1,),
+    reaches=reaches_lanes,
+    hint="log_p",
+    fusible_form=on_device.lanes_log_softmax,
 )
 def _log_softmax(d: Any, out: Any, x: Any, axis: int) -> Any:
     return d - np.exp(out) * d.sum(axis, keepdims=True)
@@ -157,7 +169,20 @@ def _spell_rescaled(py: Any, centred: Any, scale: Any, weight: Any, bias: Any, e
     return scaled if bias is None else scaled + bias
 
 
-@general(_infer_rescaled, _spell_rescaled, static=(5,), hint="normalised", fusible_form=on_device.rescaled)
+def _reaches_rescaled(flags: Any, centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
+    lanes = flags.any(axes, keepdims=True)
+    return lanes, lanes, lanes, lanes
+
+
+@general(
+    _infer_rescaled,
+    _spell_rescaled,
+    static=(5,),
+    reaches=_reaches_rescaled,
+    clears=("centred", "scale"),
+    hint="normalised",
+    fusible_form=on_device.rescaled,
+)
 def _rescaled(d: Any, out: Any, centred: Any, scale: Any, weight: Any, bias: Any, eps: Any, axes: Any) -> Any:
     """The cotangents of `centred` and `eps` include the path through `scale`, which halves the array passes."""
     d_weight = (d * centred).sum(axes, keepdims=True) * scale

@@ -237,7 +237,8 @@ def holomorphic(function: Any, *domains: tuple[float, float], **options: Any) ->
 
 def unit_slope(name: str, infer: Body, spell: Body, **options: Any) -> Primitive:
     """An elementwise primitive whose partial is 1 for its first operand, such as a cast or a copy."""
-    return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, _one, on_complex=Complex.HOLOMORPHIC, **options)
+    options |= {"on_complex": Complex.HOLOMORPHIC, "piecewise_polynomial": True}
+    return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, _one, **options)
 
 
 def _one(out: Any, *operands: Any) -> Any:

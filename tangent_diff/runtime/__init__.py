@@ -42,6 +42,15 @@ from .numerics.polynomials import series
 from .numerics.recurrences import fold_back
 from .numerics.scatters import add_into
 from .numerics.special import bessel_i, polygamma
+from .numerics.spectra import (
+    divided_differences,
+    reciprocal_gaps,
+    reciprocal_wide_gaps,
+    require_distinct,
+    require_rank,
+    second_differences,
+    slopes_apart,
+)
 from .numerics.spellings import clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .objects import (
     apply,
@@ -57,7 +66,8 @@ from .objects import (
 )
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows
 from .roles import Role
-from .shadows import Shadows, as_slot, from_slot, slot_key
+from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key
+from .tiers import require_finite
 from .ties import check_ties, pass_on_ties, unless_tied
 
 _ROLE = Role.INLINED | Role.HELPER

@@ -1,13 +1,16 @@
-"""Floating-point tests for guards: whether errors raise, and whether an input holds an infinity."""
+"""NumPy's floating-point settings: whether errors raise, and how a backward pass is kept from warning."""
 
 from __future__ import annotations
 
 import contextvars
-import math
+import sys
 import warnings
+from types import FrameType
 from typing import Any
 
 import numpy as np
+
+from .errors import BACKWARD_LINES
 
 
 def _settings_variable() -> contextvars.ContextVar:
@@ -21,8 +24,10 @@ def _settings_variable() -> contextvars.ContextVar:
     return contextvars.Context().run(changed)
 
 
-current_settings = _settings_variable().get
-last_unwatched: list[Any] = [None, None]  # the settings and the warning filters, for guards to compare with
+settings_variable = _settings_variable()
+current_settings = settings_variable.get
+# For guards to compare with: the settings, plain and filtered, and the warning filters. Last, the filtered settings.
+last_unwatched: list[Any] = [(), None, None]
 
 
 def is_watching(how: Any) -> bool:
@@ -36,15 +41,28 @@ def _warnings_raise() -> bool:
     return False
 
 
-def has_infinity(value: np.ndarray) -> bool:
-    is_short = value.ndim == 1 and len(value) < 32
-    total = sum(value.tolist()) if is_short else np.vdot(value, value) if value.flags.c_contiguous else math.nan
-    return not math.isfinite(total) and bool(np.isinf(value).any())
+class _ForwardWarnings:
+    """Takes NumPy's floating-point reports, and passes on as warnings those that are not from a backward pass."""
+
+    def write(self, message: str) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            if frame.f_lineno in frame.f_globals.get(BACKWARD_LINES, ()):
+                return
+            frame = frame.f_back
+        warnings.warn(message.removeprefix("Warning: ").strip(), RuntimeWarning, stacklevel=2)
+
+
+_FILTER = _ForwardWarnings()
 
 
 def errors_are_watched() -> bool:
-    settings = np.geterr().values()
-    if any(map(is_watching, settings)) or ("warn" in settings and _warnings_raise()):
+    is_filtered = np.geterrcall() is _FILTER
+    settings = {kind: "warn" if is_filtered and how == "log" else how for kind, how in np.geterr().items()}
+    if any(map(is_watching, settings.values())) or ("warn" in settings.values() and _warnings_raise()):
         return True
-    last_unwatched[:] = current_settings(), list(warnings.filters)
+    logged: Any = {kind: "log" for kind, how in settings.items() if how == "warn"}
+    with np.errstate(call=_FILTER, **logged):
+        filtered = current_settings()
+    last_unwatched[:] = (current_settings(), filtered), list(warnings.filters), filtered
     return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from .errors import NO_RULE_REMEDY, DifferentiationError, bare, needed_because, 
 
 # A NaN keeps these payload bits through arithmetic, float32 included, so they identify its refusal.
 _QUIET_NAN, _PAYLOADS, _PAYLOAD_SHIFT = 0x7FF8 << 48, 1 << 22, 29
+RESULT = "<result>"  # the flag of a call's result, among those of its saved state
 KEYS = "<keys>"  # the slot that stands for the keys of a dict
 _LENT_MEMORY = ("DLPackMemory", "UnownedMemory")  # CuPy classes whose `ptr` and `size` do not bound an allocation
 
@@ -87,7 +88,9 @@ def _as_floats(twin: Any, array: Any) -> Any:
 class Shadows:
     """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
 
-    def __init__(self, runs_hooks: bool = True) -> None:
+    def __init__(self, runs_hooks: bool = True, ends_finite: Any = None) -> None:
+        """A careful pass gives `ends_finite`: whether the function's result is finite."""
+        self.ends_finite, self.flags = ends_finite, None if ends_finite is None else Shadows()
         self.runs_hooks = runs_hooks  # false for a backward pass that exists only to be transposed
         self._twins: dict[Any, tuple[_Extent, Any]] = {}
         self._lent: list[tuple[_Extent, Any]] = []
@@ -172,3 +175,18 @@ class Shadows:
                 error = errors.get(int(numbers.max()) % _PAYLOADS, errors[len(errors)])
                 error._why = error._why or needed_because(argument)
                 raise bare(error)  # a pullback may have raised it before
+
+
+class _AllReached(Shadows):
+    """The flags of a lean pass, for a careful function that it calls."""
+
+    def __call__(self, value: Any) -> Any:
+        return namespace(value).ones_like(value) if is_array(value) else defaultdict(lambda: 1.0)
+
+
+def flags_of(shadow: Shadows) -> Shadows:
+    return shadow.flags or _AllReached()
+
+
+def ends_finite(shadow: Shadows) -> bool:
+    return bool(shadow.ends_finite)

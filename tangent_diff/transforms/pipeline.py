@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ..ir.nodes import free_variables
 from ..ir.verifier import InvalidIR, fingerprint, verify
 from .rewriter import Rewriter
-from .simplify import branches, copies, dead_code, flags, folding, lengths, sums
-from .stability import idioms, infinities, saturation, shifts
+from .simplify import branches, copies, dead_code, folding, lengths, sums
+from .stability import idioms, shifts, slopes
 from .tune import (
     blocks,
     buffers,
@@ -30,6 +30,8 @@ from .tune import (
 class Stage(enum.Enum):
     LOOPS = "the traced function"
     PREPARE = "any function that is about to be reversed"
+    PROXIES = "the same; these give some values the derivative of a proxy, which is equal but for rounding"
+    CAREFUL = "likewise, for a careful pass only"
     STABILITY = "the same; these only find where the adjoints must depart from the chain rule"
     SIMPLIFY = "the function with its backward pass"
     TUNE = "a function that will not be differentiated again, before kernels are taken out of it"
@@ -49,11 +51,10 @@ PASSES = {
     "branches": Pass(Stage.PREPARE, branches.thread_branches),
     "scalar_replacement": Pass(Stage.PREPARE, scalar_replacement.split_short_vectors),
     "idioms": Pass(Stage.PREPARE, idioms.stabilise),
+    "slopes": Pass(Stage.PROXIES, slopes.stable_slopes),
+    "roots": Pass(Stage.CAREFUL, slopes.roots_of_exponentials),
     "shifts": Pass(Stage.STABILITY, shifts.cancelled_shifts),
-    "infinities": Pass(Stage.STABILITY, infinities.passing_infinities),
-    "saturation": Pass(Stage.STABILITY, saturation.find_saturation),
     "dead_code": Pass(Stage.SIMPLIFY, dead_code.remove_dead_code),
-    "flags": Pass(Stage.SIMPLIFY, flags.settle_flags),
     "folding": Pass(Stage.SIMPLIFY, folding.fold_operations),
     "lengths": Pass(Stage.SIMPLIFY, lengths.resolve_lengths, "dead_code"),
     "sums": Pass(Stage.SIMPLIFY, sums.collect_like_terms, "folding dead_code"),
@@ -76,6 +77,7 @@ class Settings:
 
     disabled: set[str] = field(default_factory=set)
     verify: bool = False
+    careful: bool = False  # skip the lean tier
     magnify: int = 1  # multiplies size estimates, so that small tests exercise the tuning of large inputs
 
 

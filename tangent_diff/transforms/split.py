@@ -11,10 +11,12 @@ from ..ir.cloning import clone
 from ..ir.nodes import Carry, Function, Loop, Merge, Node, Op, Var, free_variables, substitute, walk
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import FLOAT64, INT, Numeric, Object, Tape
-from ..rules.core import arithmetic, objects
+from ..rules.core import arithmetic, flags, logic, objects
 from ..runtime import Shadows, pass_on_ties
+from ..runtime.shadows import RESULT, Slots
 from . import pipeline
 from .autodiff.activity import may_be_scalar
+from .autodiff.careful import Care
 from .autodiff.reverse import Backward, reverse
 from .rewriter import Rewriter
 from .ties.finding import find_ties
@@ -63,11 +65,11 @@ def _spill(rw: Rewriter, loop: Loop) -> None:
     loop.records, loop.reads = [], []
 
 
-def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward) -> None:
+def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward, care: Care | None) -> None:
     """Append the tie check to the backward half: each input in which a tie has a slope gets a marked NaN."""
     first = Builder()
-    probed = first.emit(objects.new_shadows, False)
-    probe = tally.probe(seeds, main, probed)
+    probed = first.emit(objects.new_shadows, False, *([True] if care else []))
+    probe = tally.probe(seeds, main, care, probed)
     probe.node.then[:0] = first.nodes
     inner, after = Builder(probe.node.then), Builder(main.nodes)
     operands = probe.tied, probe.places, main.shadow, probed if probe.is_known else None, *probe.slopes
@@ -79,7 +81,7 @@ def _pass_on_ties(tally: Tally, seeds: list[Var], main: Backward) -> None:
     ]
 
 
-def split(original: Function, count: int, padding: int, device: bool) -> Halves:
+def split(original: Function, count: int, padding: int, device: bool, is_careful: bool) -> Halves:
     """The backward half gives `padding` zeros, then the cotangents of the first `count` parameters."""
     function = clone(original)
     function.body.append(boundary := Op(_RETURN, (function.result,), []))
@@ -90,9 +92,18 @@ def split(original: Function, count: int, padding: int, device: bool) -> Halves:
     seeds = [var for var in function.params[:count] if may_be_scalar(var)]
     ties = [tie for tie, _ in find_ties(function, seeds)]
     tally = Tally(function, ties, device) if ties else None
-    found = reverse(function, seeds, d_out, device, shadow)
+    care = Care(is_fixed=lambda var: False, order=None) if is_careful else None
+    saved, entry, reached = Var(Object(tuple), "saved", True), Builder(), True
+    if care:  # the flags of scalars pass as those of the saved state
+        marks = entry.emit(objects.shadow_of, entry.emit(flags.flags_of, shadow), saved, type_=Object(Slots))
+        reached = entry.emit(logic.not_equal, entry.emit(objects.load, marks, RESULT, False, type_=d_out.type), 0)
+    found = reverse(function, seeds, d_out, device, shadow, care=care, reached=reached)
+    found.nodes[:0], after = entry.nodes, Builder(found.nodes)
+    for seed, mark in zip(seeds, found.reached, strict=True) if care else ():
+        number = after.emit(arithmetic.cast, mark, FLOAT64.dtype)
+        after.emit(objects.store, marks, padding + function.params.index(seed), False, number)
     if tally is not None:
-        _pass_on_ties(tally, seeds, found)
+        _pass_on_ties(tally, seeds, found, care)
     gradients = dict(zip(seeds, found.gradients, strict=True))
     function.body += found.nodes
     function.result = [0.0] * padding + [gradients.get(var, 0.0) for var in function.params[:count]]
@@ -100,10 +111,10 @@ def split(original: Function, count: int, padding: int, device: bool) -> Halves:
     spill(function.body)
     cut = function.body.index(boundary)
     first, second = Builder(function.body[:cut]), Builder()
-    needed = free_variables(function.body[cut + 1 :], function.result, [shadow, d_out])
+    needed = free_variables(function.body[cut + 1 :], function.result, [shadow, saved, d_out])
     link: dict[int, Any] = dict(enumerate([None, *needed]))
     pair = first.emit(objects.new, tuple, {0: boundary.args[0], 1: first.emit(objects.new, tuple, link)})
-    saved, restored = Var(Object(tuple), "saved", True), {var: copy.copy(var) for var in needed}
+    restored = {var: copy.copy(var) for var in needed}
     second.nodes += [Op(objects.load, (saved, k, False), [restored[var]]) for k, var in enumerate(needed, 1)]
     second.nodes += function.body[cut + 1 :]
     cotangents = second.emit(objects.new, tuple, dict(enumerate(function.result)))

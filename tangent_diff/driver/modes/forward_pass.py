@@ -34,14 +34,14 @@ from ...ir.nodes import (
     variables,
 )
 from ...ir.types import Numeric, Object, Speculation, is_array_type
-from ...rules.core import arithmetic, creation, indexing, logic, objects
+from ...rules.core import arithmetic, creation, flags, indexing, logic, objects
 from ...transforms import pipeline
 from ...transforms.autodiff.activity import is_inexact
+from ...transforms.autodiff.careful import Care
 from ...transforms.autodiff.reverse import Backward, reverse
 from ...transforms.rewriter import Rewriter
 from ..tuning import first_call
 from .arguments import Seeds, parameter_names
-from .infinities import note_infinities
 from .lending import Loan
 from .ties import Ties, first_step, is_setting
 
@@ -61,6 +61,7 @@ class ForwardPass:
         self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
         self.undetermined: set[Var] = set()  # seeds of settings (Python float attributes) whose gradient is None
         self._varied: set[Any] = set()
+        self._inputs_are_fixed = not (cx.effects or cx.loops or cx.inputs.shared)  # no derivative was written into one
 
     @property
     def seeds(self) -> list[Var]:
@@ -172,6 +173,7 @@ class ForwardPass:
         runs_hooks: bool = True,
         is_later: bool = False,
         is_final: bool = False,
+        reached: Any = True,
     ) -> Backward:
         """Build the backward pass, for the caller to insert. `kept` holds the values that the caller uses afterwards.
 
@@ -184,22 +186,21 @@ class ForwardPass:
             rw.reachable, rw.sizes = self._reachable(kept), Sizes(Function(nodes, result), rw.first_call)
             pipeline.run(rw, pipeline.Stage.LOOPS)
         renamed = self._tidied(function, kept)
-        note_infinities(function, self.seeds, cx.inputs)
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
         settings = {
             seed for seed in self.seeds if not self.directions and is_setting(cx, self.arguments.originals[seed])
         }
         ties = Ties(cx, function, self.seeds, settings)
-        found = reverse(function, self.seeds, d_result, cx.builder.device, runs_hooks=runs_hooks, reachable=reachable)
+        care, options = self._care(), {"runs_hooks": runs_hooks, "reachable": reachable, "reached": reached}
+        found = reverse(function, self.seeds, d_result, cx.builder.device, care=care, **options)
+        cx.is_exact &= found.is_exact
         self.undetermined, spared = ties.undetermined, settings if is_final else set()
         if is_final:
             cx.first_step = first_step(function, self.seeds, found.activity)
-        ties.check(function, found, self.directions, is_final)
+        ties.check(function, found, care, self.directions, is_final)
         nodes[self._start :] = function.body + renamed
-        if cx.watches_errors:  # `np.errstate` applies to the function's own arithmetic only
-            silence = np.errstate, (), {"all": "ignore"}
-            found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
         with cx.builder.into(found.nodes):
+            self.conclude(found, runs_hooks)
             if found.may_refuse and runs_hooks:
                 pairs = zip(self.seeds, found.gradients, strict=True)
                 named = [(seed.name, gradient) for seed, gradient in pairs if seed not in spared | self.undetermined]
@@ -209,6 +210,25 @@ class ForwardPass:
                 for seed, gradient in zip(self.seeds, found.gradients, strict=True)
             ]
         return found
+
+    def _care(self) -> Care | None:
+        cx = self._cx
+        if not cx.is_careful:
+            return None
+        if not (cx.transforming or cx.inputs.shared):
+            return Care()
+        order = None if cx.inputs.shared else 1 + sum(isinstance(each, ForwardPass) for each in cx.transforming)
+        return Care(is_fixed=lambda var: self._inputs_are_fixed and var in cx.inputs.sources, order=order)
+
+    def conclude(self, found: Backward, is_used: bool) -> None:
+        """Keep a backward pass from warning, and the function around it from acting on a spoilt gradient."""
+        cx = self._cx
+        if cx.watches_errors or cx.is_careful or (cx.is_quiet and not found.is_exact):
+            silence = np.errstate, (), {"all": "ignore"}
+            found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
+        cx.has_inner_results |= bool(cx.transforming)
+        if is_used and (cx.stack or cx.inputs.shared) and not (cx.is_careful or found.is_exact):
+            cx.builder.emit(flags.require_finite, *variables(found.gradients))
 
     def fresh(self, value: Any, like: Var) -> Any:
         """The derivative `value` in the form of `like`, sharing memory with nothing."""

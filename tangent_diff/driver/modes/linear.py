@@ -21,11 +21,12 @@ from ...frontend.objects import heap
 from ...frontend.values import MISSING, Derived, Partial, Template, is_unknown
 from ...ir.builder import Builder
 from ...ir.cloning import instantiate
-from ...ir.nodes import Function, Op, Var, free_variables, numeric_type, operations
+from ...ir.nodes import Function, Node, Op, Var, free_variables, is_op, numeric_type, operations
 from ...ir.types import INT, Numeric, Object, fresh_length, is_array_type
-from ...rules.core import custom_rules, objects
+from ...rules.core import custom_rules, flags, logic, objects
 from ...runtime.calls import hooks
 from ...transforms import pipeline
+from ...transforms.autodiff.careful import Care
 from ...transforms.autodiff.custom_rules import needs_rows
 from ...transforms.autodiff.reverse import Backward, reverse
 from ...transforms.autodiff.terms import is_complex
@@ -69,24 +70,44 @@ def _like(value: Any, name: str) -> Var:
     return Var(replace(numeric_type(value), length=None), name, True)
 
 
-def _reverse(forward: ForwardPass, result: _Result, **options: bool) -> tuple[Function, Backward]:
+def _seeded(cx: Context, directions: list[Var], are_constant: bool) -> tuple[list[Node], Any]:
+    """The flags of the directions of a linear map, and their code. A zero that may have a slope counts as reached."""
+    cx.is_exact &= not are_constant
+    if not (cx.is_careful and are_constant):
+        return [], True
+    builder = Builder(device=cx.builder.device, derived=1)
+    return builder.nodes, tuple(builder.emit(flags.is_seeded, each) for each in directions)
+
+
+def _reverse(
+    cx: Context, forward: ForwardPass, result: _Result, takes_units: bool = False, **options: bool
+) -> tuple[Function, Backward]:
     """The pullback, whose parameters are the cotangents."""
-    cotangents = [_like(leaf, "d_out") for leaf in result.leaves]
-    found = forward.reverse(result.leaves, tuple(cotangents), (result.out, result.tree, result.leaves), **options)
-    return Function(found.nodes, tuple(found.gradients), cotangents), found
+    cotangents, kept = [_like(leaf, "d_out") for leaf in result.leaves], (result.out, result.tree, result.leaves)
+    nodes, reached = _seeded(cx, cotangents, takes_units)
+    found = forward.reverse(result.leaves, tuple(cotangents), kept, reached=reached, **options)
+    return Function(nodes + found.nodes, tuple(found.gradients), cotangents), found
 
 
-def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result) -> Function:
+def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result, are_constant: bool) -> Function:
     """The map from the seeds' tangents to the result's. Emits the pullback on zeros, for the values that it needs."""
     zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
     params = [_like(var, "out") for var in pullback.params]
     first = instantiate(pullback, params)
+    for op in first.body:
+        if is_op(op, flags.is_seeded):  # these zeros stand for any cotangent
+            op.primitive, op.args = logic.equal, (op.args[0], 0)
     pipeline.tidy(Rewriter(first), "dead_code folding dead_code")  # duplicates would be transposed twice
     tangents = [_like(seed, f"v_{seed.name}") for seed in forward.seeds]
-    found = reverse(first, params, tuple(tangents), cx.builder.device, runs_hooks=False, is_transposing=True)
+    nodes, reached = _seeded(cx, tangents, are_constant)
+    care = Care(True, pins=False) if cx.is_careful else None
+    options = {"runs_hooks": False, "is_transposing": True, "reached": reached}
+    found = reverse(first, params, tuple(tangents), cx.builder.device, care=care, **options)
+    found.nodes[:0], found.is_exact = nodes, False
     cx.builder.nodes += [Op(objects.recall, (zero,), [param]) for zero, param in zip(zeros, params, strict=True)]
     cx.builder.nodes += first.body
     with cx.builder.into(found.nodes):
+        forward.conclude(found, is_used=True)
         if found.may_refuse:
             cx.builder.emit(
                 objects.check_gradients, found.shadow, [(forward.seeds[0].name, g) for g in found.gradients]
@@ -140,7 +161,7 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     if not all(forward.vary(place, _may_be_real(cx, args[place])) for place in places):
         return MISSING
     result = _run(cx, forward)
-    pullback, found = _reverse(forward, result, is_later=True)
+    pullback, found = _reverse(cx, forward, result, is_later=True)
     forward.protect_inputs(found)
     _spill(forward, pullback)
     inputs = _positions(forward, places)
@@ -174,9 +195,9 @@ def _push(cx: Context, primal: Any, args: tuple, kwargs: dict, tangents: dict[in
                 zip(like, map(forward.fresh, templates.typed_items(cx, leaves, list(like)), like), strict=True)
             )
     result = _run(cx, forward)
-    pullback, found = _reverse(forward, result, runs_hooks=False)
+    pullback, found = _reverse(cx, forward, result, runs_hooks=False)
     with cx.uncaught():
-        pushforward = _transpose(cx, forward, pullback, result)
+        pushforward = _transpose(cx, forward, pullback, result, not (cx.transforming or cx.inputs.shared))
         leaves = cx.call(*_as_code(cx, pushforward), tuple(given[seed] for seed in forward.seeds))
         forward.protect_inputs(found)
         if result.is_flat:
@@ -250,10 +271,10 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hook
         met_one = is_open and _meets_hooks(cx, forward)
         # A hook that is called may write into what the next row reads.
         is_later = any(op.primitive is custom_rules.watch_writer for op in operations(forward.nodes))
-        pullback, found = _reverse(forward, result, runs_hooks=by_rows or is_open, is_later=is_later)
+        pullback, found = _reverse(cx, forward, result, True, runs_hooks=by_rows or is_open, is_later=is_later)
 
         def probed(by_rows: bool) -> Any:
-            linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result)
+            linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result, True)
             loops = any(is_array_type(var.type) for var in linear_map.params)
             if loops and is_nested:  # it will be reversed, and a tape cannot gather over rows
                 _spill(forward, linear_map)

@@ -14,6 +14,7 @@ from ...ir.types import FLOAT, FLOAT64, UNKNOWN
 from ...rules.core import arithmetic, logic, objects
 from ...runtime.errors import Location
 from ...transforms.autodiff.activity import Activity, is_inexact
+from ...transforms.autodiff.careful import Care
 from ...transforms.autodiff.reverse import Backward
 from ...transforms.ties.finding import Tie, find_ties
 from ...transforms.ties.probing import Tally
@@ -40,11 +41,13 @@ class Ties:
         self.undetermined.update(roots if is_equal else ())
         return True
 
-    def check(self, function: Function, main: Backward, directions: dict[Var, Any], spares_settings: bool) -> None:
+    def check(
+        self, function: Function, main: Backward, care: Care | None, directions: dict[Var, Any], spares_settings: bool
+    ) -> None:
         """Append the tie check to the forward pass. In forward mode, only a slope along `directions` matters."""
         if self._tally is None:
             return
-        probe = self._tally.probe(self._seeds, main)
+        probe = self._tally.probe(self._seeds, main, care)
         builder, checked = Builder(probe.node.then, self._cx.builder.device), []
         for seed, slope in zip(self._seeds, probe.slopes, strict=True):
             if seed in self.undetermined or (slope is not None and not isinstance(slope, Var) and slope == 0):

@@ -128,6 +128,13 @@ def real_result(tree: Any) -> Any:
     return mapped(same if floats(tree) else _as_float, tree)
 
 
+def all_finite(tree: Any) -> Any:
+    found = True
+    for leaf in floats(tree):
+        found = found & np.isfinite(leaf).all()
+    return found
+
+
 def same(leaf: Any) -> Any:
     return leaf
 

@@ -10,7 +10,7 @@ from typing import Any
 from ... import runtime
 from ...ir.nodes import Var, numeric_type, type_of
 from ...ir.types import BOOL, INT, UNKNOWN, Numeric, Object
-from ...rules.core import creation, indexing, objects, shapes
+from ...rules.core import creation, flags, indexing, objects, shapes
 from ...runtime.iterators import Stream
 from ...runtime.shadows import Slots
 from ..context import Context, Restart
@@ -51,6 +51,7 @@ for _function, _result in (
     (runtime.check_length, ()),
     (runtime.require_current, ()),
     (runtime.require_rows, ()),
+    (runtime.require_distinct, ()),
     (runtime.require_cached, ()),
     (runtime.refuse_complex_power, ()),
     (runtime.refuse_wide_integer, ()),
@@ -73,6 +74,9 @@ _typed(runtime.add_into)(
 _typed(runtime.assign_in_order)(lambda cx, x, index, value: cx.emit(indexing.assign, x, array_index(cx, index), value))
 _typed(runtime.write_back)(lambda cx, x, *rest: cx.emit(objects.write_back, x, indexing.WHOLE, *rest))
 INTRINSICS[runtime.Shadows] = lambda cx, *options: cx.emit(objects.new_shadows, *options)
+INTRINSICS[runtime.flags_of] = lambda cx, shadow: cx.emit(flags.flags_of, shadow)
+INTRINSICS[runtime.ends_finite] = lambda cx, shadow: cx.emit(flags.ends_finite, shadow)
+INTRINSICS[runtime.require_finite] = lambda cx, *values: None
 
 
 @_typed(runtime.last_writes)

@@ -91,7 +91,7 @@ def is_numerical(callee: Any, args: tuple, kwargs: dict) -> bool:
     return numerical or _is_draw(callee, args)
 
 
-def _is_pure(callee: Any, args: tuple, kwargs: dict) -> bool:
+def is_pure_call(callee: Any, args: tuple, kwargs: dict) -> bool:
     if callee is call_method:
         return _receiver(callee, args) is np.ndarray and purity.is_pure_method(args[1], kwargs)
     return not _is_draw(callee, args) and purity.is_pure(callee, args, kwargs)
@@ -101,7 +101,7 @@ def _can_be_tried(callee: Any, args: tuple, kwargs: dict) -> bool:
     """Whether a trial call on made-up values has no side effects. A draw is tried on a scratch generator."""
     if _receiver(callee, args) in _generators():
         return not purity.may_write(_name(callee, args), kwargs)
-    return _makes_generator(callee) or _is_pure(callee, args, kwargs)
+    return _makes_generator(callee) or is_pure_call(callee, args, kwargs)
 
 
 def _makes_generator(callee: Any) -> bool:
@@ -227,7 +227,7 @@ def _fold(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     if not (is_constant((callee, *operands)) and purity.is_inert(operands)):
         return MISSING
     is_method = callee is call_method and not isinstance(args[0], (type, np.generic, enum.Enum))
-    if not (is_method or purity.is_pure_builtin(callee) or _is_pure(callee, args, kwargs)):
+    if not (is_method or purity.is_pure_builtin(callee) or is_pure_call(callee, args, kwargs)):
         return MISSING
     if any(isinstance(each, type) for each in kwargs.values()) and callee is sorted:  # the key would be called
         return MISSING

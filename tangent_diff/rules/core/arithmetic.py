@@ -35,6 +35,7 @@ from ..table import (
 )
 
 _ABS = Formula("abs({0})", Operands.NUMBERS)
+_POLYNOMIAL: dict[str, Any] = {"total": True, "piecewise_polynomial": True}
 
 
 def _arithmetic(symbol: str) -> Formula:
@@ -45,17 +46,32 @@ def _division(symbol: str) -> Formula:
     return Formula(f"{{0}} {symbol} {{1}}", Operands.NUMBERS, is_slow=True, on_gpu=False)
 
 
-@holomorphic(np.add, REAL, REAL, operator=operator.add, total=True, formula=_arithmetic("+"))
+@holomorphic(np.add, REAL, REAL, operator=operator.add, formula=_arithmetic("+"), **_POLYNOMIAL)
 def add(out: Any, x: Any, y: Any) -> Any:
     return 1.0, 1.0
 
 
-@holomorphic(np.subtract, REAL, REAL, operator=operator.sub, total=True, formula=_arithmetic("-"))
+@holomorphic(np.subtract, REAL, REAL, operator=operator.sub, formula=_arithmetic("-"), **_POLYNOMIAL)
 def subtract(out: Any, x: Any, y: Any) -> Any:
     return 1.0, -1.0
 
 
-@holomorphic(np.multiply, REAL, REAL, operator=operator.mul, total=True, formula=_arithmetic("*"))
+def pinned_by_zero(out: Any, x: Any, y: Any) -> Any:
+    return y == 0, x == 0
+
+
+def pinned_by_overflow(out: Any, x: Any) -> Any:
+    return np.isinf(out) & np.isfinite(x)
+
+
+def _pins_of_power(out: Any, x: Any, y: Any) -> Any:
+    has_overflowed = pinned_by_overflow(out, x) & (x != 0)
+    return has_overflowed | (y == 0), has_overflowed | (x == 0) | (x == 1)
+
+
+@holomorphic(
+    np.multiply, REAL, REAL, operator=operator.mul, formula=_arithmetic("*"), pins=pinned_by_zero, **_POLYNOMIAL
+)
 def multiply(out: Any, x: Any, y: Any) -> Any:
     return y, x
 
@@ -67,13 +83,14 @@ def multiply(out: Any, x: Any, y: Any) -> Any:
     operator=operator.truediv,
     singular=True,
     raises_at_poles=True,
+    pins=pinned_by_zero,
     formula=Formula("{0} / {1}", reassociates=True),
 )
 def divide(out: Any, x: Any, y: Any) -> Any:
     return 1.0 / y, -(out / y)
 
 
-@holomorphic(np.negative, operator=operator.neg, total=True, formula=Formula("-{0}", Operands.NUMBERS))
+@holomorphic(np.negative, operator=operator.neg, formula=Formula("-{0}", Operands.NUMBERS), **_POLYNOMIAL)
 def negative(out: Any, x: Any) -> Any:
     return -1.0
 
@@ -126,6 +143,7 @@ power = pointwise(
     operator=operator.pow,
     scalar=math.pow,
     singular=True,
+    pins=_pins_of_power,
     on_complex=Complex.HOLOMORPHIC,
     formula=Formula("{0} ** {1}"),
 )
@@ -140,7 +158,7 @@ def _infer_power_of_integers(x: Any, y: Any) -> Any:
 power.infer = _infer_power_of_integers
 
 
-@holomorphic(np.square, formula=Formula("{0} ** 2", Operands.NUMBERS))
+@holomorphic(np.square, piecewise_polynomial=True, formula=Formula("{0} ** 2", Operands.NUMBERS))
 def square(out: Any, x: Any) -> Any:
     return 2.0 * x
 
@@ -171,7 +189,7 @@ def _spell_abs(py: Any, x: Any) -> Any:
 
 
 @holomorphic(
-    np.absolute, operator=operator.abs, also=[abs], scalar=math.fabs, spell=_spell_abs, total=True, formula=_ABS
+    np.absolute, operator=operator.abs, also=[abs], scalar=math.fabs, spell=_spell_abs, formula=_ABS, **_POLYNOMIAL
 )
 def absolute(out: Any, x: Any) -> Any:
     # For complex `x`, the real result changes by Re(partial * dx).
@@ -188,7 +206,7 @@ def copysign(out: Any, x: Any, y: Any) -> Any:
     return np.sign(x) * np.sign(out), None
 
 
-@holomorphic(np.float_power, POSITIVE, REAL, singular=True)
+@holomorphic(np.float_power, POSITIVE, REAL, singular=True, pins=_pins_of_power)
 def float_power(out: Any, x: Any, y: Any) -> Any:
     return _power_slopes(out, x, y)
 

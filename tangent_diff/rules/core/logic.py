@@ -44,8 +44,10 @@ invert = pointwise(np.invert, operator=operator.invert, hint="mask", formula=_NO
 logical_not = pointwise(np.logical_not, spell=_spell_not, hint="mask", total=True, formula=_NOT)
 for _function, _symbol in ((np.logical_and, "&"), (np.logical_or, "|"), (np.logical_xor, "^")):
     _binary(_function, None, _symbol, Operands.BITS)
-for _test in (np.isnan, np.isinf, np.isfinite, math.isnan, math.isinf, math.isfinite):
-    pointwise(_test, formula=Formula(f"np.{_test.__name__}({{0}})", Operands.TESTED), hint="mask")
+is_nan, is_infinite, is_finite, *_ = (
+    pointwise(test, formula=Formula(f"np.{test.__name__}({{0}})", Operands.TESTED), hint="mask")
+    for test in (np.isnan, np.isinf, np.isfinite, math.isnan, math.isinf, math.isfinite)
+)
 pointwise(np.signbit, hint="mask")
 
 

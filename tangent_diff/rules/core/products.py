@@ -26,7 +26,9 @@ def as_rows(x: Any) -> Any:
     return x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
 
 
-@general(_infer_matmul, lambda py, x, y: x @ y, core=2, numeric=(0, 1), on_complex=Complex.HOLOMORPHIC)
+@general(
+    _infer_matmul, lambda py, x, y: x @ y, core=2, numeric=(0, 1), multilinear=True, on_complex=Complex.HOLOMORPHIC
+)
 def matmul(d: Any, out: Any, x: Any, y: Any) -> Any:
     if x.ndim == 1 and y.ndim == 1:
         return d * y, d * x
@@ -157,7 +159,18 @@ def _infer_cross(a: Any, b: Any) -> Numeric:
     return left.shaped((*broadcast_shapes(left.shape[:-1], right.shape[:-1]), 3), result_dtype(a, b))
 
 
-@general(_infer_cross, numpy_call("cross"), core=1, on_complex=Complex.HOLOMORPHIC, expansion=expansions.crossed)
+def _reaches_vectors(flags: Any, a: Any, b: Any) -> Any:
+    return (flags.any(-1, keepdims=True),) * 2
+
+
+@general(
+    _infer_cross,
+    numpy_call("cross"),
+    core=1,
+    reaches=_reaches_vectors,
+    on_complex=Complex.HOLOMORPHIC,
+    expansion=expansions.crossed,
+)
 def _crossed(d: Any, out: Any, a: Any, b: Any) -> Any:
     return _crossed(b, d), _crossed(d, a)
 

@@ -49,6 +49,15 @@ def restore_axes(reduced: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return reduced[index_with(x.ndim, axes, None)]
 
 
+def reaches_reduced(flags: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    return restore_axes(flags, x, normalize_axes(axis, x.ndim), keepdims)
+
+
+def reaches_lanes(flags: Any, x: Any, axis: Any) -> Any:
+    """For a function of each lane along `axis`."""
+    return flags.any(axis, keepdims=True)
+
+
 def shares_of_log_sum(x: Any, out: Any, axes: Any, keepdims: bool) -> Any:
     """The slopes of `out = log(sum(exp(x)))`. They are 0 where every term is -inf."""
     return np.exp(x - restore_axes(np.where(out == -np.inf, 0.0, out), x, axes, keepdims))

@@ -44,6 +44,7 @@ select = Primitive(
     RuleKind.ELEMENTWISE,
     _where_slopes,
     evaluate=lambda condition, x, y: np.where(condition, x, y)[()],  # type: ignore[call-overload]
+    piecewise_polynomial=True,
     on_complex=Complex.HOLOMORPHIC,
 )
 
@@ -58,13 +59,27 @@ def _split_ties(out: Any, x: Any, y: Any) -> Any:
 
 
 # A NaN compares false, so these masks let it through to the gradient.
-@elementwise(np.maximum, REAL, REAL, on_complex=Complex.HOLOMORPHIC, formula=Formula("", Operands.NUMBERS))
+@elementwise(
+    np.maximum,
+    REAL,
+    REAL,
+    on_complex=Complex.HOLOMORPHIC,
+    piecewise_polynomial=True,
+    formula=Formula("", Operands.NUMBERS),
+)
 def maximum(out: Any, x: Any, y: Any) -> Any:
     share = _split_ties(out, x, y)
     return Only(np.logical_not(x < y), share), Only(np.logical_not(y < x), share)
 
 
-@elementwise(np.minimum, REAL, REAL, on_complex=Complex.HOLOMORPHIC, formula=Formula("", Operands.NUMBERS))
+@elementwise(
+    np.minimum,
+    REAL,
+    REAL,
+    on_complex=Complex.HOLOMORPHIC,
+    piecewise_polynomial=True,
+    formula=Formula("", Operands.NUMBERS),
+)
 def minimum(out: Any, x: Any, y: Any) -> Any:
     share = _split_ties(out, x, y)
     return Only(np.logical_not(y < x), share), Only(np.logical_not(x < y), share)
@@ -101,6 +116,7 @@ clamp = Primitive(
     RuleKind.ELEMENTWISE,
     _clip_slopes,
     numeric=(0, 1, 2),
+    piecewise_polynomial=True,
     on_complex=Complex.HOLOMORPHIC,
 )
 

@@ -27,21 +27,23 @@ from ..table import (
     is_complex,
     is_constant,
 )
+from .arithmetic import pinned_by_overflow
 
 _LOG, _SLOW_LOG = Formula(domain="{0} > 0"), Formula(domain="{0} > 0", is_slow=True)
+_GROWING: dict[str, Any] = {"singular": True, "pins": pinned_by_overflow}
 
 
-@holomorphic(np.exp, scalar=math.exp, singular=True, hint="exp", formula=Formula(domain="{0} < 709"))
+@holomorphic(np.exp, scalar=math.exp, **_GROWING, hint="exp", formula=Formula(domain="{0} < 709"))
 def exp(out: Any, x: Any) -> Any:
     return out
 
 
-@holomorphic(np.exp2, scalar=math.exp2, singular=True, formula=GPU_CALL)
+@holomorphic(np.exp2, scalar=math.exp2, **_GROWING, formula=GPU_CALL)
 def exp2(out: Any, x: Any) -> Any:
     return math.log(2) * out
 
 
-@holomorphic(np.expm1, scalar=math.expm1, singular=True, formula=SLOW_CALL)
+@holomorphic(np.expm1, scalar=math.expm1, **_GROWING, formula=SLOW_CALL)
 def expm1(out: Any, x: Any) -> Any:
     return np.exp(x)  # out + 1 would cancel far below zero
 
@@ -91,13 +93,18 @@ logistic = Primitive(
 )
 
 
-def is_saturated(out: Any, power: Any, exponent: Any) -> Any:
-    """Where an exponential has overflowed, and a result that depends on it has not."""
-    return np.isinf(power) & np.isfinite(exponent) & np.isfinite(out)
+def _slope_of_softplus(out: Any, x: Any) -> Any:
+    return logistic(x)
 
 
-def unless_infinite(partial: Any, scaled: Any) -> Any:
-    return np.where(np.isinf(scaled), 0.0, partial)
+# Lends its slope to `log(1 + exp(x))`.
+softplus = Primitive(
+    "softplus",
+    infer_elementwise(np.exp),
+    lambda py, x: py.np.log1p(py.np.exp(x)),
+    RuleKind.ELEMENTWISE,
+    _slope_of_softplus,
+)
 
 
 def share_of_sum(x: Any, out: Any) -> Any:
@@ -162,12 +169,12 @@ def arctan2(out: Any, y: Any, x: Any) -> Any:
     return x / length / length, -(y / length / length)
 
 
-@holomorphic(np.sinh, scalar=math.sinh, singular=True, formula=SLOW_CALL)
+@holomorphic(np.sinh, scalar=math.sinh, **_GROWING, formula=SLOW_CALL)
 def sinh(out: Any, x: Any) -> Any:
     return np.cosh(x)
 
 
-@holomorphic(np.cosh, scalar=math.cosh, singular=True, formula=SLOW_CALL)
+@holomorphic(np.cosh, scalar=math.cosh, **_GROWING, formula=SLOW_CALL)
 def cosh(out: Any, x: Any) -> Any:
     return np.sinh(x)
 

@@ -143,7 +143,18 @@ def _flat(x: Any) -> Any:
     return np.ravel(x) if x.ndim else np.array([x])
 
 
-@general(_infer_interpolated, numpy_call("interp"), hint="values", expansion=expansions.interpolated)
+def _reaches_points(flags: Any, x: Any, xp: Any, fp: Any) -> Any:
+    return flags
+
+
+@general(
+    _infer_interpolated,
+    numpy_call("interp"),
+    reaches=_reaches_points,
+    clears=("x",),
+    hint="values",
+    expansion=expansions.interpolated,
+)
 def _interpolated(d: Any, out: Any, x: Any, xp: Any, fp: Any) -> Any:
     count, xp, fp = len(xp), astype(xp, float, copy=False), astype(fp, float, copy=False)
     right = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), count - 1)
@@ -189,7 +200,9 @@ def _infer_convolved(a: Any, v: Any, mode: str) -> Numeric:
     return numeric_type(a).shaped([length], result_dtype(a, v))
 
 
-@general(_infer_convolved, numpy_call("convolve", mode="full"), static=(2,), on_complex=Complex.HOLOMORPHIC)
+@general(
+    _infer_convolved, numpy_call("convolve", mode="full"), static=(2,), multilinear=True, on_complex=Complex.HOLOMORPHIC
+)
 def _convolved(d: Any, out: Any, a: Any, v: Any, mode: str) -> Any:
     if mode != "full":
         cut = len(a) + len(v) - 1 - len(d)

@@ -173,7 +173,7 @@ def _contract_quickly(inputs: Any, output: Any, optimize: Any, *operands: Any) -
         return expansions.lined_up(operands[0], inputs[0], output) * expansions.lined_up(operands[1], inputs[1], output)
     orders = _as_matmul(inputs, output)
     if orders is None:
-        return _contraction(inputs, output, optimize, *operands)
+        return contraction(inputs, output, optimize, *operands)
     product = _arranged(operands[0], inputs[0], orders[0]) @ _arranged(operands[1], inputs[1], orders[1])
     return _arranged(product, orders[2], output)
 
@@ -182,11 +182,12 @@ def _contract_quickly(inputs: Any, output: Any, optimize: Any, *operands: Any) -
     _infer_contraction,
     _spell_contraction,
     static=(0, 1, 2),
+    multilinear=True,
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.contraction,
     large_form=_contract_quickly,
 )
-def _contraction(d: Any, out: Any, inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
+def contraction(d: Any, out: Any, inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
     plan = optimize if isinstance(optimize, (bool, str)) else True
     found = [
         _contract_quickly(_put(inputs, k, output), inputs[k], plan, *_put(operands, k, d))
@@ -250,4 +251,4 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None, order: Any
     inputs, operands = _normalise(inputs, output, operands)
     if len(operands) == 1:
         return _arranged(operands[0], inputs[0], output)
-    return _contraction(inputs, output, constant(optimize), *operands)
+    return contraction(inputs, output, constant(optimize), *operands)

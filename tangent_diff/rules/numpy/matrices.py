@@ -116,7 +116,7 @@ def _spell_trace(py: Any, x: Any, k: Any) -> Any:
 
 
 @linear(_infer_trace, _spell_trace, hint="trace", expansion=expansions.trace)
-def _traced(d: Any, x: Any, k: Any) -> Any:
+def traced(d: Any, x: Any, k: Any) -> Any:
     return Only(eye(x.shape[-2], x.shape[-1], k, bool), d[..., None, None] if d.ndim else d)
 
 
@@ -124,7 +124,7 @@ def _traced(d: Any, x: Any, k: Any) -> Any:
     np.trace, method="trace", samples=[case(np.trace, (3, 4)), case(lambda x: x.trace(1, axis1=1, axis2=2), (2, 3, 3))]
 )
 def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return _traced(as_matrices(in_dtype(a, dtype), axis1, axis2), offset)
+    return traced(as_matrices(in_dtype(a, dtype), axis1, axis2), offset)
 
 
 @composite(np.linalg.trace, samples=[case(np.linalg.trace, (2, 3, 3))])
@@ -141,7 +141,7 @@ def _infer_diagonal_matrix(v: Any, k: Any) -> Numeric:
 @linear(
     _infer_diagonal_matrix, numpy_call("diag", k=0), moves=True, hint="diagonal", expansion=expansions.diagonal_matrix
 )
-def _diagonal_matrix(d: Any, v: Any, k: Any) -> Any:
+def diagonal_matrix(d: Any, v: Any, k: Any) -> Any:
     return diagonal_of(d, k).copy()
 
 
@@ -151,12 +151,12 @@ def _diagonal_matrix(d: Any, v: Any, k: Any) -> Any:
 def diag(v: Any, k: Any = 0) -> Any:
     if v.ndim not in (1, 2):
         raise NotImplementedError("the input must have one or two axes")
-    return _diagonal_matrix(v, k) if v.ndim == 1 else diagonal_of(v, k)
+    return diagonal_matrix(v, k) if v.ndim == 1 else diagonal_of(v, k)
 
 
 @composite(np.diagflat, samples=[case(lambda x: np.diagflat(x, 1), (2, 2))])
 def diagflat(v: Any, k: Any = 0) -> Any:
-    return _diagonal_matrix(np.ravel(v), k)
+    return diagonal_matrix(np.ravel(v), k)
 
 
 def _below(m: Any, k: Any) -> Any:

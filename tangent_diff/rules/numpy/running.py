@@ -28,7 +28,6 @@ def _up_to_last(mask: Any, x: Any, axis: int) -> Any:
     _infer_running,
     lambda py, x, axis: x.cumsum(axis=axis),
     static=(1,),
-    reaches=_up_to_last,
     expansion=expansions.running_sum,
 )
 def running_total(d: Any, x: Any, axis: int) -> Any:
@@ -55,6 +54,7 @@ def _fold_back_along(terms: Any, factors: Any, axis: int) -> Any:
     lambda py, x, axis: x.cumprod(axis=axis),
     static=(1,),
     reaches=_up_to_last,
+    clears=("out", "x"),
     hint="products",
     on_complex=Complex.HOLOMORPHIC,
 )
@@ -125,7 +125,14 @@ for _name in ("maximum", "minimum", "fmax", "fmin"):
     _running_extreme(_name)
 
 
-@general(same_type, numpy_call("logaddexp.accumulate", axis=0), static=(1,), hint="totals")
+@general(
+    same_type,
+    numpy_call("logaddexp.accumulate", axis=0),
+    static=(1,),
+    reaches=_up_to_last,
+    clears=("out", "x"),
+    hint="totals",
+)
 def _running_log_sum(d: Any, out: Any, x: Any, axis: int) -> Any:
     first, rest = along(axis, slice(1)), along(axis, slice(1, None))
     d_out = _fold_back_along(d, share_of_sum(out[along(axis, slice(-1))], out[rest]), axis)
@@ -161,9 +168,6 @@ def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
     d_x = np.zeros(x.shape, d.dtype)
     np.add.at(d_x, along(axis, places), d[along(axis, owners)])
     return d_x
-
-
-_segment_sums.reaches = _segment_sums.rule  # on boolean masks, the transpose's sum is a logical or
 
 
 @composite(np.add.reduceat, arrays=2, samples=[case(lambda x: np.add.reduceat(x, [1, 4, 2, 2], axis=1), (2, 6))])

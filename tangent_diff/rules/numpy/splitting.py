@@ -112,9 +112,6 @@ def _windows(d: Any, x: Any, width: Any, axis: int) -> Any:
     return d_x
 
 
-_windows.reaches = _windows.rule  # on boolean masks, the transpose's sum is a logical or
-
-
 @composite(
     sliding_window_view,
     samples=[

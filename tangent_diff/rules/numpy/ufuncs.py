@@ -8,7 +8,15 @@ from ...ir.nodes import numeric_type
 from ...ir.types import Numeric
 from ..arguments import along, numeric, numpy_call, require_floats, require_inexact, written
 from ..core import arithmetic, expansions, logic, selection  # noqa: F401  (their ufuncs get methods here)
-from ..core.reductions import in_dtype, infer_reduced, lanes_of, restore_axes, shares_of_log_sum, with_initial
+from ..core.reductions import (
+    in_dtype,
+    infer_reduced,
+    lanes_of,
+    reaches_reduced,
+    restore_axes,
+    shares_of_log_sum,
+    with_initial,
+)
 from ..exclusions import REFUSED
 from ..table import POSITIVE, RULES, SAMPLES, Input, case, composite, constant, general, normalize_axes, normalize_axis
 from . import running  # noqa: F401  (its rules take precedence over the loops here)
@@ -40,6 +48,7 @@ def _infer_log_sum(x: Any, axis: Any, keepdims: bool) -> Numeric:
     numpy_call("logaddexp.reduce", axis=0, keepdims=False),
     static=(1, 2),
     hint="total",
+    reaches=reaches_reduced,
     expansion=expansions.log_sum,
 )
 def _log_sum(d: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:

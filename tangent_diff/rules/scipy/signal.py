@@ -25,6 +25,7 @@ def _infer_convolved(a: Any, v: Any, *options: Any) -> Numeric:
     _infer_convolved,
     library_call(signal.convolve, mode="full", method="auto"),
     static=(2, 3),
+    multilinear=True,
     on_complex=Complex.HOLOMORPHIC,
 )
 def _convolved(d: Any, out: Any, a: Any, v: Any, mode: str, method: str) -> Any:

@@ -18,7 +18,18 @@ def _infer_distances(first: Any, second: Any, metric: str) -> Numeric:
     return numeric_type(first).shaped((rows, columns), np.float64)
 
 
-@general(_infer_distances, library_call(distance.cdist, metric="euclidean"), static=(2,), hint="distances")
+def _reaches_points(flags: Any, first: Any, second: Any, metric: str) -> Any:
+    return flags.any(1)[:, None], flags.any(0)[:, None]
+
+
+@general(
+    _infer_distances,
+    library_call(distance.cdist, metric="euclidean"),
+    static=(2,),
+    reaches=_reaches_points,
+    clears=("out", "first", "second"),
+    hint="distances",
+)
 def _distances(d: Any, out: Any, first: Any, second: Any, metric: str) -> Any:
     weights = 2.0 * d if metric == "sqeuclidean" else d / np.where(out == 0, np.inf, out)  # the slope at the kink is 0
     first, second = first - second[:1].sum(axis=0), second - second[:1].sum(axis=0)  # reduces cancellation

@@ -23,7 +23,7 @@ from ..arrays import INEXACT, is_array, namespace
 from ..errors import NO_RULE_REMEDY, DifferentiationError, running_chain
 from ..iterators import keys_of
 from ..objects import attempt, call_method, entries
-from ..shadows import KEYS, Shadows
+from ..shadows import KEYS, RESULT, Shadows
 from . import dynamic
 from .bytecode import changed_by
 from .channels import OUTSIDE, Channels, file_behind
@@ -343,8 +343,19 @@ def _spoil(shadow: Shadows, value: Any, keys: Any, poison: float) -> None:
         shadow(value).update(dict.fromkeys(keys, poison))
 
 
+def _pass_on_flags(flags: Shadows, saved: tuple[Any, CallRecord]) -> None:
+    record = saved[1]
+    is_reached = record.is_source or (record.gives_scalar and flags(saved)[RESULT])
+    if is_reached or any(_has_cotangent(flags, *place) for place in record.outputs):
+        flags(saved).update(dict.fromkeys(range(record.count), float(record.takes_scalars)))
+        for place in record.inputs:
+            _spoil(flags, *place, 1.0)
+
+
 def backward(shadow: Shadows, saved: tuple[Any, CallRecord], d_out: Any) -> tuple[float, ...]:
     record = saved[1]
+    if (flags := shadow.flags) is not None:
+        _pass_on_flags(flags, saved)
     needed = record.is_source or bool(record.gives_scalar and d_out != 0)
     if not (needed or any(_has_cotangent(shadow, *place) for place in record.outputs)):
         return tuple([0.0] * record.count)

@@ -7,17 +7,16 @@ replayed or, if those views are unknown, a buffer that is looked up by address a
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from typing import Any
 
-from ...analysis.aliases import Aliases, closure, holds_array, item_type
-from ...ir.nodes import Function, Loop, Node, Op, Var, is_op, operations, variables, walk
+from ...analysis.aliases import Aliases, closure, item_type
+from ...ir.nodes import Function, Loop, Op, Var, is_op, operations, variables, walk
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
-from ...rules.core import arithmetic, custom_rules, indexing, objects
+from ...rules.core import custom_rules, flags, objects
 from .. import pipeline
 from ..rewriter import Rewriter
-from ..stability.saturation import Saturation
 
 HEAP = "containers, and all that has escaped into them"
 
@@ -39,7 +38,7 @@ def _shows(op: Op, aliases: Aliases) -> bool:
     if op.primitive.effect is Effect.STORE:
         made = aliases.definition.get(op.args[0])
         return aliases.born[op.args[0]] < 0 if made is None else made.primitive is not objects.new
-    is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
+    is_check = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave, flags.require_finite)
     is_handler = op.primitive is objects.enter and op.args[2] == objects.HANDLER  # a handler sets `__context__`
     return is_handler or (op.primitive.effect in (Effect.OBSERVE, Effect.CALL) and not is_check)
 
@@ -48,9 +47,7 @@ class Activity:
     def __init__(self, function: Function, seeds: Collection[Var]) -> None:
         rw = Rewriter(function, separate=seeds)
         self.aliases = aliases = rw.aliases
-        found = pipeline.run(rw, pipeline.Stage.STABILITY)
-        self._cancelled, self.infinite = found["shifts"] or set(), found["infinities"] or set()
-        self.saturation = found["saturation"] or Saturation({}, {})
+        self._cancelled = pipeline.run(rw, pipeline.Stage.STABILITY)["shifts"] or set()
         self.region: dict[Var, Hashable] = {}  # for memory: the root of its views, or HEAP
         self.by_address: set[Hashable] = {HEAP}
         self.overlapping: set[Hashable] = {HEAP}  # may have several elements at one address
@@ -62,7 +59,6 @@ class Activity:
         self.reads_back = function.shared or aliases.has_calls  # only a call can turn text into a number
         self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
-        self.fragile = self._find_fragile(function)
 
     def _place_memory(self, function: Function, targets: set[Var]) -> None:
         aliases, shared = self.aliases, function.shared
@@ -158,39 +154,3 @@ class Activity:
         """A differentiated argument that an operand depends on."""
         wanted = {self._node(var) for var in variables(operand)} - {None}
         return next((s for s in self._seeds if not wanted.isdisjoint(closure([self._node(s)], self._forward))), None)
-
-    def _find_fragile(self, function: Function) -> set[Var]:
-        """Variables whose cotangents must keep a mask of the used elements, since 0 * inf is NaN."""
-        found: set[Var] = set()
-
-        def spreads(sources: Any, target: Var) -> bool:
-            rank = getattr(target.type, "ndim", 0)
-            return any(var in found and getattr(var.type, "ndim", 0) >= rank for var in variables(sources))
-
-        def hand_on(node: Node) -> None:
-            found.update(target for source, target in node.transfers if not found.isdisjoint(variables(source)))
-
-        def in_order(nodes: list[Node]) -> Iterator[Op]:
-            for node in nodes:
-                if isinstance(node, Op):
-                    yield node
-                    continue
-                hand_on(node)
-                for block in node.blocks:
-                    yield from in_order(block)
-                hand_on(node)
-
-        for node in in_order(function.body):
-            primitive = node.primitive
-            if primitive in (indexing.gather, indexing.assign) and any(map(indexing.is_mask, node.args[1])):
-                found.update(closure([node.args[0]], self.aliases.parents))  # masks often hide missing data
-            if primitive.effect is Effect.WRITE:
-                if not node.was_scalar and any(var in found and holds_array(var) for var in variables(node.args[2])):
-                    found.update(closure([node.args[0]], self.aliases.parents))
-            elif node.results and self.is_active(node.result):
-                is_moved = primitive.moves or primitive.reaches or primitive in (indexing.view, indexing.gather)
-                is_moved = is_moved and not found.isdisjoint(variables(node.args))
-                is_mapped = primitive.derivative is RuleKind.ELEMENTWISE and spreads(node.args, node.result)
-                if is_moved or is_mapped or arithmetic.is_singular(node):
-                    found.add(node.result)
-        return found

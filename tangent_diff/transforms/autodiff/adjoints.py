@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from ... import runtime
-from ...analysis.aliases import Aliases
 from ...frontend.interpreter import expand_rule
 from ...ir.builder import TO_DEVICE, TO_HOST, Builder
 from ...ir.nodes import If, Op, Var, numeric_type, type_of, variables
 from ...ir.primitive import Complex, Effect, Primitive, RuleKind
 from ...ir.types import Kind, Numeric, Object, is_array_type, is_fixed
-from ...rules.core import arithmetic, complex_numbers, indexing, logic, objects, products, shapes, transcendental
+from ...rules.core import arithmetic, complex_numbers, indexing, objects, products, shapes
 from ...rules.core.selection import select
 from ...rules.table import Only
 from ...runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
-from ...runtime.shadows import KEYS
+from ...runtime.shadows import KEYS, RESULT
 from .activity import Activity, is_inexact, may_be_scalar
+from .careful import Care, Careful, Flagged
 from .cotangents import Cotangents
 from .saving import Saver
 from .terms import Algebra, Term, dtype_of, is_complex, rank, term_of
@@ -55,9 +55,10 @@ def _lists_text_keys(op: Op) -> bool:
 class RuleBuilder(Builder):
     """Casts Python floats to NumPy's at a possible pole, so that a derivative gives inf instead of raising."""
 
-    guard_poles = False
+    guard_poles = is_careful = False
 
     def emit(self, primitive: Primitive, *args: Any, type_: Any = None) -> Any:
+        primitive = self.is_careful and primitive.careful_form or primitive
         if self.guard_poles and primitive in (arithmetic.divide, arithmetic.power):
             k = int(primitive is arithmetic.divide)
             has_pole = k or isinstance(args[1], Var) or args[1] < 0
@@ -73,14 +74,16 @@ class RuleBuilder(Builder):
 
 class Adjoints:
     def __init__(
-        self, builder: RuleBuilder, saver: Saver, aliases: Aliases, activity: Activity, shadow: Var | None, hooks: bool
+        self, builder: RuleBuilder, saver: Saver, activity: Activity, shadow: Var | None, hooks: bool, care: Care | None
     ) -> None:
-        self.builder, self.emit, self.saver = builder, builder.emit, saver
-        self.aliases, self.activity = aliases, activity
+        self.builder, self.emit, self.saver, self.care = builder, builder.emit, saver, care
+        self.aliases, self.activity = aliases, activity = activity.aliases, activity
         # The backward half of a split function reads at run time, from its caller's shadows, whether hooks run.
         self.runs_hooks = hooks and (shadow is None or builder.emit(objects.runs_hooks, shadow))
-        shadow = shadow or builder.emit(objects.new_shadows, *([] if hooks else [False]))
-        self.algebra = Algebra(builder, saver.fetch)
+        options = [hooks, care.ends_finite] if care else [] if hooks else [False]
+        shadow = shadow or builder.emit(objects.new_shadows, *options)
+        self.algebra = Algebra(builder, saver.fetch, care is not None)
+        self._careful = care and Careful(care, self.algebra, activity, self._expand)
         self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
         self.may_refuse = False  # a gradient may hold a NaN that encodes a deferred refusal
         self.split_calls: dict[Op, Var] = {}
@@ -145,7 +148,9 @@ class Adjoints:
             value = self.algebra.full(term, op.result)
             moves = numeric_type(value).device != numeric_type(op.args[0]).device and rank(value)
             back = TO_HOST if op.primitive is TO_DEVICE else TO_DEVICE
-            self.cotangents.add(op.args[0], term_of(self.emit(back, value) if moves else value))
+            reached = self.algebra.flags(term, op.result) if self.care and term.mask else True
+            value, reached = (self.emit(back, each) if moves and rank(each) else each for each in (value, reached))
+            self.cotangents.add(op.args[0], self.algebra.flagged(value, reached))
         else:
             self._read(op, term)
 
@@ -160,7 +165,7 @@ class Adjoints:
         if self.activity.is_exact_view(op.result) or op.primitive is shapes.broadcast:
             return
         node = If(self.cotangents.unless_shared(op), [], [], [], op.location)
-        term = Term(self.cotangents.buffer(op.result))
+        term = self.cotangents.whole(op.result)
         self.cotangents.buffer(op.args[0])
         with self.saver.reversing([], node.then):
             self._pull_back(op, term)
@@ -180,8 +185,7 @@ class Adjoints:
 
     def _add_broadcast(self, operand: Any, term: Term | None, source: Var) -> None:
         if term is not None and self.activity.is_active(operand):
-            keep_mask = operand in self.activity.fragile
-            self.cotangents.add(operand, self.algebra.unbroadcast(term, source, operand, keep_mask))
+            self.cotangents.add(operand, self.algebra.unbroadcast(term, source, operand))
 
     def _elementwise(self, op: Op, term: Term) -> None:
         out, algebra = op.result, self.algebra
@@ -193,42 +197,21 @@ class Adjoints:
                 return operand
             return algebra.cast(operand, dtype_of(out) if is_complex(operand) else np.finfo(dtype_of(out)).dtype)
 
-        if self.activity.is_active(z := self.activity.saturation.softplus.get(op)):
-            slope = self.emit(transcendental.logistic, self.saver.value(z, op))
-            return self._add_broadcast(z, algebra.times(term, slope, rank(out)), out)
         values = self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))
         partials = self._expand(op, values, _may_meet_pole(op, term))
         partials = partials if type(partials) is tuple else (partials,)
-        wanted = [
-            (x, p) for x, p in zip(op.args, partials, strict=False) if p is not None and self.activity.is_active(x)
-        ]
-        if sum(rank(x) > 0 for x, _ in wanted) > 1 and term.value is not None and op.primitive is not select:
+        wanted = [k for k, p in enumerate(partials) if p is not None and self.activity.is_active(op.args[k])]
+        if sum(rank(op.args[k]) > 0 for k in wanted) > 1 and term.value is not None and op.primitive is not select:
             term = algebra.collapsed(term) if abs(term.number) != 1 or term.scale is not None else term
-        for operand, partial in wanted:
+        for k in wanted:
+            partial = partials[k]
             part = algebra.masked(term, partial.mask) if isinstance(partial, Only) else term
-            for inner in self.activity.saturation.flat.get((op, operand), ()):
-                growth = self.saver.value((inner.result, inner.args[-1]), op)
-                is_flat = expand_rule(self.builder, transcendental.is_saturated, (values[0], *growth))
-                part = part and algebra.masked(part, self.emit(logic.logical_not, is_flat))
             if part is not None:
                 factor = partial.value if isinstance(partial, Only) else partial
-                factor = self._past_infinities(op, operand, factor, values[1:])
                 factor = algebra.conjugate(factor) if op.primitive.on_complex is Complex.HOLOMORPHIC else factor
-                self._add_broadcast(operand, algebra.times(part, factor, rank(out)), out)
-
-    def _past_infinities(self, op: Op, operand: Any, partial: Any, values: tuple) -> Any:
-        """Zero a scale's partial where the scaled value is infinite, as in `exp(-inf / temperature)`.
-
-        The infinite operand keeps its partial, so an infinity that comes from a pole still shows as a NaN.
-        """
-        infinite = self.activity.infinite
-        if op.primitive not in (arithmetic.multiply, arithmetic.divide) or op.result not in infinite:
-            return partial
-        k = int(op.args[0] is operand)
-        is_scale = op.args[k] is not operand and not (k and op.primitive is arithmetic.divide)
-        if not is_scale or infinite.isdisjoint(variables(op.args[k])) or is_complex(op.result):
-            return partial
-        return expand_rule(self.builder, transcendental.unless_infinite, (partial, values[k]))
+                part = algebra.times(part, factor, rank(out))
+                part = self._careful.unless_pinned(op, k, values, factor, part) if self._careful else part
+                self._add_broadcast(op.args[k], part, out)
 
     def _by_rule(self, op: Op, term: Term) -> None:
         primitive, out, algebra = op.primitive, op.result, self.algebra
@@ -238,9 +221,8 @@ class Adjoints:
             d = self.cotangents.label(algebra.full(term, out), out)
             values = self.saver.value(out, op), *self.saver.value(op.args, op)
             values = algebra.conjugate(values) if primitive.on_complex is Complex.HOLOMORPHIC else values
-            found = self._expand(op, (d, *values))
-            first, *rest = found if type(found) is tuple else (found,)
-            for operand, value in zip(op.args, (self._where_reached(op, term, first, values[1:]), *rest), strict=False):
+            found = self._careful.pull_back(op, term, d, values) if self._careful else self._expand(op, (d, *values))
+            for operand, value in zip(op.args, found if type(found) is tuple else (found,), strict=False):
                 self._add_exact(op, operand, value)
             return None
         args = self.saver.fetch(op.args)  # a transpose looks only at shapes
@@ -249,20 +231,11 @@ class Adjoints:
             return self.cotangents.add(op.args[0], moved)
         mask = None
         if primitive.moves and term.mask and rank(out):
-            mask = self._expand(op, (algebra.stretched(algebra.condition(term.mask), out), *args))
+            mask = self._expand(op, (algebra.flags(term, out), *args))
         d = algebra.full(replace(term, mask=()) if mask is not None else term, out)
-        found = self._where_reached(op, term, self._expand(op, (self.cotangents.label(d, out), *args)), args)
+        found = self._expand(op, (self.cotangents.label(d, out), *args))
+        found = self._careful.transposed(op, term, found, args) if self._careful and mask is None else found
         return self._add_exact(op, op.args[0], found, mask, term.clean)
-
-    def _where_reached(self, op: Op, term: Term, value: Any, args: tuple) -> Any:
-        """Mask the first operand's cotangent to the elements that feed the used elements of the result."""
-        if op.primitive.reaches is None or not (term.mask and rank(op.result)):
-            return value
-        mask = self.algebra.stretched(self.algebra.condition(term.mask), op.result)
-        mask = expand_rule(self.builder, op.primitive.reaches, (mask, *args))
-        if isinstance(value, Only):
-            return Only(self.emit(logic.both, mask, value.mask), value.value)
-        return Only(mask, value)
 
     def _collective(self, op: Op) -> None:
         """Every process must take part, so the adjoint runs even on zeros and for inactive operands."""
@@ -285,6 +258,8 @@ class Adjoints:
             return
         elif isinstance(value, Only):
             self.cotangents.add(operand, algebra.masked(term_of(value.value), value.mask))
+        elif isinstance(value, Flagged):
+            self._add_exact(op, operand, value.value, value.reached)
         else:
             want = numeric_type(operand).shape
             core = min(len(want), math.inf if op.primitive.core is None else op.primitive.core)
@@ -293,7 +268,11 @@ class Adjoints:
             term = (
                 term_of(value)
                 if mask is None
-                else Term(value, mask=((algebra.retyped(mask, shape), True),), clean=clean)
+                else Term(
+                    value,
+                    mask=((algebra.retyped(mask, shape) if rank(mask) == len(shape) else mask, True),),
+                    clean=clean,
+                )
             )
             self._add_broadcast(
                 operand, term, Var(replace(numeric_type(value), shape=shape)) if not rank(value) else value
@@ -366,6 +345,7 @@ class Adjoints:
         if op in self.split_calls:  # split by an earlier backward pass: reuse what it saves
             callee, *args = args
             saved, d_out = self.split_calls[op], self.cotangents.slot(self.cotangents.slots(op.result), 0)
+            reached = self.cotangents.flag(op.result, 0, d_out)
         else:
             result, pair = op.result, self.saver.adopt(Var(Object(tuple), "pair"))
             term = self.cotangents.take(result)
@@ -373,12 +353,22 @@ class Adjoints:
             self.saver.beside(op, objects.load, pair, 0, False, after=True, result=result)
             saved = self.saver.beside(op, objects.load, pair, 1, False, after=True, result=Var(Object(tuple), "saved"))
             d_out, self.split_calls[op] = 0.0 if term is None else self.cotangents.as_slot(term, result), saved
-        inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
-        found = self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
-        found.name, self.may_refuse = "d_args", True
+            reached = self._flag_of(term)
+        found = self._call_back(saved, d_out, reached)
+        found.name = "d_args"
         for k, operand in enumerate((callee, *args, *kwargs.values())):
             if isinstance(operand, Var) and may_be_scalar(operand) and self.activity.is_active(operand):
-                self.cotangents.add_from_slot(operand, self.cotangents.slot(found, k))
+                value = self.cotangents.slot(found, k)
+                self.cotangents.add_from_slot(operand, value, self.cotangents.flag(saved, k, value))
+
+    def _flag_of(self, term: Term | None) -> Any:
+        return term is not None and (self.care is None or self.algebra.condition(term.mask))
+
+    def _call_back(self, saved: Var, d_out: Any, reached: Any) -> Var:
+        """Emit the backward half of a call. The flags of its scalars pass as those of the saved state."""
+        self.cotangents.set_flag(saved, RESULT, reached)
+        inputs, self.may_refuse = (self.cotangents.shadow, self.saver.fetch(saved), d_out), True
+        return self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
 
     def _report(self, op: Op) -> None:
         """Emit a refusal for when a differentiated value is printed or logged, and a call reads it back."""
@@ -393,9 +383,7 @@ class Adjoints:
         saved = self.saver.beside(
             op, objects.observe, recorder, args, {}, after=True, result=Var(Object(tuple), "saved")
         )
-        inputs = self.cotangents.shadow, self.saver.fetch(saved), d_out
-        self.emit(objects.call, runtime.backward, inputs, {}, type_=Object(tuple))
-        self.may_refuse = True
+        self._call_back(saved, d_out, True)
 
     def _may_carry_a_derivative(self, var: Var) -> bool:
         op = self.aliases.definition.get(var)

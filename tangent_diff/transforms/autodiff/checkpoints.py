@@ -41,7 +41,6 @@ from ..simplify.dead_code import find_live, remove_dead_code
 from .activity import Activity, is_inexact
 from .adjoints import Adjoints
 from .saving import twin
-from .terms import term_of
 
 _HEAP = (objects.new, objects.load, objects.store, objects.append)
 _MAKERS = (objects.new, objects.wrap, objects.make_function)
@@ -265,22 +264,22 @@ def outlined(function: Function, seeds: Collection[Var]) -> Iterator[None]:
         _restore(function.body, set())
 
 
-def _cotangent(op: Op, k: int, adjoints: Adjoints) -> Any:
-    """The cotangent of result `k`. It is zero if the result views an input, whose shadow already holds it."""
+def _cotangent(op: Op, k: int, adjoints: Adjoints) -> tuple | None:
+    """The cotangent of result `k`, and its flags. It is zero if the result views an input, whose shadow holds it."""
     var, cotangents, builder = op.results[k], adjoints.cotangents, adjoints.builder
     if not adjoints.activity.is_active(var):
         return None
     if var not in adjoints.activity.region or var not in adjoints.aliases.parents:
         term = cotangents.take(var)
-        return term and adjoints.algebra.full(term, var)
-    found = cotangents.buffer(var)
+        return term and (adjoints.algebra.full(term, var), not adjoints.care or adjoints.algebra.flags(term, var))
+    found, reached = cotangents.buffer(var), adjoints.algebra.condition(cotangents.whole(var).mask)
     for source in op.args[-1].sources[k]:
         is_view = builder.emit(objects.shares_memory, *adjoints.saver.fetch((var, source)))
         node = If(is_view, [], [], [], op.location)
         with builder.into(node.then):
             node.merges.append(Merge(adjoints.algebra.zeros(var), found, found := twin(found)))
         builder.nodes.append(node)
-    return found
+    return found, reached
 
 
 def _fork(op: Op, adjoints: Adjoints, code: Function) -> dict[Any, Var]:
@@ -313,7 +312,10 @@ def replay(op: Op, adjoints: Adjoints, reverse: Callable[..., Any]) -> None:
     code.result = tuple(code.result[k] for k in given)
     forks = _fork(op, adjoints, code) if block.generators else {}
     seeds = [new for old, new in zip(originals, params, strict=True) if activity.is_active(old) and is_inexact(old)]
-    found = reverse(code, seeds, tuple(given.values()), builder.device, runs_hooks=adjoints.runs_hooks is not False)
+    d_results, reached = zip(*given.values(), strict=True)
+    care = adjoints.care and adjoints.care.within(dict(zip(params, originals, strict=True)))
+    hooks = adjoints.runs_hooks is not False
+    found = reverse(code, seeds, d_results, builder.device, runs_hooks=hooks, care=care, reached=reached)
     whole = Function(code.body + found.nodes, found.gradients)
     read = _values_read(whole, params)
     arrays = [adjoints.saver.fetch(var) for var in originals if is_array_type(var.type) and is_inexact(var)]
@@ -347,10 +349,10 @@ def replay(op: Op, adjoints: Adjoints, reverse: Callable[..., Any]) -> None:
         adjoints.emit(
             objects.check_gradients, found.shadow, [(s.name, g) for s, g in zip(seeds, found.gradients, strict=True)]
         )
-    gradients = dict(zip(seeds, found.gradients, strict=True))
+    gradients = dict(zip(seeds, map(adjoints.algebra.flagged, found.gradients, found.reached), strict=True))
     for old, new in zip(originals, params, strict=True):
         if new in gradients:
-            adjoints.cotangents.add(old, term_of(gradients[new]))
+            adjoints.cotangents.add(old, gradients[new])
 
 
 def _values_read(function: Function, params: list[Var]) -> set[Var]:

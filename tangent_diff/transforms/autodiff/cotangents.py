@@ -12,11 +12,12 @@ from ...analysis.aliases import Aliases, closure
 from ...ir.nodes import Op, Var, type_of
 from ...ir.types import FLOAT64, Numeric, Object, is_array_type
 from ...rules.core import arithmetic, complex_numbers, indexing, logic, objects
+from ...rules.core.flags import flags_of
 from ...rules.core.indexing import WHOLE
 from ...runtime.shadows import Slots
 from .activity import Activity, may_be_scalar
 from .saving import Saver
-from .terms import Algebra, Term, dtype_of, is_complex, rank, term_of
+from .terms import Algebra, Term, dtype_of, is_complex, rank
 
 # The real and imaginary parts of an element share one "reached" flag, so overwriting one part must not clear it.
 _PARTS = (complex_numbers.real_part, complex_numbers.imaginary_part)
@@ -31,6 +32,7 @@ class Cotangents:
         self._algebra, self._saver, self._aliases, self._activity = algebra, saver, aliases, activity
         self._builder, self._emit = algebra.builder, algebra.emit
         self.shadow = shadow
+        self._flag_shadow = self._emit(flags_of, shadow) if algebra.is_careful else None
         self.is_transposing = False
         self.scalar_type = replace(FLOAT64, device=self._builder.device)
         self._last_added: dict[Var, Any] = {}
@@ -82,10 +84,15 @@ class Cotangents:
         return found
 
     def reached(self, var: Var) -> Var | None:
+        """In a careful pass, the flags of a buffer. They are booleans, or else numbers that are not 0 where set."""
+
         def make() -> Any:
-            if var not in self._activity.fragile or var.optional or self.is_by_address(var):
+            if self._flag_shadow is None:
                 return None
-            flags = self._algebra.zeros(var, bool)
+            if self.is_by_address(var):
+                flags = self._emit(objects.shadow_of, self._flag_shadow, self._saver.fetch(var), type_=var.type)
+            else:
+                flags = self._algebra.zeros(var, bool)
             flags.name = f"{var.name or 'z'}_used"
             return flags
 
@@ -95,12 +102,30 @@ class Cotangents:
         """Add to part of an array's cotangent."""
         value, target = self._algebra.dense(term, dtype_of(var)), self.buffer(var)
         overlaps = self._activity.region.get(var) in self._activity.overlapping and not var.optional
-        self._emit(indexing.accumulate, target, index, value, *([True] if overlaps and self._may_overlap(var) else []))
+        options = [True] if overlaps and self._may_overlap(var) else []
+        self._emit(indexing.accumulate, target, index, value, *options)
         if (flags := self.reached(var)) is not None:
             mask = self._algebra.condition(term.mask)
-            self._emit(
-                *((indexing.assign, flags, index, True) if mask is True else (indexing.accumulate, flags, index, mask))
-            )
+            if is_complex(flags):  # each part may be read alone
+                mask = self._emit(arithmetic.multiply, mask, 1 + 1j)
+            if mask is True and not var.optional:
+                self._emit(indexing.assign, flags, index, True)
+            else:
+                mask = mask if indexing.is_mask(flags) else self._algebra.cast(mask, dtype_of(flags))
+                self._emit(indexing.accumulate, flags, index, mask, *options)
+
+    def _is_set(self, flags: Any, value: Any) -> Any:
+        """Flags as booleans. The runtime sets none where it leaves the NaN of a refusal."""
+        if indexing.is_mask(flags):
+            return flags
+        return self._emit(logic.either, *(self._emit(logic.not_equal, each, 0) for each in (flags, value)))
+
+    def whole(self, var: Var) -> Term:
+        """The buffer of a variable, as a term."""
+        value, flags = self.buffer(var), self.reached(var)
+        if flags is None or var.optional:
+            return Term(value)
+        return Term(value, mask=((self._is_set(flags, value), True),), clean=True)
 
     def _may_overlap(self, var: Var) -> bool:
         op = self._aliases.definition.get(var)
@@ -118,7 +143,7 @@ class Cotangents:
             return self._emit(arithmetic.snapshot, part) if primitive is indexing.view else part
 
         value, flags = read(self.buffer(var)), self.reached(var)
-        return Term(value, mask=((read(flags), True),) if flags and rank(value) else (), clean=True), value
+        return Term(value, mask=((self._is_set(read(flags), value), True),) if flags else (), clean=True), value
 
     def clear_at(self, var: Var, index: tuple) -> None:
         self._emit(indexing.assign, self.buffer(var), index, 0.0)
@@ -149,9 +174,10 @@ class Cotangents:
         value = self._algebra.dense(term, np.dtype(complex))
         return self._emit(complex_numbers.as_slot, value, self._saver.fetch(var))
 
-    def add_from_slot(self, var: Any, value: Any) -> None:
+    def add_from_slot(self, var: Any, value: Any, reached: Any = True) -> None:
         if self._activity.is_active(var):
-            self.add(var, term_of(self._emit(complex_numbers.from_slot, value) if is_complex(var) else value))
+            value = self._emit(complex_numbers.from_slot, value) if is_complex(var) else value
+            self.add(var, self._algebra.flagged(value, reached))
 
     def total(self, var: Var, terms: list[Term] | None) -> Term | None:
         """Sum the terms. The emitted code gets the source location of the last one added."""
@@ -172,8 +198,7 @@ class Cotangents:
         if not is_view and (var in self._buffers or self.is_by_address(var)):
             if term is not None:
                 self.add_at(var, WHOLE, term)
-            flags = self._reached.get(var)
-            return Term(self.buffer(var), mask=((flags, True),) if flags else (), clean=True)
+            return self.whole(var)
         if term is not None and term.number == 1 and term.scale is None:
             self.label(term.value, var)
         return term
@@ -193,15 +218,32 @@ class Cotangents:
         slots = self.slots(container)
         total = self._emit(arithmetic.add, self.slot(slots, key), self.as_slot(term, var))
         self._emit(objects.store, slots, key, False, total)
+        if self._flag_shadow is not None:
+            reached = self._algebra.condition(term.mask)
+            reached = reached is True or self._emit(logic.either, self.flag(container, key, 0.0), reached)
+            self.set_flag(container, key, reached)
+
+    def _flag_slots(self, container: Any) -> Var:
+        return self._emit(objects.shadow_of, self._flag_shadow, self._saver.fetch(container), type_=Object(Slots))
+
+    def flag(self, container: Any, key: Any, value: Any) -> Any:
+        """Whether the slot that holds the cotangent `value` is reached."""
+        return self._flag_shadow is None or self._is_set(self.slot(self._flag_slots(container), key), value)
+
+    def set_flag(self, container: Any, key: Any, reached: Any) -> None:
+        if self._flag_shadow is not None:
+            number = self._algebra.cast(reached, np.dtype(float))
+            self._emit(objects.store, self._flag_slots(container), key, False, number)
 
     def take_slot(self, container: Any, key: Any, value: Any, clear: bool = True) -> None:
         """Hand a slot's cotangent to the value that was stored in it."""
         if is_array_type(getattr(value, "type", None)):  # type: ignore[arg-type]
             return
         slots = self.slots(container)
-        self.add_from_slot(value, self.slot(slots, key))
+        self.add_from_slot(value, held := self.slot(slots, key), self.flag(container, key, held))
         if clear:
             self._emit(objects.store, slots, key, False, 0.0)
+            self.set_flag(container, key, False)
 
     def unless_shared(self, op: Op) -> Any:
         """Emit a run-time test of whether a possible view is in fact a copy."""

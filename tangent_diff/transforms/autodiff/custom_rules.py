@@ -6,8 +6,8 @@ from typing import Any
 
 from ... import runtime
 from ...ir.cloning import instantiate
-from ...ir.nodes import If, Merge, Node, Op, Var, operations
-from ...rules.core import custom_rules, objects
+from ...ir.nodes import If, Merge, Node, Op, Var, operations, variables
+from ...rules.core import custom_rules, flags, logic, objects
 from ...runtime.errors import DifferentiationError
 from .adjoints import Adjoints
 from .terms import term_of
@@ -32,6 +32,8 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
             cotangents.add(operand, term)
         return
     given = [cotangents.label(adjoints.algebra.full(*pair), pair[1]) for pair in zip(terms, op.results, strict=True)]
+    if adjoints.care is None and adjoints.runs_hooks is not False and (rule.is_hook or not rule.is_linear):
+        builder.emit(flags.require_finite, *variables(given))
     code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
     for inner in operations(code.body):
         inner.derived, inner.may_fail = builder.derived, False
@@ -41,8 +43,15 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
         merges = [Merge(*parts) for parts in zip(code.result, given, found, strict=True)]
         code.body = [If(adjoints.runs_hooks, code.body, [], merges, op.location)]
     builder.nodes += code.body
-    for operand, value in zip(inputs, found[: len(inputs)], strict=True):
-        cotangents.add(operand, None if value is None else term_of(value))
+    for k, (operand, value) in enumerate(zip(inputs, found[: len(inputs)], strict=True)):
+        reached = True
+        if (
+            adjoints.care and rule.is_hook and value is not None
+        ):  # unless the hook adds to it, what is left out stays so
+            reached = builder.emit(
+                logic.either, adjoints.algebra.flags(terms[k], op.results[k]), builder.emit(logic.not_equal, value, 0)
+            )
+        cotangents.add(operand, None if value is None else adjoints.algebra.flagged(value, reached))
     for values, is_unanswered in zip(inputs[len(inputs) - rule.matrices :], found[len(inputs) :], strict=False):
         if is_active(values) and is_unanswered is not False:
             _refuse_matrix(op, adjoints, values, given, is_unanswered)

@@ -26,14 +26,17 @@ from ...ir.nodes import (
     operations,
 )
 from ...ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
-from ...rules.core import custom_rules
+from ...rules.core import custom_rules, flags
 from ...rules.core.indexing import is_mask
 from .. import pipeline
 from ..rewriter import Rewriter
 from . import checkpoints
 from .activity import Activity, may_be_scalar
 from .adjoints import Adjoints, RuleBuilder
+from .careful import Care, ends_finite
 from .custom_rules import pull_back_by_rule
+from .exactness import is_exact
+from .proxies import proxies
 from .saving import BlockPair, Saver
 from .sharing import check_copies
 from .terms import Term, is_complex, rank, term_of
@@ -43,11 +46,13 @@ from .terms import Term, is_complex, rank, term_of
 class Backward:
     nodes: list[Node]
     gradients: list[Any]  # one for each seed
+    reached: list[Any]  # their flags
     shadow: Var
     may_refuse: bool
     aliases: Aliases
     activity: Activity
     split_calls: dict[Op, Var]  # {run-time call: the variable that holds its saved state}
+    is_exact: bool  # a lean pass that a careful one could not improve on
 
 
 def reverse(
@@ -61,42 +66,52 @@ def reverse(
     is_transposing: bool = False,
     reachable: Iterable[Var] | None = None,
     again: Backward | None = None,
+    care: Care | None = None,
+    reached: Any = True,
 ) -> Backward:
     """Build the backward pass of `function`, whose result, or tuple of results, has the cotangent `d_result`.
 
     With `reachable`, other code runs between the two passes, and can reach those variables.
     `again` is an earlier backward pass of the same function, for another result, whose saved calls are reused.
+    In a careful pass, `reached` has the flags of `d_result`.
     """
     if again is None:
         pipeline.run(Rewriter(function), pipeline.Stage.PREPARE)
     separate = dict.fromkeys(seeds)
-    with checkpoints.outlined(function, separate):
+    with checkpoints.outlined(function, separate), proxies(function, separate, care, device, reverse):
         activity = Activity(function, separate)
-        aliases = activity.aliases
+        aliases, exact = activity.aliases, care is None and is_exact(function, activity)
         check_copies(function, aliases)
         if reachable is not None:
             aliases.overwrite_at_the_end([*reachable, *seeds])
         order = 1 + max((op.derived for op in operations(function.body)), default=0)
         builder = RuleBuilder(device=device, derived=order)
-        adjoints = Adjoints(builder, Saver(builder, aliases), aliases, activity, shadow, runs_hooks)
+        builder.is_careful = care is not None
+        if care is not None and care.ends_finite is None:
+            is_finite = builder.emit(flags.ends_finite, shadow) if shadow else ends_finite(builder, function.result)
+            care = replace(care, ends_finite=is_finite)
+        adjoints = Adjoints(builder, Saver(builder, aliases), activity, shadow, runs_hooks, care)
+        algebra, cotangents = adjoints.algebra, adjoints.cotangents
         if again is not None:
             adjoints.split_calls, adjoints.is_probe = again.split_calls, True
-        adjoints.cotangents.is_transposing = is_transposing
-        pairs = (
-            zip(function.result, d_result, strict=True) if type(d_result) is tuple else [(function.result, d_result)]
-        )
+        cotangents.is_transposing = is_transposing
+        results, given = (function.result, d_result) if type(d_result) is tuple else ([function.result], [d_result])
         with adjoints.saver.reversing(function.body, builder.nodes):
-            for result, cotangent in pairs:
+            for k, (result, d) in enumerate(zip(results, given, strict=True)):
                 if shadow is not None and function.shared:
-                    adjoints.cotangents.add_from_slot(result, cotangent)
+                    cotangents.add_from_slot(result, d, reached)
                 else:
-                    adjoints.cotangents.add(result, term_of(cotangent))
+                    cotangents.add(result, algebra.flagged(d, reached[k] if type(reached) is tuple else reached))
             _Regions(adjoints, separate).block(function.body)
             builder.location = None
-            taken = [adjoints.algebra.full(adjoints.cotangents.take(seed), seed) for seed in seeds]
-    gradients = list(map(adjoints.cotangents.label, taken, seeds))
-    shadow = adjoints.cotangents.shadow
-    return Backward(builder.nodes, gradients, shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls)
+            terms, taken = [], []
+            for seed in seeds:
+                terms.append(cotangents.take(seed))
+                taken.append(algebra.full(terms[-1], seed))
+            marks = [care is None or algebra.flags(*pair) for pair in zip(terms, seeds, strict=True)]
+    gradients = list(map(cotangents.label, taken, seeds))
+    parts = cotangents.shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls, exact
+    return Backward(builder.nodes, gradients, marks, *parts)
 
 
 class _Regions:
@@ -143,6 +158,10 @@ class _Regions:
         found = like.type if isinstance(like, Var) and is_array_type(like.type) and rank(var) else var.type
         return Var(self._type(found), self._cotangents.name(var), var.named, var.optional)
 
+    def _new_flags(self, cotangent: Var) -> Var:
+        found = replace(cotangent.type, dtype=BOOL.dtype) if rank(cotangent) else BOOL  # type: ignore[type-var]
+        return Var(replace(found, device=getattr(cotangent.type, "device", False)), "used")
+
     def _take(self, var: Var) -> Any:
         """A term, or for a tape the list of the tapes that add up to its cotangent."""
         return self._saver.scope.terms.pop(var, []) if isinstance(var.type, Tape) else self._cotangents.take(var)
@@ -161,7 +180,8 @@ class _Regions:
 
             self._cotangents.add(source, self._algebra.mapped(found, retyped))
         elif is_complex(source) and not isinstance(target.type, Numeric) and not is_array_type(source.type):
-            self._cotangents.add_from_slot(source, self._cotangents.as_slot(found, target))
+            reached = not self._algebra.is_careful or self._algebra.condition(found.mask)
+            self._cotangents.add_from_slot(source, self._cotangents.as_slot(found, target), reached)
         elif is_array_type(target.type) or not is_array_type(source.type):
             self._cotangents.add(source, found)
 
@@ -210,10 +230,8 @@ class _Regions:
                 continue
             mirror.merges.append(Merge(left[0], right[0], total := self._new(var)))
             term = Term(total)
-            if var in self._activity.fragile and not (left[1] is True and right[1] is True):
-                mirror.merges.append(
-                    Merge(left[1], right[1], reached := Var(replace(BOOL, device=self._builder.device), "used"))
-                )
+            if algebra.is_careful and not (left[1] is True and right[1] is True):
+                mirror.merges.append(Merge(left[1], right[1], reached := self._new_flags(total)))
                 term = Term(total, mask=((reached, True),), clean=True)
             outer.terms[var].append(term)
         self._builder.nodes.append(mirror)
@@ -226,32 +244,42 @@ class _Regions:
             for c in node.carries
             if c.result not in self._activity.region and (self._is_value(c.param) or self._is_value(c.result))
         ]
-        for carry in carried:
-            initial = algebra.full(self._cotangents.take(carry.result), carry.result)
-            mirror.carries.append(
-                Carry(initial, self._new(carry.param, carry.next), None, self._new(carry.result, carry.initial))
-            )
         threaded = self._threaded(node)
+        flags: dict[Carry, Carry] = {}  # in a careful pass, each cotangent that is carried has its flags beside it
+
+        def start(term: Term | None, var: Var, param: Var, result: Var) -> None:
+            mirror.carries.append(back := Carry(algebra.full(term, var), param, None, result))
+            if algebra.is_careful and not (var.optional or param.optional):
+                flags[back] = Carry(algebra.flags(term, var), self._new_flags(param), None, self._new_flags(result))
+
+        def inside(back: Carry) -> Any:
+            return algebra.flagged(back.param, back not in flags or flags[back].param)
+
+        def after(back: Carry) -> Any:
+            return algebra.flagged(back.result, back not in flags or flags[back].result)
+
+        for carry in carried:
+            param, result = self._new(carry.param, carry.next), self._new(carry.result, carry.initial)
+            start(self._cotangents.take(carry.result), carry.result, param, result)
         for var in threaded:
-            mirror.carries.append(
-                Carry(algebra.full(self._running_total(outer, var), var), self._new(var), None, self._new(var))
-            )
+            start(self._running_total(outer, var), var, self._new(var), self._new(var))
         recorded = [(record, self._take(record.tape)) for record in node.records if self._is_value(record.tape)]
         reads = [read for read in node.reads if self._is_value(read.param)]
         with self._saver.reversing(node.body, mirror.body, node, mirror) as scope:
             self._count_back(node, mirror, scope)
             for var, carry in zip(threaded, mirror.carries[len(carried) :], strict=True):
-                scope.terms[var].append(Term(carry.param))
+                scope.terms[var].append(inside(carry))
             for carry, back in zip(carried, mirror.carries, strict=False):
-                self._give(carry.next, carry.param, Term(back.param))
+                self._give(carry.next, carry.param, inside(back))
             for record, tapes in recorded:
                 self._read_back(record.value, tapes, mirror)
             self.block(node.body)
             self._builder.location = node.location
             for var, back in zip([c.param for c in carried] + threaded, mirror.carries, strict=True):
-                back.next = algebra.full(
-                    self._running_total(scope, var) if var in threaded else self._cotangents.take(var), var
-                )
+                term = self._running_total(scope, var) if var in threaded else self._cotangents.take(var)
+                back.next = algebra.full(term, var)
+                if back in flags:
+                    flags[back].next = algebra.flags(term, var)
             for read in reads:
                 for entry in self._entries(read.param):
                     mirror.records.append(
@@ -260,16 +288,17 @@ class _Regions:
                     outer.terms[read.tape].append(tape)
         self._builder.nodes.append(mirror)
         for carry, back in zip(carried, mirror.carries, strict=False):
-            self._give(carry.initial, carry.result, Term(back.result))
+            self._give(carry.initial, carry.result, after(back))
         for var, back in zip(threaded, mirror.carries[len(carried) :], strict=True):
-            outer.terms[var].append(Term(back.result))
+            outer.terms[var].append(after(back))
+        mirror.carries += flags.values()
 
     def _entries(self, var: Var) -> list:
         """The values to record as a tape entry's cotangent, followed by their mask if it must be kept."""
         found = self._take(var)
         if not isinstance(found, Term):
             return found or []
-        keeps_mask = found.mask and var in self._activity.fragile
+        keeps_mask = found.mask and self._algebra.is_careful
         return [self._algebra.full(found, var), *([self._algebra.condition(found.mask)] if keeps_mask else [])]
 
     def _entry_type(self, var: Var, entry: Any) -> Type:

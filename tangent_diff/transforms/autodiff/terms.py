@@ -59,8 +59,8 @@ def covers(have: Dim, want: Dim) -> bool:
 class Algebra:
     """Emits arithmetic on terms. `fetch` makes a variable of the forward pass available to the backward pass."""
 
-    def __init__(self, builder: Builder, fetch: Callable[[Var], Any]) -> None:
-        self.builder, self.emit, self._fetch = builder, builder.emit, fetch
+    def __init__(self, builder: Builder, fetch: Callable[[Var], Any], is_careful: bool) -> None:
+        self.builder, self.emit, self._fetch, self.is_careful = builder, builder.emit, fetch, is_careful
 
     # Shapes
 
@@ -212,11 +212,23 @@ class Algebra:
             condition, wanted = op.args[0], not wanted
         if (condition, wanted) in term.mask:
             return term
-        return (
-            None
-            if (condition, not wanted) in term.mask
-            else replace(term, mask=(*term.mask, (condition, wanted)), clean=False)
-        )
+        if (condition, not wanted) in term.mask:
+            return None
+        mask = (*term.mask, (condition, wanted))
+        if self.is_careful and term.mask:  # every step may add a condition, and a long list would be spelled often
+            mask = ((self.condition(mask), True),)
+        return replace(term, mask=mask, clean=False)
+
+    def flags(self, term: Term | None, var: Var) -> Any:
+        """Which elements of `var` the term reaches, in its shape."""
+        reached = term is not None and self.condition(term.mask)
+        return self.stretched(reached, var) if rank(var) else reached
+
+    def flagged(self, value: Any, reached: Any) -> Term | None:
+        """The term for a cotangent that is zero wherever it is not reached."""
+        if not isinstance(reached, Var):
+            return term_of(value) if reached else None
+        return replace(term_of(value), mask=((reached, True),), clean=True)
 
     def condition(self, mask: Mask) -> Any:
         parts = [var if wanted else self.emit(logic.logical_not, var) for var, wanted in mask]
@@ -301,19 +313,18 @@ class Algebra:
         union = functools.reduce(functools.partial(self.emit, logic.either), [self.condition(t.mask) for t in terms])
         return replace(total, mask=((union, True),), clean=True)
 
-    def unbroadcast(self, term: Term, source: Var, target: Var, keep_mask: bool) -> Term:
+    def unbroadcast(self, term: Term, source: Var, target: Var) -> Term:
         """Turn a term for `source` into one for its broadcast operand `target`, by summing the broadcast axes."""
         have, want = numeric_type(source).shape, getattr(target.type, "shape", ())
         extra, dtype = len(have) - len(want), dtype_of(source)
         if extra < 0:  # an assigned value may have leading axes of length 1
-            return Term(
-                self.emit(
-                    shapes.reshaped,
-                    self.full(term, source),
-                    self.lengths(target),
-                    type_=replace(numeric_type(target), dtype=dtype),
-                )
-            )
+
+            def reshaped(value: Any) -> Any:
+                found = replace(numeric_type(target), dtype=dtype_of(value))
+                return self.emit(shapes.reshaped, self.stretched(value, source), self.lengths(target), type_=found)
+
+            mask = ((reshaped(self.condition(term.mask)), True),) if self.is_careful and term.mask else ()
+            return Term(reshaped(self.full(term, source)), mask=mask, clean=True)
         axes = [k for k, dim in enumerate(have) if k < extra or (want[k - extra] == 1 and dim != 1)]
         unsure = any(maybe_one(dim) and have[extra + k] not in (dim, 1) for k, dim in enumerate(want))
         if not axes and not unsure:
@@ -324,7 +335,7 @@ class Algebra:
             else term
         )
         value = self.dense(plain, dtype)
-        reached = self.condition(term.mask) if keep_mask and term.mask else True
+        reached = self.condition(term.mask) if self.is_careful else True
         if unsure:
             value = self._unbroadcast_later(value, source, target)
             if reached is not True:

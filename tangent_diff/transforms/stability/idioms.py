@@ -76,9 +76,18 @@ def _without_root(rw: Rewriter, op: Op) -> None:
 
 
 def stabilise(rw: Rewriter) -> None:
-    """`a / (1 + exp(z))` becomes a logistic function, and `norm(x) ** 2` and `abs(z) ** 2` sums of squares."""
+    """`a / (1 + exp(z))` becomes a logistic function, and `norm(x) ** 2` and `abs(z) ** 2` sums of squares.
+
+    The root of a sum of squares becomes a norm, whose slope at 0 is 0.
+    """
     for op in rw.find(divide, arithmetic.reciprocal, arithmetic.power) if rw.has(transcendental.exp) else ():
         _as_logistic(rw, op)
     has_roots = rw.has(arithmetic.sqrt, arithmetic.absolute, reductions.root_of_squares)
     for op in rw.find(multiply, arithmetic.power, arithmetic.square) if has_roots else ():
         _without_root(rw, op)
+    for op in rw.find(arithmetic.sqrt, arithmetic.power) if rw.has(arithmetic.sqrt, arithmetic.power) else ():
+        is_root = op.primitive is arithmetic.sqrt or (
+            _is(op.args[1], 0.5) and numeric_type(op.result).kind is not Kind.PYTHON
+        )
+        if is_root and _is_sum_of_squares(rw, op.args[0]):
+            rw.become(op, reductions.root_of_squares, op.args[0])

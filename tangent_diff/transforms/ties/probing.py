@@ -18,6 +18,7 @@ from ...ir.primitive import Effect, Primitive
 from ...ir.types import FLOAT64, INT, Numeric
 from ...rules.core import arithmetic, custom_rules, logic, objects, ties
 from ...runtime.errors import DifferentiationError
+from ..autodiff.careful import Care
 from ..autodiff.reverse import Backward, reverse
 from .finding import Tie
 
@@ -135,7 +136,7 @@ class Tally:
         with self._builder.into(tied.then):
             return self._joined(tied, self._taken(node, False, state), state)
 
-    def probe(self, seeds: Sequence[Var], main: Backward, shadow: Var | None = None) -> Probe:
+    def probe(self, seeds: Sequence[Var], main: Backward, care: Care | None, shadow: Var | None = None) -> Probe:
         """The second backward pass, once the function has been reversed for its result."""
         function, (total, tied) = self._function, self._tally.args
         function.body.remove(self._tally)
@@ -144,7 +145,7 @@ class Tally:
         probed = replace(function, result=total)
         if not _can_be_reversed(probed, seeds, self._device):
             return Probe(node, [None] * len(seeds), None, tied, self._places, False)
-        found = reverse(probed, seeds, 1.0, self._device, shadow, runs_hooks=False, again=main)
+        found = reverse(probed, seeds, 1.0, self._device, shadow, runs_hooks=False, again=main, care=care)
         node.then += found.nodes
         return Probe(node, found.gradients, found.shadow if found.may_refuse else None, tied, self._places)
 

@@ -159,7 +159,6 @@ class _Converter:
 
     def _store(self, index: Any, value: Any, array: Any = None) -> None:
         self._emit(indexing.assign, array or self._array, (index,), value)
-        self._rw.nodes[-1].was_scalar = True  # type: ignore[union-attr]
 
     def _allocate(self) -> None:
         found, count = self._list, len(self._list.first_items)

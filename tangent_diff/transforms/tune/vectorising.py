@@ -246,7 +246,6 @@ class _Attempt:
         if op.primitive is not indexing.gather:
             _require(not shape_of(op.args[2]))
             self._emit(op.primitive, array, index, self._vector(op.args[2]))
-            self._builder.nodes[-1].was_scalar = True  # type: ignore[union-attr]
             return
         view = self._emit(indexing.view, array, index, type_=replace(found, shape=(self._length,)))
         self._keep(op.result, self._emit(arithmetic.snapshot, view) if self._is_written(array) else view)

@@ -10,7 +10,8 @@ from ....ir.types import Numeric
 from ...arguments import adjoint, numpy_call
 from ...table import case, composite, constant, general
 from ..matrices import SQUARE, STACK, as_row, onto_triangle
-from .factorisations import factor, holding_phases, named_result, real_type, reciprocal_gaps, square_type, twists
+from .factorisations import factor, holding_phases, named_result, reaches_vectors, real_type, square_type, twists
+from .gaps import reciprocal_gaps
 
 _IS_ALWAYS_COMPLEX = np.iscomplexobj(np.linalg.eigvals(np.eye(1)))  # since NumPy 2.5
 
@@ -20,7 +21,7 @@ def infer_eigensystem(a: Any, *options: Any) -> tuple[Numeric, Numeric]:
     return real_type(vectors.shaped(vectors.shape[:-1])), vectors
 
 
-_hermitian = Primitive("eigh", infer_eigensystem, numpy_call("linalg.eigh", UPLO="L"), static=(1,), hint="eigen")
+hermitian = Primitive("eigh", infer_eigensystem, numpy_call("linalg.eigh", UPLO="L"), static=(1,), hint="eigen")
 
 
 @factor(0, static=(2,), hint="w")
@@ -29,11 +30,15 @@ def eigenvalues(d: Any, out: Any, results: Any, a: Any, lower: bool) -> Any:
     return None, onto_triangle((v * as_row(d)) @ adjoint(v), lower)
 
 
-@factor(1, static=(2,), hint="v")
+def reaches_eigenvectors(flags: Any, results: Any, a: Any, *options: Any) -> Any:
+    return None, reaches_vectors(flags, results[0], a)
+
+
+@factor(1, static=(2,), reaches=reaches_eigenvectors, hint="v")
 def eigenvectors(d: Any, out: Any, results: Any, a: Any, lower: bool) -> Any:
     if out.dtype.kind == "c":
         d = d + holding_phases(twists(d, out), out, 0 if lower else out.shape[-1] - 1)
-    gaps = reciprocal_gaps(eigenvalues(results, a, lower))
+    gaps = reciprocal_gaps(eigenvalues(results, a, lower), 1)
     return None, onto_triangle(out @ (gaps * (adjoint(out) @ d)) @ adjoint(out), lower)
 
 
@@ -45,7 +50,7 @@ def _triangle(uplo: Any) -> Any:
 
 @composite(np.linalg.eigh, samples=[case(np.linalg.eigh, SQUARE), case(lambda a: np.linalg.eigh(a, "U"), STACK)])
 def eigh(a: Any, UPLO: str = "L") -> Any:
-    results, lower = _hermitian(a, _triangle(UPLO)), _triangle(UPLO) == "L"
+    results, lower = hermitian(a, _triangle(UPLO)), _triangle(UPLO) == "L"
     return named_result(np.linalg.eigh, eigenvalues(results, a, lower), eigenvectors(results, a, lower))
 
 
@@ -55,7 +60,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
     static=(1,),
     on_complex=Complex.ADJOINT,
 )
-def _eigenvalues_alone(d: Any, out: Any, a: Any, uplo: str) -> Any:
+def eigenvalues_alone(d: Any, out: Any, a: Any, uplo: str) -> Any:
     v = eigh(a, uplo)[1]
     return onto_triangle((v * as_row(d)) @ adjoint(v), uplo == "L")
 
@@ -65,7 +70,7 @@ def _eigenvalues_alone(d: Any, out: Any, a: Any, uplo: str) -> Any:
     samples=[case(np.linalg.eigvalsh, STACK), case(lambda a: np.linalg.eigvalsh(a, UPLO="U"), SQUARE)],
 )
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return _eigenvalues_alone(a, _triangle(UPLO))
+    return eigenvalues_alone(a, _triangle(UPLO))
 
 
 def _infer_general(a: Any) -> tuple[Numeric, Numeric]:
@@ -83,13 +88,13 @@ def _values(d: Any, out: Any, results: Any, a: Any) -> Any:
     return None, np.linalg.solve(vh, d[..., None] * vh)
 
 
-@factor(1, hint="v")
+@factor(1, reaches=reaches_eigenvectors, hint="v")
 def _vectors(d: Any, out: Any, results: Any, a: Any) -> Any:
     # LAPACK gives each vector length 1, and makes its largest entry real.
     is_real = out.imag == 0
     d = d + holding_phases(twists(d, out), out, np.argmax(abs(out) * is_real, axis=-2, keepdims=True))
     d = d - out * (out.conj() * d).real.sum(axis=-2, keepdims=True)
-    inner = reciprocal_gaps(_values(results, a)).conj() * (adjoint(out) @ d)
+    inner = reciprocal_gaps(_values(results, a), 1).conj() * (adjoint(out) @ d)
     return None, np.linalg.solve(adjoint(out), inner @ adjoint(out))
 
 

@@ -15,7 +15,8 @@ from ....ir.types import Numeric, maybe_one
 from ...arguments import adjoint, numpy_call, refused
 from ...core import expansions
 from ...table import Body, case, composite, constant, general, inspects, same_type, static
-from ..matrices import SQUARE, STACK, as_row, eye, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
+from ..matrices import SQUARE, STACK, as_row, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
+from .gaps import reciprocal_gaps, require_distinct
 
 RECTANGLES = (4, 3), (3, 3), (2, 3, 4)
 
@@ -44,6 +45,12 @@ def named_result(function: Any, *fields: Any) -> tuple:
     return tuple.__new__(type(function(np.eye(1))), fields)
 
 
+def reaches_matrices(flags: Any, a: Any, *options: Any) -> Any:
+    """For a function of each matrix in a stack."""
+    each = flags.any(tuple(range(a.ndim - 2, flags.ndim))) if flags.ndim > a.ndim - 2 else flags
+    return each[..., None, None] if a.ndim > 2 else each
+
+
 def factor(position: int, **options: Any) -> Callable[[Body], Primitive]:
     """A primitive that gives `results[position]` as a function of the operands after `results`, from its pullback."""
     return general(
@@ -64,6 +71,7 @@ def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
     numpy_call("linalg.cholesky", upper=False),
     static=(1,),
     hint="factor",
+    reaches=reaches_matrices,
     on_complex=Complex.ADJOINT,
     expansion=expansions.cholesky,
 )
@@ -82,9 +90,10 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return _cholesky_factor(a, bool(constant(upper)))
 
 
-def reciprocal_gaps(values: Any) -> Any:
-    """`1 / (values[j] - values[i])` at [i, j], and 0 on the diagonal. Repeated values leave it infinite."""
-    return 1.0 / np.where(eye(values.shape[-1], dtype=bool), np.inf, as_row(values) - values[..., None])
+def reaches_vectors(flags: Any, values: Any, a: Any, order: int = 1) -> Any:
+    """For the columns that belong to `values`. Those of tied values must not be reached."""
+    require_distinct(values, flags.any(-2, keepdims=True), order)
+    return reaches_matrices(flags, a)
 
 
 def twists(d: Any, vectors: Any) -> Any:
@@ -129,15 +138,26 @@ def infer_svd(a: Any, full: bool = False) -> tuple[Numeric, ...]:
     return u, real_type(s), vh
 
 
-_svd = Primitive("svd", infer_svd, numpy_call("linalg.svd", full_matrices=True), static=(1,), hint="svd")
+plain_svd = Primitive("svd", infer_svd, numpy_call("linalg.svd", full_matrices=True), static=(1,), hint="svd")
+
+
+def with_null_space(s: Any, u: Any) -> Any:
+    """The singular values, and one more for the rest of the space of `u`: 0, or one far from all if there is none."""
+    return np.concatenate([s, np.where(u.shape[-2] > s.shape[-1], 0.0, -1.0).astype(s.dtype) * s[..., :1]], -1)
 
 
 def _turning(d: Any, u: Any, s: Any, vh: Any) -> Any:
     """The pullback of the left singular vectors, ignoring their phases."""
-    inner = adjoint(u) @ d
-    # Nothing lies outside the span of a square `u`, even where a singular value is 0.
-    divisor = np.where(u.shape[-2] > s.shape[-1], as_row(s), np.inf)
-    return (u @ (reciprocal_gaps(s * s) * (inner - adjoint(inner)) * as_row(s)) + (d - u @ inner) / divisor) @ vh
+    inner, gaps, sums = adjoint(u) @ d, reciprocal_gaps(with_null_space(s, u), 1), as_row(s) + s[..., None]
+    within = gaps[..., :-1, :-1] * (as_row(s) / np.where(sums == 0, 1.0, sums)) * (inner - adjoint(inner))
+    outside = np.where(u.shape[-2] > s.shape[-1], gaps[..., -1:, :-1], 0.0)
+    return (u @ within + (d - u @ inner) * outside) @ vh
+
+
+def reaches_singular(flags: Any, s: Any, a: Any, order: int = 1) -> Any:
+    used = flags.any(-2, keepdims=True)
+    require_distinct(with_null_space(s, flags), np.concatenate([used, np.zeros_like(used[..., :1])], -1), order)
+    return reaches_matrices(flags, a)
 
 
 def _through_vectors(d: Any, u: Any, s: Any, vh: Any, is_held: bool) -> Any:
@@ -151,19 +171,19 @@ def _through_vectors(d: Any, u: Any, s: Any, vh: Any, is_held: bool) -> Any:
     return _turning(d, u, s, vh) + (u * as_row(1j * twist / s)) @ vh + adjoint(of_others)
 
 
-@factor(0, hint="u")
-def _left_vectors(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
-    return None, _through_vectors(d, out, _values(results, a, wide), _right_vectors(results, a, wide), wide)
+@factor(0, reaches=lambda flags, results, a, wide: (None, reaches_singular(flags, results[1], a)), hint="u")
+def left_vectors(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
+    return None, _through_vectors(d, out, svd_values(results, a, wide), right_vectors(results, a, wide), wide)
 
 
 @factor(1, hint="s")
-def _values(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
-    return None, (_left_vectors(results, a, wide) * as_row(d)) @ _right_vectors(results, a, wide)
+def svd_values(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
+    return None, (left_vectors(results, a, wide) * as_row(d)) @ right_vectors(results, a, wide)
 
 
-@factor(2, hint="vh")
-def _right_vectors(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
-    u, s = _left_vectors(results, a, wide), _values(results, a, wide)
+@factor(2, reaches=lambda flags, results, a, wide: (None, reaches_singular(flags.mT, results[1], a)), hint="vh")
+def right_vectors(d: Any, out: Any, results: Any, a: Any, wide: bool) -> Any:
+    u, s = left_vectors(results, a, wide), svd_values(results, a, wide)
     return None, adjoint(_through_vectors(adjoint(d), adjoint(out), s, adjoint(u), not wide))
 
 
@@ -188,7 +208,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     if not constant(compute_uv):
         return singular_values(hermitian_from(a, True) if constant(hermitian) else a)
     if not constant(hermitian):
-        return named_result(np.linalg.svd, *singular_factors(_svd, a, bool(constant(full_matrices))))
+        return named_result(np.linalg.svd, *singular_factors(plain_svd, a, bool(constant(full_matrices))))
     w, v = np.linalg.eigh(a)
     order = np.argsort(abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order)[(None,) * (a.ndim == 2)], -1)
@@ -205,9 +225,9 @@ def singular_factors(factorise: Any, a: Any, full_matrices: bool) -> Any:
         s,
         whole_vh[..., : s.shape[-1], :] if is_longer else whole_vh,
     )
-    u, vh, remedy = _left_vectors(results, a, wide), _right_vectors(results, a, wide), "pass full_matrices=False"
+    u, vh, remedy = left_vectors(results, a, wide), right_vectors(results, a, wide), "pass full_matrices=False"
     u, vh = completed(u, whole_u, remedy) if tall else u, completed(vh.mT, whole_vh.mT, remedy).mT if is_longer else vh
-    return u, _values(results, a, wide), vh
+    return u, svd_values(results, a, wide), vh
 
 
 @composite(np.linalg.svdvals, samples=[case(np.linalg.svdvals, (2, 3, 4))])

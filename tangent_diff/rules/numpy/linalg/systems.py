@@ -12,7 +12,7 @@ from ...arguments import adjoint, numeric, numpy_call, size_of_shape
 from ...core import expansions
 from ...table import Input, case, composite, constant, general, is_long_list, normalize_axes, static
 from ..matrices import SQUARE, STACK, eye, hermitian_from, shorter
-from .factorisations import epsilon, factor, linalg_dtype, named_result, real_type, square_type, svd
+from .factorisations import epsilon, factor, linalg_dtype, named_result, reaches_matrices, real_type, square_type, svd
 
 # Below this, a cut-off for singular values separates only rounding errors from the rest.
 _NEGLIGIBLE = 1e-10
@@ -30,9 +30,19 @@ def outer_sum(x: Any, y: Any) -> Any:
     return x[:, None] * y if x.ndim == 1 else x @ y.mT
 
 
+def reaches_columns(flags: Any, a: Any, b: Any, *options: Any) -> Any:
+    return (
+        (flags.any(), flags.any())
+        if flags.ndim == 1
+        else (reaches_matrices(flags, flags), flags.any(-2, keepdims=True))
+    )
+
+
 @general(
     infer_solution,
     numpy_call("linalg.solve"),
+    reaches=reaches_columns,
+    clears=("out",),
     core=2,
     hint="solution",
     on_complex=Complex.HOLOMORPHIC,
@@ -57,7 +67,12 @@ def solve(a: Any, b: Any) -> Any:
 
 
 @general(
-    square_type, numpy_call("linalg.inv"), hint="inverse", on_complex=Complex.HOLOMORPHIC, expansion=expansions.inverse
+    square_type,
+    numpy_call("linalg.inv"),
+    reaches=reaches_matrices,
+    hint="inverse",
+    on_complex=Complex.HOLOMORPHIC,
+    expansion=expansions.inverse,
 )
 def inverse(d: Any, out: Any, a: Any) -> Any:
     return -(out.mT @ d @ out.mT)
@@ -81,6 +96,7 @@ def _per_matrix(value: Any) -> Any:
     _infer_determinant,
     numpy_call("linalg.det"),
     hint="det",
+    reaches=reaches_matrices,
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.determinant,
 )
@@ -147,6 +163,7 @@ def _phase_of_determinant(d: Any, out: Any, a: Any) -> Any:
     lambda a: real_type(_infer_determinant(a)),
     lambda py, a: py.np.linalg.slogdet(a)[1],
     hint="logdet",
+    reaches=reaches_matrices,
     on_complex=Complex.ADJOINT,
     expansion=expansions.log_determinant,
 )

@@ -10,9 +10,10 @@ from ....ir.nodes import numeric_type
 from ....ir.primitive import Primitive
 from ....ir.types import Numeric, fresh_length
 from ...arguments import adjoint, library_call, numeric, refused, require_floats, require_inexact
-from ...numpy.linalg.eigensystems import eigenvalues, eigenvectors, infer_eigensystem
-from ...numpy.linalg.factorisations import factor, infer_svd, linalg_dtype, real_type, reciprocal_gaps, singular_factors
+from ...numpy.linalg.eigensystems import eigenvalues, eigenvectors, infer_eigensystem, reaches_eigenvectors
+from ...numpy.linalg.factorisations import factor, infer_svd, linalg_dtype, real_type, singular_factors
 from ...numpy.linalg.factorisations import qr as plain_qr
+from ...numpy.linalg.gaps import reciprocal_gaps
 from ...numpy.linalg.systems import rounding_cutoff
 from ...numpy.matrices import SQUARE, eye, hermitian_from, onto_triangle
 from ...table import case, composite, constant
@@ -36,11 +37,11 @@ def _pencil_values(d: Any, out: Any, results: Any, a: Any, b: Any, lower: bool) 
     return None, onto_triangle((v * d) @ adjoint(v), lower), onto_triangle((v * (-d * out)) @ adjoint(v), lower)
 
 
-@factor(1, static=(3,), hint="v")
+@factor(1, static=(3,), reaches=reaches_eigenvectors, hint="v")
 def _pencil_vectors(d: Any, out: Any, results: Any, a: Any, b: Any, lower: bool) -> Any:
     w, inner = _pencil_values(results, a, b, lower), adjoint(out) @ d
-    by_b = -(reciprocal_gaps(w) * w + 0.5 * eye(len(w), dtype=w.dtype))
-    d_a, d_b = out @ (reciprocal_gaps(w) * inner) @ adjoint(out), out @ (by_b * inner) @ adjoint(out)
+    by_b = -(reciprocal_gaps(w, 1) * w + 0.5 * eye(len(w), dtype=w.dtype))
+    d_a, d_b = out @ (reciprocal_gaps(w, 1) * inner) @ adjoint(out), out @ (by_b * inner) @ adjoint(out)
     return None, onto_triangle(d_a, lower), onto_triangle(d_b, lower)
 
 

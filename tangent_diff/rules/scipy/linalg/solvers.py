@@ -12,7 +12,7 @@ from ....ir.types import Numeric
 from ...arguments import library_call, numeric, require_inexact, result_dtype
 from ...core.shapes import common_shape
 from ...numpy.linalg.factorisations import cholesky_pullback, factor, linalg_dtype, square_type
-from ...numpy.linalg.systems import infer_solution, outer_sum
+from ...numpy.linalg.systems import infer_solution, outer_sum, reaches_columns
 from ...numpy.matrices import SQUARE, eye, hermitian_from, lower_part, shorter, symmetric_from, tri
 from ...table import Body, Input, Only, case, composite, constant, general, static
 
@@ -90,7 +90,15 @@ def _systems(call: Body) -> list:
 _spell_triangular = library_call(linalg.solve_triangular, trans=0, lower=False, unit_diagonal=False, check_finite=True)
 
 
-@general(infer_solution, _spell_triangular, static=(2, 3, 4, 5), hint="solution", on_complex=Complex.HOLOMORPHIC)
+@general(
+    infer_solution,
+    _spell_triangular,
+    static=(2, 3, 4, 5),
+    reaches=reaches_columns,
+    clears=("out",),
+    hint="solution",
+    on_complex=Complex.HOLOMORPHIC,
+)
 def _substituted(d: Any, out: Any, a: Any, b: Any, trans: int, lower: bool, unit: bool, check: bool) -> Any:
     d_b = _substituted(a, d, 1 - trans, lower, unit, False)
     read = tri(len(a), None, -1 if unit else 0, bool)

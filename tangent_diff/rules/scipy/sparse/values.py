@@ -139,7 +139,7 @@ def _spell_dot(py: Any, values: Any, layout: Any, x: Any, transpose: bool, lengt
     return py.module(sparse).dot(values, layout, x, **({"transpose": True} if transpose else {}))
 
 
-@general(_infer_dot, _spell_dot, on_complex=Complex.HOLOMORPHIC, static=(3,))
+@general(_infer_dot, _spell_dot, on_complex=Complex.HOLOMORPHIC, multilinear=True, static=(3,))
 def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, length: Any) -> Any:
     d_values = sample(layout, x, d) if transpose else sample(layout, d, x)
     return d_values, None, dot(values, layout, d, not transpose, len(x))
@@ -148,6 +148,7 @@ def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, len
 @general(
     lambda layout, left, right: vector_of(np.result_type(left.type.dtype, right.type.dtype)),
     lambda py, *operands: py.module(sparse).sample(*operands),
+    multilinear=True,
     on_complex=Complex.HOLOMORPHIC,
 )
 def sample(d: Any, out: Any, layout: Any, left: Any, right: Any) -> Any:

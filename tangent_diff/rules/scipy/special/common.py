@@ -89,6 +89,10 @@ if hasattr(special, "softplus"):  # new in SciPy 1.15
 # Entropies and losses
 
 
+def _pinned_by_factor(out: Any, x: Any, y: Any) -> Any:
+    return None, x == 0
+
+
 def _ratio(x: Any, y: Any) -> Any:
     """`x / y`, but 0 where both are 0, since a term with weight 0 is 0 whatever `y` is."""
     return x / y if is_constant(x) and x != 0 else x / np.where((x == 0) & (y == 0), 1.0, y)
@@ -103,8 +107,8 @@ def _pseudo_huber_slopes(out: Any, delta: Any, r: Any) -> Any:
     return (2.0 * out - r * slope) / delta, slope
 
 
-rule(special.xlogy, lambda out, x, y: (np.log(y), _ratio(x, y)), REAL, POSITIVE)
-rule(special.xlog1py, lambda out, x, y: (np.log1p(y), _ratio(x, 1.0 + y)), REAL, POSITIVE)
+rule(special.xlogy, lambda out, x, y: (np.log(y), _ratio(x, y)), REAL, POSITIVE, pins=_pinned_by_factor)
+rule(special.xlog1py, lambda out, x, y: (np.log1p(y), _ratio(x, 1.0 + y)), REAL, POSITIVE, pins=_pinned_by_factor)
 rule(special.entr, lambda out, x: -1.0 - np.log(x), POSITIVE)
 rule(special.rel_entr, lambda out, x, y: (1.0 + np.log(_ratio(x, y)), -_ratio(x, y)), POSITIVE, POSITIVE)
 rule(special.kl_div, lambda out, x, y: (np.log(_ratio(x, y)), 1.0 - _ratio(x, y)), POSITIVE, POSITIVE)

@@ -11,7 +11,7 @@ from ....ir.types import Numeric
 from ...arguments import library_call, numeric, require_floats, result_dtype
 from ...core import expansions
 from ...core.arithmetic import constant_copy
-from ...core.reductions import infer_reduced, restore_axes, shares_of_log_sum
+from ...core.reductions import infer_reduced, reaches_lanes, reaches_reduced, restore_axes, shares_of_log_sum
 from ...core.shapes import broadcast, common_shape
 from ...table import POSITIVE, Input, Only, case, composite, constant, general, normalize_axes, same_type
 
@@ -20,11 +20,16 @@ def _infer_log_sum(a: Any, b: Any, axis: Any, keepdims: bool) -> Numeric:
     return infer_reduced(a, normalize_axes(axis, numeric_type(a).ndim), keepdims)
 
 
+def _reaches_terms(flags: Any, a: Any, b: Any, axis: Any, keepdims: bool) -> Any:
+    return (reaches_reduced(flags, a, axis, keepdims),) * 2
+
+
 @general(
     _infer_log_sum,
     library_call(special.logsumexp, b=None, axis=None, keepdims=False),
     static=(2, 3),
     hint="total",
+    reaches=_reaches_terms,
     expansion=expansions.weighted_log_sum,
 )
 def _log_sum(d: Any, out: Any, a: Any, b: Any, axis: Any, keepdims: bool) -> Any:
@@ -64,12 +69,18 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, re
     return _log_sum(a, b, axis, keepdims)
 
 
-@general(same_type, library_call(special.softmax, axis=None), static=(1,), hint="probabilities")
+@general(same_type, library_call(special.softmax, axis=None), static=(1,), reaches=reaches_lanes, hint="probabilities")
 def _softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
     return out * (d - (d * out).sum(axis, keepdims=axis is not None))
 
 
-@general(same_type, library_call(special.log_softmax, axis=None), static=(1,), hint="log_probabilities")
+@general(
+    same_type,
+    library_call(special.log_softmax, axis=None),
+    static=(1,),
+    reaches=reaches_lanes,
+    hint="log_probabilities",
+)
 def _log_softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
     return d - np.exp(out) * d.sum(axis, keepdims=axis is not None)
 

@@ -1,0 +1,203 @@
+"""Finds what a compiled function changes outside itself, and whether that can be undone so that it can run again."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import random
+import types
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import runtime
+from ..analysis.aliases import closure
+from ..frontend.calls import foreign, purity
+from ..frontend.inputs import Inputs
+from ..frontend.parsing.origins import module_name
+from ..frontend.values import Access
+from ..ir.nodes import Op, Var, operations, type_of, variables
+from ..ir.primitive import Aliasing, Effect, RuleKind
+from ..ir.types import Numeric, Object, is_array_type
+from ..rules.core import custom_rules, objects
+from ..runtime import tiers
+from ..runtime.calls import hooks
+from ..transforms.rewriter import Rewriter
+
+_QUESTIONS = (bool, len, list, set, hasattr, isinstance, operator.index, operator.contains, logging.getLogger)
+_MARKERS = (runtime.keys_of, hooks.surroundings, runtime.forward, runtime.backward)
+
+
+class _Irreversible(Exception):
+    pass
+
+
+@dataclass
+class Changes:
+    keepers: dict[str, None] = field(default_factory=dict)  # expressions in the guard's terms; each gives an undo
+    reports: bool = False  # it prints or logs, which a second run must leave out
+
+
+def is_repeatable_call(callee: Any, args: tuple, kwargs: dict) -> bool:
+    """For actual objects at run time: whether a call that runs as written only computes."""
+    if callee is runtime.attempt:
+        return is_repeatable_call(args[1], args[2:], kwargs)
+    if any(
+        isinstance(each, Iterator) or callable(each) and not isinstance(each, type)
+        for each in (*args, *kwargs.values())
+    ):
+        return callee is hooks.surroundings
+    is_reading = callee is getattr or callee is runtime.keys_of or purity.is_pure_builtin(callee)
+    return is_reading or foreign.is_pure_call(callee, args, kwargs)
+
+
+def _is_check(op: Op) -> bool:
+    """Whether an ordered call changes nothing, but for objects of the runtime's own."""
+    callee, args = op.args[:2]
+    if callee is runtime.call_method:
+        return type_of(args[0]) in (Object(runtime.Copies), Object(runtime.Watch))
+    if callee is setattr or any(callee is known for known in _QUESTIONS):
+        return callee is not setattr or args[1] == "__cause__"
+    if getattr(callee, "__name__", "") in ("default_rng", "RandomState", "Random"):
+        return any(each is not None for each in args)  # with a seed
+    return module_name(callee).startswith("tangent_diff.runtime") and callee is not runtime.call_untouched
+
+
+class _Finder:
+    def __init__(self, rw: Rewriter, inputs: Inputs) -> None:
+        self._rw, self._inputs, self.changes = rw, inputs, Changes()
+        self._origins: dict[Var, list[Var]] = defaultdict(
+            list, {var: [*each] for var, each in rw.aliases.parents.items()}
+        )
+        for node in rw.every_node:
+            for source, target in node.transfers:
+                self._origins[target] += variables(source)
+        # What other code gets, or a container holds, may come back from any load.
+        self._escaped = [
+            root
+            for op in rw.ops
+            if op.primitive.aliasing is Aliasing.ESCAPE and op.primitive is not objects.shadow_of
+            for var in variables(op.args[1:] if op.primitive.effect is Effect.STORE else op.args)
+            for root in self._roots(var)
+            if self._is_outside(root)
+        ]
+        lent = [
+            op
+            for op in rw.ops
+            if op.primitive is objects.observe
+            and type_of(op.args[1][0] if op.args[1] else None) == Object(runtime.Copies)
+        ]
+        self._copied = set(variables([op.args for op in lent]))
+        rules = [op.args[-1].pullback for op in rw.ops if op.primitive is custom_rules.attach]
+        self._backward_is_own = not any(op.primitive is objects.load for rule in rules for op in operations(rule.body))
+
+    def _roots(self, var: Var) -> list[Var]:
+        return [each for each in closure([var], self._origins) if not self._origins.get(each)]
+
+    def _is_outside(self, var: Var) -> bool:
+        is_number = isinstance(var.type, Numeric) and not is_array_type(var.type)
+        return not is_number and (var in self._inputs.sources or var not in self._rw.definition)
+
+    def _reached(self, target: Any) -> list[Access]:
+        """The inputs that a variable may be, or view."""
+        if not isinstance(target, Var):
+            return [Access(self._inputs.guard.constant(target), target, "", Var)]
+        found: list[Var] = []
+        for root in self._roots(target):
+            op = self._rw.definition.get(root)
+            if self._is_outside(root):
+                found.append(root)
+            elif op and op.primitive is objects.new and root in self._copied:  # it is handed back to an input
+                raise _Irreversible
+            elif (
+                op
+                and op.primitive in (objects.load, objects.call, objects.query)
+                and not (op.derived and self._backward_is_own)
+            ):
+                if not all(is_array_type(each.type) for each in self._escaped):
+                    raise _Irreversible
+                found += self._escaped if is_array_type(target.type) else ()
+        if not all(var in self._inputs.sources for var in found):
+            raise _Irreversible
+        return [self._inputs.sources[var] for var in found]
+
+    def _keep(self, keeper: Callable[..., Any], source: Access, *key: Any) -> None:
+        guard = self._inputs.guard
+        self.changes.keepers[
+            f"{guard.constant(keeper)}({', '.join([source.expression, *map(guard.literal, key)])})"
+        ] = None
+
+    def _store(self, op: Op, source: Access) -> None:
+        example = source.example
+        is_one_entry = op.primitive is objects.store and not variables(op.args[1])
+        if is_one_entry and op.args[2] and not isinstance(example, types.CellType):
+            self._keep(tiers.keep_attribute, source, op.args[1])
+        elif isinstance(example, types.CellType) and runtime.objects.entries(example):
+            self._keep(tiers.keep_attribute, source, "cell_contents")
+        elif is_one_entry and type(example) is dict:
+            self._keep(tiers.keep_entry, source, op.args[1])
+        elif type(example) is list and op.primitive is objects.append:
+            self._keep(tiers.keep_length, source)
+        elif type(example) in (list, dict, deque, defaultdict):
+            self._keep(tiers.keep_contents, source)
+        else:
+            raise _Irreversible
+
+    def _draw(self, op: Op) -> None:
+        callee = op.args[0]
+        generator = op.args[1][0] if callee is runtime.call_method else getattr(callee, "__self__", callee)
+        if module_name(generator) == "numpy.random" and not isinstance(generator, Var):
+            generator = np.random.random.__self__  # type: ignore[attr-defined]
+        for source in self._reached(generator):
+            kinds = np.random.Generator, np.random.RandomState, random.Random
+            if type(source.example) not in kinds:
+                raise _Irreversible
+            self._keep(tiers.keep_state, source)
+
+    def visit(self, op: Op) -> None:
+        primitive = op.primitive
+        if primitive.effect is Effect.WRITE:
+            for source in self._reached(op.args[0]):
+                self._keep(tiers.keep_elements, source)
+        elif primitive.effect is Effect.STORE:
+            for source in self._reached(op.args[0]):
+                self._store(op, source)
+        elif primitive.draws:
+            self._draw(op)
+        elif primitive is objects.report and not op.results:
+            self.changes.reports = True
+        elif not self._is_repeatable(op):
+            raise _Irreversible
+
+    def _is_repeatable(self, op: Op) -> bool:
+        primitive = op.primitive
+        if primitive in (objects.call, objects.query):  # a split call answers for itself, when it is resolved
+            callee, args, kwargs = op.args
+            is_plain = not isinstance(callee, Var) and all(isinstance(var.type, Numeric) for var in variables(args))
+            return any(callee is known for known in _MARKERS) or (is_plain and is_repeatable_call(*op.args))
+        if primitive is objects.observe:
+            return _is_check(op)
+        if primitive in (objects.enter, objects.leave):
+            return op.args[0] in (None, np.errstate, runtime.recomputed) or op.args[2] == objects.HANDLER
+        return primitive is custom_rules.fork or not (op.results or primitive.derivative is RuleKind.COLLECTIVE)
+
+
+def find_changes(rw: Rewriter, inputs: Inputs) -> Changes | None:
+    """None if the function may do something that cannot be undone."""
+    acting = [
+        op
+        for op in rw.ops
+        if op.primitive.effect not in (Effect.PURE, Effect.LOAD) and op.primitive is not objects.hold
+    ]
+    if not acting:
+        return Changes()
+    finder = _Finder(rw, inputs)
+    try:
+        for op in acting:
+            finder.visit(op)
+    except _Irreversible:
+        return None
+    return finder.changes

@@ -1,0 +1,57 @@
+"""The steps of a careful backward pass, whose cotangents have flags that tell which elements the result reaches."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ...ir.nodes import numeric_type
+from ...ir.primitive import Effect, Primitive
+from ...ir.types import Object
+from ...runtime import Shadows
+from ..table import infer_elementwise
+
+# The shadows that hold the flags of arrays and containers, as numbers that are not 0 where they are reached.
+flags_of = Primitive(
+    "flags_of", lambda shadow: Object(Shadows), lambda py, x: py.runtime.flags_of(x), effect=Effect.LOAD, hint="used"
+)
+ends_finite = Primitive(
+    "ends_finite",
+    lambda shadow: numeric_type(True),
+    lambda py, shadow: py.runtime.ends_finite(shadow),
+    effect=Effect.LOAD,
+    hint="is_finite",
+)
+# The flags of a direction that nothing differentiates: its zeros are left out.
+is_seeded = Primitive(
+    "is_seeded", infer_elementwise(lambda d: d != 0), lambda py, d: py.operator(operator.ne, d, 0), hint="used"
+)
+# In a lean pass, ahead of code that could turn a spoilt gradient into a wrong number.
+require_finite = Primitive(
+    "require_finite",
+    lambda *values: None,
+    lambda py, *values: py.runtime.require_finite(*values),
+    effect=Effect.OBSERVE,
+)
+
+
+def all_finite(x: Any) -> Any:
+    return np.isfinite(x).all() if x.ndim else np.isfinite(x)
+
+
+def is_ordinary(x: Any) -> Any:
+    return np.isfinite(x) & (x != 0)
+
+
+def pinned_by_infinity(out: Any, other: Any, partial: Any) -> Any:
+    """Where an infinite operand decides the result, as in `x + inf` and `x / inf`, but not in `max(x, -inf)`."""
+    return np.isinf(other) & (np.isinf(out) | np.logical_not(is_ordinary(partial)))
+
+
+def holds(out: Any, ends_finite: Any) -> Any:
+    """Where a pin holds. A result that is not finite keeps the slope that the chain rule gives it."""
+    return np.isfinite(out) | (np.isinf(out) & ends_finite)
+
+
+def unless_spoilt(value: Any, is_kept: Any, fill: float) -> Any:
+    return np.where(np.isfinite(value) | is_kept, value, fill)

@@ -1,0 +1,1 @@
+"""Derivatives through `eigh` and `svd` that hold where values are repeated."""
