@@ -69,6 +69,7 @@ def _is_check(op: Op) -> bool:
 class _Finder:
     def __init__(self, rw: Rewriter, inputs: Inputs) -> None:
         self._rw, self._inputs, self.changes = rw, inputs, Changes()
+        self._sources = {source.var: source for source in inputs.accesses if source.is_fetched}
         self._origins: dict[Var, list[Var]] = defaultdict(
             list, {var: [*each] for var, each in rw.aliases.parents.items()}
         )
@@ -99,7 +100,7 @@ class _Finder:
 
     def _is_outside(self, var: Var) -> bool:
         is_number = isinstance(var.type, Numeric) and not is_array_type(var.type)
-        return not is_number and (var in self._inputs.sources or var not in self._rw.definition)
+        return not is_number and (var in self._sources or var not in self._rw.definition)
 
     def _reached(self, target: Any) -> list[Access]:
         """The inputs that a variable may be, or view."""
@@ -120,9 +121,9 @@ class _Finder:
                 if not all(is_array_type(each.type) for each in self._escaped):
                     raise _Irreversible
                 found += self._escaped if is_array_type(target.type) else ()
-        if not all(var in self._inputs.sources for var in found):
+        if not all(var in self._sources for var in found):
             raise _Irreversible
-        return [self._inputs.sources[var] for var in found]
+        return [self._sources[var] for var in found]
 
     def _keep(self, keeper: Callable[..., Any], source: Access, *key: Any) -> None:
         guard = self._inputs.guard
@@ -182,7 +183,7 @@ class _Finder:
             return _is_check(op)
         if primitive in (objects.enter, objects.leave):
             return op.args[0] in (None, np.errstate, runtime.recomputed) or op.args[2] == objects.HANDLER
-        return primitive is custom_rules.fork or not (op.results or primitive.derivative is RuleKind.COLLECTIVE)
+        return primitive in (custom_rules.fork, objects.refuse) or not (op.results or primitive.derivative is RuleKind.COLLECTIVE)
 
 
 def find_changes(rw: Rewriter, inputs: Inputs) -> Changes | None:

@@ -215,6 +215,10 @@ class Inputs:
     def source_of(self, value: Any) -> Access | None:
         return self.sources.get(value) if isinstance(value, Var) else None
 
+    @property
+    def accesses(self) -> list[Access]:
+        return list(self._values)
+
     def compare(self, *sources: Access) -> None:
         """Have the guard check which of these inputs, and earlier ones of their class, are the same object."""
         self._compared[type(sources[0].example)].update(dict.fromkeys(sources))

@@ -55,6 +55,10 @@ class Access:
     def var(self) -> Var:
         return self.fetch(self.type)
 
+    @property
+    def is_fetched(self) -> bool:
+        return "var" in vars(self)
+
 
 @dataclass(frozen=True)
 class Family:

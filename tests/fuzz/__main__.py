@@ -10,9 +10,12 @@ import sys
 import time
 from pathlib import Path
 
+from tangent_diff.transforms.pipeline import settings
+
 from .campaign import Campaign
 from .grammar import FAMILIES
 from .oracles import Fault, Plan, Undecided, check
+from .planting import PlantingCampaign
 from .semantics import oracles as semantics
 from .semantics.campaign import SemanticsCampaign
 
@@ -46,6 +49,8 @@ def main() -> int:
     add("--order", type=int, default=Campaign.order, help="the highest order to check (default: %(default)s)")
     add("--statements", type=int, default=Campaign.max_statements, help="program size (default: %(default)s)")
     add("--semantics", action="store_true", help="small programs on types, identities, errors and earlier calls")
+    add("--planted", action="store_true", help="programs that drop or pin NaNs, infinities and zeros in their data")
+    add("--careful", action="store_true", help="skip the lean tier, so that every program tests the careful one")
     add("--families", nargs="+", choices=[*FAMILIES, *SemanticsCampaign.families], help="the kinds of statement to use")
     add("--shrink-seconds", type=float, help="per fault (default: 15, or 1 with --semantics)")
     add("--jit", type=float, help="the share of programs to run with jit=True (default: 0.2, or 0.01 with --semantics)")
@@ -69,7 +74,8 @@ def main() -> int:
             each = (time.process_time() - start) / done
             print(f"{done} of {options.count}: {campaign.faults.total()} faulty, {each:.3f} s a program", flush=True)
 
-    kind = SemanticsCampaign if options.semantics else Campaign
+    kind = SemanticsCampaign if options.semantics else PlantingCampaign if options.planted else Campaign
+    settings.careful = options.careful
     if unknown := set(options.families or ()) - set(kind.families):
         parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(kind.families)}")
     if not options.semantics and (options.history, options.higher) != (None, None):

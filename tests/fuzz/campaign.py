@@ -71,9 +71,12 @@ class Campaign:
     tally: collections.Counter[str] = field(default_factory=collections.Counter)
     faults: collections.Counter[str] = field(default_factory=collections.Counter)
 
+    def cases(self) -> st.SearchStrategy:
+        return st.tuples(plans(self.order, self.jit_share), programs(self.families, self.max_statements))
+
     def run(self, count: int) -> None:
         """Checks `count` different programs."""
-        cases = st.tuples(plans(self.order, self.jit_share), programs(self.families, self.max_statements))
+        cases = self.cases()
         seen: set[int] = set()
         while len(seen) < count:
             before = len(seen)

@@ -44,6 +44,7 @@ class Plan:
     plain_order: int = 2  # the highest order to repeat on the plain path
     magnify: int = 1  # the optimised path is tuned as if arrays and loops were this much longer
     jit: bool = False  # of the optimised path
+    verify: bool = True  # the IR after each pass, which takes a quarter of the time
 
 
 class Fault(Exception):
@@ -260,9 +261,9 @@ def _blaming_the_compiler(order: int, on_plain_path: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def compiler_without(passes: tuple[str, ...], magnify: int) -> Iterator[None]:
+def compiler_without(passes: tuple[str, ...], magnify: int, verify: bool = True) -> Iterator[None]:
     before = settings.disabled, settings.verify, settings.magnify
-    settings.disabled, settings.verify, settings.magnify = set(passes), True, magnify
+    settings.disabled, settings.verify, settings.magnify = set(passes), verify, magnify
     variants.cache_clear()  # equal code objects share compiled code, even when defined afresh
     try:
         yield
@@ -274,7 +275,7 @@ def compiler_without(passes: tuple[str, ...], magnify: int) -> Iterator[None]:
 def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -> None:
     """`known` holds (expectations, derivatives) by order. The first path fills it, and the second must agree."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(compiler_without(disabled, plan.magnify))
+        stack.enter_context(compiler_without(disabled, plan.magnify, plan.verify))
         program = stack.enter_context(loaded(text))
         function, points = program.f, [Point(program, seed) for seed in range(POINTS)]
         for order in range(1, (min(len(known), plan.plain_order) if disabled else plan.order) + 1):

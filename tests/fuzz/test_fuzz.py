@@ -8,6 +8,7 @@ from tangent_diff.transforms import pipeline
 from . import numerical
 from .campaign import Campaign
 from .oracles import Fault, Plan, Undecided, check
+from .planting import PlantingCampaign
 from .programs import complete
 from .shrinker import shrink
 
@@ -24,6 +25,23 @@ def test_random_programs(seed):
     campaign.run(PROGRAMS_PER_SEED)
     assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
     assert campaign.tally["right to order 2"] >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2, 3))])
+def test_programs_with_planted_data(seed):
+    reports = []
+    campaign = PlantingCampaign(seed, shrink_seconds=3.0, reports_per_kind=1, on_report=reports.append)
+    campaign.run(PROGRAMS_PER_SEED)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert sum(campaign.tally[f"right to order {k}"] for k in (1, 2)) >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
+
+
+def test_careful_tier_on_ordinary_programs(monkeypatch):
+    monkeypatch.setattr(pipeline.settings, "careful", True)
+    reports = []
+    campaign = Campaign(5, max_statements=2, shrink_seconds=3.0, reports_per_kind=1, on_report=reports.append)
+    campaign.run(10)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
 
 
 @pytest.mark.thorough

@@ -99,7 +99,7 @@ def divided_differences(values: Any, spectrum: Any, f: Any, slopes: Any, unit: f
     noise = _NOISE * eps * xp.maximum(_largest(f), abs(mean) * reach)
     steepness = xp.where(abs(gaps) <= eps**0.5 * size, xp.maximum(_largest(slopes), abs(mean)), abs(mean))
     is_straight = (bend <= eps ** (1 / 3) * steepness) & (error <= noise)
-    is_mean = (error <= 4 * eps * (abs(f_i) + abs(f_j))) | is_straight
+    is_mean = (error <= _NOISE * eps * (abs(f_i) + abs(f_j) + abs(mean * values[..., None]))) | is_straight
     is_mean = (is_mean & (abs(gaps) <= eps ** (1 / 3) * reach)) | (gaps == 0)
     jumps = abs(rise) > 2 * xp.maximum(abs(slope_i), abs(slope_j)) * abs(gaps) + noise
     if (_tied(spectrum, 1) & ~is_unused & (jumps | ((gaps == 0) & (bend > eps ** (1 / 3) * steepness)))).any():

@@ -14,7 +14,8 @@ def halved_where(ties: Any, value: Any) -> Any:
 
 def clipped(r: Any, bound: Any) -> Any:
     """`np.where(abs(r) < bound, r, bound * np.sign(r))`, in one pass for the usual positive bound."""
-    return np.clip(r, -bound, bound) if bound > 0 else bound * np.sign(r)
+    is_usual = not (np.iscomplexobj(r) or np.iscomplexobj(bound)) and bound > 0
+    return np.clip(r, -bound, bound) if is_usual else np.where(abs(r) < bound, r, bound * np.sign(r))
 
 
 def rows_times(stack: Any, matrix: Any) -> Any:
@@ -31,7 +32,7 @@ def outer_sum(columns: list, rows: list) -> Any:
 
 def floats_if_empty(vector: Any) -> Any:
     """What `np.array` gives for a list of these items."""
-    return vector if len(vector) else np.empty(0)
+    return vector.copy() if len(vector) else np.empty(0)
 
 
 def floats(array: Any) -> Any:

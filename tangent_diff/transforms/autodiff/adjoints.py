@@ -265,15 +265,11 @@ class Adjoints:
             core = min(len(want), math.inf if op.primitive.core is None else op.primitive.core)
             shape = numeric_type(value).shape[: rank(value) - int(core)] + want[len(want) - int(core) :]
             value = algebra.retyped(value, shape)
-            term = (
-                term_of(value)
-                if mask is None
-                else Term(
-                    value,
-                    mask=((algebra.retyped(mask, shape) if rank(mask) == len(shape) else mask, True),),
-                    clean=clean,
-                )
-            )
+            term = term_of(value)
+            if mask is not None:
+                have = numeric_type(mask).shape
+                known = [1 if dim == 1 else wanted for dim, wanted in zip(have[::-1], shape[::-1], strict=False)]
+                term = Term(value, mask=((algebra.retyped(mask, tuple(known[::-1])), True),), clean=clean)
             self._add_broadcast(
                 operand, term, Var(replace(numeric_type(value), shape=shape)) if not rank(value) else value
             )

@@ -123,9 +123,11 @@ class Cotangents:
     def whole(self, var: Var) -> Term:
         """The buffer of a variable, as a term."""
         value, flags = self.buffer(var), self.reached(var)
-        if flags is None or var.optional:
+        if flags is None:
             return Term(value)
-        return Term(value, mask=((self._is_set(flags, value), True),), clean=True)
+        reached = self._emit(logic.not_equal, flags, 0) if var.optional else self._is_set(flags, value)
+        reached.optional = var.optional
+        return Term(value, mask=((reached, True),), clean=True)
 
     def _may_overlap(self, var: Var) -> bool:
         op = self._aliases.definition.get(var)

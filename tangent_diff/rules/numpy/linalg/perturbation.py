@@ -62,6 +62,10 @@ def picked(weights: Any, places: Any) -> Any:
     return np.where(counts != 0, weights, 0.0) * counts
 
 
+def contracted(subscripts: str, *operands: Any) -> Any:
+    return np.einsum(subscripts, *operands, optimize=len(operands) > 2)
+
+
 def diagonal_of_product(x: Any, y: Any, is_complex: bool) -> Any:
     """Terms that add up to the trace of `x @ y.H`."""
     terms = (x * y.conj()).sum(-2)
@@ -123,7 +127,7 @@ def _of_squares(t: Any, e: Any, weights: tuple, power: int) -> Any:
 
 
 def _of_square_matrix(t: Any, e: Any, weights: tuple) -> Any:
-    """`u.H @ U @ diag(g) @ V.H @ v`, as a corner of an odd function of `[[0, a], [a.H, 0]]`. It never divides by `t`."""
+    """`u.H @ U @ diag(g) @ V.H @ v`, as a corner of an odd function of `[[0, a], [a.H, 0]]`. It holds for `t = 0`."""
     n, even, odd = t.shape[-1], 0.5 * (e + adjoint(e)), 0.5 * (e - adjoint(e))
     both = np.concatenate([np.concatenate([even, -odd], -1), np.concatenate([odd, -even], -1)], -2)
     f, slopes = np.concatenate([weights[0], -weights[0]], -1), np.concatenate([weights[1], weights[1]], -1)

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ....analysis.sizes import shape_of
+from ....frontend.interpreter import expand_rule
 from ....ir.nodes import Op, Var, numeric_type, variables
 from ....ir.primitive import RuleKind
 from ....rules.core import arithmetic, complex_numbers, creation, indexing, products, reductions, shapes
 from ....rules.core.arithmetic import add, divide, multiply, negative, subtract
 from ....rules.numpy import einsum, matrices
-from ....rules.numpy.linalg import eigensystems, factorisations
+from ....rules.numpy.linalg import eigensystems, factorisations, perturbation
 from ....rules.table import has_unit_slope
 from ...rewriter import Rewriter
 from ...simplify.folding import key_of
@@ -310,8 +311,9 @@ class Matcher:
             return None
         first, labels = next(iter(known.values())), [inputs[k][each.axis] for k, each in known.items()]
         batch, label = first.system.batch, labels[0]
+        stack = inputs[next(iter(known))][:batch]
         if not all(
-            _agree(first, each) and inputs[k][:batch] == output[:batch] and inputs[k].count(inputs[k][each.axis]) == 1
+            _agree(first, each) and inputs[k][:batch] == stack and inputs[k].count(inputs[k][each.axis]) == 1
             for k, each in known.items()
         ):
             return None
@@ -320,9 +322,7 @@ class Matcher:
             if k in known or set(labels).isdisjoint(inputs[k]):
                 kept[k] = operand
                 continue
-            is_aligned = (
-                inputs[k] == (label,) and not (batch and self._get(operand)) or inputs[k] == (*output[:batch], label)
-            )
+            is_aligned = inputs[k] == (label,) and not (batch and self._get(operand)) or inputs[k] == (*stack, label)
             if not is_aligned or (factor := self._factor(operand, first, -1, batch + 1, op)) is None:
                 return None
             factors += (factor,)
@@ -333,15 +333,17 @@ class Matcher:
             if op.primitive is products.matmul and len(parts) == 2:
                 return self._emit(op.primitive, *parts.values())
             letters = {name: chr(ord("a") + k) for k, name in enumerate(dict.fromkeys(sum(inputs, ())))}
-            *given_labels, result = (tuple(map(letters.get, each)) for each in (*(inputs[k] for k in parts), output))
-            return self._emit(einsum.contraction, tuple(given_labels), result, len(parts) > 2, *parts.values())
+            *terms, result = ("".join(map(letters.__getitem__, each)) for each in (*(inputs[k] for k in parts), output))
+            return expand_rule(self._rw, perturbation.contracted, (f"{','.join(terms)}->{result}", *parts.values()))
 
         found = Vectors(first.system, -1, first.picks, sides, factors, rebuild)
+        if len(sides) == 2 and set(labels) == {label} and label not in output:
+            return self._on_sum(found, op)
+        if output[:batch] != stack:
+            return None
         if len(set(labels)) == 2:
             return replace(found, is_square=True) if set(output[-2:]) == set(labels) else None
-        if label in output:
-            return replace(found, axis=output.index(label) - len(output))
-        return self._on_sum(found, op) if len(sides) == 2 else None
+        return replace(found, axis=output.index(label) - len(output)) if label in output else None
 
     def _sum(self, op: Op) -> Any:
         found, ndim = self._get(op.args[0]), rank(op.args[0])

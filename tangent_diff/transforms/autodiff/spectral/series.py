@@ -71,7 +71,7 @@ class _Series:
         return Function(nodes, factor.var, [op.result for op in sources]), sources[0].result
 
     def _linearised(self, factor: Factor, system: System, use: Op) -> Callable[[Var], Any] | None:
-        """For the gradient of a symmetric function of the values: a function of each value alone that parts as it does."""
+        """For the gradient of a symmetric function: a function of each value alone that parts as it does."""
         if self._order > 1 or is_complex(factor.var) or (found := self._slice(factor, system, use)) is None:
             return None
         (code, values), emit, slopes = found, self._emit, []
@@ -80,8 +80,9 @@ class _Series:
             copy = instantiate(code, [held] * len(code.params))
             with self._rw.into(copy.body):
                 copy.result = self._lane(copy.result, factor.axis, system.batch)
-            slopes.append(self._step(perturbation.like, self._slope(copy, held, d), held))
+            slope = self._slope(copy, held, d)
             self._keep(copy.body)
+            slopes.append(self._step(perturbation.like, slope, held))
         slope, lane = emit(perturbation.slopes_apart, held, *slopes), self._lane(factor.var, factor.axis, system.batch)
         return lambda seed: emit(
             arithmetic.add, lane, emit(arithmetic.multiply, slope, emit(arithmetic.subtract, seed, values))
