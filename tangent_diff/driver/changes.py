@@ -183,7 +183,9 @@ class _Finder:
             return _is_check(op)
         if primitive in (objects.enter, objects.leave):
             return op.args[0] in (None, np.errstate, runtime.recomputed) or op.args[2] == objects.HANDLER
-        return primitive in (custom_rules.fork, objects.refuse) or not (op.results or primitive.derivative is RuleKind.COLLECTIVE)
+        return primitive in (custom_rules.fork, objects.refuse) or not (
+            op.results or primitive.derivative is RuleKind.COLLECTIVE
+        )
 
 
 def find_changes(rw: Rewriter, inputs: Inputs) -> Changes | None:

@@ -101,7 +101,7 @@ def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier
     )
     if traced.obstacle is not None:
         raise traced.obstacle
-    function, guard = traced.function, traced.inputs.guard
+    function, guard, tier = traced.function, traced.inputs.guard, traced.tier
     function.name = recipe.name
     rw = Rewriter(function, first_call(traced.inputs, recipe.jit))
     for op in rw.find(objects.report) if is_second else ():  # the lean run has printed
@@ -114,7 +114,7 @@ def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier
         changes, gives_up = find_changes(rw, traced.inputs), lean_calls.may_give_up(rw)
         if changes is None or (changes.reports and gives_up):
             return _compile(recipe, primal, args, kwargs, Tier.CAREFUL)
-        gives_up |= rw.has(objects.check_gradients) and not changes.reports
+        gives_up |= rw.has(objects.check_gradients) and not (changes.reports and traced.has_inner_results)
         test = lean_calls.result_test(rw, traced, recipe.options)
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
@@ -137,7 +137,7 @@ def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier
 def compile_derivative(
     derivative: Transformed, name: str, args: tuple, kwargs: dict, tier: Tier = Tier.LEAN
 ) -> Program:
-    """A lean program is compiled only where it can be run again. A pullback cannot, since it runs later."""
+    """A program that could not be run a second time is careful from the start."""
     recipe = _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative))
-    tier = Tier.CAREFUL if switch.is_on or settings.careful or recipe.options.kind == "vjp" else tier
+    tier = Tier.CAREFUL if switch.is_on or settings.careful else tier
     return _compile(recipe, derivative.primal, args, kwargs, tier)

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import cmath
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..analysis.dependence import reached_from
-from ..ir.guard import Guard
 from ..ir.nodes import Op, Var, is_op, type_of, variables
 from ..ir.primitive import Effect, RuleKind
-from ..ir.types import Numeric, is_array_type
+from ..ir.types import Numeric
 from ..rules.core import custom_rules, flags, objects, shapes
 from ..runtime import floating_point, tiers
 from ..transforms import pipeline
@@ -21,6 +17,8 @@ from ..transforms.rewriter import Rewriter
 from .changes import Changes
 from .options import Options
 from .tracing import Trace
+
+_SHORT = 1024  # elements of a vector whose test is cheaper than a call
 
 
 def _may_hide_a_nan(op: Op) -> bool:
@@ -46,29 +44,32 @@ def may_give_up(rw: Rewriter) -> bool:
     return rw.has(flags.require_finite, objects.call, objects.query)
 
 
-def _tests(rw: Rewriter, guard: Guard, value: Any, place: str) -> list[str]:
+def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
     """Expressions that hold if the floats in a result are finite. They are spelled out, since calls are slow."""
+    guard, is_watched = traced.inputs.guard, traced.watches_errors
     found, made = type_of(value), rw.definition.get(value) if isinstance(value, Var) else None
     if is_op(made, objects.new) and made.args[0] in (tuple, list, dict) and not rw.first_call.device:  # type: ignore[union-attr]
         if not rw.has(objects.store, objects.append) or made.args[0] is tuple:
             parts = made.args[1].items()
-            return [test for key, part in parts for test in _tests(rw, guard, part, guard.access(place, key, False))]
+            return [test for key, part in parts for test in _tests(rw, traced, part, guard.access(place, key, False))]
     if not isinstance(value, Var) or (isinstance(found, Numeric) and not found.inexact):
         return []
-    if not isinstance(found, Numeric) or found.device or found.dtype == np.float16 or found.ndim > 1:
-        return [f"{guard.constant(tiers.is_finite)}({place})"]
-    is_finite = guard.constant(cmath.isfinite if found.dtype.kind == "c" else math.isfinite)
-    return [f"{is_finite}({place}.dot({place}))" if found.ndim and is_array_type(found) else f"{is_finite}({place})"]
+    if isinstance(found, Numeric) and found.dtype.char in "fd" and not found.device:
+        if not found.ndim:
+            return [f"{guard.constant(math.isfinite)}({place})"]
+        if found.ndim == 1 and rw.sizes.elements(value) < _SHORT and not is_watched:
+            return [f"{guard.constant(math.isfinite)}({place}.dot({place}))"]
+    return [f"{guard.constant(tiers.is_finite)}({place})"]
 
 
 def result_test(rw: Rewriter, traced: Trace, options: Options) -> str:
     """The test of the derivatives in `result`. A value that is not finite is the function's own affair."""
-    value, place, guard = rw.function.result, "result", traced.inputs.guard
+    value, place = rw.function.result, "result"
     position = 1 if options.kind in ("value_and_grad", "jvp") else 0 if options.has_aux else None
     made = rw.definition.get(value) if isinstance(value, Var) else None
     if position is not None and not traced.has_inner_results and is_op(made, objects.new):
         value, place = made.args[1][position], f"result[{position}]"
-    return " and ".join(_tests(rw, guard, value, place)) or "True"
+    return " and ".join(_tests(rw, traced, value, place)) or "True"
 
 
 def lean_call(

@@ -21,12 +21,13 @@ from ..ir.nodes import Function, Op, Var
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
 from ..runtime.errors import DifferentiationError, Location, bare
+from ..runtime.tiers import is_finite
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from .custom_rules.calls import call_with_rule
-from .modes import trees
 from .modes.arguments import parameter_names
 from .modes.differentiation import differentiate
+from .modes.linear import NeedsCare
 
 _DRIVER = Driver(differentiate, call_with_rule)
 
@@ -49,6 +50,7 @@ class Trace:
     first_step: Location | None
     is_exact: bool  # the careful tier could not improve on it
     has_inner_results: bool
+    tier: Tier
     obstacle: Unsupported | None = None
 
     def simplify(self, rw: Rewriter) -> None:
@@ -100,8 +102,8 @@ def _attempt(
         found = first = cx.apply(called, tuple(values[: len(args)]), named)
         if tier is Tier.BOTH:
             cx.is_careful = True
-            is_finite = truth(cx, cx.call(trees.all_finite, first))
-            found = branch(cx, is_finite, lambda: first, lambda: cx.apply(called, tuple(values[: len(args)]), named))
+            is_right = truth(cx, cx.call(is_finite, first))
+            found = branch(cx, is_right, lambda: first, lambda: cx.apply(called, tuple(values[: len(args)]), named))
         heap.require_inputs_current(cx)
         result = heap.box(cx, found)
     except Unreachable:
@@ -122,7 +124,7 @@ def _attempt(
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
     kinds = {var: kind for var, (_, kind) in guard.captures.items()}
-    notes = watches_errors, cx.is_mismatched, cx.first_step, cx.is_exact, cx.has_inner_results
+    notes = watches_errors, cx.is_mismatched, cx.first_step, cx.is_exact, cx.has_inner_results, tier
     return Trace(traced, inputs, places, kinds, cx.dropped, *notes, obstacle)
 
 
@@ -144,6 +146,8 @@ def trace(
             return _attempt(callee, args, kwargs, wrap, jit, tier, lessons)
         except NeedsDevice:
             lessons.device = True
+        except NeedsCare:
+            tier = Tier.CAREFUL
         except Restart as restart:
             if restart.args and lessons.failed.issuperset(restart.args):
                 raise AssertionError("a speculation that had failed was made again") from None

@@ -5,11 +5,12 @@ The lean form goes first. If its result is not finite, what it has changed is un
 
 from __future__ import annotations
 
-import cmath
 import contextvars
 import functools
+import math
+import operator
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from .objects import entries
 
 FAILED: Any = object()
 _ABSENT = object()
+_SMALL = 8192  # elements up to which a sum of squares is the quickest test; BLAS starts threads for more
 Undo = Callable[[], Any]
 
 
@@ -78,27 +80,25 @@ def give_up(is_hopeless: bool = False) -> None:
         raise _GiveUp
 
 
-def is_finite(tree: Any, seen: set[int] | None = None) -> bool:
-    """Whether all floats are. A sum of squares is the quickest test, and its overflow is only a false alarm."""
-    if isinstance(tree, INEXACT):
-        return cmath.isfinite(tree)
-    if is_array(tree):
-        return tree.dtype.kind not in "fc" or cmath.isfinite(complex(sum_of_squares(tree)))
-    seen = set() if seen is None else seen
-    if tree is None or id(tree) in seen:
-        return True
-    seen.add(id(tree))
-    items = list(entries(tree).values())
-    on_device = [each for each in items if is_array(each) and namespace(each) is not np and each.dtype.kind in "fc"]
-    seen.update(map(id, on_device))  # one test for them all waits only once
-    rest = [each for each in items if not is_array(each) or id(each) not in seen]
-    return cmath.isfinite(complex(sum(map(sum_of_squares, on_device)))) and all(is_finite(each, seen) for each in rest)
+def is_finite(tree: Any) -> bool:
+    """Whether all floats are. A small array with huge elements can fail too, which costs only time."""
+    if type(tree) is np.ndarray:
+        if tree.size > _SMALL or tree.dtype.char not in "fd":
+            return tree.dtype.kind not in "fc" or bool(np.isfinite(tree).all())
+        return math.isfinite(np.vdot(tree, tree))
+    leaves = list(_floats(tree, set()))
+    on_device = [namespace(each).isfinite(each).all() for each in leaves if namespace(each) is not np]
+    on_host = (is_finite(np.asarray(each)) for each in leaves if namespace(each) is np)
+    return all(on_host) and bool(functools.reduce(operator.and_, on_device) if on_device else True)  # it waits once
 
 
-def sum_of_squares(array: Any) -> Any:
-    flat = array.T if array.flags.f_contiguous else array
-    flat = flat.astype(np.float32) if flat.dtype == np.float16 else flat
-    return namespace(array).vdot(flat, flat)
+def _floats(tree: Any, seen: set[int]) -> Iterator[Any]:
+    if isinstance(tree, INEXACT) or (is_array(tree) and tree.dtype.kind in "fc"):
+        yield tree
+    elif not (tree is None or is_array(tree) or id(tree) in seen):
+        seen.add(id(tree))
+        for item in entries(tree).values():
+            yield from _floats(item, seen)
 
 
 def require_finite(*values: Any) -> None:

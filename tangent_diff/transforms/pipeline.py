@@ -21,6 +21,7 @@ from .tune import (
     masks,
     python_floats,
     scalar_replacement,
+    scatters,
     updates,
     vector_writes,
     vectorising,
@@ -29,6 +30,7 @@ from .tune import (
 
 class Stage(enum.Enum):
     LOOPS = "the traced function"
+    WRITES = "the same, with or without loops"
     PREPARE = "any function that is about to be reversed"
     PROXIES = "the same; these give some values the derivative of a proxy, which is equal but for rounding"
     CAREFUL = "likewise, for a careful pass only"
@@ -48,6 +50,7 @@ PASSES = {
     "lists": Pass(Stage.LOOPS, lists.lists_to_arrays),
     "vectorising": Pass(Stage.LOOPS, vectorising.vectorise),
     "vector_writes": Pass(Stage.LOOPS, vector_writes.replace_writes),
+    "in_place": Pass(Stage.WRITES, vector_writes.replace_updates),
     "branches": Pass(Stage.PREPARE, branches.thread_branches),
     "scalar_replacement": Pass(Stage.PREPARE, scalar_replacement.split_short_vectors),
     "idioms": Pass(Stage.PREPARE, idioms.stabilise),
@@ -61,6 +64,7 @@ PASSES = {
     "copies": Pass(Stage.SIMPLIFY, copies.elide_copies, "folding dead_code"),
     "invariants": Pass(Stage.TUNE, invariants.hoist_invariants, "dead_code folding dead_code"),
     "updates": Pass(Stage.TUNE, updates.merge_updates, "folding dead_code"),
+    "scatters": Pass(Stage.TUNE, scatters.keep_sparse, "dead_code folding copies dead_code"),
     "input_lengths": Pass(Stage.TUNE, buffers.measure_inputs),
     "postponing": Pass(Stage.TUNE, invariants.postpone_results),
     "blocks": Pass(Stage.SPELL, blocks.run_in_blocks),

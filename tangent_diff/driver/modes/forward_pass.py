@@ -34,10 +34,10 @@ from ...ir.nodes import (
     variables,
 )
 from ...ir.types import Numeric, Object, Speculation, is_array_type
-from ...rules.core import arithmetic, creation, flags, indexing, logic, objects
+from ...rules.core import arithmetic, creation, custom_rules, flags, indexing, logic, objects
 from ...transforms import pipeline
 from ...transforms.autodiff.activity import is_inexact
-from ...transforms.autodiff.careful import Care
+from ...transforms.autodiff.careful import Care, ends_finite
 from ...transforms.autodiff.reverse import Backward, reverse
 from ...transforms.rewriter import Rewriter
 from ..tuning import first_call
@@ -182,17 +182,29 @@ class ForwardPass:
         cx, nodes = self._cx, self._mark.nodes
         function = Function(nodes[self._start :], result)
         rw = Rewriter(function, first_call(cx.inputs, cx.jit))
+        rw.reachable = self._reachable(kept) if rw.has_loops or rw.has_writes else ()
         if rw.has_loops:
-            rw.reachable, rw.sizes = self._reachable(kept), Sizes(Function(nodes, result), rw.first_call)
+            rw.sizes = Sizes(Function(nodes, result), rw.first_call)
             pipeline.run(rw, pipeline.Stage.LOOPS)
+        if rw.has_writes:
+            pipeline.run(rw, pipeline.Stage.WRITES)
         renamed = self._tidied(function, kept)
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
         settings = {
             seed for seed in self.seeds if not self.directions and is_setting(cx, self.arguments.originals[seed])
         }
         ties = Ties(cx, function, self.seeds, settings)
-        care, options = self._care(), {"runs_hooks": runs_hooks, "reachable": reachable, "reached": reached}
-        found = reverse(function, self.seeds, d_result, cx.builder.device, care=care, **options)
+        care, device = self._care(function, is_later) if cx.is_careful else None, cx.builder.device
+        found = reverse(
+            function,
+            self.seeds,
+            d_result,
+            device,
+            runs_hooks=runs_hooks,
+            reachable=reachable,
+            care=care,
+            reached=reached,
+        )
         cx.is_exact &= found.is_exact
         self.undetermined, spared = ties.undetermined, settings if is_final else set()
         if is_final:
@@ -211,21 +223,36 @@ class ForwardPass:
             ]
         return found
 
-    def _care(self) -> Care | None:
-        cx = self._cx
-        if not cx.is_careful:
+    def reverse_carefully(self, result: Any, d_result: Any, kept: Any, lean: Backward) -> Backward | None:
+        """A careful pass to run later, after a lean one. None unless both are plain arithmetic, which can run twice."""
+        function, cx = Function(self.nodes, result), self._cx
+        ops = operations(function.body)
+        if lean.may_refuse or any(
+            op.derived or op.primitive is custom_rules.attach or custom_rules.is_collective(op) for op in ops
+        ):
             return None
+        care, reachable = self._care(function, is_later=True), self._reachable(kept)
+        found = reverse(function, self.seeds, d_result, cx.builder.device, reachable=reachable, again=lean, care=care)
+        self.replace_nodes(function.body)
+        found.nodes[:] = _silenced(found.nodes)
+        with cx.builder.into(found.nodes):
+            found.gradients = list(map(self.fresh, found.gradients, self.seeds))
+        return None if found.may_refuse else found
+
+    def _care(self, function: Function, is_later: bool) -> Care:
+        cx = self._cx
+        # By the time that a pullback runs, the caller may have written into the result.
+        is_finite = ends_finite(Builder(function.body, cx.builder.device), function.result) if is_later else None
         if not (cx.transforming or cx.inputs.shared):
-            return Care()
+            return Care(is_finite)
         order = None if cx.inputs.shared else 1 + sum(isinstance(each, ForwardPass) for each in cx.transforming)
-        return Care(is_fixed=lambda var: self._inputs_are_fixed and var in cx.inputs.sources, order=order)
+        return Care(is_finite, lambda var: self._inputs_are_fixed and var in cx.inputs.sources, order=order)
 
     def conclude(self, found: Backward, is_used: bool) -> None:
         """Keep a backward pass from warning, and the function around it from acting on a spoilt gradient."""
         cx = self._cx
         if cx.watches_errors or cx.is_careful or (cx.is_quiet and not found.is_exact):
-            silence = np.errstate, (), {"all": "ignore"}
-            found.nodes[:] = [Op(objects.enter, silence, []), *found.nodes, Op(objects.leave, silence, [])]
+            found.nodes[:] = _silenced(found.nodes)
         cx.has_inner_results |= bool(cx.transforming)
         if is_used and (cx.stack or cx.inputs.shared) and not (cx.is_careful or found.is_exact):
             cx.builder.emit(flags.require_finite, *variables(found.gradients))
@@ -293,6 +320,11 @@ class ForwardPass:
         with self._cx.uncaught():
             self.loan.hand_back()
         resume(self._cx)
+
+
+def _silenced(nodes: list[Node]) -> list[Node]:
+    silence = np.errstate, (), {"all": "ignore"}
+    return [Op(objects.enter, silence, []), *nodes, Op(objects.leave, silence, [])]
 
 
 def _wants_integers(op: Op) -> bool:

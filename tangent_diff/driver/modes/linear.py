@@ -46,6 +46,10 @@ _NO_ROWS = (
 )
 
 
+class NeedsCare(Exception):
+    """Trace again, with careful passes only."""
+
+
 @dataclass
 class _Result:
     out: Any  # as the function returned it
@@ -161,12 +165,23 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     if not all(forward.vary(place, _may_be_real(cx, args[place])) for place in places):
         return MISSING
     result = _run(cx, forward)
+    is_final = not (cx.is_careful or cx.transforming or cx.stack or cx.inputs.shared)
+    cx.is_quiet |= is_final
     pullback, found = _reverse(cx, forward, result, is_later=True)
+    pullbacks = [pullback]
+    if is_final and not cx.is_exact:  # it runs after this call is over, so it must bring its own careful tier
+        cotangents = [_like(leaf, "d_out") for leaf in result.leaves]
+        second = forward.reverse_carefully(result.leaves, tuple(cotangents), (result.out, result.tree), found)
+        if second is None:
+            raise NeedsCare
+        pullbacks.append(Function(second.nodes, tuple(second.gradients), cotangents))
+        cx.is_exact = True
     forward.protect_inputs(found)
-    _spill(forward, pullback)
+    _spill(forward, *pullbacks)
     inputs = _positions(forward, places)
     forward.close()
-    return result.out, Partial(trees.pull, (*_as_code(cx, pullback), result.tree, result.is_flat, inputs), ())
+    tiers = tuple(_as_code(cx, each) for each in pullbacks)
+    return result.out, Partial(trees.pull, (tiers, result.tree, result.is_flat, inputs), ())
 
 
 def _may_be_real(cx: Context, tree: Any) -> bool:

@@ -14,7 +14,9 @@ from ...frontend.context import Context, NeedsRuntime
 from ...frontend.objects import heap
 from ...frontend.objects.classes import class_of
 from ...frontend.values import Ref
+from ...ir.types import BOOL
 from ...rules.core import objects
+from ...runtime import tiers
 from ...runtime.arrays import namespace
 from ...runtime.errors import BadArgument
 from ...runtime.objects import entries
@@ -100,3 +102,10 @@ def known_floats(cx: Context, tree: Any) -> tuple | None:
     except NeedsRuntime:
         cx.rollback(mark)
         return None
+
+
+@intrinsic(tiers.is_finite)
+def _is_finite(cx: Context, tree: Any) -> Any:
+    if known_floats(cx, tree) is None:
+        return cx.emit(objects.observe, tiers.is_finite, (heap.box(cx, tree),), {}, type_=BOOL)
+    return cx.call(trees.all_finite, tree)

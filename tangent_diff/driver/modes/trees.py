@@ -14,6 +14,7 @@ from ...runtime.errors import BadArgument, running_chain
 from ...runtime.objects import Pullback, entries
 from ...runtime.roles import Role
 from ...runtime.sparse_cotangents import cotangent_of_values
+from ...runtime.tiers import is_finite
 
 _ROLE = Role.INLINED
 
@@ -257,10 +258,14 @@ def _for_matrices(like: Any, seen: Any, given: Any, what: str) -> tuple:
     return tuple([pair for pairs in found for pair in pairs])
 
 
-def pull(code: Any, saved: tuple, outputs: Any, is_flat: bool, inputs: Any, cotangent: Any) -> Any:
-    """The pullback that `vjp` returns."""
+def pull(tiers: tuple, outputs: Any, is_flat: bool, inputs: Any, cotangent: Any) -> Any:
+    """The pullback that `vjp` returns. `tiers` has its code and saved values, and perhaps those of a careful one."""
     leaves = matched(outputs, cotangent, "the cotangent", True)
-    return filled(inputs, code(saved, (joined(leaves),) if is_flat else leaves))
+    given = (joined(leaves),) if is_flat else leaves
+    found = tiers[0][0](tiers[0][1], given)
+    if len(tiers) > 1 and not is_finite(found):
+        found = tiers[1][0](tiers[1][1], given)
+    return filled(inputs, found)
 
 
 pull.partial_class = Pullback  # type: ignore[attr-defined]

@@ -270,8 +270,9 @@ def _cotangent(op: Op, k: int, adjoints: Adjoints) -> tuple | None:
     if not adjoints.activity.is_active(var):
         return None
     if var not in adjoints.activity.region or var not in adjoints.aliases.parents:
-        term = cotangents.take(var)
-        return term and (adjoints.algebra.full(term, var), not adjoints.care or adjoints.algebra.flags(term, var))
+        if (term := cotangents.take(var)) is None:
+            return None
+        return (adjoints.algebra.full(term, var), not adjoints.care or adjoints.algebra.flags(term, var))
     found, reached = cotangents.buffer(var), adjoints.algebra.condition(cotangents.whole(var).mask)
     for source in op.args[-1].sources[k]:
         is_view = builder.emit(objects.shares_memory, *adjoints.saver.fetch((var, source)))

@@ -159,7 +159,7 @@ class _Regions:
         return Var(self._type(found), self._cotangents.name(var), var.named, var.optional)
 
     def _new_flags(self, cotangent: Var) -> Var:
-        found = replace(cotangent.type, dtype=BOOL.dtype) if rank(cotangent) else BOOL  # type: ignore[type-var]
+        found = replace(numeric_type(cotangent), dtype=BOOL.dtype) if rank(cotangent) else BOOL
         return Var(replace(found, device=getattr(cotangent.type, "device", False)), "used")
 
     def _take(self, var: Var) -> Any:

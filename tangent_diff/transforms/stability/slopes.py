@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir.nodes import Op, Var, type_of
+from ...ir.primitive import Effect
 from ...ir.types import Numeric
 from ...rules.core import arithmetic, indexing, shapes, transcendental
 from ...rules.core.arithmetic import add, divide, multiply, subtract
@@ -38,7 +39,10 @@ def _mapped(rw: Rewriter, operand: Any, function: Any, of_exponent: Any, times: 
         return of_exponent(op.args[0])
     first = _mapped(rw, op.args[0], function, of_exponent, times, over)
     if op.primitive in _READS:
-        return rw.emit(op.primitive, first, *op.args[1:], type_=op.result.type)
+        read = rw.emit(op.primitive, first, *op.args[1:], type_=op.result.type)
+        if op.may_fail and not rw.around and all(each.effect is Effect.PURE for each in rw.primitives):
+            op.may_fail, rw.definitions[read].may_fail = False, True  # the proxy's adjoint checks the same index
+        return read
     return rw.emit(
         times if op.primitive is multiply else over, first, _mapped(rw, op.args[1], function, of_exponent, times, over)
     )

@@ -1,4 +1,4 @@
-"""Turns each write into a short vector in a loop into a new vector, which scalar replacement then takes apart."""
+"""Turns writes into new arrays: those into a short vector in a loop, and updates of a whole array, as `p /= total`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...analysis.sizes import shape_of
 from ...ir.nodes import Carry, Loop, Node, Op, Var, map_operand, numeric_type, operations, uses
-from ...ir.primitive import Aliasing, Effect
+from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT64, Kind, maybe_one
 from ...rules.core import arithmetic, creation, indexing
 from ..rewriter import Rewriter
@@ -64,6 +64,8 @@ def _is_unseen(rw: Rewriter, array: Var, writes: list[Op], later: list[Node]) ->
 def _written(rw: Rewriter, op: Op, count: int) -> Var:
     array, index, value = op.args
     adds = op.primitive is indexing.accumulate
+    if not count:
+        return value
     if index == indexing.WHOLE:
         return rw.emit(arithmetic.add, array, value) if adds else rw.emit(arithmetic.copy, value, "C")
     items = [rw.emit(indexing.gather, array, (k,)) for k in range(count)]
@@ -97,23 +99,56 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
     return now
 
 
+def _home(rw: Rewriter, op: Op) -> tuple[Node | None, list[Node]]:
+    homes = [(None, rw.function.body), *((node, block) for node in rw.every_node for block in node.blocks)]
+    return next(each for each in homes if op in each[1])
+
+
+def _replace_in(rw: Rewriter, owner: Node | None, home: list[Node], array: Var, count: int) -> None:
+    last = _rename(rw, home, array, array, count)
+    if owner is None:
+        rw.function.result = map_operand(lambda var: last if var is array else var, rw.function.result)
+    else:
+        owner.rewrite_exit(lambda var: last if var is array else var)
+    rw.commit()
+
+
 def replace_writes(rw: Rewriter) -> None:
+    """Scalar replacement then takes the vectors apart."""
     looped = operations([node for node in rw.every_node if isinstance(node, Loop)]) if rw.has_writes else []
     targets = {op.args[0] for op in looped if op.primitive.effect is Effect.WRITE}
     for array in [var for var in reversed(rw.definition) if var in targets and is_vector(var)]:
         made, writes = rw.definition[array], [op for op in rw.ops if _writes(op, array)]
         if made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
             continue
-        homes = [(None, rw.function.body), *((node, block) for node in rw.every_node for block in node.blocks)]
-        owner, home = next(each for each in homes if made in each[1])
+        owner, home = _home(rw, made)
         count = _length(rw, array, writes) if _is_unseen(rw, array, writes, home[home.index(made) + 1 :]) else 0
         if not 1 < count <= LONGEST:
             continue
         if made.primitive.fill is not None and shape_of(array) == (count,):
             rw.become(made, creation.assembled, [float(made.primitive.fill)] * count, FLOAT64.dtype)
-        last = _rename(rw, home, array, array, count)
-        if owner is None:
-            rw.function.result = map_operand(lambda var: last if var is array else var, rw.function.result)  # noqa: B023
-        else:
-            owner.rewrite_exit(lambda var: last if var is array else var)  # noqa: B023
-        rw.commit()
+        _replace_in(rw, owner, home, array, count)
+
+
+def _is_update(rw: Rewriter, op: Op) -> bool:
+    """Whether it is `x = x op y` in place, with a `y` that is too small to decide the layout of the result."""
+    array, index, value = op.args[:3]
+    made = rw.definition.get(value) if isinstance(value, Var) else None
+    if op.primitive is not indexing.assign or index != indexing.WHOLE or op.tried or op.derived or made is None:
+        return False
+    others = [shape_of(each) for each in made.args if each is not array]
+    is_elementwise = made.primitive.derivative is RuleKind.ELEMENTWISE and len(others) < len(made.args)
+    return is_elementwise and value.type == array.type and all(sum(n != 1 for n in each) < 2 for each in others)
+
+
+def replace_updates(rw: Rewriter) -> None:
+    """Their adjoints then need no copies, and the rewrites for softmax see through them."""
+    updated = [op.args[0] for op in rw.ops if op.primitive is indexing.assign and _is_update(rw, op)]
+    for array in dict.fromkeys(updated):
+        made, writes = rw.definition.get(array), [op for op in rw.ops if _writes(op, array)]
+        if made is None or made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
+            continue
+        owner, home = _home(rw, made)
+        if all(op in home and _is_update(rw, op) for op in writes):
+            if array not in rw.aliases.children and not rw.aliases.is_exposed(array):
+                _replace_in(rw, owner, home, array, 0)
