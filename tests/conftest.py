@@ -12,6 +12,7 @@ import warnings
 import pytest
 import rotation
 
+from tangent_diff.runtime import tiers
 from tangent_diff.transforms.pipeline import settings
 
 settings.verify = True
@@ -59,6 +60,14 @@ def no_runtime_warnings():
         warnings.simplefilter("always", RuntimeWarning)
         yield
     assert [str(warning.message) for warning in caught if issubclass(warning.category, RuntimeWarning)] == []
+
+
+@pytest.fixture
+def tests_of_results(monkeypatch):
+    """Has an entry for each time that a derivative has asked the device whether its gradients are finite."""
+    calls, test = [], tiers._on_device_are_finite
+    monkeypatch.setattr(tiers, "_on_device_are_finite", lambda arrays: calls.append(arrays) or test(arrays))
+    return calls
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class _Irreversible(Exception):
 class Changes:
     keepers: dict[str, None] = field(default_factory=dict)  # expressions in the guard's terms; each gives an undo
     reports: bool = False  # it prints or logs, which a second run must leave out
+    is_of_arguments: bool = True  # it changes nothing but the elements of arrays that are arguments
 
 
 def is_repeatable_call(callee: Any, args: tuple, kwargs: dict) -> bool:
@@ -127,6 +128,7 @@ class _Finder:
 
     def _keep(self, keeper: Callable[..., Any], source: Access, *key: Any) -> None:
         guard = self._inputs.guard
+        self.changes.is_of_arguments &= keeper is tiers.keep_elements and source.var in self._rw.function.params
         self.changes.keepers[
             f"{guard.constant(keeper)}({', '.join([source.expression, *map(guard.literal, key)])})"
         ] = None

@@ -21,9 +21,8 @@ from ..runtime import tiers
 from ..runtime.errors import DifferentiationError, Location, running_chain
 from ..transforms.pipeline import settings
 from ..transforms.rewriter import Rewriter
-from . import lean_calls
 from .cache import Variants
-from .changes import Changes, find_changes
+from .lean_calls import plan_lean_call
 from .locking import compiling
 from .options import Options
 from .tracing import Tier, trace
@@ -95,43 +94,37 @@ def inputs_changed() -> DifferentiationError:
     return DifferentiationError(problem, running_chain(), remedy="Call it again.")
 
 
+def _drop_reports(rw: Rewriter) -> None:
+    """The lean run has printed already. One that makes calls may end early, and so never prints."""
+    for op in rw.find(objects.report) if not rw.has(objects.call, objects.query) else ():
+        rw.put(op)
+
+
 def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier, is_second: bool = False) -> Program:
-    traced = trace(
-        primal, args, kwargs, lambda function: Derived(recipe.cls, function, recipe.options), recipe.jit, tier
-    )
+    traced = trace(primal, args, kwargs, lambda f: Derived(recipe.cls, f, recipe.options), recipe.jit, tier)
     if traced.obstacle is not None:
         raise traced.obstacle
     function, guard, tier = traced.function, traced.inputs.guard, traced.tier
     function.name = recipe.name
     rw = Rewriter(function, first_call(traced.inputs, recipe.jit))
-    for op in rw.find(objects.report) if is_second else ():  # the lean run has printed
-        rw.put(op, *[op] * bool(op.results or rw.has(objects.call, objects.query)))
+    if is_second:
+        _drop_reports(rw)
     traced.simplify(rw)
     is_plausible = not traced.is_mismatched and not any(is_op(n, objects.throw, objects.call) for n in function.body)
-    makes_calls, changes, test, gives_up = rw.has(objects.call, objects.query), None, "True", False
-    if tier is Tier.LEAN and not traced.is_exact:
-        lean_calls.drop_needless_checks(rw)
-        changes, gives_up = find_changes(rw, traced.inputs), lean_calls.may_give_up(rw)
-        if changes is None or (changes.reports and gives_up):
-            return _compile(recipe, primal, args, kwargs, Tier.CAREFUL)
-        gives_up |= rw.has(objects.check_gradients) and not (changes.reports and traced.has_inner_results)
-        test = lean_calls.result_test(rw, traced, recipe.options)
+    makes_calls, is_tested = rw.has(objects.call, objects.query), tier is Tier.LEAN and not traced.is_exact
+    if (plan := plan_lean_call(rw, traced, recipe.options) if is_tested else None) is None and is_tested:
+        return _compile(recipe, primal, args, kwargs, Tier.CAREFUL)
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]
-    body, run, whole = plain_call(inputs), module.function, tier
-    if changes is not None:
-        body = lean_calls.lean_call(
-            traced, inputs, changes, test, gives_up, _CarefulTier(recipe, traced.watches_errors)
-        )
-        run, whole = (
-            tiers.LeanRun(run) if gives_up else run,
-            Tier.BOTH if changes == Changes() and not gives_up else Tier.CAREFUL,
-        )
+    body, run = plain_call(inputs), module.function
+    if plan is not None:
+        body, tier = plan.lines(inputs, _CarefulTier(recipe, traced.watches_errors)), plan.whole
+        run = tiers.LeanRun(run) if plan.gives_up else run
     elif tier is Tier.CAREFUL and makes_calls:
         run = functools.partial(tiers.run_carefully, run)
     method = functools.partial(make_method, guard, body, run)
-    return Program(module.text, guard, make_entry(guard, body, run), method, is_plausible, traced.first_step, whole)
+    return Program(module.text, guard, make_entry(guard, body, run), method, is_plausible, traced.first_step, tier)
 
 
 def compile_derivative(

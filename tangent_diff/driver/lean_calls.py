@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.dependence import reached_from
@@ -14,9 +15,9 @@ from ..rules.core import custom_rules, flags, objects, shapes
 from ..runtime import floating_point, tiers
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
-from .changes import Changes
+from .changes import Changes, find_changes
 from .options import Options
-from .tracing import Trace
+from .tracing import Tier, Trace
 
 _SHORT = 1024  # elements of a vector whose test is cheaper than a call
 
@@ -29,7 +30,7 @@ def _may_hide_a_nan(op: Op) -> bool:
     return op.may_fail or primitive.derivative is RuleKind.ZERO or not is_plain
 
 
-def drop_needless_checks(rw: Rewriter) -> None:
+def _drop_needless_checks(rw: Rewriter) -> None:
     """An inner gradient needs no check if only arithmetic follows, which takes its NaN on to the result."""
     if rw.has(custom_rules.attach):
         return
@@ -38,10 +39,6 @@ def drop_needless_checks(rw: Rewriter) -> None:
         if not any(_may_hide_a_nan(op) and not reached.isdisjoint(variables(op.args)) for op in rw.ops):
             rw.put(check)
     pipeline.tidy(rw, "dead_code" * rw.has_changed)
-
-
-def may_give_up(rw: Rewriter) -> bool:
-    return rw.has(flags.require_finite, objects.call, objects.query)
 
 
 def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
@@ -62,7 +59,7 @@ def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
     return [f"{guard.constant(tiers.is_finite)}({place})"]
 
 
-def result_test(rw: Rewriter, traced: Trace, options: Options) -> str:
+def _result_test(rw: Rewriter, traced: Trace, options: Options) -> str:
     """The test of the derivatives in `result`. A value that is not finite is the function's own affair."""
     value, place = rw.function.result, "result"
     position = 1 if options.kind in ("value_and_grad", "jvp") else 0 if options.has_aux else None
@@ -72,21 +69,41 @@ def result_test(rw: Rewriter, traced: Trace, options: Options) -> str:
     return " and ".join(_tests(rw, traced, value, place)) or "True"
 
 
-def lean_call(
-    traced: Trace, inputs: list[str], changes: Changes, test: str, gives_up: bool, again: Callable
-) -> list[str]:
-    guard = traced.inputs.guard
-    lines = [f"result = run({', '.join(inputs)})"]
-    lines += [f"if {f'result is not {guard.constant(tiers.FAILED)} and ' * gives_up}{test}: return result"]
-    if not traced.watches_errors:
-        variable, last = floating_point.settings_variable, guard.constant(floating_point.last_unwatched)
-        lines = [
-            f"token = {guard.constant(variable.set)}({last}[2])",
-            "try:",
-            *(f"    {line}" for line in lines),
-            "finally:",
-            f"    {guard.constant(variable.reset)}(token)",
-        ]
-    undo = f"undo = {', '.join(changes.keepers)},"
-    fallback = f"return {guard.constant(again)}(callee, args, kwargs, {'undo' if changes.keepers else '()'}, result)"
-    return [*[undo] * bool(changes.keepers), *lines, fallback]
+@dataclass
+class LeanCall:
+    traced: Trace
+    changes: Changes
+    test: str
+    gives_up: bool  # it may end before it has a result
+
+    @property
+    def whole(self) -> Tier:
+        is_plain = self.changes.is_of_arguments and not (self.changes.reports or self.gives_up)
+        return Tier.BOTH if is_plain else Tier.CAREFUL
+
+    def lines(self, inputs: list[str], careful: Callable[..., Any]) -> list[str]:
+        constant, keepers = self.traced.inputs.guard.constant, self.changes.keepers
+        test = f"result is not {constant(tiers.FAILED)} and {self.test}" if self.gives_up else self.test
+        lines = [f"result = run({', '.join(inputs)})", f"if {test}: return result"]
+        if not self.traced.watches_errors:  # `np.errstate` would take ten times as long
+            variable = floating_point.settings_variable
+            start = f"token = {constant(variable.set)}({constant(floating_point.last_unwatched)}[2])"
+            lines = [
+                start,
+                "try:",
+                *(f"    {line}" for line in lines),
+                "finally:",
+                f"    {constant(variable.reset)}(token)",
+            ]
+        fallback = f"return {constant(careful)}(callee, args, kwargs, {'undo' if keepers else '()'}, result)"
+        return [*[f"undo = {', '.join(keepers)},"] * bool(keepers), *lines, fallback]
+
+
+def plan_lean_call(rw: Rewriter, traced: Trace, options: Options) -> LeanCall | None:
+    """None if the function could not be run a second time."""
+    _drop_needless_checks(rw)
+    changes, gives_up = find_changes(rw, traced.inputs), rw.has(flags.require_finite, objects.call, objects.query)
+    if changes is None or (changes.reports and gives_up):
+        return None
+    gives_up |= rw.has(objects.check_gradients) and not (changes.reports and traced.has_inner_results)
+    return LeanCall(traced, changes, _result_test(rw, traced, options), gives_up)

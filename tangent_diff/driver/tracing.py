@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import enum
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..analysis.aliases import Aliases, closure, holds_array
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
 from ..frontend.flow.control import branch, truth
 from ..frontend.flow.raising import meeting_lengths
@@ -18,6 +20,7 @@ from ..frontend.values import Access, Derived
 from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
+from ..rules.core import indexing, objects
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
 from ..runtime.errors import DifferentiationError, Location, bare
@@ -72,6 +75,21 @@ def _guard_error_settings(guard: Guard) -> bool:
     return is_watched
 
 
+def _in_both_tiers(cx: Interpreter, call: Callable[[], Any], values: list) -> Any:
+    """For a call that changes nothing but the elements of its arguments."""
+    before = {each: cx.emit(objects.remember, each) for each in values if isinstance(each, Var) and holds_array(each)}
+    lean, aliases = call(), Aliases(Function(cx.builder.nodes, None))
+    written = closure([op.args[0] for op in aliases.writes], aliases.parents)
+
+    def again() -> Any:
+        for array in filter(written.__contains__, before):
+            cx.emit(indexing.assign, array, indexing.WHOLE, before[array])
+        cx.is_careful = True
+        return call()
+
+    return branch(cx, truth(cx, cx.call(is_finite, lean)), lambda: lean, again)
+
+
 def _attempt(
     callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit: bool, tier: Tier, lessons: Lessons
 ) -> Trace:
@@ -97,13 +115,10 @@ def _attempt(
     watches_errors = cx.watches_errors = _guard_error_settings(guard)
     result = obstacle = None
     try:
-        named = dict(zip(kwargs, values[len(args) :], strict=True))
         cx.is_careful, cx.is_quiet = tier is Tier.CAREFUL, tier is Tier.BOTH
-        found = first = cx.apply(called, tuple(values[: len(args)]), named)
-        if tier is Tier.BOTH:
-            cx.is_careful = True
-            is_right = truth(cx, cx.call(is_finite, first))
-            found = branch(cx, is_right, lambda: first, lambda: cx.apply(called, tuple(values[: len(args)]), named))
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        call = functools.partial(cx.apply, called, tuple(values[: len(args)]), named)
+        found = _in_both_tiers(cx, call, values) if tier is Tier.BOTH else call()
         heap.require_inputs_current(cx)
         result = heap.box(cx, found)
     except Unreachable:

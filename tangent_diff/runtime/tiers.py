@@ -87,9 +87,14 @@ def is_finite(tree: Any) -> bool:
             return tree.dtype.kind not in "fc" or bool(np.isfinite(tree).all())
         return math.isfinite(np.vdot(tree, tree))
     leaves = list(_floats(tree, set()))
-    on_device = [namespace(each).isfinite(each).all() for each in leaves if namespace(each) is not np]
+    on_device = [each for each in leaves if namespace(each) is not np]
     on_host = (is_finite(np.asarray(each)) for each in leaves if namespace(each) is np)
-    return all(on_host) and bool(functools.reduce(operator.and_, on_device) if on_device else True)  # it waits once
+    return all(on_host) and (not on_device or _on_device_are_finite(on_device))
+
+
+def _on_device_are_finite(arrays: list) -> bool:
+    """Waits for the device once."""
+    return bool(functools.reduce(operator.and_, [namespace(each).isfinite(each).all() for each in arrays]))
 
 
 def _floats(tree: Any, seen: set[int]) -> Iterator[Any]:

@@ -5,7 +5,7 @@ A table of four rows goes through steps that keep its rows apart, and the plante
 
 import random
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
@@ -156,7 +156,9 @@ def program(choices: random.Random, size: int) -> str:
     values = ["np.nan", "np.nan", "np.inf", "-np.inf", "0.0"]
     rows = [_numbers(choices, [] if each else choices.sample(values, choices.choice([1, 2]))) for each in good]
     data = [f"data = np.array([{', '.join(rows)}])", f"good = np.array({good})"]
-    lines = [f"h = {choices.choice(STARTS)}", *choices.choices(STEPS, k=choices.randrange(size))]
+    # A checkpoint takes no result of a call at run time.
+    steps = sorted(choices.choices(STEPS, k=choices.randrange(size)), key=lambda step: "checkpoint" not in step)
+    lines = [f"h = {choices.choice(STARTS)}", *steps]
     lines.append(choices.choice(DROPS).replace("FIRST", str(good.index(True))))
     if choices.random() < 0.4:
         data += [f"{name} = np.array({_numbers(choices, [v])})" for name, v in (("dose", "0.0"), ("limit", "np.inf"))]
@@ -176,7 +178,6 @@ class PlantingCampaign(Campaign):
             order = self.order if choices.random() < self.higher_share else 1
             forward_order, is_jit = order * (choices.random() < 0.1), choices.random() < self.jit_share
             plan = Plan(order, choices.random() < 0.5, (), forward_order, 0, choices.choice([1, 1, 1 << 13]), is_jit)
-            plan.verify = choices.random() < 0.1
-            return plan, program(choices, self.max_statements)
+            return replace(plan, verify=choices.random() < 0.1), program(choices, self.max_statements)
 
         return CHOICES.map(make)

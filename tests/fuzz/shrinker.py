@@ -89,7 +89,7 @@ def shrink(functions: str, plan: Plan, fault: Fault, seconds: float) -> tuple[st
             if found.kind == fault.kind:
                 fault = found
                 return True
-        except Undecided:
+        except (Undecided, NameError):  # the latter if a module's own statement was shrunk
             pass
         return False
 

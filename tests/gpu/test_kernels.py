@@ -4,6 +4,7 @@ import itertools
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import cupy
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from tangent_diff import grad, hvp, nn, source, tree, value_and_grad
-from tangent_diff.runtime import device
+from tangent_diff.runtime import device, tiers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 
@@ -50,7 +51,8 @@ def check(function, *args, argnums=0, tolerance=1e-12):
 def launches(counters, derivative, *args):
     args = upload(args)
     counters.reset()
-    derivative(*args)
+    with mock.patch.object(tiers, "_on_device_are_finite", return_value=True):  # the tests of waits count this one
+        derivative(*args)
     assert counters.snapshot() == (0, 0, 0)
     return counters.launches
 

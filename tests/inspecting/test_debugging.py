@@ -11,7 +11,7 @@ import pytest
 import showcase
 from numpy.testing import assert_allclose
 
-from tangent_diff import debug_nans, grad, hvp, jacobian, source, value_and_grad, vjp
+from tangent_diff import debug_nans, grad, hvp, jacobian, on_grad, source, value_and_grad, vjp
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -53,8 +53,8 @@ def test_recursion_gives_one_short_note():
 
 
 def test_a_pullback_has_a_note_too():
-    pullback = vjp(lambda x: np.sqrt(x), np.zeros(2))[1]
-    with np.errstate(all="raise"), pytest.raises(FloatingPointError, match=r"(?s)came from.*np.sqrt\(x\)"):
+    pullback = vjp(lambda x: on_grad(x, lambda d: np.linalg.inv(np.outer(d, d))[0]), np.zeros(2))[1]
+    with pytest.raises(np.linalg.LinAlgError, match=r"(?s)came from.*np.linalg.inv"):
         pullback(1.0)
 
 
@@ -100,7 +100,7 @@ def test_a_line_profiler_counts_the_generated_lines():
 
 
 def distance(x):
-    squares = np.sum(x**2)
+    squares = np.sum(x * (x + 2))
     length = np.sqrt(squares)
     return 3 * length + np.sum(x)
 
@@ -163,9 +163,9 @@ def test_debug_nans_leaves_a_nan_in_aux_alone():
 
 def test_debug_nans_ends_with_its_block():
     derivative, x = grad(distance), np.zeros(3)
-    assert all(np.isnan(derivative(x)).all() for _ in range(3))
+    assert all(np.isinf(derivative(x)).all() for _ in range(3))
     with pytest.raises(FloatingPointError), debug_nans():
         with debug_nans(False):
-            assert np.isnan(derivative(x)).all()
+            assert np.isinf(derivative(x)).all()
         derivative(x)
-    assert np.isnan(derivative(x)).all() and "nans" not in source(derivative)
+    assert np.isinf(derivative(x)).all() and "nans" not in source(derivative)

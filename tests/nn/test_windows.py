@@ -119,7 +119,7 @@ def test_an_empty_batch():
     assert_array_equal(gradient, np.zeros((2, 2, 2, 3, 3)))
 
 
-def test_the_device_does_as_many_steps_for_any_batch_and_never_waits(monkeypatch):
+def test_the_device_does_as_many_steps_for_any_batch_and_waits_once(monkeypatch):
     monkeypatch.setattr(convolution, "_MOST_BYTES", 2000)
     monkeypatch.setattr(pooling, "CACHE_BYTES", 500)
     made, make = [], cupy.ndarray.__init__
@@ -132,4 +132,4 @@ def test_the_device_does_as_many_steps_for_any_batch_and_never_waits(monkeypatch
         grad(network)(weights, x)
         steps.append(len(made))
     assert steps[1] == steps[2]
-    assert counters.snapshot() == (0, 0, 0)
+    assert counters.snapshot() == (0, 1, 1)

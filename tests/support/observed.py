@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from tangent_diff.codegen.entry import make_entry
+from tangent_diff.codegen.entry import make_entry, plain_call
 from tangent_diff.codegen.module import emit
 from tangent_diff.driver.locking import compiling
 from tangent_diff.driver.tracing import trace
@@ -29,5 +29,5 @@ def observe(f, *args):
             module = emit(Rewriter(clone(Function(body, watched, params, "observed"))), traced.kinds)
     inputs = [traced.places[var] for var in (*params, *module.captures)]
     with np.errstate(all="ignore"):  # the IR still holds partials that nothing uses
-        values = make_entry(traced.inputs.guard, inputs, module.function)(f, args, {})
+        values = make_entry(traced.inputs.guard, plain_call(inputs), module.function)(f, args, {})
     return operations, dict(zip(watched, values, strict=True)), traced.function.result

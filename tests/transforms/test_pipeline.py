@@ -71,7 +71,13 @@ def levelling(x, w):
     return np.sum(x * shares / shares.sum() + 1 / (1 + np.exp(w * x)) + np.exp(-np.exp(x)))
 
 
-FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted, levelling)
+def normalised(x, w):
+    p = np.exp(np.outer(x, x) * w)
+    p /= p.sum(axis=1, keepdims=True)
+    return np.sum(np.log(p[np.arange(len(x)), np.arange(len(x))[::-1]]))
+
+
+FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted, levelling, normalised)
 
 
 def sources():
@@ -100,7 +106,12 @@ def test_calls_at_run_time_are_right_without_it(switch_off, names):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in PASSES if PASSES[name].stage in (Stage.PREPARE, Stage.STABILITY, Stage.SIMPLIFY)]
+    "name",
+    [
+        name
+        for name in PASSES
+        if PASSES[name].stage in (Stage.WRITES, Stage.PREPARE, Stage.PROXIES, Stage.STABILITY, Stage.SIMPLIFY)
+    ],
 )
 def test_the_switch_changes_the_emitted_code(switch_off, name):
     switch_off([])

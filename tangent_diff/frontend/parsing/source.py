@@ -95,10 +95,11 @@ class Unit:
             self._parsed.append(self._part_around(line))
             tree = self._parsed[-1][1]
         if (index := (tree, name == "<lambda>")) not in self._indexes:  # only a lambda needs a walk through expressions
-            functions = self._indexes[index] = {}
+            functions: dict[Any, list] = {}
             for node in walk(tree) if index[1] else self._statements(tree):
                 if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
                     functions.setdefault(_identity(node), []).append(node)
+            self._indexes[index] = functions  # only now, since an interrupt must not leave half of it
         return self._indexes[index].get((name, line), [])
 
     def extended(self, function: Any, rebound: list[str]) -> Unit:

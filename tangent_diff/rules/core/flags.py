@@ -1,12 +1,13 @@
 """The steps of a careful backward pass, whose cotangents have flags that tell which elements the result reaches."""
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from ...ir.nodes import numeric_type
-from ...ir.primitive import Effect, Primitive
+from ...ir.primitive import Complex, Effect, Primitive, RuleKind
 from ...ir.types import Object
 from ...runtime import Shadows
 from ..table import infer_elementwise
@@ -32,6 +33,21 @@ require_finite = Primitive(
     lambda *values: None,
     lambda py, *values: py.runtime.require_finite(*values),
     effect=Effect.OBSERVE,
+)
+
+
+def _no_slope(out: Any, x: Any) -> Any:
+    return math.nan
+
+
+# Zero, with a slope of NaN. It stands for a pinned partial, which has no derivative unless the pin is a constant.
+pinned_partial = Primitive(
+    "pinned_partial",
+    infer_elementwise(np.sign),
+    lambda py, x: py.np.zeros_like(x) if py.type(x).ndim else py.np.zeros_like(x)[()],
+    RuleKind.ELEMENTWISE,
+    _no_slope,
+    on_complex=Complex.HOLOMORPHIC,
 )
 
 

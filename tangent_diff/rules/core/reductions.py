@@ -255,7 +255,7 @@ def _infer_root(x: Any) -> Numeric:
 
 
 def _slope_of_root(out: Any, x: Any) -> Any:
-    return Only(out != 0, 0.5 / np.where(out != 0, out, 1.0))  # the slope at the kink is 0
+    return 0.5 / np.where(out == 0, np.inf, out)  # the slope at the kink is 0
 
 
 root_of_squares = Primitive(
@@ -265,5 +265,5 @@ root_of_squares = Primitive(
     RuleKind.ELEMENTWISE,
     _slope_of_root,
     hint="norm",
-    formula=Formula("np.sqrt({0})", on_cpu=False),
+    formula=Formula("np.sqrt({0})"),
 )

@@ -87,6 +87,7 @@ class Adjoints:
         self.cotangents = Cotangents(self.algebra, saver, aliases, activity, shadow)
         self.may_refuse = False  # a gradient may hold a NaN that encodes a deferred refusal
         self.split_calls: dict[Op, Var] = {}
+        self.is_exact = False  # a lean pass that no NaN can spoil
         self.is_probe = False  # this is the tie check's backward pass, which runs only after a tie
         self._on_heap: dict[Primitive, Callable[[Op], None]] = {
             objects.new: self._new,
@@ -209,8 +210,11 @@ class Adjoints:
             if part is not None:
                 factor = partial.value if isinstance(partial, Only) else partial
                 factor = algebra.conjugate(factor) if op.primitive.on_complex is Complex.HOLOMORPHIC else factor
-                part = algebra.times(part, factor, rank(out))
-                part = self._careful.unless_pinned(op, k, values, factor, part) if self._careful else part
+                part = (
+                    self._careful.times(op, k, values, factor, part)
+                    if self._careful
+                    else algebra.times(part, factor, rank(out))
+                )
                 self._add_broadcast(op.args[k], part, out)
 
     def _by_rule(self, op: Op, term: Term) -> None:

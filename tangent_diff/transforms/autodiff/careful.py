@@ -94,27 +94,41 @@ class Careful:
 
     # Elementwise rules
 
-    def unless_pinned(self, op: Op, k: int, values: tuple, partial: Any, term: Term) -> Term | None:
+    def times(self, op: Op, k: int, values: tuple, partial: Any, term: Term) -> Term | None:
         """The term for operand `k`, without its pinned elements. `values` are the result and the operands."""
-        out, own = values[0], values[k + 1]
+        algebra, out, own = self._algebra, values[0], values[k + 1]
+        found: Any = algebra.times(term, partial, rank(op.result))
         if not self._care.pins or op.primitive is select or not isinstance(type_of(out), Numeric):
-            return term
+            return found
         others = [j for j, each in enumerate(op.args) if j != k and isinstance(type_of(each), Numeric)]
-        holds = self._step(flags.holds, out, self._care.ends_finite)
+        varying = [j for j in others if isinstance(op.args[j], Var) and not self._is_fixed(op.args[j])]
+        pins = [
+            self._step(flags.pinned_by_infinity, out, other, partial)
+            for other in (values[j + 1] for j in others)
+            if _is_float(other) and (isinstance(other, Var) or np.isinf(other))
+        ]
+        if op.primitive.pins and (by_value := _each(self._step(op.primitive.pins, *values))[k]) is not None:
+            if varying:  # a product with such a zero still has a slope, so only one that is spoilt is replaced
+                by_value = self._both(
+                    by_value, self._emit(logic.logical_not, self._emit(logic.is_finite, algebra.product(found)))
+                )
+            pins.append(by_value)
+        if not (pins := [each for each in pins if isinstance(each, Var) or each]):
+            return found
+        pinned = self._both(
+            functools.reduce(functools.partial(self._emit, logic.either), pins),
+            self._step(flags.holds, out, self._care.ends_finite),
+        )
         # An operand with a derivative pins only where its own term would show a pole behind it.
         if any(self._is_active(op.args[j]) for j in others):
-            holds = self._both(holds, self._step(flags.is_ordinary, own))
-        kept: Term | None = term
-        for other in (values[j + 1] for j in others):
-            if _is_float(other) and (isinstance(other, Var) or np.isinf(other)):
-                kept = self._without(kept, self._both(holds, self._step(flags.pinned_by_infinity, out, other, partial)))
-        pinned = _each(self._step(op.primitive.pins, *values))[k] if op.primitive.pins else None
-        if pinned is None or (pinned := self._both(pinned, holds)) is False:
-            return kept
-        if not all(map(self._is_fixed, variables([op.args[j] for j in others]))):
-            is_spoilt = self._emit(logic.logical_not, self._emit(logic.is_finite, self._algebra.product(term)))
-            pinned = self._both(pinned, is_spoilt)
-        return self._without(kept, pinned)
+            pinned = self._both(pinned, self._step(flags.is_ordinary, own))
+        if not varying or self._care.is_fixed is None:
+            return self._without(found, pinned)
+        # An outer derivative must find out whether the pin moves.
+        held = self._step(flags.unless_spoilt, algebra.product(term), False, 0.0)
+        for j in varying:
+            held = self._emit(arithmetic.multiply, held, self._emit(flags.pinned_partial, values[j + 1]))
+        return Term(self._emit(select, pinned, held, algebra.product(found)), mask=found.mask)
 
     # Other rules
 

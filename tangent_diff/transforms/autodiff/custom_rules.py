@@ -32,7 +32,11 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
             cotangents.add(operand, term)
         return
     given = [cotangents.label(adjoints.algebra.full(*pair), pair[1]) for pair in zip(terms, op.results, strict=True)]
-    if adjoints.care is None and adjoints.runs_hooks is not False and (rule.is_hook or not rule.is_linear):
+    if (
+        not (adjoints.care or adjoints.is_exact)
+        and adjoints.runs_hooks is not False
+        and (rule.is_hook or not rule.is_linear)
+    ):
         builder.emit(flags.require_finite, *variables(given))
     code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
     for inner in operations(code.body):

@@ -7,7 +7,7 @@ import enum
 from ...analysis.sizes import shape_of
 from ...ir.nodes import Function, Op, Var, variables
 from ...ir.primitive import RuleKind
-from ...rules.core import arithmetic, indexing, selection
+from ...rules.core import arithmetic, custom_rules, indexing, selection
 from ...rules.table import has_unit_slope
 from .activity import Activity
 
@@ -51,8 +51,10 @@ def is_exact(function: Function, activity: Activity) -> bool:
             behind[op.result] = (
                 worst if primitive in _ADDING or has_unit_slope(primitive) else max(worst, _Behind.MASKED)
             )
-        elif primitive.multilinear or (primitive.moves and primitive.spreads):
-            behind[op.result] = _Behind.ANYTHING if worst or primitive.multilinear else worst
+        elif primitive.moves and primitive.spreads:
+            behind[op.result] = _Behind.ANYTHING if worst else worst
+        elif primitive.multilinear or (primitive is custom_rules.attach and op.args[-1].is_hook):
+            behind.update(dict.fromkeys(op.results, _Behind.ANYTHING))
         elif worst or not (primitive.derivative is RuleKind.LINEAR or primitive in (indexing.view, indexing.gather)):
             return False
     return True

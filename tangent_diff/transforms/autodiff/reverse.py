@@ -94,7 +94,7 @@ def reverse(
         algebra, cotangents = adjoints.algebra, adjoints.cotangents
         if again is not None:
             adjoints.split_calls, adjoints.is_probe = again.split_calls, True
-        cotangents.is_transposing = is_transposing
+        cotangents.is_transposing, adjoints.is_exact = is_transposing, exact
         results, given = (function.result, d_result) if type(d_result) is tuple else ([function.result], [d_result])
         with adjoints.saver.reversing(function.body, builder.nodes):
             for k, (result, d) in enumerate(zip(results, given, strict=True)):

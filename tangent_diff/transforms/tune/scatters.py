@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...analysis.sizes import shape_of
 from ...ir.nodes import Op, Var, numeric_type, variables
@@ -12,7 +13,8 @@ from ...rules.core.arithmetic import add, divide, multiply, negative, subtract
 from ..rewriter import Rewriter
 
 
-class _Scatter(NamedTuple):
+@dataclass(frozen=True)
+class _Scatter:
     lengths: tuple  # of the array
     index: tuple  # a vector for each axis
     values: Any
@@ -57,7 +59,7 @@ def _added(rw: Rewriter, array: Var, index: tuple, combine: Any, values: Any) ->
 def _rewrite(rw: Rewriter, op: Op, k: int, found: _Scatter) -> _Scatter | Var | None:
     primitive, own = op.primitive, numeric_type(op.args[k])
     if primitive is negative:
-        return found._replace(values=rw.emit(negative, found.values))
+        return replace(found, values=rw.emit(negative, found.values))
     if primitive is reductions.summed and op.axes == tuple(range(1, own.ndim)):
         lengths = (found.lengths[0], *(1,) * (own.ndim - 1) * op.keepdims)
         totals = rw.emit(creation.zeros, lengths, own.dtype, type_=op.result.type)
@@ -71,8 +73,8 @@ def _rewrite(rw: Rewriter, op: Op, k: int, found: _Scatter) -> _Scatter | Var | 
         return None
     if primitive is multiply or (primitive is divide and not k):
         index = tuple(0 if have == 1 else part for have, _, part in dims)
-        return found._replace(
-            values=rw.emit(primitive, found.values, rw.emit(indexing.gather, other, index) if dims else other)
+        return replace(
+            found, values=rw.emit(primitive, found.values, rw.emit(indexing.gather, other, index) if dims else other)
         )
     if primitive is divide or numeric_type(other).dtype != own.dtype:
         return None

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...analysis.sizes import shape_of
-from ...ir.nodes import Carry, Loop, Node, Op, Var, map_operand, numeric_type, operations, uses
+from ...ir.nodes import Carry, Loop, Node, Op, Var, map_operand, numeric_type, operations, uses, variables
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT64, Kind, maybe_one
-from ...rules.core import arithmetic, creation, indexing
+from ...rules.core import arithmetic, creation, custom_rules, indexing, sharing
 from ..rewriter import Rewriter
 from .scalar_replacement import LONGEST, is_seed, is_vector
+
+_ALIASES = (arithmetic.constant_copy, custom_rules.attach, *sharing.NOTES)
 
 
 def _writes(op: Op, array: Var) -> bool:
@@ -64,7 +66,7 @@ def _is_unseen(rw: Rewriter, array: Var, writes: list[Op], later: list[Node]) ->
 def _written(rw: Rewriter, op: Op, count: int) -> Var:
     array, index, value = op.args
     adds = op.primitive is indexing.accumulate
-    if not count:
+    if not count and not adds:
         return value
     if index == indexing.WHOLE:
         return rw.emit(arithmetic.add, array, value) if adds else rw.emit(arithmetic.copy, value, "C")
@@ -99,6 +101,16 @@ def _rename(rw: Rewriter, block: list[Node], array: Var, now: Var, count: int) -
     return now
 
 
+def _is_own(rw: Rewriter, array: Var) -> bool:
+    """Whether the function has made the array, and has not compiled an alias of it as a copy."""
+    made = rw.definition.get(array)
+    if made is None or made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
+        return False
+    return made.primitive not in _ALIASES and not any(
+        op.primitive in _ALIASES and array in variables(op.args) for op in rw.ops
+    )
+
+
 def _home(rw: Rewriter, op: Op) -> tuple[Node | None, list[Node]]:
     homes = [(None, rw.function.body), *((node, block) for node in rw.every_node for block in node.blocks)]
     return next(each for each in homes if op in each[1])
@@ -119,7 +131,7 @@ def replace_writes(rw: Rewriter) -> None:
     targets = {op.args[0] for op in looped if op.primitive.effect is Effect.WRITE}
     for array in [var for var in reversed(rw.definition) if var in targets and is_vector(var)]:
         made, writes = rw.definition[array], [op for op in rw.ops if _writes(op, array)]
-        if made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
+        if not _is_own(rw, array):
             continue
         owner, home = _home(rw, made)
         count = _length(rw, array, writes) if _is_unseen(rw, array, writes, home[home.index(made) + 1 :]) else 0
@@ -132,23 +144,40 @@ def replace_writes(rw: Rewriter) -> None:
 
 def _is_update(rw: Rewriter, op: Op) -> bool:
     """Whether it is `x = x op y` in place, with a `y` that is too small to decide the layout of the result."""
-    array, index, value = op.args[:3]
-    made = rw.definition.get(value) if isinstance(value, Var) else None
-    if op.primitive is not indexing.assign or index != indexing.WHOLE or op.tried or op.derived or made is None:
+    if (
+        op.primitive not in (indexing.assign, indexing.accumulate)
+        or op.args[1] != indexing.WHOLE
+        or op.tried
+        or op.derived
+    ):
         return False
-    others = [shape_of(each) for each in made.args if each is not array]
-    is_elementwise = made.primitive.derivative is RuleKind.ELEMENTWISE and len(others) < len(made.args)
-    return is_elementwise and value.type == array.type and all(sum(n != 1 for n in each) < 2 for each in others)
+    array, value = op.args[0], op.args[2]
+    if op.primitive is indexing.accumulate:
+        operands, found = (array, value), arithmetic.add.infer(array, value)
+    elif (
+        made := rw.definition.get(value) if isinstance(value, Var) else None
+    ) and made.primitive.derivative is RuleKind.ELEMENTWISE:
+        operands, found = made.args, value.type
+    else:
+        return False
+    others = [shape_of(each) for each in operands if each is not array]
+    return found == array.type and len(others) < len(operands) and all(sum(n != 1 for n in each) < 2 for each in others)
+
+
+def _is_read_before(rw: Rewriter, write: Op) -> bool:
+    """If not, the adjoint needs no copy of the array as it was, and the write is cheaper than a new one."""
+    return any(
+        write.args[0] in variables(op.args) for op in rw.ops[: rw.ops.index(write)] if not _writes(op, write.args[0])
+    )
 
 
 def replace_updates(rw: Rewriter) -> None:
     """Their adjoints then need no copies, and the rewrites for softmax see through them."""
-    updated = [op.args[0] for op in rw.ops if op.primitive is indexing.assign and _is_update(rw, op)]
+    updated = [op.args[0] for op in rw.ops if _is_update(rw, op) and _is_read_before(rw, op)]
     for array in dict.fromkeys(updated):
-        made, writes = rw.definition.get(array), [op for op in rw.ops if _writes(op, array)]
-        if made is None or made.primitive.aliasing is not Aliasing.FRESH or made.tried or array in rw.reachable:
+        if not _is_own(rw, array):
             continue
-        owner, home = _home(rw, made)
+        (owner, home), writes = _home(rw, rw.definition[array]), [op for op in rw.ops if _writes(op, array)]
         if all(op in home and _is_update(rw, op) for op in writes):
             if array not in rw.aliases.children and not rw.aliases.is_exposed(array):
                 _replace_in(rw, owner, home, array, 0)

@@ -216,8 +216,16 @@ def test_write_that_a_copy_would_hide_is_refused(through):
         y *= 2
         return same @ x
 
-    with pytest.raises(DifferentiationError, match="copy"):
-        grad(f)(X)
+    def in_a_loop(x):
+        y = np.array([x[0], x[1]])
+        same = through(y)
+        for _ in range(len(x)):
+            y[0] = y[1] * x[2]
+        return same @ x[:2]
+
+    for function in (f, in_a_loop):
+        with pytest.raises(DifferentiationError, match="copy"):
+            grad(function)(X)
 
 
 def test_check_grads_names_what_is_wrong():

@@ -56,8 +56,8 @@ def test_same_result(name, jit):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_nothing_comes_back_to_the_host(name):
+def test_nothing_comes_back_to_the_host_but_whether_gradients_are_finite(name, tests_of_results):
     counters, x = pytest.importorskip("cupy._standin").counters, cupy.asarray(X)
     counters.reset()
     CALLS[name](x, False)
-    assert (counters.downloads, counters.syncs) == (0, 0)
+    assert (counters.downloads, counters.syncs) == (len(tests_of_results),) * 2

@@ -92,8 +92,8 @@ def test_the_selected_branch_keeps_its_nan_and_infinity():
     assert_array_equal(grad(lambda x: np.sum(np.where(x < 1, np.sqrt(x), 0)))(X), [np.nan, np.inf, 0.0])
 
 
-def test_a_product_with_zero_is_not_a_mask():
-    assert_array_equal(grad(lambda x: np.sum((x > 0) * np.sqrt(x)))(X), [np.nan, np.nan, 0.25])
+def test_a_product_with_zero_pins_a_number_but_keeps_a_nan():
+    assert_array_equal(grad(lambda x: np.sum((x > 0) * np.sqrt(x)))(X), [np.nan, 0.0, 0.25])
 
 
 def test_a_zero_cotangent_keeps_its_second_derivative():
