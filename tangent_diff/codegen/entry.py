@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir.guard import Guard
-from ..runtime.errors import ENTRY_FILE, DifferentiationError, annotate, bare
+from ..runtime.errors import DifferentiationError, annotate, bare
 
 MISS: Any = object()
 Entry = Callable[[Any, tuple, dict], Any]
@@ -16,7 +16,7 @@ _FAILURES = "(ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 def _compile(lines: list[str], guard: Guard, run: Callable[..., Any]) -> Callable[..., Any]:
     scope = {"__name__": __name__, **guard.constants, "MISS": MISS, "run": run, "is_retired": False}
     scope |= {"DifferentiationError": DifferentiationError, "annotate": annotate, "bare": bare}
-    exec(compile("\n".join(lines), ENTRY_FILE, "exec", dont_inherit=True), scope)
+    exec(compile("\n".join(lines), "<tangent_diff guard>", "exec", dont_inherit=True), scope)
     return scope["entry"]
 
 

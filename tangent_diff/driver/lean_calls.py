@@ -19,7 +19,7 @@ from .changes import Changes, find_changes
 from .options import Options
 from .tracing import Tier, Trace
 
-_SHORT = 1024  # elements of a vector whose test is cheaper than a call
+_TINY, _SMALL = 8, 1024  # elements up to which the quickest test is a sum of floats, and a sum of squares
 
 
 def _may_hide_a_nan(op: Op) -> bool:
@@ -43,7 +43,7 @@ def _drop_needless_checks(rw: Rewriter) -> None:
 
 def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
     """Expressions that hold if the floats in a result are finite. They are spelled out, since calls are slow."""
-    guard, is_watched = traced.inputs.guard, traced.watches_errors
+    guard = traced.inputs.guard
     found, made = type_of(value), rw.definition.get(value) if isinstance(value, Var) else None
     if is_op(made, objects.new) and made.args[0] in (tuple, list, dict) and not rw.first_call.device:  # type: ignore[union-attr]
         if not rw.has(objects.store, objects.append) or made.args[0] is tuple:
@@ -54,8 +54,12 @@ def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
     if isinstance(found, Numeric) and found.dtype.char in "fd" and not found.device:
         if not found.ndim:
             return [f"{guard.constant(math.isfinite)}({place})"]
-        if found.ndim == 1 and rw.sizes.elements(value) < _SHORT and not is_watched:
-            return [f"{guard.constant(math.isfinite)}({place}.dot({place}))"]
+        if (count := rw.sizes.elements(value)) < _SMALL:
+            is_tiny = found.ndim == 1 and count <= _TINY
+            total = (
+                f"sum({place}.tolist())" if is_tiny else f"{guard.constant(tiers.sum_of_products)}({place}, {place})"
+            )
+            return [f"{guard.constant(math.isfinite)}({total})"]
     return [f"{guard.constant(tiers.is_finite)}({place})"]
 
 

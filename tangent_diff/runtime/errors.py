@@ -13,7 +13,6 @@ from types import FrameType, TracebackType
 LOCATIONS = "__locations__"  # global of an emitted module: {emitted line: the user's Location}
 PARTS = "__parts__"  # likewise: {emitted line that mixes several statements: its Parts}
 BACKWARD_LINES = "__backward_lines__"  # likewise: the emitted lines that belong to a backward pass
-ENTRY_FILE = "<tangent_diff guard>"
 _NOTE = "The generated code came from:"
 _NOTED_CALLS = 8
 _NOT_THE_USERS = ("tangent_diff.", "<derivative", "runpy.", "contextlib.", "functools.", "numpy.", "scipy.")

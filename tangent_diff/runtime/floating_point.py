@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import BACKWARD_LINES, ENTRY_FILE
+from .errors import BACKWARD_LINES
 
 
 def _settings_variable() -> contextvars.ContextVar:
@@ -46,8 +46,6 @@ class _ForwardWarnings:
 
     def write(self, message: str) -> None:
         frame: FrameType | None = sys._getframe(1)
-        if frame is not None and frame.f_code.co_filename == ENTRY_FILE:  # the test of the result
-            return
         while frame is not None:
             if frame.f_lineno in frame.f_globals.get(BACKWARD_LINES, ()):
                 return

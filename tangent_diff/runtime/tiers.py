@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import math
 import operator
 import random
@@ -22,6 +23,7 @@ from .objects import entries
 FAILED: Any = object()
 _ABSENT = object()
 _SMALL = 8192  # elements up to which a sum of squares is the quickest test; BLAS starts threads for more
+sum_of_products = inspect.unwrap(np.vdot)  # it never warns, and is twice as fast without the dispatch
 Undo = Callable[[], Any]
 
 
@@ -85,7 +87,7 @@ def is_finite(tree: Any) -> bool:
     if type(tree) is np.ndarray:
         if tree.size > _SMALL or tree.dtype.char not in "fd":
             return tree.dtype.kind not in "fc" or bool(np.isfinite(tree).all())
-        return math.isfinite(np.vdot(tree, tree))
+        return math.isfinite(sum_of_products(tree, tree))
     leaves = list(_floats(tree, set()))
     on_device = [each for each in leaves if namespace(each) is not np]
     on_host = (is_finite(np.asarray(each)) for each in leaves if namespace(each) is np)
