@@ -29,14 +29,14 @@ def _pattern(name: str, expansion: Any) -> Primitive:
     return Primitive(name, infer, spell, creates=True, expansion=expansion, hint=name)
 
 
-_eye, _tri = _pattern("eye", expansions.eye), _pattern("tri", expansions.tri)
+ones_on_a_diagonal, _tri = _pattern("eye", expansions.eye), _pattern("tri", expansions.tri)
 
 
 @composite(np.eye, arrays=0, samples=[case(lambda x: x * np.eye(2, 3, 1) + np.eye(3)[1], (2, 3))])
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
     if constant(order) == "F":
-        return _eye(N if M is None else M, N, -k, as_dtype(dtype)).T
-    return _eye(N, N if M is None else M, k, as_dtype(dtype))
+        return ones_on_a_diagonal(N if M is None else M, N, -k, as_dtype(dtype)).T
+    return ones_on_a_diagonal(N, N if M is None else M, k, as_dtype(dtype))
 
 
 @composite(np.identity, arrays=0, samples=[case(lambda x: x * np.identity(3), (3,))])

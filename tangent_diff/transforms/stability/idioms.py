@@ -6,8 +6,9 @@ from typing import Any
 
 from ...ir.nodes import Op, Var, numeric_type
 from ...ir.types import Kind
-from ...rules.core import arithmetic, complex_numbers, indexing, products, reductions, transcendental
+from ...rules.core import arithmetic, complex_numbers, indexing, products, reductions, shapes, transcendental
 from ...rules.core.arithmetic import add, divide, multiply, negative
+from ...rules.numpy import einsum
 from ..rewriter import Rewriter
 
 _MOST_TERMS = 8
@@ -41,6 +42,17 @@ def _is_sum_of_squares(rw: Rewriter, operand: Any, depth: int = 0) -> bool:
         return False
     if op.primitive in (add, reductions.summed):
         return all(_is_sum_of_squares(rw, part, depth + 1) for part in op.args[: 1 + (op.primitive is add)])
+    if op.primitive in (multiply, divide):  # as in a mean
+        for part, scale in (op.args, op.args[::-1])[: 1 + (op.primitive is multiply)]:
+            if (type(scale) in (int, float) and scale > 0) or rw.made_by(scale, *shapes.MEASURES):
+                return _is_sum_of_squares(rw, part, depth + 1)
+    if op.primitive is einsum.contraction:
+        return (
+            len(op.args) == 5
+            and op.args[3] is op.args[4]
+            and len({*op.args[0]}) == 1
+            and numeric_type(operand).dtype.kind == "f"
+        )
     return _squared(rw, op) is not None and numeric_type(operand).dtype.kind == "f"
 
 

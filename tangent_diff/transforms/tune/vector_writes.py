@@ -9,6 +9,7 @@ from ...ir.nodes import Carry, Loop, Node, Op, Var, map_operand, numeric_type, o
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT64, Kind, maybe_one
 from ...rules.core import arithmetic, creation, custom_rules, indexing, sharing
+from ...rules.core.selection import select
 from ..rewriter import Rewriter
 from .scalar_replacement import LONGEST, is_seed, is_vector
 
@@ -66,6 +67,8 @@ def _is_unseen(rw: Rewriter, array: Var, writes: list[Op], later: list[Node]) ->
 def _written(rw: Rewriter, op: Op, count: int) -> Var:
     array, index, value = op.args
     adds = op.primitive is indexing.accumulate
+    if not count and index != indexing.WHOLE:
+        return rw.emit(select, index[0], value, array)
     if not count and not adds:
         return value
     if index == indexing.WHOLE:
@@ -142,8 +145,18 @@ def replace_writes(rw: Rewriter) -> None:
         _replace_in(rw, owner, home, array, count)
 
 
+def _fills_a_mask(op: Op) -> bool:
+    """Whether it is like `w[w < 0] = 0`, on a vector."""
+    if op.primitive is not indexing.assign or len(op.args[1]) != 1 or type(op.args[2]) not in (int, float):
+        return False
+    array, (mask,) = numeric_type(op.args[0]), op.args[1]
+    return array.dtype.kind == "f" and array.ndim == 1 and indexing.is_mask(mask) and shape_of(mask) == array.shape
+
+
 def _is_update(rw: Rewriter, op: Op) -> bool:
     """Whether it is `x = x op y` in place, with a `y` that is too small to decide the layout of the result."""
+    if _fills_a_mask(op):
+        return not (op.tried or op.derived)
     if (
         op.primitive not in (indexing.assign, indexing.accumulate)
         or op.args[1] != indexing.WHOLE

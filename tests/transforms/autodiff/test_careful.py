@@ -165,7 +165,9 @@ def saturated(w):
 
 def squared_distances(w):
     points = np.outer(TIMES, w)
-    return np.sum(np.exp(-(((points[:, None] - points) ** 2).sum(-1) ** 0.5)))
+    apart = points[:, None] - points
+    lengths = (apart**2).sum(-1) ** 0.5 + np.sqrt(np.einsum("ijk,ijk->ij", apart, apart))
+    return np.sum(np.exp(-lengths - np.sqrt(np.mean(apart * apart, axis=-1))))
 
 
 def deviation_from_its_logarithm(w):

@@ -144,6 +144,17 @@ def by_scipy(a):
     return np.sum(v @ np.diag(w**-0.5) @ v.T * G)
 
 
+def with_matrices_that_are_diagonal(a):
+    w, v = eigh(a)
+    return np.sum((v @ np.linalg.inv(np.sqrt(np.diag(w))) @ v.T + v @ (np.eye(4) * np.log(w)) @ v.T) * G)
+
+
+def clipped_in_place(a):
+    w, v = eigh(a)
+    w[w > 2] = 2
+    return np.sum((v * np.sqrt(w)) @ v.T * G)
+
+
 def entropy(a):
     w = np.linalg.eigvalsh(a)
     return -np.sum(w * np.log(w))
@@ -168,6 +179,7 @@ OF_SYMMETRIC = [
     *(gaussian_likelihood, as_a_dot_product, factor_times_its_transpose, sorted_downwards, thermal_state),
     *(with_a_parameter, time_evolution, projector, chosen_by_value, variance_in_a_subspace, trace_in_a_subspace),
     *(another_vector, in_a_loop, in_a_stack, by_scipy, entropy, invariants, spread, sum_of_the_lowest),
+    *(with_matrices_that_are_diagonal, clipped_in_place),
 ]
 
 
@@ -301,6 +313,29 @@ def test_rotation_between_flat_shapes():
     assert_curvature(aligned, turn @ np.diag([2.0, 2.0, 0.0]))
 
 
+def test_rotation_that_is_mended_in_place():
+    def by_a_matrix(h):
+        u, _, vt = np.linalg.svd(h)
+        signs = np.eye(4)
+        signs[-1, -1] = np.sign(np.linalg.det(u @ vt))
+        return weighted(u @ signs @ vt)
+
+    def by_a_branch(h):
+        u, _, vt = np.linalg.svd(h)
+        rotation = u @ vt
+        if np.linalg.det(rotation) < 0:
+            vt[-1] *= -1
+            rotation = u @ vt
+        return weighted(rotation)
+
+    rotation = Q * [np.linalg.det(Q), 1, 1, 1]
+    for f in (by_a_matrix, by_a_branch):
+        assert_right(f, rotation)
+        assert_right(f, rotation * [-1.0, 2.0, 3.0, 4.0])
+        with pytest.raises(DifferentiationError, match="not unique"):
+            grad(f)(rotation * [-1, 1, 1, 1])
+
+
 def test_principal_components_of_too_few_rows():
     def explained(data):
         vt = np.linalg.svd(data - data.mean(axis=0), full_matrices=False)[2]
@@ -320,7 +355,7 @@ def part_of_the_subspace(a):
 
 def written_into(a):
     w, v = eigh(a)
-    w -= 1.0
+    w[:3] -= 1.0
     return np.sum((v * w) @ v.T * G)
 
 

@@ -10,14 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ....analysis.aliases import END
 from ....analysis.sizes import shape_of
 from ....frontend.interpreter import expand_rule
-from ....ir.nodes import Op, Var, numeric_type, variables
+from ....ir.nodes import Loop, Op, Var, is_op, numeric_type, variables
 from ....ir.primitive import RuleKind
 from ....rules.core import arithmetic, complex_numbers, creation, indexing, products, reductions, shapes
 from ....rules.core.arithmetic import add, divide, multiply, negative, subtract
 from ....rules.numpy import einsum, matrices
-from ....rules.numpy.linalg import eigensystems, factorisations, perturbation
+from ....rules.numpy.linalg import eigensystems, factorisations, perturbation, systems
 from ....rules.table import has_unit_slope
 from ...rewriter import Rewriter
 from ...simplify.folding import key_of
@@ -32,6 +33,7 @@ VALUES = (
 )
 VECTORS = (eigensystems.eigenvectors, factorisations.left_vectors, factorisations.right_vectors)
 _ALL = slice(None)
+_OF_DIAGONALS = {systems.inverse: arithmetic.reciprocal, arithmetic.sqrt: arithmetic.sqrt}
 
 
 class System(NamedTuple):
@@ -119,12 +121,19 @@ class Matcher:
     def visit(self, op: Op) -> Any:
         """The proxy of the operation, if it has one."""
         aliases, operands = self._activity.aliases, variables(op.args)
+        for var in operands:
+            is_repeated = any(isinstance(node, Loop) for node in self._rw.around)
+            if var in self._known and aliases.written_between(
+                var, aliases.born[var], END if is_repeated else aliases.position[op]
+            ):
+                del self._known[var]
         is_start = op.primitive in (*VALUES, *VECTORS) and self._activity.is_active(op.result)
-        is_followed = any(v in self._known or v in self._terms for v in operands)
-        if not (is_start or is_followed) or len(op.results) != 1 or any(aliases.written_after(v, op) for v in operands):
+        if not (is_start or any(var in self._known or var in self._terms for var in operands)) or len(op.results) != 1:
             return None
+        if any(var not in self._known and aliases.written_after(var, op) for var in operands):
+            return None  # a proxy reads it later
         found = self._start(op) if is_start else self._step(op)
-        if isinstance(found, Along) and not aliases.is_mutable(op.result):
+        if isinstance(found, Along):
             self._known[op.result] = found
         return found if isinstance(found, Var) else None
 
@@ -279,22 +288,42 @@ class Matcher:
             first.system, axis, first.picks, sides, factors, lambda x, y: combine(first.rebuild(x), second.rebuild(y))
         )
 
+    def _diagonal(self, matrix: Any) -> Any:
+        """The diagonal of a matrix that is known to have nothing else, or None."""
+        rw = self._rw
+        if (parts := rw.operands(matrix, matrices.diagonal_matrix)) and parts[1] == 0:
+            return parts[0]
+        for first, second in (parts, parts[::-1]) if (parts := rw.operands(matrix, multiply)) else ():
+            if self._is_eye(first) and not rw.is_mutable(first) and rank(second) == 1 and shape_of(second)[0] != 1:
+                return second
+        if (op := rw.made_by(matrix, *_OF_DIAGONALS)) and (inner := self._diagonal(op.args[0])) is not None:
+            result = self._emit(_OF_DIAGONALS[op.primitive], inner)
+            if isinstance(found := self._get(inner), Weights):
+                self._known[result] = self._then(found, rw.definitions[result])
+            return result if found or not self._activity.is_varied(inner) else None
+        if not self._is_eye(matrix) or self._activity.is_varied(matrix) or self._activity.aliases.is_exposed(matrix):
+            return None
+        writes = [op.args[1] for op in self._activity.aliases.writes if op.args[0] is matrix]
+        is_diagonal = all(len(index) == 2 and type(index[0]) is int and index[0] == index[1] for index in writes)
+        return (
+            self._emit(matrices.diagonal_of, matrix, 0)
+            if is_diagonal and matrix not in self._activity.aliases.children
+            else None
+        )
+
+    def _is_eye(self, matrix: Any) -> bool:
+        op = self._rw.definition.get(matrix) if isinstance(matrix, Var) else None
+        return is_op(op, matrices.ones_on_a_diagonal) and key_of(op.args[:3]) == key_of((op.args[0], op.args[0], 0))
+
     def _product(self, op: Op) -> Any:
         left, right = map(rank, op.args)
         known = [self._get(each) for each in op.args]
         for k, found in enumerate(known):
-            made, inner = self._rw.definition.get(op.args[1 - k]), -1 if not k else -min(right, 2)
-            if (
-                isinstance(found, Vectors)
-                and found.axis == inner
-                and made
-                and made.primitive is matrices.diagonal_matrix
-            ):
-                is_plain = (
-                    made.args[1] == 0 and not self._rw.is_mutable(made.result, made.args[0]) and not found.is_square
-                )
-                factor = self._factor(made.args[0], found, -1, 1, op) if is_plain and not found.system.batch else None
-                return factor and replace(found, factors=(*found.factors, factor))
+            inner = -1 if not k else -min(right, 2)
+            if isinstance(found, Vectors) and found.axis == inner and not (found.is_square or found.system.batch):
+                if (vector := self._diagonal(op.args[1 - k])) is not None:
+                    factor = self._factor(vector, found, -1, 1, op)
+                    return factor and replace(found, factors=(*found.factors, factor))
         count = max(left, right, 2) - 2
         stack = tuple(f"s{k}" for k in range(count))
         inputs = (
@@ -361,7 +390,11 @@ class Matcher:
             if isinstance(found, Weights):
                 return self._on_sum(found, replace(op, args=(operand, *op.args[1:])))
             return self._on_sum(self._then(found, op), op) if len(found.sides) == 2 and not found.is_square else None
-        if not isinstance(operand, Var) or (made := self._terms.get(operand)) is None or self._rw.is_mutable(operand):
+        if (
+            not isinstance(operand, Var)
+            or (made := self._terms.get(operand)) is None
+            or self._rw.is_mutable(operand, made.args)
+        ):
             return None
         is_scaling = made.primitive in (multiply, divide)
         arrays = [k for k, each in enumerate(made.args) if rank(each) or not is_scaling]
