@@ -3,6 +3,7 @@
 import pytest
 
 import tangent_diff
+from tangent_diff.driver import lean_calls
 from tangent_diff.transforms import pipeline
 
 from . import numerical
@@ -37,7 +38,8 @@ def test_programs_with_planted_data(seed):
 
 
 def test_careful_tier_on_ordinary_programs(monkeypatch):
-    monkeypatch.setattr(pipeline.settings, "careful", True)
+    """Each lean run is taken to have failed, so its changes must be undone too."""
+    monkeypatch.setattr(lean_calls, "_result_test", lambda *operands: "False")
     reports = []
     campaign = Campaign(5, max_statements=2, shrink_seconds=3.0, reports_per_kind=1, on_report=reports.append)
     campaign.run(10)
