@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import runtime
 from ..analysis.aliases import closure
+from ..analysis.sizes import LARGE
 from ..frontend.calls import foreign, purity
 from ..frontend.inputs import Inputs
 from ..frontend.parsing.origins import module_name
@@ -29,6 +30,7 @@ from ..transforms.rewriter import Rewriter
 
 _QUESTIONS = (bool, len, list, set, hasattr, isinstance, operator.index, operator.contains, logging.getLogger)
 _MARKERS = (runtime.keys_of, hooks.surroundings, runtime.forward, runtime.backward)
+_COPIES = 32  # an array that is this much larger than the work costs more to copy than a careful pass does
 
 
 class _Irreversible(Exception):
@@ -164,6 +166,8 @@ class _Finder:
         primitive = op.primitive
         if primitive.effect is Effect.WRITE:
             for source in self._reached(op.args[0]):
+                if source.example.size > _COPIES * max(self._rw.sizes.most, LARGE):  # such as a replay buffer
+                    raise _Irreversible
                 self._keep(tiers.keep_elements, source)
         elif primitive.effect is Effect.STORE:
             for source in self._reached(op.args[0]):
@@ -180,7 +184,8 @@ class _Finder:
         if primitive in (objects.call, objects.query):  # a split call answers for itself, when it is resolved
             callee, args, kwargs = op.args
             is_plain = not isinstance(callee, Var) and all(isinstance(var.type, Numeric) for var in variables(args))
-            return any(callee is known for known in _MARKERS) or (is_plain and is_repeatable_call(*op.args))
+            is_split = self._rw.function.shared or any(callee is known for known in _MARKERS)  # or about to be
+            return is_split or (is_plain and is_repeatable_call(*op.args))
         if primitive is objects.observe:
             return _is_check(op)
         if primitive in (objects.enter, objects.leave):

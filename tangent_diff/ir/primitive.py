@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -87,7 +87,9 @@ class Primitive:
     creates: bool = False  # builds an array from no array operand, so it goes on the device in a device program
     moves: bool = False  # its transpose only rearranges elements, so it applies to masks too
     reaches: Callable[..., Any] | None = None  # (flags of the result, *operands) -> those of the operands, as a rule
-    clears: tuple[str, ...] = ()  # the values in which its rule must not meet a NaN that is not reached
+    clears: Mapping[str, str] = field(
+        default_factory=dict
+    )  # {value whose NaNs its rule must not meet: whose flags tell}
     multilinear: bool = False  # each element of its result is a sum of products of one element of each array
     pins: Callable[..., Any] | None = None  # (result, *operands) -> where the result does not move with each operand
     piecewise_polynomial: bool = False  # so it has no pole, and gives nothing finite for an infinity that it uses

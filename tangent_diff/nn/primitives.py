@@ -179,7 +179,7 @@ def _reaches_rescaled(flags: Any, centred: Any, scale: Any, weight: Any, bias: A
     _spell_rescaled,
     static=(5,),
     reaches=_reaches_rescaled,
-    clears=("centred", "scale"),
+    clears={"centred": "centred", "scale": "scale"},
     hint="normalised",
     fusible_form=on_device.rescaled,
 )

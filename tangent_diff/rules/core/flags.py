@@ -59,9 +59,9 @@ def is_ordinary(x: Any) -> Any:
     return np.isfinite(x) & (x != 0)
 
 
-def pinned_by_infinity(out: Any, other: Any, partial: Any) -> Any:
+def pinned_by_infinity(out: Any, own: Any, other: Any, partial: Any) -> Any:
     """Where an infinite operand decides the result, as in `x + inf` and `x / inf`, but not in `max(x, -inf)`."""
-    return np.isinf(other) & (np.isinf(out) | np.logical_not(is_ordinary(partial)))
+    return np.isinf(other) & np.isfinite(own) & (np.isinf(out) | np.logical_not(is_ordinary(partial)))
 
 
 def holds(out: Any, ends_finite: Any) -> Any:

@@ -151,7 +151,7 @@ def _reaches_points(flags: Any, x: Any, xp: Any, fp: Any) -> Any:
     _infer_interpolated,
     numpy_call("interp"),
     reaches=_reaches_points,
-    clears=("x",),
+    clears={"x": "x"},
     hint="values",
     expansion=expansions.interpolated,
 )

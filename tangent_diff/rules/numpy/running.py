@@ -54,7 +54,7 @@ def _fold_back_along(terms: Any, factors: Any, axis: int) -> Any:
     lambda py, x, axis: x.cumprod(axis=axis),
     static=(1,),
     reaches=_up_to_last,
-    clears=("out", "x"),
+    clears={"out": "x", "x": "x"},
     hint="products",
     on_complex=Complex.HOLOMORPHIC,
 )
@@ -130,7 +130,7 @@ for _name in ("maximum", "minimum", "fmax", "fmin"):
     numpy_call("logaddexp.accumulate", axis=0),
     static=(1,),
     reaches=_up_to_last,
-    clears=("out", "x"),
+    clears={"out": "x", "x": "x"},
     hint="totals",
 )
 def _running_log_sum(d: Any, out: Any, x: Any, axis: int) -> Any:

@@ -27,7 +27,7 @@ def _reaches_points(flags: Any, first: Any, second: Any, metric: str) -> Any:
     library_call(distance.cdist, metric="euclidean"),
     static=(2,),
     reaches=_reaches_points,
-    clears=("out", "first", "second"),
+    clears={"out": "out", "first": "first", "second": "second"},
     hint="distances",
 )
 def _distances(d: Any, out: Any, first: Any, second: Any, metric: str) -> Any:

@@ -26,6 +26,8 @@ from ...rules.table import Only
 from .activity import Activity, is_inexact
 from .terms import Algebra, Term, rank
 
+_ABSORBING = (arithmetic.add, arithmetic.subtract, arithmetic.multiply)  # an infinity decides these, whatever it meets
+
 
 @dataclass(frozen=True)
 class Care:
@@ -103,7 +105,7 @@ class Careful:
         others = [j for j, each in enumerate(op.args) if j != k and isinstance(type_of(each), Numeric)]
         varying = [j for j in others if isinstance(op.args[j], Var) and not self._is_fixed(op.args[j])]
         pins = [
-            self._step(flags.pinned_by_infinity, out, other, partial)
+            self._step(flags.pinned_by_infinity, out, 1.0 if op.primitive in _ABSORBING else own, other, partial)
             for other in (values[j + 1] for j in others)
             if _is_float(other) and (isinstance(other, Var) or np.isinf(other))
         ]
@@ -162,69 +164,65 @@ class Careful:
             reached[0] = self._algebra.flags(term, op.result)
             for k, each in enumerate(_each(self._step(primitive.reaches, reached[0], *values[1:])), 1):
                 reached[k] = reached[k] if each is None else each
-            cleared = [0 if name == "out" else primitive.positions[name] + 1 for name in primitive.clears]
+            places = {"out": 0} | {name: k + 1 for name, k in primitive.positions.items()}
+            cleared = {places[name]: reached[places[by]] for name, by in primitive.clears.items() if term.mask}
             values = tuple(
-                self._step(flags.unless_spoilt, value, reached[k], 1.0) if k in cleared and term.mask else value
-                for k, value in enumerate(values)
+                self._step(flags.unless_spoilt, x, cleared[k], 1.0) if k in cleared else x for k, x in enumerate(values)
             )
         return tuple(map(self._restricted, _each(self._expand(op, (d, *values))), reached[1:]))
 
     def _contracted(self, op: Op, term: Term, d: Any, values: tuple) -> tuple:
-        """Leave out of each sum the products that are not reached. The rule itself counts them, on zeros and ones."""
-        emit, out, operands = self._emit, values[0], values[1:]
-        factors = [k for k, each in enumerate(operands) if isinstance(op.args[k], Var) and _is_float(each)]
-        active = [k for k in factors if self._is_active(op.args[k])]
-        if self._care.pins and len(active) < len(factors):  # a constant's infinity, as in `X @ w`
+        """Leave out of each sum the products that are not reached, and those in which a zero meets an infinity."""
+        emit, algebra, (out, *operands) = self._emit, self._algebra, values
+        active = [k for k, each in enumerate(op.args) if self._is_active(each)]
+        if self._care.pins and len(active) < len(variables(op.args)):  # a constant's infinity, as in `X @ w`
             is_constant = self._both(
-                self._care.ends_finite, ends_finite(self._algebra.builder, [operands[k] for k in active])
+                self._care.ends_finite, ends_finite(algebra.builder, [operands[k] for k in active])
             )
             term = self._without(term, self._both(emit(logic.is_infinite, out), is_constant)) or term
-            d = self._algebra.full(term, op.result)
-        live = self._algebra.flags(term, op.result)
+            d = algebra.full(term, op.result)
+        plain = _each(self._expand(op, (d, *values)))
+        factors = [k for k, each in enumerate(operands) if plain[k:] and plain[k] is not None and each is not None]
+        live = algebra.flags(term, op.result)
 
-        def with_factors(first: Any, change: Callable[[int, Var], Any]) -> tuple:
+        def with_factors(first: Any, change: Callable[[int, Any], Any]) -> tuple:
             changed = [change(k, each) if k in factors else each for k, each in enumerate(operands)]
             return _each(self._expand(op, (first, out, *changed)))
 
+        @functools.cache
         def counts(skipped: tuple, only_finite: bool) -> tuple:
-            """How many products there are in each sum, without those in which a `skipped` factor is 0."""
+            """The number of products in each sum, but for those in which a `skipped` factor is 0."""
 
-            def ones(mask: Any, like: Var) -> Any:
+            def ones(mask: Any, like: Any) -> Any:
                 mask = self._both(mask, emit(logic.is_finite, like)) if only_finite else mask
-                return self._algebra.stretched(self._algebra.cast(mask, np.dtype(float), strict=True), like)
+                return algebra.stretched(algebra.cast(mask, np.dtype(float), strict=True), like)
 
             return with_factors(ones(live, d), lambda k, x: ones(k not in skipped or emit(logic.not_equal, x, 0), x))
 
         def spoilt(skipped: tuple, k: int) -> Any:
             return emit(
-                logic.greater, emit(arithmetic.subtract, *(counts(skipped, each)[k] for each in (False, True))), 0.5
+                logic.greater, emit(arithmetic.subtract, counts(skipped, False)[k], counts(skipped, True)[k]), 0.5
             )
 
-        counts = functools.cache(counts)
         zeros = tuple(factors) if self._care.pins else ()
-        constant_zeros = tuple(k for k in zeros if k not in active)
-        totals = counts(tuple(k for k in zeros if self._is_fixed(op.args[k])), False)
-        reached = {k: emit(logic.greater, totals[k], 0.5) for k in active if totals[k:] and totals[k] is not None}
+        fixed = tuple(k for k in zeros if all(map(self._is_fixed, variables(op.args[k]))))
+        reached = {k: emit(logic.greater, counts(fixed, False)[k], 0.5) for k in active if k in factors}
 
-        def cleared(k: int, x: Var) -> Any:
+        def cleared(k: int, x: Any) -> Any:
+            if not _is_float(x):
+                return x
             is_kept = emit(logic.is_finite, x)
             if k in reached:  # so that a higher derivative leaves it out too
-                is_kept = self._both(
-                    is_kept,
-                    self._algebra.condition(
-                        self._algebra.unbroadcast(Term(mask=((reached[k], True),)), reached[k], x).mask
-                    ),
-                )
+                anywhere = algebra.unbroadcast(Term(mask=((reached[k], True),)), reached[k], x).mask
+                is_kept = self._both(is_kept, algebra.condition(anywhere))
             return emit(select, is_kept, x, 0.0)
 
-        plain = _each(self._expand(op, (d, *values)))
-        finite = with_factors(self._step(flags.unless_spoilt, d, False, 0.0) if isinstance(d, Var) else d, cleared)
+        finite = with_factors(self._step(flags.unless_spoilt, d, False, 0.0), cleared)
         found: list[Any] = [None] * len(plain)
         for k in reached:
             is_spoilt = spoilt(zeros, k)
             if zeros and len(active) > 1:  # where both factors are 0, neither would show a pole behind it
-                is_spoilt = emit(
-                    logic.either, is_spoilt, self._both(spoilt(constant_zeros, k), emit(logic.equal, operands[k], 0))
-                )
+                by_constants = spoilt(tuple(j for j in zeros if j not in active), k)
+                is_spoilt = emit(logic.either, is_spoilt, self._both(by_constants, emit(logic.equal, operands[k], 0)))
             found[k] = Flagged(emit(select, is_spoilt, plain[k], finite[k]), reached[k])
         return tuple(found)

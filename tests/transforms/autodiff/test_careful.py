@@ -2,6 +2,7 @@
 
 import math
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tangent_diff import checkpoint, export, grad, hessian, jacobian, jvp, nn, on_grad, source, value_and_grad, vjp
+from tangent_diff.driver import compilation
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NAN, INF = np.nan, np.inf
@@ -51,6 +53,15 @@ def by_a_layer(w):
 
 def by_a_sparse_product(w):
     return np.sum(np.sin(SPARSE @ w)[GOOD])
+
+
+def by_integers(w):
+    differences = np.array([[1, -1, 0], [-1, 0, 1], [0, -2, -1], [1, 1, 1]])
+    return np.sum(np.sin(differences @ w + ROWS[:, 1])[GOOD]) + np.einsum("i,,i", w, -2.0, w)
+
+
+def by_running_log_sums(w):
+    return np.logaddexp.accumulate(np.array([-INF, 0.5, 1.0, NAN]) + w[[0, 1, 2, 0]])[2]
 
 
 def by_a_solve(w):
@@ -180,7 +191,7 @@ PROGRAMS = [
     *(by_an_overwrite, by_a_dict, by_recursion, in_a_checkpoint, of_complex_numbers, weibull_from_time_zero),
     *(log_logistic_from_time_zero, diffusion_from_time_zero, zero_row, zero_weight_at_a_pole, censored_at_infinity),
     *(survival_at_infinity, forbidden_transitions, tempered_attention, saturated, squared_distances),
-    deviation_from_its_logarithm,
+    *(deviation_from_its_logarithm, by_integers, by_running_log_sums),
 ]
 
 
@@ -231,6 +242,8 @@ def test_a_missing_row_spoils_only_its_own_row_of_a_jacobian():
         lambda x: np.sqrt(x) * np.sqrt(x),
         lambda x: (1 + np.sqrt(x)) * np.exp(-np.sqrt(x)),
         lambda x: np.exp(np.log(x)),
+        lambda x: np.exp(np.logaddexp(np.log(x), -INF)),
+        lambda x: np.exp(np.maximum(np.log(x), -INF)),
         lambda x: 1 / (1 / x),
         lambda x: np.cbrt(x * x * x),
         lambda x: np.cbrt((x * x) @ x),
@@ -332,6 +345,25 @@ def test_effect_that_cannot_be_undone_happens_once(tmp_path):
     for depth in (0, 3, 3):
         assert_allclose(grad(noted)(W, depth), grad(by_a_product)(W))
     assert (tmp_path / "log").read_text() == "called\n" * 3
+
+
+def test_large_buffer_is_not_copied_for_one_write():
+    def f(w, buffer):
+        buffer[0] += 1.0
+        return by_a_product(w)
+
+    derivative, buffer = grad(f), np.zeros(2_000_000)
+    derivative(W, buffer)
+    tracemalloc.start()
+    found, peak = derivative(W, buffer), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(found, grad(by_a_product)(W))
+    assert buffer[0] == 2 and peak < buffer.nbytes / 10
+
+
+def test_finite_data_needs_no_careful_pass(monkeypatch):
+    monkeypatch.setattr(compilation._CarefulTier, "__call__", lambda *args: pytest.fail("it ran"))
+    assert_gradient(lambda w, depth: np.sum(folded(W, w, depth)), W, 5)
 
 
 def test_hook_runs_once_on_the_right_gradient():

@@ -6,7 +6,7 @@ import scipy.linalg
 from differences import assert_gradient
 from numpy.testing import assert_allclose
 
-from tangent_diff import DifferentiationError, grad, hessian, jacobian, jvp, vjp
+from tangent_diff import DifferentiationError, export, grad, hessian, jacobian, jvp, vjp
 
 RNG = np.random.default_rng(3)
 Q, R = (np.linalg.qr(RNG.normal(size=(4, 4)))[0] for _ in range(2))
@@ -285,6 +285,13 @@ def test_other_modes_agree():
     inverse = np.linalg.inv(a)
     wanted = -(np.einsum("ik,jl->ijkl", inverse, inverse) + np.einsum("il,jk->ijkl", inverse, inverse)) / 2
     assert_allclose(hessian(lambda a: np.sum(np.log(eigh(a)[0])))(a), wanted, atol=1e-9)
+
+
+def test_exported_module(tmp_path):
+    export(grad(scaled_columns), tmp_path / "exported.py", symmetric(0.1))
+    module = {}
+    exec((tmp_path / "exported.py").read_text(), module)
+    assert_allclose(module["d_scaled_columns"](symmetric(0.0)), grad(scaled_columns)(symmetric(0.0)), atol=1e-12)
 
 
 def test_single_precision():

@@ -42,7 +42,7 @@ def reaches_columns(flags: Any, a: Any, b: Any, *options: Any) -> Any:
     infer_solution,
     numpy_call("linalg.solve"),
     reaches=reaches_columns,
-    clears=("out",),
+    clears={"out": "out"},
     core=2,
     hint="solution",
     on_complex=Complex.HOLOMORPHIC,

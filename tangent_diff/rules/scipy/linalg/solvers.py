@@ -95,7 +95,7 @@ _spell_triangular = library_call(linalg.solve_triangular, trans=0, lower=False, 
     _spell_triangular,
     static=(2, 3, 4, 5),
     reaches=reaches_columns,
-    clears=("out",),
+    clears={"out": "out"},
     hint="solution",
     on_complex=Complex.HOLOMORPHIC,
 )
