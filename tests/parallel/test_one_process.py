@@ -1,5 +1,6 @@
 """`data_parallel` and the collectives in a single process: microbatches, loss scales and bad input."""
 
+import ast
 import pickle
 
 import numpy as np
@@ -167,7 +168,8 @@ def test_the_optimiser_keeps_repeated_and_unused_collectives_in_order():
         broadcast(x)
         return np.sum(first * all_reduce(x))
 
-    calls = [line.split("exchange.")[1] for line in source(grad(f), W).splitlines() if "exchange." in line]
+    lines = ast.unparse(ast.parse(source(grad(f), W))).splitlines()  # one for each statement
+    calls = [line.split("exchange.")[1] for line in lines if "exchange." in line]
     names = [(call.partition("(")[0], "backward" in call) for call in calls]
     assert names[:3] == [("all_reduce", False), ("broadcast", False), ("all_reduce", False)]
     assert names[3:] == [("all_reduce", True), ("reduce", True), ("all_reduce", True)]

@@ -115,7 +115,14 @@ def thresholded(x, delta):
     return np.where(abs(x) < delta, x * x / 2, delta * (abs(x) - delta / 2)).mean()
 
 
+def labelled(x, k):
+    e, rows = np.exp(k * x), np.arange(len(x))
+    p = e / (100 + e.sum(axis=1, keepdims=True))
+    return np.mean(np.log(p[rows, rows % 2] + 1e-3))
+
+
 CASES = [
+    ("scatters", labelled, (WIDE[0], 0.3), "buffer[rows, 0]"),
     ("vector_writes", filled, (X, 0.5), "du_1"),
     ("invariants", gated, (X, 0.3), "\n    mask = k <= 0.5"),
     ("input_lengths", averaged, (WIDE, 0.3), "x.shape[2]"),
