@@ -88,8 +88,9 @@ def _as_floats(twin: Any, array: Any) -> Any:
 class Shadows:
     """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
 
-    def __init__(self, runs_hooks: bool = True, ends_finite: Any = None) -> None:
+    def __init__(self, runs_hooks: bool = True, ends_finite: Any = None, varying_pins: bool = True) -> None:
         """A careful pass gives `ends_finite`: whether the function's result is finite."""
+        self.varying_pins = varying_pins  # whether a value that has a derivative may pin another
         self.ends_finite, self.flags = ends_finite, None if ends_finite is None else Shadows()
         self.runs_hooks = runs_hooks  # false for a backward pass that exists only to be transposed
         self._twins: dict[Any, tuple[_Extent, Any]] = {}
@@ -190,3 +191,7 @@ def flags_of(shadow: Shadows) -> Shadows:
 
 def ends_finite(shadow: Shadows) -> bool:
     return bool(shadow.ends_finite)
+
+
+def varying_pins(shadow: Shadows) -> bool:
+    return shadow.varying_pins

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir.builder import Builder
@@ -95,6 +95,7 @@ def split(original: Function, count: int, padding: int, device: bool, is_careful
     care = Care(is_fixed=lambda var: False, order=None) if is_careful else None
     saved, entry, reached = Var(Object(tuple), "saved", True), Builder(), True
     if care:  # the flags of scalars pass as those of the saved state
+        care = replace(care, varying_pins=entry.emit(flags.varying_pins, shadow))
         marks = entry.emit(objects.shadow_of, entry.emit(flags.flags_of, shadow), saved, type_=Object(Slots))
         reached = entry.emit(logic.not_equal, entry.emit(objects.load, marks, RESULT, False, type_=d_out.type), 0)
     found = reverse(function, seeds, d_out, device, shadow, care=care, reached=reached)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -195,6 +196,8 @@ class ForwardPass:
         }
         ties = Ties(cx, function, self.seeds, settings)
         care, device = self._care(function, is_later) if cx.is_careful else None, cx.builder.device
+        if care is not None and care.is_fixed is not None and not runs_hooks:
+            care = replace(care, varying_pins=False)
         found = reverse(
             function,
             self.seeds,

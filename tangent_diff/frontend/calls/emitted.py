@@ -76,6 +76,7 @@ _typed(runtime.write_back)(lambda cx, x, *rest: cx.emit(objects.write_back, x, i
 INTRINSICS[runtime.Shadows] = lambda cx, *options: cx.emit(objects.new_shadows, *options)
 INTRINSICS[runtime.flags_of] = lambda cx, shadow: cx.emit(flags.flags_of, shadow)
 INTRINSICS[runtime.ends_finite] = lambda cx, shadow: cx.emit(flags.ends_finite, shadow)
+INTRINSICS[runtime.varying_pins] = lambda cx, shadow: cx.emit(flags.varying_pins, shadow)
 INTRINSICS[runtime.require_finite] = lambda cx, *values: None
 
 

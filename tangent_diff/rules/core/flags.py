@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ ends_finite = Primitive(
     effect=Effect.LOAD,
     hint="is_finite",
 )
+varying_pins = replace(ends_finite, name="varying_pins", spell=lambda py, x: py.runtime.varying_pins(x), hint="pins")
 # The flags of a direction that nothing differentiates: its zeros are left out.
 is_seeded = Primitive(
     "is_seeded", infer_elementwise(lambda d: d != 0), lambda py, d: py.operator(operator.ne, d, 0), hint="used"

@@ -80,7 +80,9 @@ class Adjoints:
         self.aliases, self.activity = aliases, activity = activity.aliases, activity
         # The backward half of a split function reads at run time, from its caller's shadows, whether hooks run.
         self.runs_hooks = hooks and (shadow is None or builder.emit(objects.runs_hooks, shadow))
-        options = [hooks, care.ends_finite] if care else [] if hooks else [False]
+        options = (
+            [hooks, care.ends_finite, *[False] * (care.varying_pins is False)] if care else [] if hooks else [False]
+        )
         shadow = shadow or builder.emit(objects.new_shadows, *options)
         self.algebra = Algebra(builder, saver.fetch, care is not None)
         self._careful = care and Careful(care, self.algebra, activity, self._expand)

@@ -24,7 +24,7 @@ from ...rules.core import arithmetic, flags, logic, reductions
 from ...rules.core.selection import select
 from ...rules.table import Only
 from .activity import Activity, is_inexact
-from .terms import Algebra, Term, rank
+from .terms import Algebra, Term, dtype_of, rank
 
 _ABSORBING = (arithmetic.add, arithmetic.subtract, arithmetic.multiply)  # an infinity decides these, whatever it meets
 
@@ -37,6 +37,7 @@ class Care:
     is_fixed: Callable[[Var], bool] | None = None  # the inputs that no outer derivative varies; None if there is none
     pins: bool = True  # false in a transposed pass, whose constants are the partials of the pass before
     order: int | None = 1  # how many derivatives are taken from here on, if that is known
+    varying_pins: Any = True  # false if it is transposed and then differentiated, which would lose their NaN slopes
 
     def within(self, originals: dict[Var, Var]) -> Care:
         """The same for a copy of part of the function, whose parameters stand for these variables."""
@@ -104,6 +105,8 @@ class Careful:
             return found
         others = [j for j, each in enumerate(op.args) if j != k and isinstance(type_of(each), Numeric)]
         varying = [j for j in others if isinstance(op.args[j], Var) and not self._is_fixed(op.args[j])]
+        if varying and self._care.varying_pins is False:
+            return found
         pins = [
             self._step(flags.pinned_by_infinity, out, 1.0 if op.primitive in _ABSORBING else own, other, partial)
             for other in (values[j + 1] for j in others)
@@ -127,6 +130,7 @@ class Careful:
         if not varying or self._care.is_fixed is None:
             return self._without(found, pinned)
         # An outer derivative must find out whether the pin moves.
+        pinned = self._both(pinned, self._care.varying_pins)
         held = self._step(flags.unless_spoilt, algebra.product(term), False, 0.0)
         for j in varying:
             held = self._emit(arithmetic.multiply, held, self._emit(flags.pinned_partial, values[j + 1]))
@@ -197,7 +201,11 @@ class Careful:
                 mask = self._both(mask, emit(logic.is_finite, like)) if only_finite else mask
                 return algebra.stretched(algebra.cast(mask, np.dtype(float), strict=True), like)
 
-            return with_factors(ones(live, d), lambda k, x: ones(k not in skipped or emit(logic.not_equal, x, 0), x))
+            def is_counted(k: int, x: Any) -> Any:
+                is_zero = k in skipped and self._both(emit(logic.equal, x, 0), k in fixed or self._care.varying_pins)
+                return emit(logic.logical_not, is_zero)
+
+            return with_factors(ones(live, d), lambda k, x: ones(is_counted(k, x), x))
 
         def spoilt(skipped: tuple, k: int) -> Any:
             return emit(
@@ -218,11 +226,27 @@ class Careful:
             return emit(select, is_kept, x, 0.0)
 
         finite = with_factors(self._step(flags.unless_spoilt, d, False, 0.0), cleared)
+
+        def pinned_by(j: int) -> tuple:
+            """Zeros for the products in which factor `j` pins a spoilt cotangent. Their slope in it is NaN."""
+
+            def ones(mask: Any, like: Any) -> Any:
+                return algebra.stretched(algebra.cast(mask, dtype_of(op.result), strict=True), like)
+
+            pins = emit(select, emit(logic.equal, operands[j], 0), emit(flags.pinned_partial, operands[j]), 0.0)
+            is_bad = emit(logic.logical_not, emit(logic.is_finite, d))
+            return with_factors(ones(is_bad, d), lambda k, x: pins if k == j else ones(True, x))
+
+        # An outer derivative must find out whether the pins move.
+        moving = {j: pinned_by(j) for j in zeros if self._care.is_fixed and j not in fixed and set(reached) - {j}}
         found: list[Any] = [None] * len(plain)
         for k in reached:
             is_spoilt = spoilt(zeros, k)
             if zeros and len(active) > 1:  # where both factors are 0, neither would show a pole behind it
                 by_constants = spoilt(tuple(j for j in zeros if j not in active), k)
                 is_spoilt = emit(logic.either, is_spoilt, self._both(by_constants, emit(logic.equal, operands[k], 0)))
-            found[k] = Flagged(emit(select, is_spoilt, plain[k], finite[k]), reached[k])
+            kept = functools.reduce(
+                functools.partial(emit, arithmetic.add), [moving[j][k] for j in moving if j != k], finite[k]
+            )
+            found[k] = Flagged(emit(select, is_spoilt, plain[k], kept), reached[k])
         return tuple(found)

@@ -274,6 +274,23 @@ def test_zero_that_an_outer_derivative_varies_keeps_its_slope():
     assert_array_equal(found, [[0, 1, 0], [1, 0, 0], [0, 0, 0]])
 
 
+@pytest.mark.parametrize("product", [np.multiply, np.matmul, np.convolve])
+def test_zero_that_an_outer_derivative_varies_hides_no_pole(product):
+    """The mixed derivative is not 0, and the chain rule cannot tell what it is."""
+
+    def f(x, c, calls):
+        return f(x, c, calls - 1) if calls else np.sum(np.exp(np.log(product(c, x))))
+
+    zeros, ones = np.zeros(3), np.ones(3)
+    for slope in (
+        lambda c: grad(f)(W, c, 0).sum(),
+        lambda c: jvp(f, (W, c, 0), (ones, None, None))[1],
+        lambda c: jvp(f, (W, c, len(c)), (ones, None, None))[1],
+    ):
+        assert np.isnan(grad(slope)(zeros)).all()
+        assert np.isnan(jvp(slope, (zeros,), (ones,))[1])
+
+
 def softmax_loss(z, labels):
     e = np.exp(z - z.max(axis=1, keepdims=True))
     p = e / e.sum(axis=1, keepdims=True)
