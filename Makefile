@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 WHEEL := $(if $(filter Linux,$(shell uname)),$(VENV)/cupy-wheel)
 CUDA ?= 12
 GPU := $(VENV)/cuda$(CUDA)
+PACKAGES := $(VENV)/packages
 
-.PHONY: test test-all test-oldest demo lint docs notebooks bench fuzz test-gpu bench-gpu
+.PHONY: test test-all test-oldest test-packages demo lint docs notebooks bench fuzz test-gpu bench-gpu
 
 test: $(VENV)/.installed-dev $(WHEEL)
 	$(BIN)/python -m pytest -n 2 --one-in 16 $(ARGS)
@@ -19,6 +20,10 @@ test-all: $(VENV)/.installed-dev $(WHEEL)
 # The oldest releases that pyproject.toml allows. They need Python 3.11 or 3.12.
 test-oldest:
 	$(MAKE) test VENV=$(VENV)/oldest PINS='"numpy==2.0.*" "gast==0.6.*" "numba==0.62.*" "scipy==1.13.1"'
+
+# Calls into other people's packages. For example: make test-packages ARGS="pvlib --checks grad,second,forward".
+test-packages: $(PACKAGES)/.installed
+	$(PACKAGES)/bin/python tests/packages/run.py $(ARGS)
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/demo.py
@@ -60,6 +65,12 @@ $(GPU)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(GPU)
 	$(GPU)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[cuda$(CUDA),jit,scipy]" \
 		"cupy-cuda$(CUDA)x[ctk]" pytest pytest-xdist
+	touch $@
+
+$(PACKAGES)/.installed: pyproject.toml tests/packages/requirements.txt
+	$(PYTHON) -m venv $(PACKAGES)
+	$(PACKAGES)/bin/python -m pip install --quiet --disable-pip-version-check --editable . \
+		--requirement tests/packages/requirements.txt
 	touch $@
 
 $(BIN)/python:
