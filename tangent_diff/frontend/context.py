@@ -140,6 +140,7 @@ class Context(abc.ABC):
         self.joins: dict[Var, If] = {}  # the branch that each merged variable comes from
         self.sources: dict[Var, tuple] = {}  # {joined number whose class varies by path: its incoming values}
         self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
+        self.written: set[Var] = set()  # arrays that have been written, directly or through a view
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
         self.is_careful = False  # backward passes flag the elements that they reach
@@ -263,9 +264,10 @@ class Context(abc.ABC):
 
     def _require_writable(self, array: Any) -> None:
         self._require_one_kind(array)  # an array of integers would round what it is given
-        op = self.builder.definitions.get(array) if objects.READ_ONLY else None
+        op = self.builder.definitions.get(array)
         while op is not None and op.primitive.aliasing is Aliasing.VIEW:
-            op = self.builder.definitions.get(op.args[0])
+            op = self.builder.definitions.get(array := op.args[0])
+        self.written.add(array)
         if op is not None and op.primitive in objects.READ_ONLY:
             self.unsupported(*objects.READ_ONLY[op.primitive])
 
