@@ -263,7 +263,14 @@ def parts_of(value: Any) -> tuple | None:
     return value.parts() if isinstance(value, Compound) else None
 
 
+def is_struct(value: Any) -> bool:
+    """Whether this is a constant record of Python's own, such as `sys.float_info`. It cannot be rebuilt."""
+    return isinstance(value, tuple) and hasattr(value, "n_sequence_fields")
+
+
 def rebuild(like: Any, parts: Any) -> Any:
+    if is_struct(like):
+        return like
     return tuple.__new__(type(like), parts) if isinstance(like, tuple) else type(like)(*parts)
 
 

@@ -44,6 +44,7 @@ from ..values import (
     Transformed,
     is_constant,
     is_stand_in,
+    is_struct,
     is_unknown,
 )
 from . import heap, stand_ins
@@ -249,7 +250,10 @@ def _is_settled(cx: Context, module: types.ModuleType) -> bool:
 
 def _of_constant(cx: Context, owner: Any, name: str) -> Any:
     if isinstance(owner, types.ModuleType) and not is_library(owner):
-        return heap.read(cx, cx.inputs.module(owner), name)
+        found = heap.read(cx, scope := cx.inputs.module(owner), name)
+        if found is MISSING and (fallback := heap.read(cx, scope, "__getattr__")) is not MISSING:
+            return cx.call(fallback, name)
+        return found
     if isinstance(owner, type) and not is_library(owner):
         member, source = class_member(cx, owner, name)
         if source is not None:
@@ -330,7 +334,7 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
             else foreign.at_runtime(cx, getattr, (value, name), {})
         )
     if isinstance(value, (Ref, tuple)):
-        return _of_instance(cx, value, name)
+        return getattr(value, name, MISSING) if is_struct(value) else _of_instance(cx, value, name)
     if isinstance(value, Super):
         cls = value.receiver if isinstance(value.receiver, type) else class_of(value.receiver)
         member, source = class_member(cx, cls or object, name, after=value.cls)
@@ -354,6 +358,8 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
 
 def may_raise_on_read(value: Any, name: str) -> bool:
     """Whether user code decides if an instance has this attribute."""
+    if isinstance(value, types.ModuleType) and not is_library(value):
+        return "__getattr__" in vars(value)
     if not isinstance(value, (Ref, tuple)) or is_library(cls := class_of(value)):
         return False
     return hasattr(cls, "__getattr__") or isinstance(inspect.getattr_static(cls, name, None), property)

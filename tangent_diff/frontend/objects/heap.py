@@ -45,6 +45,7 @@ from ..values import (
     is_constant,
     is_numeric,
     is_stand_in,
+    is_struct,
     is_text,
     parts_of,
     rebuild,
@@ -389,7 +390,7 @@ def box(cx: Context, value: Any) -> Any:
         return var
     if id(value) in cx.opened:
         return real(cx, cx.opened[id(value)][1])
-    if isinstance(value, tuple) and not (type(value) is tuple and is_constant(value)):
+    if isinstance(value, tuple) and not ((type(value) is tuple or is_struct(value)) and is_constant(value)):
         _require_free_to_leave(cx, type(value))
         return cx.emit(objects.new, type(value), {k: box(cx, part) for k, part in enumerate(value)})
     if isinstance(value, (slice, Range)) and not is_constant(value):

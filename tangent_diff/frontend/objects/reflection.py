@@ -115,7 +115,8 @@ _BY_CLASS = type.__instancecheck__, abc.ABCMeta.__instancecheck__, enum.EnumMeta
 
 @intrinsic(isinstance)
 def is_instance(cx: Context, value: Any, classinfo: Any, /) -> Any:
-    wanted = numerics.operand(cx, classinfo) if isinstance(classinfo, (tuple, Ref)) else classinfo
+    is_listed = isinstance(classinfo, (tuple, Ref)) and not numerics.holds_unknown(cx, classinfo)
+    wanted = numerics.operand(cx, classinfo) if is_listed else classinfo
     if not is_constant(wanted) or any(map(_looks_at_instances, _flattened(wanted))):
         cx.exactly(value)
         return ask(cx, isinstance, (value, classinfo), BOOL)

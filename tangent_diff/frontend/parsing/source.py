@@ -9,6 +9,7 @@ import copy
 import dis
 import functools
 import linecache
+import os
 import re
 import sys
 import warnings
@@ -18,13 +19,13 @@ from typing import Any
 
 import gast
 
-from . import bytecode, texts
+from . import bytecode, forwarders, texts
 from .bytecode import descendants
 from .scopes import Scope, walk
 
 _MADE: weakref.WeakKeyDictionary[CodeType, Unit] = weakref.WeakKeyDictionary()  # code that has no text of its own
 _LONG_CHAIN, _FEW = 16, 8
-_DECLARATION = re.compile(r"\b(global|nonlocal)\b")
+_DECLARATION = re.compile(r"(^|[;:])\s*(global|nonlocal)(\s*\\|\s+[^\s,;#]+\s*([,;#\\]|$))")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
@@ -248,15 +249,21 @@ def find(code: CodeType, scope: dict) -> Definition:
         return known[0]
     if code in _MADE:
         return _MADE[code].definition(code)
-    is_own = str(scope.get("__name__")).startswith("tangent_diff.") and scope.get("__file__") == code.co_filename
-    if is_own:
+    is_installed = str(scope.get("__name__")).startswith(("tangent_diff.", "scipy."))
+    if is_own := is_installed and scope.get("__file__") == code.co_filename:
         linecache.checkcache(code.co_filename)  # the text must be that of the bytecode
     for text in texts.candidates(code, scope):
         unit = _unit(text, code.co_flags & _FUTURE_FLAGS, scope["__name__"] if is_own else None) if text else None
         if unit is not None and unit.compiled(code, scope):
             known += unit.definition(code), code
             return known[0]
-    if linecache.getlines(code.co_filename) and not code.co_filename.startswith("<"):
+    text = "" if code.co_filename.startswith("<") else "".join(linecache.getlines(code.co_filename))
+    if not _was_defined_in(text, code, scope) and (recovered := forwarders.recover(code)):
+        unit = Unit(*recovered[:2])
+        unit.rebound = bytecode.rebound_names(code, scope)
+        known += unit.definition(recovered[2]), code
+        return known[0]
+    if _was_defined_in(text, code, scope):
         raise NoSource(
             f"the source of {code.co_qualname} has changed on disk since it was imported",
             "Reload its module with importlib.reload, or restart Python.",
@@ -268,8 +275,22 @@ def find(code: CodeType, scope: dict) -> Definition:
         )
     raise NoSource(
         f"the source of {code.co_qualname} cannot be found",
-        "Define it in a file or a notebook cell, not through exec or standard input.",
+        "Define it in a file or a notebook cell, not through exec or standard input. If it is, reload its module.",
     )
+
+
+def _was_defined_in(text: str, code: CodeType, scope: dict) -> bool:
+    """Whether the code came from the file that it names. Generated code often borrows the name of a file."""
+    if not text or scope.get("__file__") != code.co_filename:
+        return False
+    header = "lambda" if code.co_name == "<lambda>" else rf"^\s*(async\s+)?def\s+{re.escape(code.co_name)}\b"
+    return re.search(header, text, re.MULTILINE) is not None or _is_newer_than_its_cache(scope)
+
+
+def _is_newer_than_its_cache(scope: dict) -> bool:
+    with contextlib.suppress(OSError, KeyError, TypeError):
+        return os.path.getmtime(scope["__file__"]) > os.path.getmtime(scope["__cached__"])
+    return False
 
 
 def register(code: CodeType, unit: Unit) -> None:
