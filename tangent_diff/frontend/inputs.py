@@ -26,6 +26,7 @@ from ..ir.types import Dim, Kind, Length, Numeric, Object, Type, type_of_value
 from ..rules.core import objects
 from ..rules.python import builtin, stdlib
 from ..runtime import manage
+from ..runtime.calls.numba_functions import dispatcher_of
 from ..runtime.errors import DifferentiationError, running_chain
 from ..runtime.objects import Pullback, attributes, entries
 from .parsing import bytecode
@@ -496,6 +497,8 @@ def _is_library_function(value: Any) -> bool:
         )
     if isinstance(value, (types.MethodType, functools.partial, Transformed, np.vectorize)):
         return False
+    if dispatcher_of(value) or module_name(type(value)) == "numba.core.types.scalars":
+        return True
     return (
         callable(value) and module_name(value).startswith(("numpy", "cupy", "scipy.fft")) and hasattr(value, "__name__")
     )

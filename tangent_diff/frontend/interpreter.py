@@ -21,7 +21,18 @@ from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
 from ..runtime.errors import DifferentiationError
 from ..runtime.roles import Role, role_of
-from .calls import emitted, foreign, functions, intrinsics, methods, numerics, replay, stdlib, templates
+from .calls import (
+    emitted,
+    foreign,
+    functions,
+    intrinsics,
+    methods,
+    numba_functions,
+    numerics,
+    replay,
+    stdlib,
+    templates,
+)
 from .calls.operators import INTRINSICS
 from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
 from .inputs import Inputs
@@ -150,6 +161,8 @@ class Interpreter(Context):
         if callee is runtime.forward or callee is runtime.backward:
             return foreign.at_runtime(self, callee, args, kwargs)
         if (result := stdlib.call_wrapped(self, callee, args, kwargs)) is not MISSING:
+            return result
+        if (result := numba_functions.call(self, callee, args, kwargs)) is not MISSING:
             return result
         if package(callee) == "tqdm" and (bar := stdlib.progress_bar(self, callee, args, kwargs)) is not MISSING:
             return bar

@@ -17,6 +17,7 @@ from .calls.captures import Watch
 from .calls.copies import Copies, require_alike, require_held
 from .calls.dynamic import backward, forward
 from .calls.hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
+from .calls.numba_functions import require_as_compiled
 from .calls.opaque import reported, spelled
 from .device import (
     SummingKernel,

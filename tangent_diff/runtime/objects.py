@@ -8,6 +8,7 @@ import types
 from collections import deque
 from typing import Any
 
+from .calls.numba_functions import dispatcher_of
 from .errors import DifferentiationError
 
 
@@ -124,4 +125,6 @@ def entries(container: Any) -> dict[Any, Any]:
             return {"cell_contents": container.cell_contents}
         except ValueError:
             return {}
+    if dispatcher := dispatcher_of(container):  # its other attributes lead to the whole of Numba
+        return {"py_func": dispatcher.py_func}
     return attributes(container)

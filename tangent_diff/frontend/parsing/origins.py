@@ -7,9 +7,11 @@ import types
 from typing import Any
 
 from ...runtime import Generator
+from ...runtime.calls.numba_functions import dispatcher_of
 from ...runtime.roles import Role, role_of
 
 _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas", "torch", "jax", "tangent_diff"}
+_LIBRARIES |= {"numba", "llvmlite"}
 _HARMLESS = {"__doc__", "__init__", "__repr__", "__hash__"}
 _INLINED = {"colorsys"}  # of the standard library
 _CONTAINER_BASES = {"UserList", "UserDict", "ChainMap"}
@@ -31,7 +33,7 @@ def package(value: Any) -> str:
 
 def is_library(value: Any) -> bool:
     """Whether a module, function or class belongs to Python or to a numerical library."""
-    name = package(value)
+    name = "numba" if dispatcher_of(value) else package(value)  # it takes the module of its source
     if name == "collections" and _is_written_in_python(value):
         return False
     if name in _STANDARD:  # unless a module of the user's has taken the name

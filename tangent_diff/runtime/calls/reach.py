@@ -20,6 +20,7 @@ from ..arrays import is_array
 from ..objects import entries
 from ..shadows import KEYS, Shadows
 from .bytecode import names_in
+from .numba_functions import dispatcher_of
 
 HIDDEN = "<hidden state>"
 _INERT = (type(None), bool, int, range, type, types.ModuleType, np.dtype, np.ufunc, np.integer, np.bool_)
@@ -114,7 +115,7 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
                 found[id(scope)] = scope, found.get(id(scope), (None, {}))[1] | used
         if isinstance(value, (types.MethodType, types.BuiltinFunctionType, property, staticmethod, classmethod)):
             pending.extend(getattr(value, name, None) for name in ("__self__", "__func__", "fget", "fset"))
-        if not isinstance(value, _TRANSPARENT):
+        if not (isinstance(value, _TRANSPARENT) or dispatcher_of(value)):
             held = gc.get_referents(value)  # also sees into extension types, except Cython's typed views
             pending.extend(each for each in (type(value), *held) if not _is_namespace(each))
             if size := _struct_size(type(value)):  # type: ignore[arg-type]
