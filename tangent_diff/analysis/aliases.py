@@ -160,8 +160,9 @@ class Aliases:
                 self.inputs[result] = None
             elif aliasing is not Aliasing.FRESH:
                 viewed = op.primitive.sources(op.args, k) if op.primitive.sources else op.args
+                is_named = aliasing is Aliasing.VIEW or op.primitive.sources  # such a view may have another dtype
                 for parent in variables(op.args[0] if aliasing is Aliasing.VIEW else viewed):
-                    if holds_array(parent) and (aliasing is Aliasing.VIEW or parent.type.dtype == result.type.dtype):  # type: ignore[union-attr]
+                    if holds_array(parent) and (is_named or parent.type.dtype == result.type.dtype):  # type: ignore[union-attr]
                         self._link(parent, result)
 
     def _find_roots(self) -> dict[Var, set]:

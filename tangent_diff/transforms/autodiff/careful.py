@@ -155,6 +155,8 @@ class Careful:
         """Flag a linear rule's result. The elements that it reaches are those to which it would spread a NaN."""
         if op.primitive.moves or not isinstance(found, (Var, Only)):
             return self._restricted(found, self._any(term))
+        if (reaches := op.primitive.reaches) is not None:
+            return self._restricted(found, self._step(reaches, self._algebra.flags(term, op.result), *args))
         probe = self._expand(op, (self._algebra.full(Term(number=math.nan, mask=term.mask), op.result), *args))
         return self._restricted(found, self._emit(logic.is_nan, probe.value if isinstance(probe, Only) else probe))
 
