@@ -122,6 +122,8 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
     """For actual objects at run time: whether the call is known to change none of its arguments."""
     if callee is runtime.attempt:
         return reads_only(args[1], args[2:], kwargs)
+    if purity.only_moves_items(callee, args):
+        return True
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
         return True
     if any(callee is known for known in (*_REPORTERS, *purity.BUILTINS, *_WRITERS, getattr)):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import runtime
 from ...rules import exclusions
 from ...rules.table import METHODS, RULES
 from ..parsing.origins import is_library, module_name, package, qualified_name
@@ -23,6 +24,7 @@ BUILTINS = (abs, ord, chr, round, str, repr, format, bin, hex, complex, frozense
 _OPERATORS = """abs add and_ concat contains eq floordiv ge getitem gt index invert le lshift lt matmul mod mul ne neg
     not_ or_ pos pow rshift sub truediv truth xor"""
 _PURE_OPERATORS = tuple(getattr(operator, name) for name in _OPERATORS.split())
+_READERS = (operator.getitem, len, list, tuple, runtime.indexable, runtime.has_item, runtime.as_sequence)
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.finfo, np.iinfo, frozenset, type)
 
 # Every public function of these modules only computes, unless `_ACTING` or a parameter in `_ACTS` says otherwise.
@@ -69,6 +71,18 @@ def is_pure_builtin(callee: Any) -> bool:
 def may_write(name: str, kwargs: dict) -> bool:
     """Whether the name or keywords of a numerical function show that it may have side effects."""
     return name in _ACTING or any(key in _ACTS or "overwrite" in key for key in kwargs)
+
+
+def only_moves_items(callee: Any, args: tuple) -> bool:
+    """For actual objects: whether this reads from an array, or stores a whole array as one item of an object array."""
+    if not args or type(args[0]) is not np.ndarray:
+        return False
+    if callee is not operator.setitem:
+        return any(callee is known for known in _READERS)
+    table, key, item = args
+    index = key if type(key) is tuple else (key,)
+    is_one_item = len(index) == table.ndim > 0 and all(isinstance(k, (int, np.integer)) for k in index)
+    return is_one_item and table.dtype.kind == "O" and type(item) is np.ndarray and item.ndim > 0
 
 
 def is_pure_method(name: str, kwargs: dict) -> bool:

@@ -166,7 +166,8 @@ def _zeros_handed_back(result: Any, before: Reach) -> list[Place]:
 def _stored(written: list[Place], before: Reach, judge: Judge) -> list[Place]:
     """The new objects that a call has stored in existing ones."""
     held = [(entries(value), keys) for value, keys in written if keys]
-    return _new([contents.get(key) for contents, keys in held for key in keys], before, judge)
+    tables = [value for value, keys in written if keys and is_array(value)]  # of objects
+    return _new([*tables, *(contents.get(key) for contents, keys in held for key in keys)], before, judge)
 
 
 def _outside(slots: set[Any], pointers: set[int]) -> list[Place]:

@@ -96,7 +96,7 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
                 found[id(value)] = value, value.copy() if copies else value
             elif value.dtype.kind == "O":
                 found[id(value)] = value, {HIDDEN: None}
-                pending.extend(value.flat)
+                pending.extend([*value.flat, value.base])  # a write through a view shows in its base
             elif value.dtype.names:
                 found[id(value)] = value, {}
                 pending.extend(value[name] for name in value.dtype.names)
