@@ -11,9 +11,11 @@ from ...ir.nodes import numeric_type
 from ...ir.primitive import Aliasing, Complex, Primitive, RuleKind
 from ...ir.types import FLOAT64, PYTHON_TYPES, Kind, Numeric
 from ..table import (
+    ABOVE_ONE,
     ATTRIBUTES,
     METHODS,
     POSITIVE,
+    UNIT,
     Body,
     Input,
     case,
@@ -123,19 +125,37 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
     return a.real if is_complex(a) and np.all(abs(a.imag) < (tol * np.finfo(a.dtype).eps if tol > 1 else tol)) else a
 
 
+def _as_complex(x: Any) -> Any:
+    """As `np.emath` converts: to single precision from that, and from integers of up to 16 bits."""
+    return np.asarray(x).astype(np.complex64 if x.dtype.char in "fbhBH" else complex)
+
+
 def _in_complex_plane(name: str, leaves_domain: Body, *domains: tuple[float, float]) -> None:
     """A function of `np.emath`, whose result is complex if any element needs it to be."""
     theirs, ours = getattr(np.emath, name), getattr(np, name)
 
     @composite(theirs, samples=[case(theirs, Input((3,), *domain)) for domain in domains])
     def continued(x: Any) -> Any:
-        if not is_complex(x) and np.any(leaves_domain(x)):
-            return ours(x.astype(np.complex64 if x.dtype == np.float32 else complex))
-        return ours(x)
+        return ours(_as_complex(x)) if not is_complex(x) and np.any(leaves_domain(x)) else ours(x)
 
 
 for _name in ("sqrt", "log", "log2", "log10"):
     _in_complex_plane(_name, lambda x: x < 0, POSITIVE, (-2.0, -0.3))
+for _name in ("arcsin", "arccos", "arctanh"):
+    _in_complex_plane(_name, lambda x: abs(x) > 1, UNIT, ABOVE_ONE, (-3.0, -1.3))
+
+
+@composite(np.emath.logn, arrays=2, samples=[case(np.emath.logn, Input((), *ABOVE_ONE), (3,))])
+def logn(n: Any, x: Any) -> Any:
+    return np.emath.log(x) / np.emath.log(n)
+
+
+@composite(np.emath.power, arrays=2, samples=[case(np.emath.power, (3,), (3,))])
+def continued_power(x: Any, p: Any) -> Any:
+    x, p = np.asarray(x), np.asarray(p)
+    if p.dtype.kind == "i" and np.any(p < 0):
+        p = p * 1.0
+    return np.power(_as_complex(x), p) if not is_complex(x) and np.any(x < 0) else np.power(x, p)
 
 
 _COMPLEX = PYTHON_TYPES[complex]

@@ -147,14 +147,21 @@ def tan(out: Any, x: Any) -> Any:
     return 1.0 + out * out
 
 
+def _signed_like(root: Any, estimate: Any) -> Any:
+    """On a branch cut the sign of a zero picks the side, and arithmetic loses it. The result still tells."""
+    return np.where((root * np.conj(estimate)).real < 0, -root, root)
+
+
 @holomorphic(np.arcsin, UNIT, scalar=math.asin, singular=True, formula=SLOW_CALL)
 def arcsin(out: Any, x: Any) -> Any:
-    return 1.0 / np.sqrt(1.0 - x * x)
+    root = np.sqrt(1.0 - x * x)
+    return 1.0 / (_signed_like(root, np.cos(out)) if is_complex(x) else root)
 
 
 @holomorphic(np.arccos, UNIT, scalar=math.acos, singular=True, formula=SLOW_CALL)
 def arccos(out: Any, x: Any) -> Any:
-    return -1.0 / np.sqrt(1.0 - x * x)
+    root = np.sqrt(1.0 - x * x)
+    return -1.0 / (_signed_like(root, np.sin(out)) if is_complex(x) else root)
 
 
 @holomorphic(np.arctan, scalar=math.atan, total=True, formula=SLOW_CALL)
@@ -186,12 +193,13 @@ def tanh(out: Any, x: Any) -> Any:
 
 @holomorphic(np.arcsinh, scalar=math.asinh, formula=SLOW_CALL)
 def arcsinh(out: Any, x: Any) -> Any:
-    return 1.0 / (np.sqrt(x * x + 1.0) if is_complex(x) else np.hypot(x, 1.0))
+    return 1.0 / (_signed_like(np.sqrt(x * x + 1.0), np.cosh(out)) if is_complex(x) else np.hypot(x, 1.0))
 
 
 @holomorphic(np.arccosh, ABOVE_ONE, scalar=math.acosh, singular=True, formula=SLOW_CALL)
 def arccosh(out: Any, x: Any) -> Any:
-    return 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0))
+    root = np.sqrt(x - 1.0) * np.sqrt(x + 1.0)
+    return 1.0 / (_signed_like(root, np.sinh(out)) if is_complex(x) else root)
 
 
 @holomorphic(np.arctanh, UNIT, scalar=math.atanh, singular=True, raises_at_poles=True, formula=SLOW_CALL)
