@@ -13,29 +13,49 @@ from .distributions import LOG_ROOT_TAU
 from .univariate import as_double
 
 
-def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> Any:
-    """The squared distance of each point from the mean, half the log-determinant, and the dimension."""
-    if constant(allow_singular):
-        raise NotImplementedError("it needs a covariance that is not singular")
+def _on_support(offsets: Any, cov: Any) -> Any:
+    """`_whitened` for the pseudo-inverse. The formulas hold near `cov` at its rank, and need no slope of a basis."""
+    cov = np.tril(cov) + np.tril(cov, -1).T
+    values, vectors = np.linalg.eigh(constant_copy(cov))
+    least = 1e6 * np.finfo(float).eps * abs(values).max()
+    if values.min() < -least:
+        raise ValueError("The input matrix must be symmetric positive semidefinite.")
+    is_kept = values > least
+    basis = vectors[:, is_kept] / np.sqrt(values[is_kept])
+    span = cov @ basis
+    gram, core = span.T @ span, basis.T @ span  # cov == span @ inv(core) @ span.T
+    parts = np.linalg.solve(gram, span.T @ offsets)
+    log_root = 0.5 * (np.linalg.slogdet(gram)[1] - np.linalg.slogdet(core)[1])
+    is_outside = np.linalg.norm(vectors[:, ~is_kept].T @ offsets, axis=0) >= 1e3 * least
+    return (parts * (core @ parts)).sum(axis=0), log_root, len(core), is_outside
+
+
+def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any, has_support: bool) -> Any:
+    """The squared distance of each point from the mean, half the log-determinant, the rank and the dimension."""
     x, cov = np.asarray(as_double(x)), np.asarray(as_double(1.0 if cov is None else cov))
     mean = np.zeros(len(np.atleast_1d(cov))) if mean is None else np.atleast_1d(as_double(mean))
     if mean.ndim != 1 or cov.ndim > 2:
         raise NotImplementedError("the mean must be a vector, and the covariance no more than a matrix")
     points = np.reshape(x, (-1, len(mean))) if x.ndim < 2 else x
-    root = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(len(mean)))
-    whitened = linalg.solve_triangular(root, (points - mean).reshape(-1, len(mean)).T, lower=True, check_finite=False)
+    offsets, cov = (points - mean).reshape(-1, len(mean)).T, cov if cov.ndim == 2 else cov * np.eye(len(mean))
+    if constant(allow_singular):
+        squares, log_root, rank, is_outside = _on_support(offsets, cov)
+        squares = np.where(is_outside, np.inf, squares) if has_support else squares
+    else:
+        root = np.linalg.cholesky(cov)
+        squares = (linalg.solve_triangular(root, offsets, lower=True, check_finite=False) ** 2).sum(axis=0)
+        log_root, rank = np.log(np.diag(root)).sum(), len(mean)
     shape = x.shape[:-1] if x.ndim > 1 else -1 if constant(len(mean) == 1) and x.ndim else ()
-    squares = (whitened**2).sum(axis=0).reshape(shape)
-    return np.squeeze(squares), np.log(np.diag(root)).sum(), len(mean)
+    return np.squeeze(squares.reshape(shape)), log_root, rank, len(mean)
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
-    squares, log_root, count = _whitened(x, mean, cov, allow_singular)
-    return -0.5 * squares - log_root - count * LOG_ROOT_TAU
+    squares, log_root, rank, _ = _whitened(x, mean, cov, allow_singular, True)
+    return -0.5 * squares - log_root - rank * LOG_ROOT_TAU
 
 
 def _student(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: Any = False) -> Any:
-    squares, log_root, count = _whitened(x, loc, shape, allow_singular)
+    squares, log_root, _, count = _whitened(x, loc, shape, allow_singular, False)
     df, power = as_double(df), 0.5 * (as_double(df) + count)
     constants = special.gammaln(power) - special.gammaln(0.5 * df) - 0.5 * count * np.log(np.pi * df)
     return constants - log_root - power * np.log1p(squares / df)
@@ -137,7 +157,8 @@ def _of_frozen_normal(method: str) -> None:
 
     @composite(function, arrays=0, samples=[case(lambda x: function(frozen, x), (3, 2))])
     def evaluate(self: Any, x: Any) -> Any:
-        return getattr(stats.multivariate_normal, method)(x, load(self, "mean", True), load(self, "cov", True))
+        mean, cov, allow_singular = [load(self, name, True) for name in ("mean", "cov", "allow_singular")]
+        return getattr(stats.multivariate_normal, method)(x, mean, cov, allow_singular)
 
 
 _of_frozen_normal("pdf")
