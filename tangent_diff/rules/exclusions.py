@@ -56,7 +56,7 @@ ZERO = _table(
                 isscalar issubdtype iterable may_share_memory min_scalar_type mintypecode number promote_types
                 result_type shares_memory signedinteger tril_indices_from triu_indices_from typename ufunc
                 unsignedinteger""",
-            "ndarray": "device dtype flags itemsize nbytes ndim setflags shape size strides",
+            "ndarray": "device dtype flags itemsize nbytes ndim setflags shape size",
         },
     ),
     (
@@ -89,8 +89,7 @@ REFUSED = _table(
         "raw memory has no derivative: use astype, reshape or an index",
         {
             "numpy": "from_dlpack frombuffer ndarray void",
-            "numpy.lib.stride_tricks": "as_strided",
-            "ndarray": "base byteswap ctypes data dumps getfield setfield tobytes tostring view",
+            "ndarray": "base byteswap ctypes data dumps getfield setfield tobytes tostring",
         },
     ),
     (

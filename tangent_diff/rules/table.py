@@ -94,6 +94,12 @@ def is_numeric(value: Any) -> bool:
 
 
 @inspects
+def is_untyped(value: Any) -> bool:
+    """Whether only run time knows its class."""
+    return isinstance(value, Var) and value.type == Object()
+
+
+@inspects
 def is_complex(value: Any) -> bool:
     return numeric_type(value).dtype.kind == "c"
 

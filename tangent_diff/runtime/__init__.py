@@ -68,6 +68,7 @@ from .objects import (
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows
 from .roles import Role
 from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins
+from .strides import strided, strided_places, with_shape
 from .tiers import require_finite
 from .ties import check_ties, pass_on_ties, unless_tied
 

@@ -104,8 +104,13 @@ class Shadows:
         known = self._known.get(id(value))
         if known is None:
             is_numeric = is_array(value) and value.dtype.kind not in "OV"
-            known = self._known[id(value)] = value, self._window(value) if is_numeric else Slots()
+            known = self._known[id(value)] = value, self._window(value) if is_numeric else self._slots(value)
         return known[1]
+
+    def _slots(self, value: Any) -> Any:
+        """An attribute is also an item of the instance's `__dict__`."""
+        has_dict = type(value).__dictoffset__ and not issubclass(type(value), (dict, list, tuple, deque, type))
+        return self(object.__getattribute__(value, "__dict__")) if has_dict else Slots()
 
     def _window(self, array: Any) -> Any:
         xp = namespace(array)

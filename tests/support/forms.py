@@ -28,11 +28,12 @@ INPUTS = {
 }
 _HEADER = """
 import cmath
+import copy
 import math
 
 import numpy as np
 from numpy import polynomial as P
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 {imports}
 MASK = np.array([True, False, True, True])
 I = np.eye(3)

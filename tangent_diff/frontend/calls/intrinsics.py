@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.nodes import Var, numeric_type, type_of
-from ...ir.types import BOOL, INT, Numeric, Object, is_array_type
+from ...ir.types import BOOL, INT, Guess, Numeric, Object, Speculation, is_array_type
 from ...rules.core import indexing, logic, objects
-from ...rules.core.arithmetic import constant_copy
-from ...rules.python import builtin
+from ...rules.core.arithmetic import constant_copy, identity
+from ...rules.python import builtin, tables
 from ...runtime import Generator, as_sequence, call_method
 from ..context import Context, Declined, NeedsRuntime
 from ..flow import control, generators, iteration
@@ -238,6 +238,23 @@ def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
         return foreign.as_written(cx, np.add.at, (target, index, value), {}, str(reason))
 
 
+@intrinsic(np.where)
+def where(cx: Context, /, *args: Any) -> Any:
+    """Scalars give an array without axes. A scalar is faster, and serves until the program could tell them apart."""
+    result = numerics.call_rule(cx, np.where, args, {})
+    if not is_numeric(result) or is_array_type(found := numeric_type(result)) or found.device:
+        return result
+    if cx.stack and cx.frame.internal or cx.is_alone:
+        return result
+    if cx.inputs.shared or (speculation := Speculation(np.where)) in cx.failed:
+        return cx.call(np.array, result)
+    guess = found.guess or Guess(frozenset(), frozenset())
+    guess = Guess(guess.others | {Numeric(found.dtype)}, guess.speculations | {speculation})
+    result = result if isinstance(result, Var) else cx.emit(identity, result)
+    result.type = dataclasses.replace(found, guess=guess)
+    return result
+
+
 def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: Any = None) -> Any:
     """A copy of a tree's containers, with `leaf` applied to its leaves. MISSING if its structure is unknown."""
     value = heap.opened(cx, value)
@@ -305,6 +322,11 @@ def _copies_itself(cls: type) -> bool:
     )
 
 
+def _is_array_of_objects(cx: Context, value: Any) -> bool:
+    source = cx.inputs.source_of(value)  # the guard checks the kind of its dtype
+    return source is not None and type(source.example) is np.ndarray and source.example.dtype.kind == "O"
+
+
 @intrinsic(copy.deepcopy)
 def deep_copy(cx: Context, tree: Any, /) -> Any:
     copies: dict[Var, Any] = {}
@@ -312,6 +334,8 @@ def deep_copy(cx: Context, tree: Any, /) -> Any:
     def leaf(value: Any) -> Any:
         if isinstance(value, Var) and is_array_type(value.type):
             return copies.setdefault(value, cx.call(np.copy, value))
+        if _is_array_of_objects(cx, value):
+            return copies[value] if value in copies else copies.setdefault(value, cx.call(tables.deep_copy, value))
         return MISSING if isinstance(value, Var) and not is_numeric(value) and value.type != Object(str) else value
 
     memo: dict[Ref, Ref] = {}
@@ -325,6 +349,8 @@ def deep_copy(cx: Context, tree: Any, /) -> Any:
 def shallow_copy(cx: Context, value: Any, /) -> Any:
     if is_numeric(value) or isinstance(value, tuple):
         return cx.call(np.copy, value) if is_array_type(type_of(value)) else value
+    if _is_array_of_objects(cx, value):
+        return foreign.at_runtime(cx, call_method, (value, "copy", "K"), {})
     if isinstance(value, Ref) and not value.has_attributes and not issubclass(value.cls, tuple):
         result = heap.new(cx, value.cls, {}, value.option)
         cx.call(builtin.extend if value.is_sequence else builtin.update, result, value)

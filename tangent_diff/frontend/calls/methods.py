@@ -24,6 +24,8 @@ from . import foreign, numerics
 from .operators import settled
 
 _OPERATORS = {f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")}
+_OF_NUMBERS: dict[str, Any] = {f"__{each.__name__}__": each for each in (float, int, complex, bool, len, iter, round)}
+_OF_NUMBERS |= {"__array__": np.asarray, "__copy__": copy.copy}
 _OF_SEQUENCES: dict[str, Any] = {
     "extend": builtin.extend,
     "index": builtin.index,
@@ -127,6 +129,10 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
         return cx.apply(getattr(receiver, name), args, kwargs)
     if is_numeric(receiver) and name.startswith("__") and hasattr(operator, name) and not kwargs:
         return cx.call(getattr(operator, name), receiver, *args)
+    if is_numeric(receiver) and name in _OF_NUMBERS:
+        return cx.apply(_OF_NUMBERS[name], (receiver, *args), kwargs)
+    if is_numeric(receiver) and name == "__array_namespace__":
+        return np
     if is_numeric(receiver) and name in ("as_integer_ratio", "hex"):
         cx.unsupported(f"float.{name}", "Keep the value a float.")
     if is_numeric(receiver) and name in METHODS:

@@ -43,13 +43,15 @@ from ..values import (
     Thrown,
     Transformed,
     is_constant,
+    is_numeric,
     is_stand_in,
     is_struct,
     is_unknown,
 )
-from . import heap, stand_ins
+from . import heap, reshaping, stand_ins
 
 _COMPARISONS = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
+_WRITABLE = ("flat", "shape", "real", "imag", "dtype", "strides")  # the attributes of an array
 _STABLE = (
     int,
     float,
@@ -397,25 +399,41 @@ def _sets_attributes(cls: type, plain: bool) -> bool:
     )
 
 
+def _set_on_number(cx: Context, target: Any, name: str, value: Any) -> None:
+    if name in _WRITABLE:
+        cx.exactly(target)
+    if name not in _WRITABLE or not is_array_type(type_of(target)):
+        cx.throw(AttributeError, f"cannot set attribute {name!r} of {(class_of(target) or object).__name__!r} objects")
+    if name == "flat":
+        cx.call(builtin.store_flat, target, slice(None), value)
+    elif name == "shape":
+        reshaping.assign_shape(cx, target, value)
+    elif name == "imag" and target.type.dtype.kind != "c":
+        cx.throw(TypeError, "array does not have imaginary part to set")
+    elif name in ("real", "imag"):
+        cx.call(operator.setitem, cx.call(getattr, target, name), ..., value)
+    else:
+        problem = f"assigning to an array's {name} cannot be differentiated"
+        raise DifferentiationError(problem, cx.chain(), remedy="Make a new array with astype, view or as_strided.")
+
+
 def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: bool = False) -> None:
     known = cx.wish_constant(name)
     if known is MISSING or is_unknown(target):
         foreign.at_runtime(cx, setattr, (target, name, value), {})
     elif stand_ins.has_method(target, f"{known}="):
         stand_ins.call(cx, f"{known}=", (target, value), {}, (setattr, (target, name, value)))
-    elif known == "flat" and is_array_type(type_of(target)):
-        cx.call(builtin.store_flat, target, slice(None), value)
+    elif is_numeric(target):
+        _set_on_number(cx, target, known, value)
     elif is_stand_in(target):
         foreign.at_runtime(cx, setattr, (target, name, value), {})
     elif _is_counter(target, known) and type_of(value) == INT and not _is_local(cx, target):
         heap.write(cx, _holder(cx, target), known, value)
-    elif known in ("real", "imag") and is_array_type(type_of(target)) and target.type.dtype.kind == "c":
-        cx.call(operator.setitem, cx.call(getattr, target, known), ..., value)
-    elif isinstance(target, (type, types.ModuleType, Closure)) or isinstance(type_of(target), Numeric):
+    elif isinstance(target, (type, types.ModuleType, Closure)):
         raise DifferentiationError(
             f"assigning to an attribute of a {(class_of(target) or object).__name__} cannot be differentiated",
             cx.chain(),
-            remedy="Keep what changes in a dict or an instance. For an array's shape, use reshape.",
+            remedy="Keep what changes in a dict or an instance.",
         )
     elif not (isinstance(target, Ref) and (target.has_attributes or _sets_attributes(target.cls, plain))):
         foreign.as_written(cx, setattr, (target, name, value), {})

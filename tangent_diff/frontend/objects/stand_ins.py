@@ -9,7 +9,7 @@ from typing import Any
 from ...ir.nodes import variables
 from ...ir.primitive import RuleKind
 from ...ir.types import FLOAT64, Guess, Kind, Numeric, Speculation, sample
-from ...rules.core import arithmetic, creation, objects
+from ...rules.core import arithmetic, creation, indexing, objects, shapes
 from ...rules.core.objects import MEMBERS, PROPERTIES, StandIn
 from ..calls import foreign, numerics, templates
 from ..context import Context, Declined, NeedsRuntime, Restart
@@ -164,6 +164,13 @@ def _typed_by_items(cx: Context, array: Any, item: Any) -> Any:
     return array
 
 
+def _viewed_by(cx: Context, array: Any) -> Any:
+    cx.on_entry(array)  # the answer depends on more than the type, so the rule must not be replayed
+    op = cx.builder.definitions.get(array)
+    is_part = op is not None and op.primitive in (indexing.view, shapes.transposed)
+    return _viewed_by(cx, op.args[0]) if op and is_part else array
+
+
 def read(cx: Context, stand_in: Ref, name: str) -> Any:
     """An attribute that the stand-in itself has, for rules to read."""
     if _is_out_of_date(cx, stand_in) or is_unknown(found := heap.read(cx, stand_in, name)):
@@ -174,6 +181,7 @@ def read(cx: Context, stand_in: Ref, name: str) -> Any:
 HELPERS: dict[Any, Any] = {
     objects.specimen: _specimen,
     objects.typed_by_items: _typed_by_items,
+    objects.viewed_by: _viewed_by,
     objects.held_by: _held_by,
     objects.probe: _probe,
     objects.is_private: lambda cx, value: is_stand_in(value) and not heap.exists(cx, value),

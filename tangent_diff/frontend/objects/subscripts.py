@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.nodes import Var, type_of
+from ...ir.nodes import Var, numeric_type, type_of
 from ...ir.types import FLOAT64, INT, Numeric, Object, is_array_type
 from ...rules.core import indexing, objects
 from ...rules.python import builtin
@@ -39,10 +39,23 @@ def array_index(cx: Context, key: Any) -> tuple:
     return tuple(map(part, key)) if isinstance(key, tuple) else (part(key),)
 
 
-def _on_array(cx: Context, function: Any, args: tuple, action: Callable[[tuple], Any]) -> Any:
+def _without_scalar_masks(cx: Context, array: Any, index: tuple) -> tuple[Any, tuple]:
+    """A mask without axes adds an axis of length 1, and then masks that."""
+    is_flag = [indexing.is_mask(part) and not numeric_type(part).ndim for part in index]
+    if not any(is_flag):
+        return array, index
+    widened: list[Any] = []
+    for part, flag in zip(index, is_flag, strict=True):
+        width = 0 if part is None else numeric_type(part).ndim if indexing.is_mask(part) else 1
+        widened += [None] if flag else [...] if part is ... else [slice(None)] * width
+    masks = [cx.call(np.atleast_1d, part) if flag else part for part, flag in zip(index, is_flag, strict=True)]
+    return cx.emit(indexing.read((*widened,), array), array, (*widened,)), (*masks,)
+
+
+def _on_array(cx: Context, function: Any, args: tuple, action: Callable[[Any, tuple], Any]) -> Any:
     mark = cx.mark()
     try:
-        return action(array_index(cx, args[1]))
+        return action(*_without_scalar_masks(cx, args[0], array_index(cx, args[1])))
     except NeedsRuntime:
         cx.rollback(mark)
         return foreign.at_runtime(cx, function, args, {})
@@ -97,7 +110,7 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
             cx,
             operator.getitem,
             (container, key),
-            lambda index: cx.emit(indexing.read(index, container), container, index),
+            lambda array, index: cx.emit(indexing.read(index, array), array, index),
         )
     if stand_ins.has_method(container, "__getitem__"):
         return stand_ins.operate(cx, operator.getitem, container, heap.opened(cx, key))
@@ -146,12 +159,15 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
 @intrinsic(operator.setitem)
 def set_item(cx: Context, container: Any, key: Any, value: Any, /) -> None:
     args = container, key, value
+    if is_numeric(container) and not is_array_type(type_of(container)):
+        cx.exactly(container)
+        cx.throw(TypeError, f"{(class_of(container) or object).__name__!r} object does not support item assignment")
     if is_numeric(container):
         _on_array(
             cx,
             operator.setitem,
             args,
-            lambda index: cx.emit(indexing.assign, container, index, numerics.as_number(cx, value)),
+            lambda array, index: cx.emit(indexing.assign, array, index, numerics.as_number(cx, value)),
         )
     elif stand_ins.has_method(container, "__setitem__"):
         stand_ins.operate(cx, operator.setitem, container, heap.opened(cx, key), value)

@@ -85,6 +85,11 @@ def reshaped(d: Any, x: Any, shape: Any) -> Any:
     return reshaped(d, x.shape)
 
 
+@linear(_infer_reshape, lambda py, x, shape: py.runtime.with_shape(x, shape), aliasing=Aliasing.MAYBE_VIEW, moves=True)
+def reshaped_in_place(d: Any, x: Any, shape: Any) -> Any:
+    return reshaped(d, x.shape)
+
+
 @linear(
     lambda x: x.type.array([product(x.type.shape)]), lambda py, x: x.ravel(), aliasing=Aliasing.MAYBE_VIEW, moves=True
 )

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...runtime import has_item, indexable
-from ..table import case, composite, constant
+from ..core.objects import at_run_time
+from ..table import case, composite, constant, is_untyped
 
 
 def _iterator(function: Any, sample: Any) -> Any:
@@ -54,6 +55,8 @@ def product(*iterables: Any, repeat: Any = 1) -> Any:
 
 @_iterator(np.ndindex, lambda x: (x[i] * x[j] for i, j in np.ndindex(2, 3)))
 def indices(*shape: Any) -> Any:
+    if len(shape) == 1 and is_untyped(shape[0]):  # so the number of loops is not known
+        return iter(at_run_time(list, at_run_time(np.ndindex, shape[0])))
     lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return _products(tuple([range(length) for length in lengths]))
 
