@@ -18,7 +18,7 @@ from .driver.custom_rules import calls, wrappers
 from .driver.derivative import Derivative
 from .driver.locking import compiling
 from .driver.options import make_options
-from .driver.reentry import run_forward
+from .driver.reentry import run_forward, run_if_pure
 from .frontend.calls import foreign
 from .frontend.calls.intrinsics import hold_constant
 from .frontend.calls.operators import INTRINSICS, intrinsic
@@ -43,7 +43,7 @@ _INSTEAD = dict.fromkeys(("wrt", "argnum"), "Choose arguments with argnums, as i
 _INSTEAD |= dict.fromkeys(("static_argnums", "static_argnames"), "Leave it out: no argument needs to be static.")
 _INSTEAD |= {"verbose": "Write print(source(df)).", "preserve_result": "Use value_and_grad."}
 
-dynamic.run_forward = run_forward
+dynamic.run_forward, dynamic.run_if_pure = run_forward, run_if_pure
 
 
 def _guiding(public: Callable[P, T]) -> Callable[P, T]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..ir.nodes import Function, Loop, Node, Op, Var, variables
 from ..ir.primitive import Aliasing, Effect
 from ..ir.types import Kind, Numeric, Tape, Type, is_array_type
+from ..rules.core import objects
 
 _INPUT = "any input"
 _LOADED = "anything that came out of a container or a call"
@@ -33,6 +34,15 @@ def item_type(found: Type) -> Type:
 def holds_array(var: Var) -> bool:
     found = var.type
     return found.kind is Kind.ARRAY if type(found) is Numeric else is_array_type(item_type(found))
+
+
+def is_load(op: Op) -> bool:
+    """For an operation whose operands escape: whether it reads escaped memory, and runs no other code."""
+    return op.primitive.effect is Effect.LOAD or op.primitive is objects.expect
+
+
+def is_call(op: Op) -> bool:
+    return op.primitive.effect in (Effect.CALL, Effect.OBSERVE) and not is_load(op)
 
 
 def closure(start: Iterable[Any], edges: Any) -> set:
@@ -148,8 +158,8 @@ class Aliases:
             self._identified.update(filter(holds_array, variables(op.args)))
         if aliasing is Aliasing.ESCAPE:
             self.escaping.update(filter(holds_array, variables(op.args)))
-            self.has_calls |= effect in (Effect.CALL, Effect.OBSERVE)
-            self.has_loads |= effect is Effect.LOAD
+            self.has_calls |= is_call(op)
+            self.has_loads |= is_load(op)
         for k, result in enumerate(op.results):
             self.definition[result] = op
             if not holds_array(result) or result in self._separate:

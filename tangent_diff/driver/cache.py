@@ -30,7 +30,8 @@ class Variants(Generic[T]):
         self.has_warned = False
         _EVERY.add(self)
 
-    def add(self, variant: T) -> None:
+    def add(self, variant: T, instead_of: T | None = None) -> None:
+        self.all = tuple(each for each in self.all if each is not instead_of)
         for evicted in self.all[MAX_VARIANTS - 1 :]:
             evicted.retire()
         self.all = (variant, *self.all[: MAX_VARIANTS - 1])

@@ -7,7 +7,7 @@ import operator
 import random
 import types
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +16,11 @@ import numpy as np
 from .. import runtime
 from ..analysis.aliases import closure
 from ..analysis.sizes import LARGE
-from ..frontend.calls import foreign, purity
+from ..frontend.calls.repeatable import holds_values, only_computes
 from ..frontend.inputs import Inputs
-from ..frontend.parsing.origins import module_name
+from ..frontend.parsing.origins import is_internal, is_library, module_name, package
 from ..frontend.values import Access
-from ..ir.nodes import Op, Var, operations, type_of, variables
+from ..ir.nodes import Op, Var, is_op, map_operand, operations, type_of, variables
 from ..ir.primitive import Aliasing, Effect, RuleKind
 from ..ir.types import Numeric, Object, is_array_type
 from ..rules.core import custom_rules, objects
@@ -42,19 +42,9 @@ class Changes:
     keepers: dict[str, None] = field(default_factory=dict)  # expressions in the guard's terms; each gives an undo
     reports: bool = False  # it prints or logs, which a second run must leave out
     is_of_arguments: bool = True  # it changes nothing but the elements of arrays that are arguments
-
-
-def is_repeatable_call(callee: Any, args: tuple, kwargs: dict) -> bool:
-    """For actual objects at run time: whether a call that runs as written only computes."""
-    if callee is runtime.attempt:
-        return is_repeatable_call(args[1], args[2:], kwargs)
-    if any(
-        isinstance(each, Iterator) or callable(each) and not isinstance(each, type)
-        for each in (*args, *kwargs.values())
-    ):
-        return callee is hooks.surroundings
-    is_reading = callee is getattr or callee is runtime.keys_of or purity.is_pure_builtin(callee)
-    return is_reading or foreign.is_pure_call(callee, args, kwargs)
+    doubtful: list[Op] = field(
+        default_factory=list
+    )  # calls of which only run time can tell whether they change anything
 
 
 def _is_check(op: Op) -> bool:
@@ -67,6 +57,20 @@ def _is_check(op: Op) -> bool:
     if getattr(callee, "__name__", "") in ("default_rng", "RandomState", "Random"):
         return any(each is not None for each in args)  # with a seed
     return module_name(callee).startswith("tangent_diff.runtime") and callee is not runtime.call_untouched
+
+
+def _class(operand: Any) -> Any:
+    return getattr(type_of(operand), "cls", None)
+
+
+def _may_be_followed(callee: Any, args: tuple) -> bool:
+    """Whether a call may be of the user's own code, which tells what it changes when it is compiled."""
+    if callee is runtime.attempt:
+        return _may_be_followed(args[1], args[2:])
+    is_generic = callee is runtime.call_method or package(callee) in ("builtins", "_operator")
+    owner = args[0] if is_generic and args else callee
+    cls = _class(owner) if isinstance(owner, Var) or is_generic else owner
+    return cls in (None, types.FunctionType, list, tuple, dict) or not is_library(cls) or is_internal(cls)
 
 
 class _Finder:
@@ -118,7 +122,7 @@ class _Finder:
                 raise _Irreversible
             elif (
                 op
-                and op.primitive in (objects.load, objects.call, objects.query)
+                and op.primitive in (objects.load, objects.expect, objects.call, objects.query)
                 and not (op.derived and self._backward_is_own)
             ):
                 if not all(is_array_type(each.type) for each in self._escaped):
@@ -179,18 +183,44 @@ class _Finder:
         elif not self._is_repeatable(op):
             raise _Irreversible
 
+    def _made_by(self, value: Any) -> Op | None:
+        op = self._rw.definition.get(value) if isinstance(value, Var) else None
+        return self._made_by(op.args[0]) if is_op(op, objects.expect) else op
+
+    def _spelled_out(self, var: Var) -> Any:
+        """A container that is made for one call, as a literal."""
+        op = self._rw.definition.get(var)
+        if not (is_op(op, objects.new) and op.args[0] in (list, tuple, dict) and self._rw.counts[var] == 1):
+            return var
+        items = map_operand(self._spelled_out, op.args[1])
+        return items if op.args[0] is dict else list(items.values())
+
+    def _only_computes(self, callee: Any, args: tuple, kwargs: dict) -> bool | None:
+        if callee is runtime.attempt:
+            return self._only_computes(args[1], args[2:], kwargs)
+        made = self._made_by(args[0]) if args else None
+        if is_op(made, objects.query):  # a second run makes this iterator anew
+            maker = made.args[1][0] if made.args[0] is runtime.forward else made.args[0]
+            if maker is runtime.indexable and (callee is runtime.has_item or callee is operator.getitem):
+                return True
+            if callee is runtime.indexable and maker is runtime.call_method and holds_values(_class(made.args[1][0])):
+                return True
+        return only_computes(callee, *map_operand(self._spelled_out, (args, kwargs)))
+
     def _is_repeatable(self, op: Op) -> bool:
         primitive = op.primitive
         if primitive in (objects.call, objects.query):  # a split call answers for itself, when it is resolved
-            callee, args, kwargs = op.args
-            is_plain = not isinstance(callee, Var) and all(isinstance(var.type, Numeric) for var in variables(args))
-            is_split = self._rw.function.shared or any(callee is known for known in _MARKERS)  # or about to be
-            return is_split or (is_plain and is_repeatable_call(*op.args))
+            is_split = self._rw.function.shared or any(op.args[0] is known for known in _MARKERS)  # or about to be
+            verdict = is_split or self._only_computes(*op.args)
+            if not verdict and primitive is objects.query and (verdict is None or _may_be_followed(*op.args[:2])):
+                self.changes.doubtful.append(op)
+                return True
+            return bool(verdict)
         if primitive is objects.observe:
             return _is_check(op)
         if primitive in (objects.enter, objects.leave):
             return op.args[0] in (None, np.errstate, runtime.recomputed) or op.args[2] == objects.HANDLER
-        return primitive in (custom_rules.fork, objects.refuse) or not (
+        return primitive in (custom_rules.fork, objects.refuse, objects.expect) or not (
             op.results or primitive.derivative is RuleKind.COLLECTIVE
         )
 

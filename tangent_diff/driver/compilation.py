@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ from .cache import Variants
 from .lean_calls import plan_lean_call
 from .locking import compiling
 from .options import Options
-from .tracing import Tier, trace
+from .profiling import Profiler
+from .tracing import Request, Tier, Trace, trace
 from .tuning import first_call, tune
 
 
@@ -38,6 +40,12 @@ class Program:
     is_plausible: bool  # nothing in it is known to raise, or had to be left to run time
     first_step: Location | None  # the comparison or rounding that makes the whole gradient zero, if any
     whole: Tier  # the tier whose text does all that this program does, with nothing to fall back on
+    recipe: _Recipe | None = None
+    revision: int = 0  # of the profile that it was compiled with
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self.recipe and self.recipe.profiler and self.recipe.profiler.revision != self.revision)
 
     @functools.cached_property
     def _probe(self) -> Entry:
@@ -60,6 +68,8 @@ class _Recipe(NamedTuple):
     options: Options
     name: str
     jit: bool
+    profiler: Profiler | None
+    general: dict[bool, Variants[Program]]  # careful programs that do not speculate, by whether they are quiet
 
 
 def _wants_jit(callee: Any) -> bool:
@@ -70,20 +80,24 @@ def _wants_jit(callee: Any) -> bool:
 class _CarefulTier:
     """The careful programs behind a lean one. Each is compiled when it is first needed."""
 
-    def __init__(self, recipe: _Recipe, watches_errors: bool) -> None:
-        self._recipe, self._watches_errors, self._programs = recipe, watches_errors, Variants[Program]()
+    def __init__(self, recipe: _Recipe, traced: Trace, has_reports: bool) -> None:
+        self._recipe, self._watches_errors, self._has_reports = recipe, traced.watches_errors, has_reports
+        self._has_speculated, self._typed = traced.feedback.has_speculated, Variants[Program]()
 
     def __call__(self, callee: Any, args: tuple, kwargs: dict, undo: tuple, lean_result: Any) -> Any:
         for step in undo:
             step()
-        has_warned = lean_result is not tiers.FAILED and not self._watches_errors
-        with np.errstate(all="ignore") if has_warned else contextlib.nullcontext():
-            for program in self._programs.all:
+        has_ended = lean_result is not tiers.FAILED and lean_result is not tiers.MISSED
+        is_quiet = self._has_reports and lean_result is not tiers.MISSED
+        speculates = has_ended and self._has_speculated  # the lean run has just passed the same tests
+        programs = self._typed if speculates else self._recipe.general[is_quiet]
+        with np.errstate(all="ignore") if has_ended and not self._watches_errors else contextlib.nullcontext():
+            for program in programs.all:
                 if (result := program.entry(callee, args, kwargs)) is not MISS:
                     return result
             with compiling():
-                program = _compile(self._recipe, callee, args, kwargs, Tier.CAREFUL, is_second=True)
-            self._programs.add(program)
+                program = _compile(self._recipe, callee, args, kwargs, Tier.CAREFUL, speculates, is_quiet)
+            programs.add(program)
             if (result := program.entry(callee, args, kwargs)) is MISS:
                 raise inputs_changed()
             return result
@@ -94,43 +108,81 @@ def inputs_changed() -> DifferentiationError:
     return DifferentiationError(problem, running_chain(), remedy="Call it again.")
 
 
-def _drop_reports(rw: Rewriter) -> None:
-    """The lean run has printed already. One that makes calls may end early, and so never prints."""
-    for op in rw.find(objects.report) if not rw.has(objects.call, objects.query) else ():
-        rw.put(op)
+def _general(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict) -> Program:
+    """The careful program, for a function that could not be run a second time."""
+    for program in recipe.general[False].all:
+        if program.accepts(primal, args, kwargs):
+            return replace(program)
+    recipe.general[False].add(program := _compile(recipe, primal, args, kwargs, Tier.CAREFUL))
+    return replace(program)
 
 
-def _compile(recipe: _Recipe, primal: Any, args: tuple, kwargs: dict, tier: Tier, is_second: bool = False) -> Program:
-    traced = trace(primal, args, kwargs, lambda f: Derived(recipe.cls, f, recipe.options), recipe.jit, tier)
+def _compile(
+    recipe: _Recipe,
+    primal: Any,
+    args: tuple,
+    kwargs: dict,
+    tier: Tier,
+    speculates: bool = False,
+    is_quiet: bool = False,
+) -> Program:
+    """With `is_quiet`, a lean run has made the program's prints already."""
+    profiler = recipe.profiler
+    wrap = functools.partial(Derived, recipe.cls, options=recipe.options)
+    traced = trace(primal, args, kwargs, Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates))
     if traced.obstacle is not None:
+        if traced.feedback.has_speculated:  # the general program may get by, as it did before
+            return _general(recipe, primal, args, kwargs)
         raise traced.obstacle
     function, guard, tier = traced.function, traced.inputs.guard, traced.tier
     function.name = recipe.name
     rw = Rewriter(function, first_call(traced.inputs, recipe.jit))
-    if is_second:
-        _drop_reports(rw)
+    for op in rw.find(objects.report) if is_quiet else ():
+        rw.put(op)
     traced.simplify(rw)
-    is_plausible = not traced.is_mismatched and not any(is_op(n, objects.throw, objects.call) for n in function.body)
-    makes_calls, is_tested = rw.has(objects.call, objects.query), tier is Tier.LEAN and not traced.is_exact
+    is_plausible = not traced.is_mismatched and not any(
+        is_op(node, objects.throw, objects.call, objects.query) for node in function.body
+    )
+    makes_calls = rw.has(objects.call, objects.query)
+    is_tested = tier is Tier.LEAN and (traced.feedback.has_speculated or not traced.is_exact)
     if (plan := plan_lean_call(rw, traced, recipe.options) if is_tested else None) is None and is_tested:
-        return _compile(recipe, primal, args, kwargs, Tier.CAREFUL)
+        return _general(recipe, primal, args, kwargs)
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]
     body, run = plain_call(inputs), module.function
     if plan is not None:
-        body, tier = plan.lines(inputs, _CarefulTier(recipe, traced.watches_errors)), plan.whole
+        body, tier = plan.lines(inputs, _CarefulTier(recipe, traced, plan.changes.reports)), plan.whole
         run = tiers.LeanRun(run) if plan.gives_up else run
-    elif tier is Tier.CAREFUL and makes_calls:
+    elif tier is Tier.CAREFUL and (makes_calls or speculates):
         run = functools.partial(tiers.run_carefully, run)
+    run = profiler.watching(run, traced.feedback) if profiler else run
     method = functools.partial(make_method, guard, body, run)
     return Program(module.text, guard, make_entry(guard, body, run), method, is_plausible, traced.first_step, tier)
 
 
 def compile_derivative(
-    derivative: Transformed, name: str, args: tuple, kwargs: dict, tier: Tier = Tier.LEAN
+    derivative: Transformed, name: str, args: tuple, kwargs: dict, outdated: Program | None = None
 ) -> Program:
-    """A program that could not be run a second time is careful from the start."""
-    recipe = _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative))
+    """`outdated` is an earlier program for these arguments, whose runs have shown more about their types."""
+    recipe = outdated and outdated.recipe or _recipe(derivative, name, Profiler())
+    assert recipe.profiler is not None
+    is_careful, revision = switch.is_on or settings.careful, recipe.profiler.revision
+    if is_careful:
+        program = _compile(recipe._replace(profiler=None), derivative.primal, args, kwargs, Tier.CAREFUL)
+    else:
+        program = _compile(recipe, derivative.primal, args, kwargs, Tier.LEAN, speculates=True)
+    program.recipe, program.revision = recipe, revision
+    recipe.profiler.on_revision = program.retire
+    return program
+
+
+def compile_whole(derivative: Transformed, name: str, args: tuple, kwargs: dict, tier: Tier) -> Program:
+    """A program whose text stands alone: it speculates on nothing that only a run can test."""
     tier = Tier.CAREFUL if switch.is_on or settings.careful else tier
-    return _compile(recipe, derivative.primal, args, kwargs, tier)
+    return _compile(_recipe(derivative, name, None), derivative.primal, args, kwargs, tier)
+
+
+def _recipe(derivative: Transformed, name: str, profiler: Profiler | None) -> _Recipe:
+    general = defaultdict[bool, Variants[Program]](Variants)
+    return _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative), profiler, general)

@@ -58,9 +58,9 @@ class Derivative(Transformed):
     def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             for program in self._programs.all:
-                result = program.entry(self.primal, args, kwargs)
+                result = MISS if program.is_outdated else program.entry(self.primal, args, kwargs)
                 if result is not MISS:
-                    if program is self._latest:
+                    if program is self._latest and not program.is_outdated:
                         self._call = types.MethodType(program.method, self)
                     self._latest = program
                     return result
@@ -83,11 +83,11 @@ class Derivative(Transformed):
 
     def _program(self, args: tuple, kwargs: dict) -> Program:
         with compiling():
-            for program in self._programs.all:
-                if program.accepts(self.primal, args, kwargs):
-                    return program
-            program = compile_derivative(self, self.__name__, args, kwargs)
-            self._programs.add(program)
+            known = next((each for each in self._programs.all if each.accepts(self.primal, args, kwargs)), None)
+            if known is not None and not known.is_outdated:
+                return known
+            program = compile_derivative(self, self.__name__, args, kwargs, known)
+            self._programs.add(program, instead_of=known)
             return program
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

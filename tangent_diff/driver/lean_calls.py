@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .. import runtime
 from ..analysis.dependence import reached_from
-from ..ir.nodes import Op, Var, is_op, type_of, variables
+from ..ir.nodes import Loop, Op, Var, is_op, operations, type_of, variables
 from ..ir.primitive import Effect, RuleKind
 from ..ir.types import Numeric
 from ..rules.core import custom_rules, flags, objects, shapes
@@ -83,11 +84,14 @@ class LeanCall:
     @property
     def whole(self) -> Tier:
         is_plain = self.changes.is_of_arguments and not (self.changes.reports or self.gives_up)
-        return Tier.BOTH if is_plain else Tier.CAREFUL
+        if self.traced.is_exact and not self.traced.feedback.sites:
+            return Tier.LEAN
+        return Tier.BOTH if is_plain and not self.traced.feedback.has_speculated else Tier.CAREFUL
 
     def lines(self, inputs: list[str], careful: Callable[..., Any]) -> list[str]:
         constant, keepers = self.traced.inputs.guard.constant, self.changes.keepers
-        test = f"result is not {constant(tiers.FAILED)} and {self.test}" if self.gives_up else self.test
+        has_ended = f"result is not {constant(tiers.FAILED)} and result is not {constant(tiers.MISSED)}"
+        test = f"{has_ended} and {self.test}" if self.gives_up else self.test
         lines = [f"result = run({', '.join(inputs)})", f"if {test}: return result"]
         if not self.traced.watches_errors:  # `np.errstate` would take ten times as long
             variable = floating_point.settings_variable
@@ -103,11 +107,37 @@ class LeanCall:
         return [*[f"undo = {', '.join(keepers)},"] * bool(keepers), *lines, fallback]
 
 
+def _exits(rw: Rewriter, changes: Changes) -> list[Op]:
+    """The operations at which a lean run may end early."""
+    halves = runtime.forward, runtime.backward, runtime.keys_of
+    return [
+        op
+        for op in rw.ops
+        if op.primitive in (flags.require_finite, objects.expect)
+        or (is_op(op, objects.throw) and op.args[0] is runtime.not_compiled)
+        or (is_op(op, objects.call, objects.query) and any(op.args[0] is half for half in halves))
+    ] + changes.doubtful
+
+
+def _prints_come_last(rw: Rewriter, exits: list[Op]) -> bool:
+    """Whether a run that misses has printed nothing, so that the general program can do all of it."""
+    first = next(op for op in rw.ops if op.primitive is objects.report)
+    loops = [node for node in rw.every_node if isinstance(node, Loop) and first in operations(node.body)]
+    position = rw.aliases.position
+    start = position[loops[0] if loops else first]
+    return all(position[op] < start and op.primitive is not flags.require_finite for op in exits)
+
+
 def plan_lean_call(rw: Rewriter, traced: Trace, options: Options) -> LeanCall | None:
     """None if the function could not be run a second time."""
     _drop_needless_checks(rw)
-    changes, gives_up = find_changes(rw, traced.inputs), rw.has(flags.require_finite, objects.call, objects.query)
-    if changes is None or (changes.reports and gives_up):
+    if (changes := find_changes(rw, traced.inputs)) is None:
         return None
-    gives_up |= rw.has(objects.check_gradients) and not (changes.reports and traced.has_inner_results)
-    return LeanCall(traced, changes, _result_test(rw, traced, options), gives_up)
+    exits = _exits(rw, changes)
+    if changes.reports and not _prints_come_last(rw, exits):
+        return None
+    for op in changes.doubtful:
+        rw.become(op, op.primitive, runtime.if_pure, (op.args[0], *op.args[1]), op.args[2])
+    rw.commit()
+    gives_up = bool(exits) or rw.has(objects.check_gradients) and not (changes.reports and traced.has_inner_results)
+    return LeanCall(traced, changes, "True" if traced.is_exact else _result_test(rw, traced, options), gives_up)

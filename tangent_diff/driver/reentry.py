@@ -8,6 +8,7 @@ from typing import Any
 from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
+from ..frontend.calls.repeatable import only_computes
 from ..frontend.parsing.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
@@ -17,11 +18,11 @@ from ..runtime.errors import DifferentiationError, bare, running_chain
 from ..transforms.autodiff.custom_rules import needs_rows
 from ..transforms.rewriter import Rewriter
 from .cache import callee_key, variants
-from .changes import find_changes, is_repeatable_call
+from .changes import find_changes
 from .locking import compiling
 from .modes import trees
 from .split_calls import Half
-from .tracing import Tier, trace
+from .tracing import Request, Tier, trace
 
 
 @dataclass
@@ -37,7 +38,7 @@ class _Variant:
 
 
 def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> _Variant:
-    traced = trace(callee, args, kwargs, tier=Tier.CAREFUL if is_careful else Tier.LEAN)
+    traced = trace(callee, args, kwargs, Request(tier=Tier.CAREFUL if is_careful else Tier.LEAN))
     function, obstacle = traced.function, traced.obstacle
     if obstacle is None and any(
         op.primitive is objects.query and op.args[0] is callee for op in operations(function.body)
@@ -102,6 +103,12 @@ def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
         return _interrupted(refusal, outer, operands, len(args), kwargs)  # so that the function's cleanup runs
 
 
+def run_if_pure(callee: Any, args: tuple, kwargs: dict) -> Any:
+    if only_computes(callee, args, kwargs):
+        return callee(*args, **kwargs)
+    return runtime.forward(callee, *args, **kwargs)[0]
+
+
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
     is_careful = tiers.is_careful()
     if callee is runtime.backward:
@@ -117,7 +124,7 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
                 raise
             return _interrupted(interrupt, outer, operands, len(args), kwargs)
         half, obstacle = variant.half, variant.obstacle
-        if not (is_careful or variant.is_repeatable or (half is None and is_repeatable_call(callee, args, kwargs))):
+        if not (is_careful or variant.is_repeatable or (half is None and only_computes(callee, args, kwargs))):
             tiers.give_up(is_hopeless=True)
         if variant.needs_rows:
             hooks.note_reverse_only()

@@ -6,12 +6,13 @@ import enum
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..analysis.aliases import Aliases, closure, holds_array
 from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
 from ..frontend.flow.control import branch, truth
+from ..frontend.flow.feedback import Feedback, Profile
 from ..frontend.flow.raising import meeting_lengths
 from ..frontend.inputs import Inputs, NeedsDevice
 from ..frontend.interpreter import Driver, Interpreter, Lessons
@@ -54,6 +55,7 @@ class Trace:
     is_exact: bool  # the careful tier could not improve on it
     has_inner_results: bool
     tier: Tier
+    feedback: Feedback
     obstacle: Unsupported | None = None
 
     def simplify(self, rw: Rewriter) -> None:
@@ -90,15 +92,27 @@ def _in_both_tiers(cx: Interpreter, call: Callable[[], Any], values: list) -> An
     return branch(cx, truth(cx, cx.call(is_finite, lean)), lambda: lean, again)
 
 
-def _attempt(
-    callee: Any, args: tuple, kwargs: dict, wrap: Callable | None, jit: bool, tier: Tier, lessons: Lessons
-) -> Trace:
+@dataclass(frozen=True)
+class Request:
+    """How to trace a call."""
+
+    wrap: Callable[[Any], Derived] | None = None  # gives the derivative of the callee; None for a call at run time
+    jit: bool = False
+    tier: Tier = Tier.LEAN
+    profile: Profile | None = None
+    speculates: bool = False
+
+
+def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: Lessons) -> Trace:
     load_optional_rules()
+    wrap, tier = request.wrap, request.tier
     shared, device = wrap is None, lessons.device
     inputs = Inputs(Builder(device=device), shared)
     guard, builder = inputs.guard, Builder(device=device)
     builder.definitions = inputs.prologue.definitions
-    cx = Interpreter(builder, inputs, _DRIVER, lessons, jit)
+    cx = Interpreter(builder, inputs, _DRIVER, lessons, request.jit)
+    cx.feedback = Feedback(cx, request.profile, request.speculates)
+    cx.is_lazy = shared or request.profile is not None
     locals_ = guard.unpack("args", len(args))
     guard.require(f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
     root = (
@@ -140,29 +154,22 @@ def _attempt(
     places |= {var: local for var, (local, _) in guard.captures.items()}
     kinds = {var: kind for var, (_, kind) in guard.captures.items()}
     notes = watches_errors, cx.is_mismatched, cx.first_step, cx.is_exact, cx.has_inner_results, tier
-    return Trace(traced, inputs, places, kinds, cx.dropped, *notes, obstacle)
+    return Trace(traced, inputs, places, kinds, cx.dropped, *notes, cx.feedback, obstacle)
 
 
 _SIMPLIFY = "Write this step with simpler NumPy operations."
 
 
-def trace(
-    callee: Any,
-    args: tuple,
-    kwargs: dict,
-    wrap: Callable[[Any], Derived] | None = None,
-    jit: bool = False,
-    tier: Tier = Tier.LEAN,
-) -> Trace:
-    """Trace the derivative `wrap(callee)`, or without `wrap` a run-time call. Restarts until speculations hold."""
+def trace(callee: Any, args: tuple, kwargs: dict, request: Request = Request()) -> Trace:  # noqa: B008
+    """Trace a derivative or a call at run time. Restarts until the speculations that a trace can test hold."""
     lessons = Lessons()
     while True:
         try:
-            return _attempt(callee, args, kwargs, wrap, jit, tier, lessons)
+            return _attempt(callee, args, kwargs, request, lessons)
         except NeedsDevice:
             lessons.device = True
         except NeedsCare:
-            tier = Tier.CAREFUL
+            request = replace(request, tier=Tier.CAREFUL, speculates=False)
         except Restart as restart:
             if restart.args and lessons.failed.issuperset(restart.args):
                 raise AssertionError("a speculation that had failed was made again") from None

@@ -21,7 +21,7 @@ from ..runtime.errors import DifferentiationError, Location
 from ..runtime.roles import Role, role_of
 from .flow.guesses import guess_of, propagate
 from .flow.raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
-from .inputs import Inputs
+from .inputs import Inputs, NeedsDevice
 from .objects.identity import Identities
 from .parsing.scopes import Scope
 from .parsing.source import Definition
@@ -53,12 +53,33 @@ class Raised(Exception):
     """The path being traced has raised an exception that an enclosing `try` catches. Carries the `State`."""
 
 
-class Unroll(Exception):
-    """Trace this loop again, unrolled."""
-
-
 class Restart(Exception):
     """Compile again without the speculations in `args`. With none, a type has been learned."""
+
+
+class OverBudget(Exception):
+    """The region whose budget is in `args` costs too much to compile."""
+
+
+class TooLarge(DifferentiationError):
+    """The program is past a size limit."""
+
+
+class Retrace(Exception):
+    """Trace the loop in `args`, or the whole call, in another way."""
+
+
+SIGNALS = (Declined, NeedsRuntime, Unreachable, Raised, Retrace, Restart, OverBudget, NeedsDevice, RecursionError)
+
+
+class Unroll(Retrace):
+    """Unroll it."""
+
+
+@dataclass(eq=False)
+class Budget:
+    end: int  # in terms of `Context.spent`
+    forbids_calls: bool = False  # a call at run time exceeds it too
 
 
 @dataclass(eq=False)
@@ -126,6 +147,7 @@ class Mark(NamedTuple):
 
 class Context(abc.ABC):
     layouts: Any  # a `Layouts`
+    feedback: Any  # a `Feedback`
     is_alone = False  # a rule is being expanded outside any traced program
 
     def __init__(self, builder: Builder, inputs: Inputs, failed: set, jit: bool) -> None:
@@ -160,7 +182,15 @@ class Context(abc.ABC):
         self.cleanups: list[Callable[[], Any]] = []  # to run before an uncaught exception propagates
         self.dropped: list[Op] = []  # removed from inner derivatives; the guard takes over their length checks
         self.inlined = self.recursive_inlinings = 0
+        self.is_lazy = False  # what is costly to compile may be left to run time
+        self.budgets: list[Budget] = []
+        self.side_costs: dict[Any, int] = {}
+        self.speculated: dict[
+            Speculation, int
+        ] = {}  # {that an iterator can be fused: `inlined` when it was first made}
         self.unrolled: set = set()
+        self.turns: list[int] = []  # of the unrolled loops around the code being traced
+        self.observed: list[Ref] = []  # containers that came from run time, and so may be any other
         self.opened: dict[int, tuple[tuple, Ref]] = {}  # {id of an opened tuple: (that tuple, its input)}
         self.unchecked: list[Speculation] = []  # that an operation needs no derivative; its adjoint refutes them
         self.failure: tuple[Any, Location | None] = None, None  # the latest exception, and where it was raised
@@ -274,9 +304,24 @@ class Context(abc.ABC):
     @property
     def room(self) -> int:
         """How many more operations and calls the size limit allows."""
-        return MAX_OPERATIONS - len(self.builder.definitions) - self.inlined
+        return MAX_OPERATIONS - self.spent
+
+    @property
+    def spent(self) -> int:
+        return len(self.builder.definitions) + self.inlined
+
+    @contextlib.contextmanager
+    def budget(self, size: int, forbids_calls: bool = False) -> Iterator[Budget]:
+        self.budgets.append(budget := Budget(self.spent + size, forbids_calls))
+        try:
+            yield budget
+        finally:
+            self.budgets.pop()
 
     def check_limits(self, coming: int = 0) -> None:
+        for budget in self.budgets:
+            if self.spent > budget.end:
+                raise OverBudget(budget)
         if coming > self.room:
             problem = f"the function expands to more than {MAX_OPERATIONS:,} operations and calls"
             remedy = "Keep long data in arrays, and loop over those instead of over lists."
@@ -285,7 +330,7 @@ class Context(abc.ABC):
             remedy = "Merge some of the loops, or choose among the branches with an index into a table."
         else:
             return
-        raise DifferentiationError(problem, self.chain()[-6:], remedy=remedy)
+        raise TooLarge(problem, self.chain()[-6:], remedy=remedy)
 
     def site(self, token: Any = None) -> tuple:
         """A key for the current place in the program that is the same in every compilation attempt."""
@@ -326,7 +371,13 @@ class Context(abc.ABC):
             end = node.end_col_offset if node.end_lineno == node.lineno else len(text.encode())
             code = frame.code
             self.builder.location = Location(
-                code.co_filename, node.lineno, code.co_name, text, (node.col_offset, end), frame.statement, frame.caller
+                code.co_filename,
+                node.lineno,
+                code.co_name.lstrip("."),
+                text,
+                (node.col_offset, end),
+                frame.statement,
+                frame.caller,
             )
 
     def chain(self) -> list[Location]:

@@ -35,6 +35,7 @@ from .calls import (
 )
 from .calls.operators import INTRINSICS
 from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
+from .flow.feedback import Feedback
 from .inputs import Inputs
 from .objects import classes, construction, heap, reflection, stand_ins
 from .objects.layouts import Layouts, LearnedTypes
@@ -80,6 +81,7 @@ class Interpreter(Context):
     ) -> None:
         super().__init__(builder, inputs, lessons.failed, jit)
         self._driver, self.layouts = driver, Layouts(self, lessons.types)
+        self.feedback = Feedback(self)
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.apply(callee, args, kwargs)

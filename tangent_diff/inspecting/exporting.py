@@ -13,7 +13,7 @@ from ..codegen.module import Listing
 from ..codegen.namespace import Namespace, identifier
 from ..codegen.wrapping import wrapped
 from ..driver.cache import callee_key
-from ..driver.compilation import compile_derivative
+from ..driver.compilation import compile_whole
 from ..driver.derivative import Derivative
 from ..driver.locking import compiling
 from ..runtime.errors import DifferentiationError, running_chain
@@ -59,7 +59,7 @@ def without_jit(df: Any) -> Any:
 class _Export:
     def __init__(self, df: Derivative, args: tuple, kwargs: dict, is_bound: bool) -> None:
         with compiling():
-            program = compile_derivative(df, df.__name__, args, kwargs, df._program(args, kwargs).whole)
+            program = compile_whole(df, df.__name__, args, kwargs, df._program(args, kwargs).whole)
         self._df, self._guard, self._name = df, program.guard, identifier(df.__name__)
         self._listing: Listing = listing_of(program)
         self._function = cast(ast.FunctionDef, ast.parse(self._listing).body[-1])

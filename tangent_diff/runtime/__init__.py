@@ -15,7 +15,7 @@ from .arrays import (
 )
 from .calls.captures import Watch
 from .calls.copies import Copies, require_alike, require_held
-from .calls.dynamic import backward, forward
+from .calls.dynamic import backward, forward, if_pure
 from .calls.hooks import call_untouched, check_shape, fork, recomputed, refuse, require_current, surroundings
 from .calls.numba_functions import require_as_compiled
 from .calls.opaque import reported, spelled
@@ -65,6 +65,7 @@ from .objects import (
     manage,
     ranking,
 )
+from .patterns import expect, not_compiled, note_type
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows
 from .roles import Role
 from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins

@@ -21,6 +21,7 @@ from .errors import DifferentiationError
 from .objects import entries
 
 FAILED: Any = object()
+MISSED: Any = object()  # it has failed ahead of its prints, because a speculation did
 _ABSENT = object()
 _SMALL = 8192  # elements up to which a sum of squares is the quickest test; BLAS starts threads for more
 sum_of_products = inspect.unwrap(np.vdot)  # it never warns, and is twice as fast without the dispatch
@@ -32,7 +33,7 @@ class _GiveUp(BaseException):
 
 
 class _Attempt:
-    has_failed = is_hopeless = False
+    has_failed = has_missed = is_hopeless = False
 
 
 _CAREFUL = _Attempt()
@@ -53,32 +54,32 @@ def run_carefully(function: Callable[..., Any], /, *args: Any) -> Any:
 
 
 class LeanRun:
-    """Runs a lean function that may give up halfway, and then returns FAILED."""
+    """Runs a lean function that may give up halfway, and then returns FAILED or MISSED."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._is_hopeless = function, False
 
     def __call__(self, *args: Any) -> Any:
         if self._is_hopeless:
-            return FAILED
+            return MISSED
         token = _running.set(attempt := _Attempt())
         try:
             result = self._function(*args)
         except DifferentiationError:  # a NaN from a dropped element may have been taken for a refusal
-            return FAILED
+            attempt.has_failed = True
         except (_GiveUp, Exception):
             if not attempt.has_failed:
                 raise
         finally:
             _running.reset(token)
         self._is_hopeless = attempt.is_hopeless
-        return FAILED if attempt.has_failed else result
+        return MISSED if attempt.has_missed else FAILED if attempt.has_failed else result
 
 
-def give_up(is_hopeless: bool = False) -> None:
+def give_up(is_hopeless: bool = False, has_missed: bool = False) -> None:
     """End the lean run, if there is one. With `is_hopeless`, later calls start with the careful form."""
     if (attempt := _running.get()) is not None and attempt is not _CAREFUL:
-        attempt.has_failed, attempt.is_hopeless = True, is_hopeless
+        attempt.has_failed, attempt.is_hopeless, attempt.has_missed = True, is_hopeless, is_hopeless or has_missed
         raise _GiveUp
 
 

@@ -52,6 +52,8 @@ _INDICES = Object(slice), Object(tuple), Object(list)
 class ForwardPass:
     """One traced call, with seeds in the differentiated arguments. Its code is emitted at the call site."""
 
+    runs_once = True
+
     def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
         self._cx, self._primal, self._mark = cx, primal, cx.mark()
         self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))

@@ -15,7 +15,7 @@ import numpy as np
 
 from ... import runtime
 from ...frontend.calls import templates
-from ...frontend.context import Context
+from ...frontend.context import Context, Retrace
 from ...frontend.flow.control import branch
 from ...frontend.objects import heap
 from ...frontend.values import MISSING, Derived, Partial, Template, is_unknown
@@ -46,7 +46,7 @@ _NO_ROWS = (
 )
 
 
-class NeedsCare(Exception):
+class NeedsCare(Retrace):
     """Trace again, with careful passes only."""
 
 

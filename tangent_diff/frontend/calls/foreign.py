@@ -26,7 +26,7 @@ from ...rules.core.shapes import as_dim
 from ...rules.python import builtin
 from ...runtime import call_method
 from ...runtime.errors import NO_RULE_REMEDY
-from ..context import Context, Unsupported
+from ..context import Context, OverBudget, Unsupported
 from ..objects import heap
 from ..parsing.origins import is_library, module_name, package, qualified_name
 from ..values import MISSING, Ref, is_constant, is_text
@@ -135,12 +135,24 @@ def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
     return is_numerical(callee, args, kwargs) and not any(map(callable, args))
 
 
-def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool = True) -> Any:
-    """Leave a call to run time, where it re-enters the compiler if it needs a derivative."""
+def at_runtime(
+    cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool = True, site: Any = None, is_followed: bool = True
+) -> Any:
+    """Leave a call to run time, where it re-enters the compiler if it needs a derivative.
+
+    `site` is where type feedback knows it, if not here. Without `is_followed`, nothing will tell what the call changes.
+    """
     if cx.inputs.shared and all(frame.code.co_filename.startswith(_RUNTIME) for frame in cx.stack):
         raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
     if args and (owner := _owner_of_attributes(cx, args[0])) is not None and _name(callee, args) in _CHANGES:
         callee, args = builtin.change_attributes, (owner, callee, *args[1:])
+    if budget := next((each for each in cx.budgets if each.forbids_calls), None):
+        raise OverBudget(budget)
+    writes = writes and not (is_followed and cx.feedback.assume_pure())
+    name = args[1] if callee is call_method and is_constant(args[1]) else getattr(callee, "__name__", None)
+    site = site or cx.feedback.site(name if type(name) is str else None)
+    if not cx.regions:  # a call that has only ever raised has run all the same
+        cx.feedback.skip_if_cold(site)
     boxed = heap.box(cx, callee), tuple(heap.box(cx, a) for a in args), {k: heap.box(cx, v) for k, v in kwargs.items()}
     if cx.regions:
         boxed = runtime.attempt, (cx.regions[-1].classes, boxed[0], *boxed[1]), boxed[2]
@@ -148,11 +160,11 @@ def at_runtime(cx: Context, callee: Any, args: tuple, kwargs: dict, writes: bool
     if writes:
         heap.unknown_code_ran(cx)
     if not cx.regions:
-        return result
+        return cx.feedback.typed(result, site)
     error, result = (cx.builder.emit(objects.load, result, k, False) for k in (1, 0))
     node = If(cx.emit(logic.same_object, error, None), [], [], [], cx.builder.location)
     cx.open_exit(node, node.otherwise, cx.leaving(error), cx.state.copy())
-    return result
+    return cx.feedback.typed(result, site)
 
 
 def _owner_of_attributes(cx: Context, value: Any) -> Any:

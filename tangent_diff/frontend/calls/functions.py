@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import types
 from typing import Any
@@ -9,21 +10,24 @@ from typing import Any
 import gast
 
 from ...ir.nodes import UNSET
+from ...runtime.calls.channels import is_installed
 from ...runtime.errors import Location, running_chain
 from ...runtime.roles import Role, role_of
-from ..context import Context, Declined, Frame, Unsupported
+from ..context import Context, Declined, Frame, OverBudget, Restart, Unsupported
 from ..flow import generators, iteration
 from ..flow.control import Body, branch
+from ..flow.variation import may_vary
 from ..objects import heap
 from ..parsing import source
 from ..syntax import names
 from ..syntax.expressions import evaluate
 from ..syntax.statements import FLAGS, RESULT, RETURNED, flag, run_block, set_flags
-from ..values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, new_cell
+from ..values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, is_unknown, new_cell
 from . import foreign
 
 _MAX_NESTING = 48  # activations of one function
 _MAX_RECURSIVE_INLININGS = 2000
+_OWN_BUDGET, _INSTALLED_BUDGET = 4000, 200  # operations and calls, for a call that needs no derivative
 
 
 def own_closure(cx: Context, function: types.FunctionType) -> Closure:
@@ -75,7 +79,7 @@ def bind_arguments(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> 
     return values
 
 
-def _recurses(cx: Context, closure: Closure, skeleton: tuple) -> bool:
+def _recurses(cx: Context, closure: Closure, skeleton: tuple, args: tuple) -> bool:
     code = closure.code
     active = list(dict.fromkeys([f for f in cx.stack if f.code is code and f.parent is None]))
     if not active:
@@ -89,7 +93,7 @@ def _recurses(cx: Context, closure: Closure, skeleton: tuple) -> bool:
     if isinstance(closure.scope, dict):
         return len(active) > _MAX_NESTING
     too_many = len(active) > _MAX_NESTING or (len(active) > 1 and cx.recursive_inlinings > _MAX_RECURSIVE_INLININGS)
-    return same or too_many or len({frame.depth for frame in outer}) > 3
+    return same or too_many or any(map(is_unknown, args)) or len({frame.depth for frame in outer}) > 3
 
 
 def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple, on_yield: Body | None = None) -> Any:
@@ -163,23 +167,45 @@ def _generator(cx: Context, closure: Closure, values: dict[str, Any]) -> Any:
     return fused or generators.start(cx, definition, definition.node, closure.code, closure.scope, cells, values)
 
 
+def _entered(cx: Context, closure: Closure, args: tuple, kwargs: dict, skeleton: tuple) -> Any:
+    values = bind_arguments(cx, closure, args, kwargs)
+    if _definition(cx, closure).scope.is_generator:
+        return _generator(cx, closure, values)
+    return _run(cx, closure, values, skeleton)
+
+
+def _budget(cx: Context, closure: Closure, operands: tuple) -> contextlib.AbstractContextManager:
+    """A call that needs no derivative is entered only while that is cheap, since all that it buys is types."""
+    if not cx.is_lazy or may_vary(cx, (closure, *operands)):
+        return contextlib.nullcontext()
+    is_foreign = is_installed(closure.code.co_filename)
+    return cx.budget(_INSTALLED_BUDGET if is_foreign else _OWN_BUDGET, forbids_calls=is_foreign)
+
+
 def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
     skeleton = (
         *closure.cells,
         *(a for a in args if isinstance(a, (Compound, Ref)) and getattr(a, "has_attributes", True)),
     )
-    if _recurses(cx, closure, skeleton):
+    if _recurses(cx, closure, skeleton, args):
         return foreign.at_runtime(cx, closure, args, kwargs)
-    may_fall_back = not isinstance(closure.scope, dict) and any(not frame.internal for frame in cx.stack)
-    mark = cx.mark() if may_fall_back else None
-    try:
-        values = bind_arguments(cx, closure, args, kwargs)
-        if _definition(cx, closure).scope.is_generator:
-            return _generator(cx, closure, values)
-        return _run(cx, closure, values, skeleton)
-    except Unsupported:
-        if mark is None:
-            raise
-        # Call it at run time. If its derivative is needed, compiling that call raises the same error.
-        cx.rollback(mark)
-        return foreign.at_runtime(cx, closure, args, kwargs)
+    if isinstance(closure.scope, dict) or all(frame.internal for frame in cx.stack):
+        return _entered(cx, closure, args, kwargs, skeleton)
+    mark, start, budget = cx.mark(), cx.inlined, None
+    while True:
+        try:
+            with _budget(cx, closure, (*args, *kwargs.values())) as budget:
+                return _entered(cx, closure, args, kwargs, skeleton)
+        except Restart as restart:  # if the speculations were made within this call, only it is traced again
+            if not restart.args or any(cx.speculated.get(each, start) <= start for each in restart.args):
+                raise
+            cx.failed.update(restart.args)
+            for each in restart.args:
+                del cx.speculated[each]
+            cx.rollback(mark)
+        except (Unsupported, OverBudget) as obstacle:
+            if isinstance(obstacle, OverBudget) and obstacle.args[0] is not budget:
+                raise
+            # If its derivative is needed after all, that call is compiled, or refused, when it runs.
+            cx.rollback(mark)
+            return foreign.at_runtime(cx, closure, args, kwargs, is_followed=isinstance(obstacle, Unsupported))

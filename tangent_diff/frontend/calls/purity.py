@@ -104,7 +104,7 @@ def is_pure(callee: Any, args: tuple, kwargs: dict) -> bool:
         return _is_compiled_ufunc(owner) and len(args) <= 3
     has_rule = type(callee).__hash__ is not None and callee in RULES and name != "rvs"
     is_public = any(getattr(sys.modules.get(module), "__dict__", {}).get(name) is callee for module in _MODULES)
-    is_density = module_name(type(owner)).startswith("scipy.stats") and name in _OF_DISTRIBUTIONS
+    is_density = module_name(type(owner)).startswith("scipy.stats") and name in OF_DISTRIBUTIONS
     if not (has_rule or is_public or is_density or qualified_name(callee) in exclusions.COMPUTING):
         return False
     try:
@@ -114,7 +114,7 @@ def is_pure(callee: Any, args: tuple, kwargs: dict) -> bool:
     return _DRAWS.isdisjoint(parameters) and not may_write("", dict.fromkeys(parameters[1 : len(args)]))
 
 
-_OF_DISTRIBUTIONS = """pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf mean median var std entropy interval moment
+OF_DISTRIBUTIONS = """pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf mean median var std entropy interval moment
     stats support""".split()
 
 

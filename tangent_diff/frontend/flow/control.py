@@ -13,7 +13,7 @@ from ...ir.types import BOOL, INT
 from ...rules.core import logic, objects
 from ...rules.core.signs import is_nonnegative
 from ..calls import templates
-from ..context import ActiveLoop, Context, Raised, Unreachable, Unroll
+from ..context import ActiveLoop, Context, Raised, Retrace, Unreachable, Unroll
 from ..objects import heap
 from ..values import (
     MISSING,
@@ -39,11 +39,11 @@ _FORECAST_EVERY = 512  # iterations
 Body = Callable[[Any], Any]  # traces one iteration, and tells whether to go on
 
 
-class _Peel(Exception):
+class _Peel(Retrace):
     """Trace the first iteration by itself: it changes the type of a variable."""
 
 
-class _Once(Exception):
+class _Once(Retrace):
     """Every path leaves the loop in its first iteration, so it is only a branch."""
 
 
@@ -226,8 +226,8 @@ def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[]
     cx.loops.append(active)
     try:
         _trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
-    except (Unroll, _Peel, _Once) as signal:
-        if signal.args[0] is not active:
+    except Retrace as signal:
+        if signal.args[:1] != (active,):
             raise
         cx.rollback(mark)
         return type(signal)
@@ -250,7 +250,11 @@ def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
         present = both(cx, go_on, functools.partial(has, position))
         if present is False:
             return
-        go_on = both(cx, present, functools.partial(body, position))
+        cx.turns.append(position)
+        try:
+            go_on = both(cx, present, functools.partial(body, position))
+        finally:
+            cx.turns.pop()
         go_on = go_on if isinstance(go_on, Var) else bool(go_on)
         position, least = position + 1, min(least, room - cx.room)
 

@@ -53,6 +53,7 @@ def lazy(cx: Context, kind: Any, *operands: Any, token: Any = None) -> Lazy | No
     speculation = Speculation(cx.site(token or kind))
     if speculation in cx.failed:
         return None
+    cx.speculated.setdefault(speculation, cx.inlined)
     used = new_cell("used", ())
     cx.state.heap[used] = Contents({CELL: False})
     return Lazy(kind, operands, used, speculation)

@@ -18,6 +18,7 @@ Classes = tuple[type, ...]
 # A call that re-enters the compiler catches its own exceptions, since it may have done half of its work.
 _NEVER = {objects.call, objects.query, objects.enter, objects.leave, objects.throw, objects.new, objects.append}
 _NEVER |= {
+    objects.expect,
     objects.length,
     objects.clear,
     objects.make_function,

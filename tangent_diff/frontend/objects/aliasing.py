@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...ir.nodes import Var, numeric_type
-from ...ir.types import BOOL
+from ...ir.types import BOOL, UNKNOWN
 from ...rules.core import objects
 from ...runtime import require_alike, require_held
 from ...runtime.errors import DifferentiationError
@@ -53,6 +53,9 @@ def about_to_change(cx: Context, ref: Ref, *changed: Any) -> None:
     for twin in ref.twins:
         if twin in cx.state.heap or twin.source is not None:
             cx.state.heap[twin] = replace(contents(cx, twin), outdated=True)
+    for other in cx.observed if contents(cx, ref).exposed else ():
+        if other.cls is ref.cls and other in cx.state.heap:  # it may be this same object
+            cx.state.heap[other] = replace(cx.state.heap[other], items={}, complete=False, stale=True, element=UNKNOWN)
     if ref.source is None:
         return
     # Another input may be this same object.

@@ -164,7 +164,12 @@ def loaded(cx: Context, container: Var, key: Any, is_attribute: bool, found: Any
     if isinstance(found, Numeric) and is_vague(cx, found):
         found = UNKNOWN
     if not isinstance(found, TupleType):
-        return cx.emit(objects.load, container, key, is_attribute, type_=with_fresh_lengths(found))
+        item = cx.emit(objects.load, container, key, is_attribute, type_=with_fresh_lengths(found))
+        return (
+            cx.feedback.typed(item, cx.feedback.site(key if type(key) in (str, int) else load))
+            if found == UNKNOWN
+            else item
+        )
     whole = cx.emit(objects.load, container, key, is_attribute, type_=Object(found.cls))
     with cx.uncaught():
         return tuple.__new__(found.cls, [loaded(cx, whole, k, False, part) for k, part in enumerate(found.parts)])
@@ -270,7 +275,8 @@ def forget(cx: Context, ref: Ref, *added: Any) -> Var:
 
 def _forget(cx: Context, ref: Ref, *added: Any) -> Var:
     with cx.uncaught():
-        element = element_type(cx, ref) if has_element_type(ref) else None
+        # What an input holds is not looked at, so a log that only grows is no part of the signature.
+        element = None if not has_element_type(ref) else UNKNOWN if ref.source else element_type(cx, ref)
     var = real(cx, ref)
     about_to_change(cx, ref, LIST_SHAPE)
     element = functools.reduce(join_elements, [stored_type(cx, each) for each in added], element)

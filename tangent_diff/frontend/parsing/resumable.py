@@ -162,12 +162,6 @@ def _as_statements(node: ast.GeneratorExp) -> list[Any]:
     return body
 
 
-def _function(name: str, parameters: Any, body: list[Any], place: ast.AST) -> Any:
-    node = _code("def f(): _body", place, body=body)[0]
-    node.name, node.args.args = name, [ast.copy_location(ast.arg(each), place) for each in parameters]
-    return node
-
-
 @functools.lru_cache(maxsize=256)
 def rewritten(
     unit: source.Unit, span: Any, filename: str, parameters: tuple, variables: frozenset, free: tuple
@@ -189,13 +183,13 @@ def rewritten(
     state = sorted({*variables, *rewriter.hidden})
     template = "_declared\n_seek, _at = _at, -1\nif _seek < 0: return False\n_body\nreturn False"
     declared = [*finish.declarations, ast.copy_location(ast.Nonlocal(state), node)]
-    advance = _function(".advance", [".sent"], _code(template, node, declared=declared, body=body), node)
-    current = _function(".current", [], _code("return _item", node), node)
+    advance = source.made_function(".advance", [".sent"], _code(template, node, declared=declared, body=body), node)
+    current = source.made_function(".current", [], _code("return _item", node), node)
     # The assignments after the `return` only make the variables local.
     rest = _code("_at = 0\nreturn _make(_advance, _current)", node)
     rest += [line for name in state for line in _code("_name = None", node, name=name)]
-    maker = _function(".maker", [*parameters, *HELPERS], [advance, current, *rest], node)
-    module = ast.Module([_function(".outer", free, [maker], node)], [])
+    maker = source.made_function(".maker", [*parameters, *HELPERS], [advance, current, *rest], node)
+    module = ast.Module([source.made_function(".outer", free, [maker], node)], [])
     compiled = compile(module, filename, "exec", dont_inherit=True)
     code = next(each for each in source.descendants(compiled) if each.co_name == ".maker")
     source.register(code, unit.extended(maker, state))

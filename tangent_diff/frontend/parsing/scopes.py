@@ -62,23 +62,23 @@ def always_exits(statements: list) -> bool:
     )
 
 
-def _may_finish(statements: list) -> bool:
+def may_finish(statements: list) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, gast.If):
-        return _may_finish(last.body) or _may_finish(last.orelse)
+        return may_finish(last.body) or may_finish(last.orelse)
     if isinstance(last, gast.With):
-        return _may_finish(last.body)
+        return may_finish(last.body)
     if isinstance(last, gast.Try):
-        blocks = [last.body + last.orelse if _may_finish(last.body) else last.body, *(h.body for h in last.handlers)]
-        return any(map(_may_finish, blocks)) and _may_finish(last.finalbody)
+        blocks = [last.body + last.orelse if may_finish(last.body) else last.body, *(h.body for h in last.handlers)]
+        return any(map(may_finish, blocks)) and may_finish(last.finalbody)
     if isinstance(last, gast.Match):
         final = last.cases[-1]
         catches_all = isinstance(final.pattern, gast.MatchAs) and not (final.pattern.pattern or final.guard)
-        return not catches_all or any(_may_finish(case.body) for case in last.cases)
+        return not catches_all or any(may_finish(case.body) for case in last.cases)
     if isinstance(last, (gast.For, gast.While)):
         endless = isinstance(getattr(last, "test", None), gast.Constant) and last.test.value
         breaks = any(isinstance(node, gast.Break) for node in own_nodes(last.body))
-        return breaks or (not endless and _may_finish(last.orelse))
+        return breaks or (not endless and may_finish(last.orelse))
     return not isinstance(last, (gast.Return, gast.Raise))
 
 
@@ -93,7 +93,7 @@ class Scope:
         self.globals = {name for n in nodes if isinstance(n, gast.Global) for name in n.names}
         if self.is_function:
             outer = self.globals | {name for n in nodes if isinstance(n, gast.Nonlocal) for name in n.names}
-            self.locals = (set(parameters(node.args)) | _bound(nodes)) - outer
+            self.locals = (set(parameters(node.args)) | bound_by(nodes)) - outer
         else:
             self.locals = names_in(*(generator.target for generator in node.generators))
         # A generator expression that is consumed on the spot cannot outlive its variables.
@@ -105,7 +105,7 @@ class Scope:
         self.captured = self.locals & {name for n in inner for name in _free(n)}
         self.may_fall_off = False
         self.may_be_unbound: set[str] = set()  # may be read while unbound, judging by the syntax
-        self.live_after: dict[Any, frozenset[str]] = {}  # for each compound statement
+        self.live_after: dict[Any, frozenset[str]] = {}  # for each statement
         self.live_in_loop: dict[Any, frozenset[str]] = {}  # at a loop's head or at any of its exits
         self.live_at_yields: set[str] = set()
         self.live_on_error: dict[Any, frozenset[str]] = {}  # wherever a `try` or `with` is left early
@@ -120,7 +120,7 @@ class Scope:
             read_first = self._live(node.body, set(), frozenset()) - set(parameters(node.args))
             deleted = names_in(*(n for n in nodes if isinstance(getattr(n, "ctx", None), gast.Del)))
             self.may_be_unbound = self.locals & (read_first | deleted)
-            self.may_fall_off = _may_finish(node.body)
+            self.may_fall_off = may_finish(node.body)
 
     @property
     def kept_while_paused(self) -> set[str]:
@@ -134,8 +134,7 @@ class Scope:
         for node in reversed(statements):
             if isinstance(getattr(node, "value", None), YIELDS):
                 self.live_at_yields |= live
-            if hasattr(node, "body") or hasattr(node, "cases"):
-                self.live_after[node] = frozenset(live)
+            self.live_after[node] = frozenset(live)
             if isinstance(node, gast.If):
                 live = (
                     self._live(node.body, live, at_exit) | self._live(node.orelse, live, at_exit) | names_in(node.test)
@@ -190,7 +189,7 @@ def _free(node: Any) -> set[str]:
     return (names_in(node) | declared) - (Scope(node).locals if isinstance(node, FUNCTIONS) else set())
 
 
-def _bound(nodes: list) -> set[str]:
+def bound_by(nodes: list) -> set[str]:
     hidden = {name for n in nodes if isinstance(n, gast.comprehension) for name in walk(n.target)}
     found = {n.id for n in nodes if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Load) and n not in hidden}
     found |= {(n.asname or n.name).partition(".")[0] for n in nodes if isinstance(n, gast.alias)}

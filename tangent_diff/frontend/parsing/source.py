@@ -293,6 +293,14 @@ def _is_newer_than_its_cache(scope: dict) -> bool:
     return False
 
 
+def made_function(name: str, parameters: Any, body: list[Any], place: Any) -> Any:
+    """A function of the compiler's making. Its name starts with a dot, as none of the user's can."""
+    node: Any = ast.copy_location(ast.parse("def f(): pass").body[0], place)
+    node.name, node.body = name, body
+    node.args.args = [ast.copy_location(ast.arg(each), place) for each in parameters]
+    return node
+
+
 def register(code: CodeType, unit: Unit) -> None:
     _MADE.update(dict.fromkeys((code, *descendants(code)), unit))
 

@@ -20,9 +20,10 @@ from ..calls import foreign, operators
 from ..context import Context
 from ..flow import iteration
 from ..flow.control import both, branch, contained, negate, repeat, resume
+from ..parsing.regions import End
 from ..parsing.scopes import always_exits
 from ..values import is_numeric, variables_in
-from . import names
+from . import names, outlining
 from .expressions import BINARY, assign, attribute_name, condition, evaluate, make_closure
 
 SKIP, BROKE, RETURNED, RESULT = FLAGS = "<skip>", "<stop>", "<returned>", "<result>"
@@ -91,16 +92,28 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
                 break
             continue
         announce(cx, node)
-        if isinstance(node, gast.If):
-            if _if(cx, node, statements[k + 1 :], live):
-                break
-        elif type(node) in _HANDLERS:
-            _HANDLERS[type(node)](cx, node)
-        else:
-            kind = type(node).__name__
-            remedy = _REMEDIES.get(kind, "Move it out of the differentiated function.")
-            cx.unsupported(f"a `{kind.lower().removesuffix('def')}` statement", remedy)
+        run = functools.partial(_statement, cx, statements, k, live)
+        if run() if cx.frame.internal else outlining.statement(cx, node, run, functools.partial(_leave, cx)):
+            break
     _prune(cx, live)
+
+
+def _statement(cx: Context, statements: list, k: int, live: Live) -> bool:
+    """Trace one statement. Returns whether it has absorbed those after it."""
+    if isinstance(node := statements[k], gast.If):
+        return _if(cx, node, statements[k + 1 :], live)
+    if type(node) not in _HANDLERS:
+        kind = type(node).__name__
+        remedy = _REMEDIES.get(kind, "Move it out of the differentiated function.")
+        cx.unsupported(f"a `{kind.lower().removesuffix('def')}` statement", remedy)
+    _HANDLERS[type(node)](cx, node)
+    return False
+
+
+def _leave(cx: Context, end: End, value: Any = None) -> None:
+    if end is End.RETURN:
+        cx.state.slots[cx.frame, RESULT] = value
+    set_flags(cx, end is not End.NEXT, end in (End.RETURN, End.BREAK), end is End.RETURN)
 
 
 def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
@@ -111,11 +124,18 @@ def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
     sides = [node.body, node.orelse]
     exits = [always_exits(side) for side in sides]
     absorbs = isinstance(test, Var) and exits[0] != exits[1] and cx.nesting < _FLAT_PAST
-    if absorbs:
-        sides[exits.index(False)] = sides[exits.index(False)] + rest
     after = live if absorbs else cx.frame.names.live_after[node]
+
+    def run_side(k: int) -> None:
+        goes_on = absorbs and not exits[k]
+        trace = functools.partial(run_block, cx, sides[k], None if goes_on else after)
+        if not isinstance(test, Var):
+            return trace()
+        outlining.side(cx, sides[k], trace, functools.partial(_leave, cx))
+        return run_block(cx, rest if goes_on else [], after)
+
     cx.locate(node)
-    branch(cx, test, lambda: run_block(cx, sides[0], after), lambda: run_block(cx, sides[1], after))
+    branch(cx, test, lambda: run_side(0), lambda: run_side(1))
     return absorbs
 
 
@@ -181,13 +201,11 @@ def _while(cx: Context, node: Any) -> None:
 
 @handles(gast.Return)
 def _return(cx: Context, node: Any) -> None:
-    value = evaluate(cx, node.value)
-    cx.state.slots[cx.frame, RESULT] = value
-    set_flags(cx, True, True, True)
+    _leave(cx, End.RETURN, evaluate(cx, node.value))
 
 
-_HANDLERS[gast.Break] = lambda cx, node: set_flags(cx, True, True, False)
-_HANDLERS[gast.Continue] = lambda cx, node: set_flags(cx, True, False, False)
+_HANDLERS[gast.Break] = lambda cx, node: _leave(cx, End.BREAK)
+_HANDLERS[gast.Continue] = lambda cx, node: _leave(cx, End.CONTINUE)
 _HANDLERS.update(dict.fromkeys((gast.Pass, gast.Global, gast.Nonlocal), lambda cx, node: None))
 
 

@@ -107,6 +107,16 @@ def _spell_opaque(py: Any, callee: Any, args: tuple, kwargs: dict, problem: str)
 call = _heap("call", lambda *operands: UNKNOWN, _spell_call, Effect.CALL, hint="result")
 query = _heap("query", lambda *operands: UNKNOWN, _spell_call, Effect.OBSERVE, hint="result")
 
+# Its operand, with the type that earlier runs have seen there. If that does not fit, the run ends.
+expect = _heap(
+    "expect",
+    lambda *operands: UNKNOWN,
+    lambda py, *operands: py.runtime.expect(*operands),
+    Effect.OBSERVE,
+    hint="result",
+    takes_objects=True,
+)
+
 # Calls with typed operands and results, which keep no reference and write nothing.
 foreign = Primitive("foreign", _nothing, _spell_opaque, RuleKind.REFUSED, aliasing=Aliasing.MAYBE_VIEW, hint="result")
 discrete = Primitive("discrete", _nothing, _spell_call, hint="result")

@@ -13,8 +13,9 @@ import numpy as np
 MAX_DEPTH = 10_000  # of such calls within each other; past it the C stack could overflow
 _LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 8, 6
 
-# The driver sets this, so that the runtime need not import the compiler.
+# The driver sets these, so that the runtime need not import the compiler.
 run_forward: Callable[[Any, tuple, dict], tuple[Any, tuple]]
+run_if_pure: Callable[[Any, tuple, dict], Any]
 
 
 class _Depth(threading.local):
@@ -52,6 +53,11 @@ def _nested(function: Callable[..., Any], first: Any, second: Any, third: Any) -
 def forward(callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple]:
     """Call `callee`. Return its result, and the plain data that `backward` needs."""
     return _nested(run_forward, callee, args, kwargs)  # noqa: F821
+
+
+def if_pure(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Make a call that needs no derivative. A lean run ends first, unless the call is known to change nothing."""
+    return run_if_pure(callee, args, kwargs)  # noqa: F821
 
 
 def backward(shadow: Any, saved: tuple, d_out: Any) -> tuple:

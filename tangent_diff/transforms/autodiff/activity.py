@@ -10,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable
 from typing import Any
 
-from ...analysis.aliases import Aliases, closure, item_type
+from ...analysis.aliases import Aliases, closure, is_call, is_load, item_type
 from ...ir.nodes import Function, Loop, Op, Var, is_op, operations, variables, walk
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import UNKNOWN, Numeric, Object, Tape, is_array_type
 from ...rules.core import custom_rules, flags, objects
 from .. import pipeline
 from ..rewriter import Rewriter
+from .constancy import Constancy
 
 HEAP = "containers, and all that has escaped into them"
 
@@ -54,15 +55,21 @@ class Activity:
         targets = {op.args[0] for op in aliases.writes if op.primitive.effect is Effect.WRITE}
         self.written = closure(targets, aliases.parents)
         writes_outside = not self.written.isdisjoint([*aliases.inputs, *aliases.loaded, *seeds])
-        self.inputs_escape = function.shared or aliases.has_calls or (aliases.has_loads and writes_outside)
+        constancy = Constancy(function, aliases, seeds)
+        self.constant, apart = constancy.constant, set() if writes_outside else constancy.apart
+        self._apart = {var for op in apart for var in op.results}
+        looking = [op for op in rw.ops if op.primitive.aliasing is Aliasing.ESCAPE and op not in apart]
+        has_calls = any(map(is_call, looking))
+        self._reads_heap = has_calls or any(map(is_load, looking))
+        self.inputs_escape = function.shared or has_calls or (self._reads_heap and writes_outside)
         self.has_no_effects = not writes_outside and not any(_shows(op, aliases) for op in operations(function.body))
-        self.reads_back = function.shared or aliases.has_calls  # only a call can turn text into a number
+        self.reads_back = function.shared or has_calls  # only a call can turn text into a number
         self._place_memory(function, targets)
         self._active = self._find_active(function, seeds)
 
     def _place_memory(self, function: Function, targets: set[Var]) -> None:
         aliases, shared = self.aliases, function.shared
-        escaped = aliases.escaping | aliases.loaded if aliases.has_calls or aliases.has_loads or shared else set()
+        escaped = aliases.escaping | (aliases.loaded - self._apart) if self._reads_heap or shared else set()
         escaped |= aliases.inputs.keys() if self.inputs_escape else set()
         stale = [var for var in aliases.born if aliases.written_while_live(var)] if aliases.writes else []
         # Variables that forward the same array (aliases, carries, tapes) must store their cotangents alike.
@@ -94,7 +101,7 @@ class Activity:
 
     def _node(self, var: Var) -> Hashable:
         if isinstance(item_type(var.type), Object):
-            return HEAP
+            return None if var in self._apart else HEAP
         return self.region.get(var, var) if is_inexact(var) else None
 
     def _find_active(self, function: Function, seeds: Collection[Var]) -> set:
@@ -118,7 +125,7 @@ class Activity:
             if is_op(node, objects.report) and self.reads_back:
                 for source in filter(None, nodes(node.args)):
                     forward[source].add(HEAP)  # one way only: what is merely printed needs no cotangent
-            if not isinstance(node, Op) or node.primitive.derivative is RuleKind.ZERO:
+            if not isinstance(node, Op) or node.primitive.derivative is RuleKind.ZERO or node in self.constant:
                 continue
             if custom_rules.is_collective(node):
                 sent += nodes(node.args[1 if node.primitive is custom_rules.attach else 0])

@@ -94,6 +94,7 @@ class Adjoints:
         self._on_heap: dict[Primitive, Callable[[Op], None]] = {
             objects.new: self._new,
             objects.load: self._load,
+            objects.expect: self._expect,
             objects.store: self._store,
             objects.hold: self._store,
             objects.append: self._append,
@@ -109,7 +110,7 @@ class Adjoints:
         if primitive in (objects.enter, objects.leave):
             self._mirror_errstate(op)
         elif primitive in self._on_heap:
-            if self.activity.heap_is_active:
+            if self.activity.heap_is_active and op not in self.activity.constant:
                 self._on_heap[primitive](op)
         elif _lists_text_keys(op) and self.activity.heap_is_active and self.activity.reads_back:
             op.primitive, op.args = objects.query, (runtime.keys_of, *op.args[1:])
@@ -328,6 +329,10 @@ class Adjoints:
     def _load(self, op: Op) -> None:
         if may_be_scalar(op.result) and (term := self.cotangents.take(op.result)) is not None:
             self.cotangents.add_to_slot(op.args[0], self._key(op), term, op.result)
+
+    def _expect(self, op: Op) -> None:
+        if may_be_scalar(op.result) and (term := self.cotangents.take(op.result)) is not None:
+            self.cotangents.add_from_slot(op.args[0], self.cotangents.as_slot(term, op.result), self._flag_of(term))
 
     def _store(self, op: Op) -> None:
         container, key = op.args[:2]
