@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..runtime.errors import DifferentiationError, annotate, bare
 
 MISS: Any = object()
 Entry = Callable[[Any, tuple, dict], Any]
+_LOCAL = re.compile(r"\bv\d+(?:_\d+)?\b")
 _FAILURES = "(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)"
 
 
@@ -69,3 +71,20 @@ def make_method(guard: Guard, body: list[str], run: Callable[..., Any]) -> Calla
 
 def retire(method: Callable[..., Any]) -> None:
     method.__globals__["is_retired"] = True
+
+
+def what_changed(guard: Guard, callee: Any, args: tuple, kwargs: dict) -> str | None:
+    """The user's name for the input at which a guard fails, if it has one."""
+    scope, bound = {**guard.constants, "callee": callee, "args": args, "kwargs": kwargs}, dict[str, str]()
+    for local, text in guard.steps:
+        try:
+            exec(f"{local} = {text}" if local else f"if not ({text}): raise LookupError", scope)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            names = _LOCAL.findall(text)
+            for name in names:
+                if name in guard.labels:
+                    return guard.labels[name]
+                names += _LOCAL.findall(bound.get(name, ""))
+            return None
+        bound |= dict.fromkeys(_LOCAL.findall(local or ""), text)
+    return None

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import types
 import weakref
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..frontend.values import Transformed
+from ..frontend.widening import History
 
 MAX_VARIANTS = 128
 
@@ -28,6 +30,8 @@ class Variants(Generic[T]):
     def __init__(self) -> None:
         self.all: tuple[T, ...] = ()
         self.has_warned = False
+        self.history = History()
+        self.causes = Counter[str]()  # of its compilations: what had changed
         _EVERY.add(self)
 
     def add(self, variant: T, instead_of: T | None = None) -> None:
@@ -41,7 +45,7 @@ def forget_all() -> None:
     for each in list(_EVERY):
         for variant in each.all:
             variant.retire()
-        each.all = ()
+        each.all, each.history, each.causes = (), History(), Counter()
 
 
 def callee_key(callee: Any) -> Hashable:

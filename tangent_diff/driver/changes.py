@@ -42,9 +42,7 @@ class Changes:
     keepers: dict[str, None] = field(default_factory=dict)  # expressions in the guard's terms; each gives an undo
     reports: bool = False  # it prints or logs, which a second run must leave out
     is_of_arguments: bool = True  # it changes nothing but the elements of arrays that are arguments
-    doubtful: list[Op] = field(
-        default_factory=list
-    )  # calls of which only run time can tell whether they change anything
+    doubtful: list[Op] = field(default_factory=list)  # calls that run time must check for effects
 
 
 def _is_check(op: Op) -> bool:

@@ -15,6 +15,7 @@ from ..codegen.entry import MISS, Entry, make_entry, make_method, plain_call, re
 from ..codegen.module import emit
 from ..codegen.watching import switch
 from ..frontend.values import Derived, Transformed
+from ..frontend.widening import History
 from ..ir.guard import Guard
 from ..ir.nodes import is_op
 from ..rules.core import objects
@@ -22,7 +23,7 @@ from ..runtime import tiers
 from ..runtime.errors import DifferentiationError, Location, running_chain
 from ..transforms.pipeline import settings
 from ..transforms.rewriter import Rewriter
-from .cache import Variants
+from .cache import Variants, callee_key, variants
 from .lean_calls import plan_lean_call
 from .locking import compiling
 from .options import Options
@@ -68,8 +69,9 @@ class _Recipe(NamedTuple):
     options: Options
     name: str
     jit: bool
+    history: History | None
     profiler: Profiler | None
-    general: dict[bool, Variants[Program]]  # careful programs that do not speculate, by whether they are quiet
+    general: dict[bool, Variants[Program]]  # careful programs that do not speculate, by `is_quiet`
 
 
 def _wants_jit(callee: Any) -> bool:
@@ -129,7 +131,8 @@ def _compile(
     """With `is_quiet`, a lean run has made the program's prints already."""
     profiler = recipe.profiler
     wrap = functools.partial(Derived, recipe.cls, options=recipe.options)
-    traced = trace(primal, args, kwargs, Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates))
+    request = Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates, recipe.history)
+    traced = trace(primal, args, kwargs, request)
     if traced.obstacle is not None:
         if traced.feedback.has_speculated:  # the general program may get by, as it did before
             return _general(recipe, primal, args, kwargs)
@@ -184,5 +187,6 @@ def compile_whole(derivative: Transformed, name: str, args: tuple, kwargs: dict,
 
 
 def _recipe(derivative: Transformed, name: str, profiler: Profiler | None) -> _Recipe:
+    history = profiler and variants(callee_key(derivative)).history
     general = defaultdict[bool, Variants[Program]](Variants)
-    return _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative), profiler, general)
+    return _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative), history, profiler, general)

@@ -10,7 +10,7 @@ import types
 import warnings
 from typing import Any
 
-from ..codegen.entry import MISS
+from ..codegen.entry import MISS, what_changed
 from ..frontend.values import Transformed
 from ..runtime.errors import DifferentiationError, annotate, bare
 from . import sessions
@@ -32,6 +32,10 @@ _WHAT = {
 _ZERO = """{} is zero: the result depends on the arguments only through comparisons or rounding, such as
 {}
   Use a smooth stand-in for that step, or give the function a rule with @adjoint."""
+_TOO_OFTEN = 16
+_KEEPS_COMPILING = """{} has been compiled {} times because `{}` keeps changing.
+  Its class, its structure, or a value that selects code differs from call to call. Keep data in arrays, and define
+  functions and classes once."""
 
 
 class Derivative(Transformed):
@@ -64,6 +68,7 @@ class Derivative(Transformed):
                         self._call = types.MethodType(program.method, self)
                     self._latest = program
                     return result
+            self._note_cause(args, kwargs)
             program = self._program(args, kwargs)
             if program.first_step and not self._programs.has_warned:
                 self._programs.has_warned = True
@@ -80,6 +85,15 @@ class Derivative(Transformed):
 
     _call: Any = _dispatch
     _latest: Program | None = None
+
+    def _note_cause(self, args: tuple, kwargs: dict) -> None:
+        """Warn, once, if the same input has led to many compilations."""
+        known, causes = self._programs.all, self._programs.causes
+        if known and max(causes.values(), default=0) < _TOO_OFTEN:
+            if name := what_changed(known[0].guard, self.primal, args, kwargs):
+                causes[name] += 1
+                if causes[name] == _TOO_OFTEN:
+                    warnings.warn(_KEEPS_COMPILING.format(self.__name__, _TOO_OFTEN, name), stacklevel=3)
 
     def _program(self, args: tuple, kwargs: dict) -> Program:
         with compiling():

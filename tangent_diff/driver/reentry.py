@@ -10,6 +10,7 @@ from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
 from ..frontend.calls.repeatable import only_computes
 from ..frontend.parsing.origins import is_library
+from ..frontend.widening import History
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
 from ..runtime import tiers
@@ -37,8 +38,8 @@ class _Variant:
         """No entry point is cached: the variant is looked up at each call."""
 
 
-def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> _Variant:
-    traced = trace(callee, args, kwargs, Request(tier=Tier.CAREFUL if is_careful else Tier.LEAN))
+def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool, history: History) -> _Variant:
+    traced = trace(callee, args, kwargs, Request(tier=Tier.CAREFUL if is_careful else Tier.LEAN, history=history))
     function, obstacle = traced.function, traced.obstacle
     if obstacle is None and any(
         op.primitive is objects.query and op.args[0] is callee for op in operations(function.body)
@@ -66,7 +67,7 @@ def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[
             return variant, inputs
     try:
         with compiling():
-            variant = _compile(callee, args, kwargs, is_careful)
+            variant = _compile(callee, args, kwargs, is_careful, known.history)
     except DifferentiationError as error:
         running = running_chain()
         error._chain = error._chain if error._chain[: len(running)] == running else running + error._chain

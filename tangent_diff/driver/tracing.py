@@ -18,6 +18,7 @@ from ..frontend.inputs import Inputs, NeedsDevice
 from ..frontend.interpreter import Driver, Interpreter, Lessons
 from ..frontend.objects import heap
 from ..frontend.values import Access, Derived
+from ..frontend.widening import History, Widened, Widening
 from ..ir.builder import Builder
 from ..ir.guard import Guard
 from ..ir.nodes import Function, Op, Var
@@ -101,6 +102,7 @@ class Request:
     tier: Tier = Tier.LEAN
     profile: Profile | None = None
     speculates: bool = False
+    history: History | None = None
 
 
 def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: Lessons) -> Trace:
@@ -112,6 +114,9 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     builder.definitions = inputs.prologue.definitions
     cx = Interpreter(builder, inputs, _DRIVER, lessons, request.jit)
     cx.feedback = Feedback(cx, request.profile, request.speculates)
+    widening = Widening(request.history or History())
+    # Rules and the seeding of arguments need the structure, and would only ask run time for it again.
+    inputs.is_generic = lambda *fact: any(not frame.internal for frame in cx.stack) and widening.is_generic(*fact)
     cx.is_lazy = shared or request.profile is not None
     locals_ = guard.unpack("args", len(args))
     guard.require(f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")
@@ -149,6 +154,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     except RecursionError as error:
         raise DifferentiationError("the function nests too deeply", cx.chain_of(error)[:3], remedy=_SIMPLIFY) from None
     inputs.guard_identities()
+    widening.commit()
     places = {source.var: source.expression for source in ([root] if shared else []) + sources}
     traced = Function(inputs.prologue.nodes + builder.nodes, result, list(places), shared=shared)
     places |= {var: local for var, (local, _) in guard.captures.items()}
@@ -168,6 +174,8 @@ def trace(callee: Any, args: tuple, kwargs: dict, request: Request = Request()) 
             return _attempt(callee, args, kwargs, request, lessons)
         except NeedsDevice:
             lessons.device = True
+        except Widened:
+            pass
         except NeedsCare:
             request = replace(request, tier=Tier.CAREFUL, speculates=False)
         except Restart as restart:

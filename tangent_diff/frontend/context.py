@@ -26,6 +26,7 @@ from .objects.identity import Identities
 from .parsing.scopes import Scope
 from .parsing.source import Definition
 from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
+from .widening import Widened
 
 MAX_OPERATIONS = 200_000
 MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
@@ -69,7 +70,18 @@ class Retrace(Exception):
     """Trace the loop in `args`, or the whole call, in another way."""
 
 
-SIGNALS = (Declined, NeedsRuntime, Unreachable, Raised, Retrace, Restart, OverBudget, NeedsDevice, RecursionError)
+SIGNALS = (
+    Declined,
+    NeedsRuntime,
+    Unreachable,
+    Raised,
+    Retrace,
+    Restart,
+    OverBudget,
+    NeedsDevice,
+    Widened,
+    RecursionError,
+)
 
 
 class Unroll(Retrace):
@@ -185,9 +197,7 @@ class Context(abc.ABC):
         self.is_lazy = False  # what is costly to compile may be left to run time
         self.budgets: list[Budget] = []
         self.side_costs: dict[Any, int] = {}
-        self.speculated: dict[
-            Speculation, int
-        ] = {}  # {that an iterator can be fused: `inlined` when it was first made}
+        self.speculated: dict[Speculation, int] = {}  # {that an iterator is fused: `inlined` at the time}
         self.unrolled: set = set()
         self.turns: list[int] = []  # of the unrolled loops around the code being traced
         self.observed: list[Ref] = []  # containers that came from run time, and so may be any other

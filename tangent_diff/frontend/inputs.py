@@ -13,7 +13,7 @@ import math
 import operator
 import re
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -90,6 +90,7 @@ class Inputs:
         self.sources: dict[Var, Access] = {}
         self._compared: dict[type, dict[Access, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
+        self.is_generic: Callable[[Access, str, Any], bool] = lambda *fact: False
         self._gpus: dict[int, str] = {}  # {GPU: the first input on it}
 
     # Sources
@@ -157,14 +158,20 @@ class Inputs:
         may_be_active = self.shared and isinstance(held, (float, complex, np.inexact, str))
         if ref.rebindable is not None and not (may_be_active and (ref.cls is types.CellType or ref.volatile(key))):
             return self.capture(expression, held, name, "capture" if ref.cls is types.CellType else "global")
+        is_generic = False
 
         def fetch(type_: Type) -> Var:
-            primitive = objects.load if may_be_active else objects.field
+            primitive = objects.load if may_be_active or (is_generic and self.shared) else objects.field
             var = self.prologue.emit(primitive, parent.var, key, ref.has_attributes, type_=type_)
             var.name = name
             return var
 
-        return Access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
+        found = Access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
+        nesting = type(held) if is_container(type(held)) else None
+        if is_generic := ref.rebindable is None and self.is_generic(found, "nesting", nesting):
+            self._values[found] = found.var
+            self.sources[found.var] = found
+        return found
 
     def keys(self, ref: Ref) -> list:
         assert ref.source is not None
@@ -197,6 +204,7 @@ class Inputs:
 
     def value(self, source: Access) -> Any:
         if source not in self._values:
+            self.guard.labels.setdefault(source.expression, source.label)
             if ADJOINTS and rule_for(source.example) is not None:
                 test = "==" if isinstance(source.example, (types.MethodType, types.BuiltinMethodType)) else "is"
                 self.guard.require(f"{source.expression} {test} {self.guard.constant(source.example)}")

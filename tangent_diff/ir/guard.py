@@ -15,6 +15,7 @@ class Guard:
         self.steps: list[tuple[str | None, str]] = []  # (local to bind, expression), or (None, test)
         self.constants: dict[str, Any] = {}
         self.captures: dict[Var, tuple[str, str]] = {}  # {variable: (its guard local, description)}
+        self.labels: dict[str, str] = {}  # {guard local: the user's name for it}
         self._names: dict[int, str] = {}
         self._tests: set[str] = set()
 

@@ -31,9 +31,9 @@ _OF_VALUES = tuple(
     binascii""".split()
 )
 _ACTING = set(
-    """add_points bar boxplot close compute define dendrogram dump eval extend fill harden_mask hist info
-    insert insert_knot isetitem ito load load_definitions now pack_into partition pcolormesh persist pipe plot pop put
-    resize sample shrink_mask soften_mask sort test today unshare_mask update utcnow""".split()
+    """add_points bar boxplot close compute define dendrogram dump eval extend fill harden_mask hist
+    info insert insert_knot isetitem ito load load_definitions now pack_into partition pcolormesh persist pipe plot pop
+    put resize sample shrink_mask soften_mask sort test today unshare_mask update utcnow""".split()
 )
 _ACTING_STARTS = (
     "set",

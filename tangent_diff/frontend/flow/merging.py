@@ -363,7 +363,7 @@ class Join:
             with self._on(side):
                 known = [key for key in wanted if heap.is_known(self.cx, ref, key)]
                 entries.append({key: value for key in known if (value := heap.read(self.cx, ref, key)) is not MISSING})
-                if heap.has_element_type(ref) and not same_keys:
+                if heap.has_element_type(ref) and not same_keys and ref.source is None:
                     element = elements.join_elements(element, heap.element_type(self.cx, ref))
         common = [key for key in wanted if key in entries[0] and key in entries[1]]
         firsts, seconds = ({key: each[key] for key in common} for each in entries)

@@ -107,6 +107,10 @@ def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
         alike = [each for each in cx.identities.others(ref) if not (cx.is_own_work or exists(cx, each))]
         return keys(cx, alike[0]) if alike and alike[0] in cx.state.heap else None
     assert ref.source is not None
+    if limit is not None and not ref.has_attributes and ref.rebindable is None:
+        example = ref.source.example
+        if cx.inputs.is_generic(ref.source, "keys", min(len(example), limit) if ref.is_sequence else [*example]):
+            return None
     if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
         cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
         return None
@@ -149,8 +153,15 @@ def is_known(cx: Context, ref: Ref, key: Any) -> bool:
     return key in held.items or held.complete or as_on_entry(cx, ref, key)
 
 
+def _is_pristine(cx: Context, ref: Ref) -> bool:
+    """Whether an input sequence is as it was on entry, also if another list is the same object."""
+    return ref.is_sequence and as_on_entry(cx, ref, None) and not any(kind is ref.cls for kind, *_ in cx.state.changed)
+
+
 def load(cx: Context, ref: Ref, key: Any) -> Any:
     ref = resolved(cx, ref)
+    if type(key) is int and _is_pristine(cx, ref) and -len(ref.source.example) <= key < len(ref.source.example):  # type: ignore[union-attr]
+        return cx.inputs.entry(ref, key)  # the guard need not look at the other items
     found = element_type(cx, ref) if has_element_type(ref) else UNKNOWN
     if found is None:
         cx.throw(*((IndexError, "list index out of range") if ref.is_sequence else (KeyError, key)))
@@ -193,7 +204,7 @@ def element_type(cx: Context, ref: Ref) -> Type | TupleType | None:
     if places is not None and all(is_known(cx, ref, place) for place in places):
         found = [read(cx, ref, place) if ref.is_sequence else (place, read(cx, ref, place)) for place in places]
         return functools.reduce(join_elements, [stored_type(cx, each) for each in found], None)
-    if as_on_entry(cx, ref, None) and not any(kind is list for kind, *_ in cx.state.changed):
+    if _is_pristine(cx, ref):
         return cx.inputs.element_type(ref)
     return UNKNOWN if ref.source is not None else held.element
 

@@ -17,7 +17,8 @@ from . import source
 from .scopes import Scope
 
 _OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_SEE_THE_FRAME = {"locals", "eval", "exec", "super", "__class__", "_getframe", "currentframe", "breakpoint"}
+_GET_THE_FRAME = {"_getframe", "currentframe"}
+_SEE_THE_FRAME = {"locals", "eval", "exec", "super", "__class__", "breakpoint", *_GET_THE_FRAME}
 
 
 class End(enum.IntEnum):
@@ -53,11 +54,7 @@ class _Rewriter(ast.NodeTransformer):
         name = getattr(node, "id", None) or getattr(node, "attr", "")
         is_private = name.startswith("__") and not name.endswith("__")
         is_own = not self._scopes
-        if (
-            name in _SEE_THE_FRAME
-            and (isinstance(node, ast.Name) or name[0] in "_c")
-            and not (name == "__class__" and isinstance(node, ast.Attribute))
-        ):
+        if name in (_SEE_THE_FRAME if isinstance(node, ast.Name) else _GET_THE_FRAME):
             self.is_movable = False
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("vars", "dir") and not node.args:
             self.is_movable = False
