@@ -134,8 +134,6 @@ def _compile(
     request = Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates, recipe.history)
     traced = trace(primal, args, kwargs, request)
     if traced.obstacle is not None:
-        if traced.feedback.has_speculated:  # the general program may get by, as it did before
-            return _general(recipe, primal, args, kwargs)
         raise traced.obstacle
     function, guard, tier = traced.function, traced.inputs.guard, traced.tier
     function.name = recipe.name
@@ -174,7 +172,12 @@ def compile_derivative(
     if is_careful:
         program = _compile(recipe._replace(profiler=None), derivative.primal, args, kwargs, Tier.CAREFUL)
     else:
-        program = _compile(recipe, derivative.primal, args, kwargs, Tier.LEAN, speculates=True)
+        try:
+            program = _compile(recipe, derivative.primal, args, kwargs, Tier.LEAN, speculates=True)
+        except DifferentiationError:
+            if outdated is None:
+                raise
+            program = replace(outdated)  # what has run before must not be refused for being better known
     program.recipe, program.revision = recipe, revision
     recipe.profiler.on_revision = program.retire
     return program

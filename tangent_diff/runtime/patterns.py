@@ -7,7 +7,9 @@ patterns; a list with the pattern of all its items; or a `Same`.
 from __future__ import annotations
 
 import contextvars
+import enum
 import functools
+import sys
 import types
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,16 +20,20 @@ from . import tiers
 from .errors import DifferentiationError
 
 _NUMBERS = (bool, int, float, complex, np.bool_, np.number)
-_BY_IDENTITY = (type, types.ModuleType, np.ufunc)
+_BY_IDENTITY = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum)
+_HEAP_TYPE = 1 << 9  # such a class may be made anew by each call, unless its module holds it
 _MOST_ITEMS, _MOST_FIELDS, _DEEPEST = 64, 32, 3  # these bound the cost of a test
 _SAMPLES = 64  # of one site in one run; a later value that differs is found by its test
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Same:
-    """The pattern of one module, class or ufunc."""
+    """The pattern of one module, class, ufunc, dtype or member of an enum."""
 
     value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and other.value is self.value
 
 
 @functools.lru_cache(1024)
@@ -46,7 +52,7 @@ def pattern_of(value: Any, depth: int = 0) -> Any:
     if cls is np.ndarray and value.dtype.kind in "biufc":
         return f"{value.dtype}[{', '.join(map(_axis, value.shape))}]"
     if issubclass(cls, _BY_IDENTITY):
-        return Same(value) if type(cls) is type and cls.__hash__ is not None else object
+        return Same(value)
     if cls is list and len(value) <= _MOST_ITEMS and all(isinstance(each, (*_NUMBERS, np.ndarray)) for each in value):
         return functools.reduce(widen, ([pattern_of(each)] for each in value), [])
     if cls in (tuple, dict) and depth < _DEEPEST and len(value) <= _MOST_FIELDS:
@@ -54,10 +60,9 @@ def pattern_of(value: Any, depth: int = 0) -> Any:
             return tuple(pattern_of(each, depth + 1) for each in value)
         if all(type(key) is str for key in value):
             return {key: pattern_of(each, depth + 1) for key, each in value.items()}
-    # The class of an array, or of what poses as one on a device, does not tell its type.
-    return (
-        object if issubclass(cls, np.memmap) or cls is np.ndarray or hasattr(cls, "__cuda_array_interface__") else cls
-    )
+    is_array = cls in (np.ndarray, np.memmap) or hasattr(cls, "__cuda_array_interface__")  # its class tells too little
+    is_passing = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls and cls.__flags__ & _HEAP_TYPE
+    return object if is_array or is_passing else cls
 
 
 def widen(first: Any, second: Any) -> Any:

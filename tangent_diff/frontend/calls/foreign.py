@@ -140,12 +140,10 @@ def at_runtime(
 ) -> Any:
     """Leave a call to run time, where it re-enters the compiler if it needs a derivative.
 
-    `site` is where type feedback knows it, if not here. Without `is_followed`, nothing will tell what the call changes.
+    `site` names it for type feedback. Without `is_followed`, a lean run could not tell what the call changes.
     """
     if cx.inputs.shared and all(frame.code.co_filename.startswith(_RUNTIME) for frame in cx.stack):
         raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
-    if args and (owner := _owner_of_attributes(cx, args[0])) is not None and _name(callee, args) in _CHANGES:
-        callee, args = builtin.change_attributes, (owner, callee, *args[1:])
     if budget := next((each for each in cx.budgets if each.forbids_calls), None):
         raise OverBudget(budget)
     writes = writes and not (is_followed and cx.feedback.assume_pure())
@@ -167,14 +165,6 @@ def at_runtime(
     return cx.feedback.typed(result, site)
 
 
-def _owner_of_attributes(cx: Context, value: Any) -> Any:
-    """The object whose `__dict__` a run-time call fetched as `value`. That call returns a copy."""
-    op = cx.builder.definitions.get(value) if isinstance(value, Var) else None
-    is_fetched = op is not None and op.primitive in (objects.call, objects.query) and op.args[0] is getattr
-    return op.args[1][0] if op and is_fetched and op.args[1][1] == "__dict__" else None
-
-
-_CHANGES = ("setitem", "delitem", "update", "pop", "setdefault", "clear")
 _RUNTIME = os.path.join(runtime.__path__[0], "")
 
 

@@ -256,8 +256,9 @@ for _function in (operator.neg, operator.pos, operator.invert, operator.abs, abs
 
 @intrinsic(operator.is_)
 def is_same(cx: Context, left: Any, right: Any, /) -> Any:
-    if any(map(is_unknown, (left, right))):  # the unknown value may be a differentiated argument or its original
-        known, unknown = (right, left) if is_unknown(left) else (left, right)
+    found = [cx.feedback.as_at_run_time(each) for each in (left, right)]
+    if found != [None, None]:  # that value may be a differentiated argument or its original
+        known, unknown = (right, found[0]) if found[0] else (left, found[1])
         if (given := cx.identities.outward(known, with_leaves=True)) is not known and not isinstance(known, tuple):
             names = [
                 heap.real(cx, each) if isinstance(each, Ref) else each

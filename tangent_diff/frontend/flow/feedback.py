@@ -6,6 +6,7 @@ nothing. If any of that fails, the run ends before it has an effect that cannot 
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -17,7 +18,9 @@ from ...ir.types import UNKNOWN, Length, Numeric, Object, Speculation, Type, typ
 from ...rules.core import objects
 from ...runtime.patterns import Same, array_of
 from ..context import Context, Unreachable
+from ..inputs import is_container
 from ..objects import elements
+from ..objects.classes import has_member
 from ..values import Contents, Ref
 
 
@@ -38,6 +41,7 @@ class Feedback:
         self._cx, self.profile, self._speculates = cx, profile, speculates and profile is not None
         self.sites: dict[Any, int] = {}  # with the numbers that emitted code knows them by
         self.noted: set = set()
+        self.tested: set[Var] = set()
         self.has_speculated = False
 
     @property
@@ -87,11 +91,18 @@ class Feedback:
             cx.builder.emit(objects.observe, runtime.note_type, (value, self._number(site)), {}, type_=())
             return value
         pattern, unchanged = profile.patterns[site], Speculation((site, Ref))
-        if pattern is object or unchanged in cx.failed:
+        if not _is_useful(pattern) or unchanged in cx.failed:
             return value
         self.has_speculated = True
         tested = cx.builder.emit(objects.expect, value, pattern, self._number(site), type_=self._type(pattern))
         return self._opened(tested, pattern, unchanged)
+
+    def as_at_run_time(self, value: Any) -> Var | None:
+        """The variable of a value that run time has given, and whose identity the interpreter so cannot know."""
+        value = self._cx.opened[id(value)][1] if id(value) in self._cx.opened else value
+        if isinstance(value, Ref) and value in self._cx.observed and value in self._cx.state.heap:
+            return self._cx.state.heap[value].real
+        return value if isinstance(value, Var) and (value.type == UNKNOWN or value in self.tested) else None
 
     def _type(self, pattern: Any) -> Type:
         if type(pattern) is str:
@@ -101,7 +112,7 @@ class Feedback:
             return Numeric(dtype, tuple(shape))
         if type(pattern) in (tuple, list, dict):
             return Object(type(pattern))
-        if pattern is object or type(pattern) is Same:
+        if type(pattern) is Same or not _is_useful(pattern):
             return UNKNOWN
         is_number = pattern in (bool, int, float, complex) or pattern in np.sctypeDict.values()
         return type_of_value(pattern(0)) if is_number and np.dtype(pattern).kind in "biufc" else Object(pattern)
@@ -118,21 +129,38 @@ class Feedback:
             return None
         if type(pattern) is Same:
             return pattern.value
-        if type(pattern) is tuple:
-            return tuple(map(part, range(len(pattern))))
         cls = getattr(var.type, "cls", None)
-        if cls not in (tuple, list, dict):
+        self.tested.add(var)
+        if cls is None or not is_container(cls):
             return var
         held = Contents({}, False, var, True, element=UNKNOWN)
-        if type(pattern) is dict:
-            held = Contents({key: part(key) for key in pattern}, True, var, True)
+        if type(pattern) in (tuple, dict):
+            keys = pattern if type(pattern) is dict else range(len(pattern))
+            held = Contents({key: part(key) for key in keys}, True, var, True)
         elif type(pattern) is list:
             element = self._type(pattern[0]) if pattern else None
             held = replace(held, complete=not pattern, element=element and elements.generalise(_unfixed(element)))
+        elif hasattr(cls, "_fields"):
+            fields = [cx.builder.emit(objects.load, var, k, False) for k in range(len(cls._fields))]
+            typed = [self.typed(field, (unchanged, k)) for k, field in enumerate(fields)]
+            held = Contents(dict(enumerate(typed)), True, var, True)
+        cx.inputs.watch_class(cls)
         ref = Ref(cls, merged_at=unchanged, is_loaded=True)
         cx.state.heap[ref] = held
         cx.observed.append(ref)
         return ref
+
+
+def _is_useful(pattern: Any) -> bool:
+    """Whether the interpreter can make use of a pattern. Of some classes it would need the parts too."""
+    if not isinstance(pattern, type):
+        return True
+    has_parts = issubclass(pattern, (range, slice, deque, defaultdict, runtime.Generator, BaseException))
+    is_code = has_member(pattern, "__call__") and pattern.__module__.startswith(
+        ("builtins", "functools", "tangent_diff")
+    )
+    is_hybrid = issubclass(pattern, (list, dict)) and pattern not in (list, dict)
+    return not (pattern is object or has_parts or is_code or is_hybrid)
 
 
 def _unfixed(found: Type) -> Type:

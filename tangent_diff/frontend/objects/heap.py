@@ -499,6 +499,6 @@ def unknown_code_ran(cx: Context) -> None:
             cx.state.heap[ref] = replace(held, doubted=frozenset([None, *held.items]))
     for ref, held in cx.state.heap.items():
         if held.exposed and (ref.volatile(CELL) or ref.cls is dict):
-            if ref.merged_at is not None:
+            if ref.merged_at is not None and ref not in cx.observed:
                 raise Restart(ref.merged_at)
             cx.state.heap[ref] = replace(held, items={}, complete=False, stale=True, element=UNKNOWN)

@@ -42,7 +42,7 @@ from .activity import Activity, is_inexact
 from .adjoints import Adjoints
 from .saving import twin
 
-_HEAP = (objects.new, objects.load, objects.store, objects.append)
+_HEAP = (objects.new, objects.load, objects.store, objects.append, objects.expect)
 _MAKERS = (objects.new, objects.wrap, objects.make_function)
 _CAPTURING = "a hook or rule that captures values from this block", "Give it only what is made outside."
 _NOT_AGAIN = (objects.observe, objects.refuse, custom_rules.attach)
@@ -88,7 +88,8 @@ def _generator(op: Op) -> Any:
 def _is_repeatable(op: Op) -> bool:
     """Whether an ordered operation can be rerun with the same result and no further side effect."""
     if op.primitive is not objects.observe:
-        return op.primitive in (objects.draw, objects.throw, objects.enter, objects.leave, custom_rules.fork)
+        checks = objects.throw, objects.expect
+        return op.primitive in (objects.draw, *checks, objects.enter, objects.leave, custom_rules.fork)
     callee, args, kwargs = op.args
     is_seeded = getattr(callee, "__name__", "") in ("default_rng", "RandomState") and any(a is not None for a in args)
     return is_seeded or any(callee is question for question in _QUESTIONS)
