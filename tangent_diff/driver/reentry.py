@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
 from ..frontend.calls.repeatable import only_computes
 from ..frontend.parsing.origins import is_library
-from ..frontend.widening import History
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
 from ..runtime import tiers
@@ -22,6 +22,7 @@ from .cache import callee_key, variants
 from .changes import find_changes
 from .locking import compiling
 from .modes import trees
+from .profiling import Profiler
 from .split_calls import Half
 from .tracing import Request, Tier, trace
 
@@ -33,16 +34,22 @@ class _Variant:
     obstacle: DifferentiationError | None
     needs_rows: bool = False
     is_repeatable: bool = False  # it changes nothing that it has not made
+    profiler: Profiler | None = None
+    is_outdated: bool = False
+    run: Callable[..., Any] | None = None  # its forward half, once that may be called with no further test
 
     def retire(self) -> None:
-        """No entry point is cached: the variant is looked up at each call."""
+        self.run, self.is_outdated = None, True
 
 
-def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool, history: History) -> _Variant:
-    traced = trace(callee, args, kwargs, Request(tier=Tier.CAREFUL if is_careful else Tier.LEAN, history=history))
+def _compile(callee: Any, args: tuple, kwargs: dict, request: Request, profiler: Profiler | None) -> _Variant:
+    traced = trace(callee, args, kwargs, request)
+    if profiler is not None:
+        profiler.follow(traced.feedback)
     function, obstacle = traced.function, traced.obstacle
     if obstacle is None and any(
-        op.primitive is objects.query and op.args[0] is callee for op in operations(function.body)
+        op.primitive is objects.query and op.args[0] is callee and op.location is None
+        for op in operations(function.body)
     ):
         obstacle = foreign.no_rule(callee, args)  # compiling it only leads back to the same call
     if obstacle is not None:
@@ -54,25 +61,33 @@ def _compile(callee: Any, args: tuple, kwargs: dict, is_careful: bool, history: 
         traced.inputs.guard, plain_call([traced.places[v] for v in function.params]), lambda *inputs: inputs
     )
     half, changes = Half(function, count, 0, traced.inputs.prologue.device), find_changes(rw, traced.inputs)
-    return _Variant(
-        entry, half, None, needs_rows(function.body), changes is not None and not (changes.keepers or changes.reports)
-    )
+    is_repeatable = changes is not None and not (changes.keepers or changes.reports)
+    return _Variant(entry, half, None, needs_rows(function.body), is_repeatable)
 
 
 def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[_Variant, tuple]:
     name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
-    known = variants(("call", is_careful, callee_key(callee), name, *map(type, args[:3])))
+    may_give_up, outdated = tiers.may_give_up(), None
+    known = variants(("call", is_careful, may_give_up, callee_key(callee), name, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
-            return variant, inputs
+            if not variant.is_outdated:
+                return variant, inputs
+            outdated = variant
+            break
+    profiler = (outdated and outdated.profiler or Profiler()) if may_give_up else None
+    tier = Tier.CAREFUL if is_careful else Tier.LEAN
     try:
         with compiling():
-            variant = _compile(callee, args, kwargs, is_careful, known.history)
+            request = Request(None, False, tier, profiler and profiler.profile, may_give_up, known.history)
+            variant = _compile(callee, args, kwargs, request, profiler)
     except DifferentiationError as error:
         running = running_chain()
         error._chain = error._chain if error._chain[: len(running)] == running else running + error._chain
         raise bare(error) from None
-    known.add(variant)
+    known.add(variant, instead_of=outdated)
+    if profiler is not None:
+        variant.profiler, profiler.on_revision = profiler, variant.retire
     return variant, variant.entry(callee, args, kwargs)
 
 

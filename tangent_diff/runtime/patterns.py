@@ -11,6 +11,7 @@ import enum
 import functools
 import sys
 import types
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,40 +107,45 @@ def fits(value: Any, pattern: Any) -> bool:
 
 @dataclass
 class Notes:
-    """What one run has seen, by the numbers of the sites."""
+    """What a run has seen, by the numbers of the sites."""
 
     is_sampling: bool
     patterns: dict[int, Any] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)
     missed: int | None = None
+    on_news: Callable[[], None] | None = None  # for a call at run time, whose notes outlast a run
 
     def add(self, site: int, value: Any) -> None:
         found = pattern_of(value)
         self.patterns[site] = widen(self.patterns.get(site, found), found)
         self.counts[site] = self.counts.get(site, 0) + 1
+        if self.on_news and self.counts[site] == _SAMPLES:
+            self.on_news()
 
 
 running = contextvars.ContextVar[Notes | None]("notes", default=None)
 
 
-def note_type(value: Any, site: int) -> None:
-    if (notes := running.get()) is not None and notes.is_sampling and notes.counts.get(site, 0) < _SAMPLES:
+def note_type(value: Any, site: int, notes: Notes | None = None) -> None:
+    if (notes := notes or running.get()) is not None and notes.is_sampling and notes.counts.get(site, 0) < _SAMPLES:
         notes.add(site, value)
 
 
-def expect(value: Any, pattern: Any, site: int) -> Any:
+def expect(value: Any, pattern: Any, site: int, notes: Notes | None = None) -> Any:
     """`value`, if it fits the pattern that the code was compiled for. If not, the general program takes over."""
     if type(value) is pattern or fits(value, pattern):
         return value
-    if (notes := running.get()) is not None:
+    if (notes := notes or running.get()) is not None:
         notes.add(site, value)
-    raise not_compiled(site)
+    raise not_compiled(site, notes)
 
 
-def not_compiled(site: int) -> DifferentiationError:
+def not_compiled(site: int, notes: Notes | None = None) -> DifferentiationError:
     """End a run that has reached code which was left out. Only a second run, which cannot end early, gets the error."""
-    if (notes := running.get()) is not None:
+    if (notes := notes or running.get()) is not None:
         notes.missed = site
+        if notes.on_news:
+            notes.on_news()
     tiers.give_up(has_missed=True)
     problem = "a call gave another result when it was repeated with the same arguments"
     return DifferentiationError(problem, remedy="Make that call outside the function, and pass its result.")

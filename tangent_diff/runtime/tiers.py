@@ -45,6 +45,11 @@ def is_careful() -> bool:
     return _running.get() is _CAREFUL
 
 
+def may_give_up() -> bool:
+    """Whether they belong to a lean run, which can end early."""
+    return _running.get() not in (None, _CAREFUL)
+
+
 def run_carefully(function: Callable[..., Any], /, *args: Any) -> Any:
     token = _running.set(_CAREFUL)
     try:

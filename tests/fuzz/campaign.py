@@ -20,14 +20,18 @@ from .shrinker import shrink
 _BATCH = 200  # Hypothesis remembers every choice of a run
 
 
-def plans(order: int, jit_share: float = 0.0) -> st.SearchStrategy[Plan]:
+def plans(order: int, jit_share: float = 0.0, outlining_share: float = 0.0) -> st.SearchStrategy[Plan]:
     """The plain path lacks every pass, or just one. It and forward mode are dear, so some plans skip them."""
 
     def make(choices: random.Random) -> Plan:
         with_value, plain_order = choices.choice([True, False]), choices.choice([0, 1, 1, order])
         disabled = choices.choice([(*PASSES,), (choices.choice([*PASSES]),)])
         forward_order, magnify = choices.choice([0, 0, 0, 0, 1, 1, 1, order]), choices.choice([1, 32, 1 << 13])
-        return Plan(order, with_value, disabled, forward_order, plain_order, magnify, choices.random() < jit_share)
+        jit, outlined = (
+            choices.random() < jit_share,
+            choices.choice([0.15, 0.3, 0.6]) * (choices.random() < outlining_share),
+        )
+        return Plan(order, with_value, disabled, forward_order, plain_order, magnify, jit, outlined=outlined)
 
     return CHOICES.map(make)
 
@@ -65,6 +69,7 @@ class Campaign:
     max_statements: int = 4
     shrink_seconds: float = 15.0
     jit_share: float = 0.0
+    outlining_share: float = 0.0
     reports_per_kind: int = 3
     on_report: Callable[[str], None] = print
     on_progress: Callable[[], None] = lambda: None
@@ -72,7 +77,9 @@ class Campaign:
     faults: collections.Counter[str] = field(default_factory=collections.Counter)
 
     def cases(self) -> st.SearchStrategy:
-        return st.tuples(plans(self.order, self.jit_share), programs(self.families, self.max_statements))
+        return st.tuples(
+            plans(self.order, self.jit_share, self.outlining_share), programs(self.families, self.max_statements)
+        )
 
     def run(self, count: int) -> None:
         """Checks `count` different programs."""

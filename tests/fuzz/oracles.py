@@ -20,6 +20,7 @@ import numpy as np
 
 import tangent_diff
 from tangent_diff.driver.cache import variants
+from tangent_diff.frontend.syntax.outlining import forcing
 from tangent_diff.transforms.pipeline import PASSES, settings
 
 from .programs import loaded
@@ -45,6 +46,7 @@ class Plan:
     magnify: int = 1  # the optimised path is tuned as if arrays and loops were this much longer
     jit: bool = False  # of the optimised path
     verify: bool = True  # the IR after each pass, which takes a quarter of the time
+    outlined: float = 0.0  # the share of statements that the optimised path leaves to run time
 
 
 class Fault(Exception):
@@ -261,21 +263,25 @@ def _blaming_the_compiler(order: int, on_plain_path: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def compiler_without(passes: tuple[str, ...], magnify: int, verify: bool = True) -> Iterator[None]:
+def compiler_without(
+    passes: tuple[str, ...], magnify: int, verify: bool = True, outlined: float = 0.0
+) -> Iterator[None]:
     before = settings.disabled, settings.verify, settings.magnify
     settings.disabled, settings.verify, settings.magnify = set(passes), verify, magnify
+    forcing.share = outlined
     variants.cache_clear()  # equal code objects share compiled code, even when defined afresh
     try:
         yield
     finally:
         settings.disabled, settings.verify, settings.magnify = before
+        forcing.share = 0.0
         variants.cache_clear()
 
 
 def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -> None:
     """`known` holds (expectations, derivatives) by order. The first path fills it, and the second must agree."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(compiler_without(disabled, plan.magnify, plan.verify))
+        stack.enter_context(compiler_without(disabled, plan.magnify, plan.verify, 0.0 if disabled else plan.outlined))
         program = stack.enter_context(loaded(text))
         function, points = program.f, [Point(program, seed) for seed in range(POINTS)]
         for order in range(1, (min(len(known), plan.plain_order) if disabled else plan.order) + 1):

@@ -77,8 +77,8 @@ INTRINSICS[runtime.Shadows] = lambda cx, *options: cx.emit(objects.new_shadows, 
 INTRINSICS[runtime.flags_of] = lambda cx, shadow: cx.emit(flags.flags_of, shadow)
 INTRINSICS[runtime.ends_finite] = lambda cx, shadow: cx.emit(flags.ends_finite, shadow)
 INTRINSICS[runtime.varying_pins] = lambda cx, shadow: cx.emit(flags.varying_pins, shadow)
-INTRINSICS[runtime.note_type] = lambda cx, value, site: None
-INTRINSICS[runtime.expect] = lambda cx, value, pattern, site: value
+INTRINSICS[runtime.note_type] = lambda cx, value, *site: None
+INTRINSICS[runtime.expect] = lambda cx, value, pattern, *site: value
 INTRINSICS[runtime.if_pure] = lambda cx, callee, /, *args, **kwargs: cx.apply(callee, args, kwargs)
 INTRINSICS[runtime.require_finite] = lambda cx, *values: None
 

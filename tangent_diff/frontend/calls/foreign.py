@@ -23,7 +23,6 @@ from ...ir.types import FLOAT, INT, Dim, Kind, Numeric, Object, fresh_length, is
 from ...rules import exclusions
 from ...rules.core import logic, objects
 from ...rules.core.shapes import as_dim
-from ...rules.python import builtin
 from ...runtime import call_method
 from ...runtime.errors import NO_RULE_REMEDY
 from ..context import Context, OverBudget, Unsupported

@@ -101,7 +101,7 @@ def _past_the_cache(cx: Context, cached: Any, args: tuple, kwargs: dict) -> Any:
     ):
         cx.rollback(mark)
         return foreign.as_written(cx, cached, args, kwargs, "it is cached, and has side effects")
-    if cx.inputs.shared and not cx.stack and any(op.primitive is objects.call for op in made):
+    if cx.inputs.shared and not cx.stack and any(op.primitive in (objects.call, objects.query) for op in made):
         return result  # a recursion is checked once, where it starts
     given = tuple(heap.literal(cx, arg) for arg in (cached, result, *args))
     cx.emit(objects.observe, require_cached, given, {k: heap.literal(cx, v) for k, v in kwargs.items()}, type_=())

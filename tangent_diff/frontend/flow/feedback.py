@@ -16,7 +16,7 @@ from ... import runtime
 from ...ir.nodes import Var
 from ...ir.types import UNKNOWN, Length, Numeric, Object, Speculation, Type, type_of_value
 from ...rules.core import objects
-from ...runtime.patterns import Same, array_of
+from ...runtime.patterns import Notes, Same, array_of
 from ..context import Context, Unreachable
 from ..inputs import is_container
 from ..objects import elements
@@ -41,6 +41,7 @@ class Feedback:
         self._cx, self.profile, self._speculates = cx, profile, speculates and profile is not None
         self.sites: dict[Any, int] = {}  # with the numbers that emitted code knows them by
         self.noted: set = set()
+        self.notes = Notes(True) if cx.inputs.shared else None  # a derivative's are made for each run
         self.tested: set[Var] = set()
         self.has_speculated = False
 
@@ -58,8 +59,8 @@ class Feedback:
     def site(self, token: Any) -> tuple:
         return *self._cx.site(token), *self._cx.turns
 
-    def _number(self, site: Any) -> int:
-        return self.sites.setdefault(site, len(self.sites))
+    def _number(self, site: Any) -> tuple:
+        return self.sites.setdefault(site, len(self.sites)), *[self.notes] * (self.notes is not None)
 
     def assume_pure(self) -> bool:
         """Speculate, if this trace may, that a call at run time changes nothing."""
@@ -72,12 +73,12 @@ class Feedback:
     def skip_if_cold(self, site: Any, is_unlikely: bool = False) -> None:
         """Leave out the rest of this path if runs have passed it over, or if it `is_unlikely` and has not run."""
         if self.profile is not None and self.speculates and not self.profile.has_run(site):
-            if is_unlikely or site in self.profile.passed_over:
+            if (is_unlikely and self.notes is None) or site in self.profile.passed_over:
                 self._leave_out(site)
 
     def _leave_out(self, site: Any) -> NoReturn:
         self.has_speculated = True
-        self._cx.builder.emit(objects.throw, runtime.not_compiled, None, (self._number(site),))
+        self._cx.builder.emit(objects.throw, runtime.not_compiled, None, self._number(site))
         raise Unreachable
 
     def typed(self, value: Var, site: Any) -> Any:
@@ -88,13 +89,13 @@ class Feedback:
         self.skip_if_cold(site)
         if not (self.speculates and site in profile.patterns):
             self.noted.add(site)
-            cx.builder.emit(objects.observe, runtime.note_type, (value, self._number(site)), {}, type_=())
+            cx.builder.emit(objects.observe, runtime.note_type, (value, *self._number(site)), {}, type_=())
             return value
         pattern, unchanged = profile.patterns[site], Speculation((site, Ref))
         if not _is_useful(pattern) or unchanged in cx.failed:
             return value
         self.has_speculated = True
-        tested = cx.builder.emit(objects.expect, value, pattern, self._number(site), type_=self._type(pattern))
+        tested = cx.builder.emit(objects.expect, value, pattern, *self._number(site), type_=self._type(pattern))
         return self._opened(tested, pattern, unchanged)
 
     def as_at_run_time(self, value: Any) -> Var | None:

@@ -44,10 +44,9 @@ class Forcing:
     """Lets the fuzzer outline statements at random."""
 
     share: float = 0.0
-    seed: int = 0
 
     def picks(self, node: Any) -> bool:
-        return random.Random(hash((self.seed, node.lineno, node.col_offset))).random() < self.share
+        return random.Random(hash((node.lineno, node.col_offset, node.end_col_offset))).random() < self.share
 
 
 forcing = Forcing()

@@ -209,10 +209,6 @@ def with_keys(keys: Any, value: Any = None, /) -> Any:
     return {key: value for key in keys}
 
 
-def change_attributes(owner: Any, change: Any, /, *args: Any, **keywords: Any) -> Any:
-    return change(owner.__dict__, *args, **keywords)
-
-
 def initialise(cls: type, instance: Any, /, *args: Any, **keywords: Any) -> None:
     if isinstance(instance, cls) and cls.__init__ is not object.__init__:  # type: ignore[misc]
         instance.__init__(*args, **keywords)  # type: ignore[misc]
