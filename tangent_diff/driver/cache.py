@@ -35,7 +35,7 @@ class Variants(Generic[T]):
         _EVERY.add(self)
 
     def add(self, variant: T, instead_of: T | None = None) -> None:
-        self.all = tuple(each for each in self.all if each is not instead_of)
+        self.all = tuple(each for each in self.all if each is not instead_of) if instead_of else self.all
         for evicted in self.all[MAX_VARIANTS - 1 :]:
             evicted.retire()
         self.all = (variant, *self.all[: MAX_VARIANTS - 1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,7 @@ def _compile(callee: Any, args: tuple, kwargs: dict, request: Request, profiler:
 
 def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[_Variant, tuple]:
     name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
-    may_give_up, outdated = tiers.may_give_up(), None
+    may_give_up, outdated = tiers.running_tier() == tiers.LEAN, None
     known = variants(("call", is_careful, may_give_up, callee_key(callee), name, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
@@ -108,6 +109,10 @@ def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: i
 
 def run_forward(outer: Any, operands: tuple, kwargs: dict) -> tuple[Any, tuple]:
     """Run the forward half of a split call. `forward(forward, f, x)` is `f` split twice."""
+    if type(outer) is types.FunctionType:  # as in a recursion, which must be quick
+        for variant in variants((id(outer.__code__), tiers.running_tier())).all:
+            if variant.run is not None and (inputs := variant.entry(outer, operands, kwargs)) is not MISS:
+                return variant.run(*inputs)
     callee, args, depth = outer, operands, 1
     while callee is runtime.forward:
         callee, args, depth = args[0], args[1:], depth + 1
@@ -144,6 +149,10 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
             tiers.give_up(is_hopeless=True)
         if variant.needs_rows:
             hooks.note_reverse_only()
+        elif half is not None and variant.run is None and type(outer) is types.FunctionType and depth == 1:
+            if (is_careful or variant.is_repeatable) and not variant.is_outdated:
+                variant.run = half.forward(is_careful).run
+                variants((id(outer.__code__), tiers.running_tier())).add(variant)
     if half is None:
         assert obstacle is not None
         reads_only = callee is runtime.backward or foreign.reads_only(callee, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from typing import Any
 
@@ -10,6 +11,11 @@ import numpy as np
 from .errors import DifferentiationError, NotAScalar, running_chain
 
 INEXACT = (float, complex, np.inexact)  # the scalars that can have a derivative
+_IS_CPYTHON, _HEADER, _word_at = (
+    sys.implementation.name == "cpython",
+    object.__basicsize__,
+    ctypes.c_size_t.from_address,
+)
 
 
 def on_device(value: Any) -> bool:
@@ -72,6 +78,8 @@ def assign_in_order(target: Any, index: Any, value: Any) -> None:
 
 
 def overlaps_itself(array: Any) -> bool:
+    if array.flags.c_contiguous:
+        return False
     reach = array.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if length > 1 and stride < reach:
@@ -103,6 +111,8 @@ def require_separate(written: Any, *others: Any) -> None:
 
 
 def address(array: Any) -> int:
+    if type(array) is np.ndarray and _IS_CPYTHON:  # `PyArray_DATA`, at a fifth of the cost of the interface
+        return _word_at(id(array) + _HEADER).value
     return int(array.data.ptr if on_device(array) else array.__array_interface__["data"][0])
 
 

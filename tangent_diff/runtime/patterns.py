@@ -93,7 +93,10 @@ def fits(value: Any, pattern: Any) -> bool:
         dtype, axes = array_of(pattern)
         if cls is not np.ndarray or value.dtype != dtype or value.ndim != len(axes):
             return False
-        return all(axis == "?" or axis == _axis(length) for axis, length in zip(axes, value.shape, strict=True))
+        for axis, length in zip(axes, value.shape, strict=True):
+            if axis != "?" and (length != 1 if axis == "1" else length < 2):
+                return False
+        return True
     if kind is Same or cls is not kind:
         return kind is Same and value is pattern.value
     if kind is list:

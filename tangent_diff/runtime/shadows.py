@@ -113,6 +113,8 @@ class Shadows:
         return self(object.__getattribute__(value, "__dict__")) if has_dict else Slots()
 
     def _window(self, array: Any) -> Any:
+        if type(array) is np.ndarray and not self._lent and (found := self._plain_window(array)) is not None:
+            return found
         xp = namespace(array)
         if array.size == 0:
             return xp.zeros(array.shape, array.dtype)
@@ -123,6 +125,19 @@ class Shadows:
             if xp is np and array.dtype.kind in "fc":
                 self._add_span(array, extent.start, self._twins[extent.key][1])
         return window(self._twins[extent.key][1], address(array) - extent.start, array)
+
+    def _plain_window(self, array: np.ndarray) -> Any:
+        """A short cut for a view of an array that owns its memory, which is the usual case. None for any other."""
+        owner = array if array.base is None else array.base
+        if not (type(owner) is np.ndarray and owner.base is None and array.size and owner.flags.c_contiguous):
+            return None
+        if (known := self._twins.get(id(owner))) is None:
+            start, twin = address(owner), np.zeros(owner.nbytes, np.uint8)
+            known = self._twins[id(owner)] = _Extent(id(owner), owner, start, start + owner.nbytes, False), twin
+            if array.dtype.kind in "fc":
+                self._add_span(array, start, twin)
+        offset = 0 if array is owner else address(array) - known[0].start
+        return np.ndarray(array.shape, array.dtype, known[1], offset, array.strides)
 
     def _twin(self, extent: _Extent) -> Any:
         """Allocate a twin, or reuse one: lent memory may be known already under another owner."""

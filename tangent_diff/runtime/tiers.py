@@ -23,6 +23,7 @@ from .objects import entries
 FAILED: Any = object()
 MISSED: Any = object()  # it has failed ahead of its prints, because a speculation did
 _ABSENT = object()
+LEAN, CAREFUL = "lean", "careful"
 _SMALL = 8192  # elements up to which a sum of squares is the quickest test; BLAS starts threads for more
 sum_of_products = inspect.unwrap(np.vdot)  # it never warns, and is twice as fast without the dispatch
 Undo = Callable[[], Any]
@@ -33,10 +34,12 @@ class _GiveUp(BaseException):
 
 
 class _Attempt:
+    tier = LEAN
     has_failed = has_missed = is_hopeless = False
 
 
 _CAREFUL = _Attempt()
+_CAREFUL.tier = CAREFUL
 _running = contextvars.ContextVar[_Attempt | None]("tier", default=None)
 
 
@@ -45,9 +48,10 @@ def is_careful() -> bool:
     return _running.get() is _CAREFUL
 
 
-def may_give_up() -> bool:
-    """Whether they belong to a lean run, which can end early."""
-    return _running.get() not in (None, _CAREFUL)
+def running_tier() -> str | None:
+    """LEAN during a run that can end early, CAREFUL during a careful one, and otherwise None."""
+    attempt = _running.get()
+    return None if attempt is None else attempt.tier
 
 
 def run_carefully(function: Callable[..., Any], /, *args: Any) -> Any:

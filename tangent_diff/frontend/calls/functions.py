@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import itertools
 import types
 from typing import Any
 
 import gast
 
 from ...ir.nodes import UNSET
+from ...ir.types import Speculation
 from ...runtime.calls.channels import is_installed
 from ...runtime.errors import Location, running_chain
 from ...runtime.roles import Role, role_of
-from ..context import Context, Declined, Frame, OverBudget, Restart, Unsupported
+from ..context import MAX_OPERATIONS, Budget, Context, Declined, Frame, OverBudget, Restart, Unsupported
 from ..flow import generators, iteration
 from ..flow.control import Body, branch
 from ..flow.variation import may_vary
 from ..objects import heap
 from ..parsing import source
+from ..parsing.regions import End
+from ..parsing.scopes import always_exits, walk
 from ..syntax import names
-from ..syntax.expressions import evaluate
-from ..syntax.statements import FLAGS, RESULT, RETURNED, flag, run_block, set_flags
+from ..syntax.expressions import condition, evaluate
+from ..syntax.statements import FLAGS, RESULT, RETURNED, announce, flag, leave, run_block, set_flags
 from ..values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, is_unknown, new_cell
 from . import foreign
 
 _MAX_NESTING = 48  # activations of one function
-_MAX_RECURSIVE_INLININGS = 2000
+_MAX_RECURSIVE_INLININGS, _MOST_ON_NUMBERS = 2000, 128  # the second for a recursion that no container steers
 _OWN_BUDGET, _INSTALLED_BUDGET = 4000, 200  # operations and calls, for a call that needs no derivative
+_BASE_CASES_BUDGET = 60
 
 
 def own_closure(cx: Context, function: types.FunctionType) -> Closure:
@@ -84,7 +90,7 @@ def _recurses(cx: Context, closure: Closure, skeleton: tuple, args: tuple) -> bo
     active = list(dict.fromkeys([f for f in cx.stack if f.code is code and f.parent is None]))
     if not active:
         return False
-    cx.recursive_inlinings += 1
+    cx.recursive_inlinings += not isinstance(closure.scope, dict)
     outer = [frame for frame in active if frame.depth < cx.depth]
     same = any(
         len(f.skeleton) == len(skeleton) and all(a is b for a, b in zip(f.skeleton, skeleton, strict=True))
@@ -92,11 +98,23 @@ def _recurses(cx: Context, closure: Closure, skeleton: tuple, args: tuple) -> bo
     )
     if isinstance(closure.scope, dict):
         return len(active) > _MAX_NESTING
+    if Speculation(code) in cx.failed:
+        return True
+    follows_data = any(isinstance(each, (Ref, tuple)) for each in args)
+    if cx.is_lazy and not follows_data and cx.recursive_inlinings > _MOST_ON_NUMBERS and len(active) > 1:
+        raise Restart(Speculation(code))  # it branches, so calls are quicker to compile and as quick to run
     too_many = len(active) > _MAX_NESTING or (len(active) > 1 and cx.recursive_inlinings > _MAX_RECURSIVE_INLININGS)
     return same or too_many or any(map(is_unknown, args)) or len({frame.depth for frame in outer}) > 3
 
 
-def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple, on_yield: Body | None = None) -> Any:
+def _run(
+    cx: Context,
+    closure: Closure,
+    values: dict[str, Any],
+    skeleton: tuple,
+    on_yield: Body | None = None,
+    body: Any = None,
+) -> Any:
     definition = _definition(cx, closure)
     cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
     internal = isinstance(closure.scope, dict)
@@ -118,7 +136,7 @@ def _run(cx: Context, closure: Closure, values: dict[str, Any], skeleton: tuple,
         else:
             set_flags(cx, False, False, False)
             cx.state.slots[frame, RESULT] = UNSET
-            run_block(cx, node.body, ())
+            body() if body else run_block(cx, node.body, ())
             result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
             if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
                 result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
@@ -174,6 +192,52 @@ def _entered(cx: Context, closure: Closure, args: tuple, kwargs: dict, skeleton:
     return _run(cx, closure, values, skeleton)
 
 
+def _base_cases(definition: source.Definition) -> list:
+    """The `if` statements at the head of a function that return, and do not recur."""
+    node = definition.node
+    if isinstance(node, gast.Lambda) or definition.scope.is_generator or definition.scope.captured:
+        return []
+
+    def is_base_case(each: Any) -> bool:
+        if not (isinstance(each, gast.If) and always_exits(each.body)):
+            return False
+        parts = [part for root in (each.test, *each.body) for part in walk(root)]
+        return not any(node.name in (getattr(part, "id", None), getattr(part, "attr", None)) for part in parts)
+
+    body = node.body[1:] if gast.get_docstring(node) else node.body
+    found = list(itertools.takewhile(is_base_case, body))
+    return found[: next((k + 1 for k, each in enumerate(found) if each.orelse), None)]
+
+
+def _recursive_call(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
+    """A call at run time. Its base cases are tested in line, since they are half of all calls in a tree."""
+    call = functools.partial(foreign.at_runtime, cx, closure, args, kwargs)
+    if isinstance(closure.scope, dict) or cx.regions or any(map(is_unknown, (*args, *kwargs.values()))):
+        return call()
+    mark, location, budget = cx.mark(), cx.builder.location, Budget(0)
+
+    def rest(cases: list) -> None:
+        if not cases:
+            budget.end, budget.forbids_calls = MAX_OPERATIONS, False
+            cx.builder.location = location
+            return leave(cx, End.RETURN, call())
+        announce(cx, cases[0])
+        effects, test = cx.effects, condition(cx, cases[0].test)
+        if cx.effects != effects:  # the call would make the test again
+            raise OverBudget(budget)
+        return branch(cx, test, lambda: run_block(cx, cases[0].body, ()), lambda: rest(cases[1:]))
+
+    if cases := _base_cases(_definition(cx, closure)):
+        try:
+            with cx.budget(_BASE_CASES_BUDGET, forbids_calls=True) as budget:
+                return _run(cx, closure, bind_arguments(cx, closure, args, kwargs), (), body=lambda: rest(cases))
+        except (Unsupported, OverBudget) as obstacle:
+            if isinstance(obstacle, OverBudget) and obstacle.args[0] is not budget:
+                raise
+            cx.rollback(mark)
+    return call()
+
+
 def _budget(cx: Context, closure: Closure, operands: tuple) -> contextlib.AbstractContextManager:
     """A call that needs no derivative is entered only while that is cheap, since all that it buys is types."""
     if not cx.is_lazy or may_vary(cx, (closure, *operands)):
@@ -188,7 +252,7 @@ def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
         *(a for a in args if isinstance(a, (Compound, Ref)) and getattr(a, "has_attributes", True)),
     )
     if _recurses(cx, closure, skeleton, args):
-        return foreign.at_runtime(cx, closure, args, kwargs)
+        return _recursive_call(cx, closure, args, kwargs)
     if isinstance(closure.scope, dict) or all(frame.internal for frame in cx.stack):
         return _entered(cx, closure, args, kwargs, skeleton)
     mark, start, budget = cx.mark(), cx.inlined, None

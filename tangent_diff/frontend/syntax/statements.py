@@ -93,7 +93,7 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
             continue
         announce(cx, node)
         run = functools.partial(_statement, cx, statements, k, live)
-        if run() if cx.frame.internal else outlining.statement(cx, node, run, functools.partial(_leave, cx)):
+        if run() if cx.frame.internal else outlining.statement(cx, node, run, functools.partial(leave, cx)):
             break
     _prune(cx, live)
 
@@ -110,7 +110,7 @@ def _statement(cx: Context, statements: list, k: int, live: Live) -> bool:
     return False
 
 
-def _leave(cx: Context, end: End, value: Any = None) -> None:
+def leave(cx: Context, end: End, value: Any = None) -> None:
     if end is End.RETURN:
         cx.state.slots[cx.frame, RESULT] = value
     set_flags(cx, end is not End.NEXT, end in (End.RETURN, End.BREAK), end is End.RETURN)
@@ -131,7 +131,7 @@ def _if(cx: Context, node: Any, rest: list, live: Live) -> bool:
         trace = functools.partial(run_block, cx, sides[k], None if goes_on else after)
         if not isinstance(test, Var):
             return trace()
-        outlining.side(cx, sides[k], trace, functools.partial(_leave, cx))
+        outlining.side(cx, sides[k], trace, functools.partial(leave, cx))
         return run_block(cx, rest if goes_on else [], after)
 
     cx.locate(node)
@@ -201,11 +201,11 @@ def _while(cx: Context, node: Any) -> None:
 
 @handles(gast.Return)
 def _return(cx: Context, node: Any) -> None:
-    _leave(cx, End.RETURN, evaluate(cx, node.value))
+    leave(cx, End.RETURN, evaluate(cx, node.value))
 
 
-_HANDLERS[gast.Break] = lambda cx, node: _leave(cx, End.BREAK)
-_HANDLERS[gast.Continue] = lambda cx, node: _leave(cx, End.CONTINUE)
+_HANDLERS[gast.Break] = lambda cx, node: leave(cx, End.BREAK)
+_HANDLERS[gast.Continue] = lambda cx, node: leave(cx, End.CONTINUE)
 _HANDLERS.update(dict.fromkeys((gast.Pass, gast.Global, gast.Nonlocal), lambda cx, node: None))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 MAX_DEPTH = 10_000  # of such calls within each other; past it the C stack could overflow
-_LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 8, 6
+_LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 16, 6
 
 # The driver sets these, so that the runtime need not import the compiler.
 run_forward: Callable[[Any, tuple, dict], tuple[Any, tuple]]
@@ -19,7 +19,8 @@ run_if_pure: Callable[[Any, tuple, dict], Any]
 
 
 class _Depth(threading.local):
-    levels = 0
+    def __init__(self) -> None:
+        self.levels = [0]  # in a list, since each use of a thread's own attribute is slow
 
 
 _depth, _limit_lock = _Depth(), threading.Lock()
@@ -38,7 +39,8 @@ def stack_room(frames: int) -> Iterator[None]:
 
 
 def _nested(function: Callable[..., Any], first: Any, second: Any, third: Any) -> Any:
-    level = _depth.levels = _depth.levels + 1
+    depth = _depth.levels
+    level = depth[0] = depth[0] + 1
     try:
         if level % _LEVELS_PER_GRANT:
             return function(first, second, third)
@@ -47,7 +49,7 @@ def _nested(function: Callable[..., Any], first: Any, second: Any, third: Any) -
         with stack_room(_LEVELS_PER_GRANT * _FRAMES_PER_LEVEL):
             return function(first, second, third)
     finally:
-        _depth.levels = level - 1
+        depth[0] = level - 1
 
 
 def forward(callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple]:

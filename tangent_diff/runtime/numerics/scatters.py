@@ -79,6 +79,8 @@ def _add_to_view(target: Any, index: Any, value: Any) -> None:
 
 def add_into(target: Any, index: Any, value: Any) -> None:
     """`np.add.at`, right where elements of `target` share an address, and accurate however often an index repeats."""
+    if index is ... or type(index) is int:
+        return _add_to_view(target, index, value)
     limit = MOST_REPEATS.get(target.dtype)
     if type(index) is type(target) is np.ndarray and (limit is None or index.size <= limit):
         return np.add.at(target, index, value)
