@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
-from ..frontend.calls.repeatable import only_computes
+from ..frontend.calls.repeatable import holds_values, only_computes
 from ..frontend.parsing.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
@@ -92,6 +93,7 @@ def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[
     return variant, variant.entry(callee, args, kwargs)
 
 
+_ON_A_RECEIVER = runtime.call_method, getattr, operator.getitem
 _JUDGE = opaque.Judge(lambda value: not is_library(value), trees.unanswered)
 
 
@@ -156,6 +158,9 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
     if half is None:
         assert obstacle is not None
         reads_only = callee is runtime.backward or foreign.reads_only(callee, args, kwargs)
+        receiver = args[0] if args and any(callee is each for each in _ON_A_RECEIVER) else None
+        if holds_values(type(receiver)) and only_computes(callee, args, kwargs):
+            reads_only = opaque.ON_VALUES
         written = opaque.backward if outer is runtime.backward else outer
         return opaque.forward(obstacle, reads_only, _JUDGE, written, operands, kwargs)
     for _ in range(depth):

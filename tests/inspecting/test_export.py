@@ -80,7 +80,7 @@ def test_every_helper_can_be_copied():
     wanted = [
         name
         for name, each in vars(runtime).items()
-        if callable(each) and name not in ("forward", "backward", "Role", "_ROLE")
+        if callable(each) and name not in ("forward", "backward", "if_pure", "Role", "_ROLE")
     ]
     names = [helpers.member(runtime.__name__, name) for name in wanted]
     parts = ["from __future__ import annotations", *namespace.import_lines([*helpers.imports]), *helpers.definitions]

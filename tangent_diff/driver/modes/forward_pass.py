@@ -212,7 +212,7 @@ class ForwardPass:
         )
         cx.is_exact &= found.is_exact
         self.undetermined, spared = ties.undetermined, settings if is_final else set()
-        if is_final:
+        if is_final and not cx.feedback.has_left_out:
             cx.first_step = first_step(function, self.seeds, found.activity)
         ties.check(function, found, care, self.directions, is_final)
         nodes[self._start :] = function.body + renamed

@@ -14,7 +14,7 @@ import numpy as np
 
 from ... import runtime
 from ...ir.nodes import Var
-from ...ir.types import UNKNOWN, Length, Numeric, Object, Speculation, Type, type_of_value
+from ...ir.types import PYTHON_TYPES, UNKNOWN, Length, Numeric, Object, Speculation, Type, type_of_value
 from ...rules.core import objects
 from ...runtime.patterns import Notes, Same, array_of
 from ..context import Context, Unreachable
@@ -43,7 +43,7 @@ class Feedback:
         self.noted: set = set()
         self.notes = Notes(True) if cx.inputs.shared else None  # a derivative's are made for each run
         self.tested: set[Var] = set()
-        self.has_speculated = False
+        self.has_speculated = self.has_left_out = False
 
     @property
     def _is_on(self) -> bool:
@@ -77,7 +77,7 @@ class Feedback:
                 self._leave_out(site)
 
     def _leave_out(self, site: Any) -> NoReturn:
-        self.has_speculated = True
+        self.has_speculated = self.has_left_out = True
         self._cx.builder.emit(objects.throw, runtime.not_compiled, None, self._number(site))
         raise Unreachable
 
@@ -115,8 +115,7 @@ class Feedback:
             return Object(type(pattern))
         if type(pattern) is Same or not _is_useful(pattern):
             return UNKNOWN
-        is_number = pattern in (bool, int, float, complex) or pattern in np.sctypeDict.values()
-        return type_of_value(pattern(0)) if is_number and np.dtype(pattern).kind in "biufc" else Object(pattern)
+        return type_of_value(pattern(0)) if _is_number(pattern) else Object(pattern)
 
     def _opened(self, var: Var, pattern: Any, unchanged: Speculation) -> Any:
         """What the interpreter knows of a tested value. It speculates that the containers in it never change."""
@@ -161,7 +160,13 @@ def _is_useful(pattern: Any) -> bool:
         ("builtins", "functools", "tangent_diff")
     )
     is_hybrid = issubclass(pattern, (list, dict)) and pattern not in (list, dict)
-    return not (pattern is object or has_parts or is_code or is_hybrid)
+    # Only a value of unknown type, a number or a string can pass a refusal on without memory of its own.
+    is_scalar = issubclass(pattern, (float, complex, str, bytes, np.generic)) and not (pattern is str or _is_number(pattern))
+    return not (pattern is object or has_parts or is_code or is_hybrid or is_scalar)
+
+
+def _is_number(cls: type) -> bool:
+    return cls in PYTHON_TYPES or (cls in np.sctypeDict.values() and np.dtype(cls).kind in "biufc")
 
 
 def _unfixed(found: Type) -> Type:

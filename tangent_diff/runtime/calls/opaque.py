@@ -32,6 +32,7 @@ from .reach import HIDDEN, Bookkeeping, Reach, explore
 
 Place = tuple[Any, Any]  # an array and None, or a container and some of its keys
 _SEARCH_TREES = "sklearn.neighbors._"  # their methods never write to the points that they hold
+ON_VALUES: Any = object()  # for `reads_only`: the call only computes, from the values of a library such as pandas
 _BY_RULE = "written by a function with a rule"
 _READ_BACK = (
     "a number is printed or logged here, and is then read back",
@@ -213,6 +214,11 @@ def forward(
 
 
 def _run(record: CallRecord, run: Callable[[], Any], operands: tuple, reads_only: bool, judge: Judge) -> Any:
+    if reads_only is ON_VALUES:  # nothing is written, and no channel is used, so nothing need be compared
+        before, result = explore(operands, judge.is_users, copies=False), run()
+        made = [place for place in _new([result], before, judge) if not _views_an_input(place[0], before.memory)]
+        record.inputs, record.outputs = _places(before.memory), made
+        return result
     before, channels = explore(operands, judge.is_users), Channels()
     channels.add_reach(operands, before)
     result = run()
