@@ -19,8 +19,8 @@ from .driver.derivative import Derivative
 from .driver.locking import compiling
 from .driver.options import make_options
 from .driver.reentry import run_forward, run_if_pure
-from .frontend.calls import foreign
-from .frontend.calls.intrinsics import hold_constant
+from .frontend.calls import foreign, numerics
+from .frontend.calls.intrinsics import hold_constant, map_tree
 from .frontend.calls.operators import INTRINSICS, intrinsic
 from .frontend.context import Context
 from .frontend.flow import iteration
@@ -337,6 +337,12 @@ def _stop_gradient_inside(cx: Context, x: Any) -> Any:
 
 @intrinsic(on_grad)
 def _on_grad_inside(cx: Context, x: Any, hook: Any) -> Any:
+    def require_plain(leaf: Any) -> None:
+        if numerics.is_labelled(leaf):
+            problem = f"on_grad takes no {leaf.type.cls.__name__}"
+            raise DifferentiationError(problem, cx.chain(), remedy="Give it a plain array, as from np.asarray.")
+
+    map_tree(cx, require_plain, x, {})
     hooked = calls.attach(cx, wrappers.pull_by_hook, hook, "on_grad", x, (x,), heap.new(cx, dict, {}))
     return foreign.at_runtime(cx, on_grad, (x, hook), {}, writes=False) if hooked is MISSING else hooked
 

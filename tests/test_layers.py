@@ -33,7 +33,7 @@ LAYERS = [
 ]
 LAYERS += ["checking", "nn", "tree", "optim", "parallel", "__main__"]
 FOLDERS = {
-    "rules": ["core", "numpy", "python", "scipy"],
+    "rules": ["core", "numpy", "python", "scipy", "labelled"],
     "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split"],
 }
 
@@ -99,5 +99,5 @@ def test_importing_the_package_loads_nothing_optional():
     program = "import sys, tangent_diff; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "tangent_diff" in loaded
-    assert {"scipy", "cupy", "sklearn", "IPython", "mpi4py"}.isdisjoint(loaded)
+    assert {"scipy", "cupy", "sklearn", "IPython", "mpi4py", "pandas", "xarray", "numpy.ma"}.isdisjoint(loaded)
     assert {f"tangent_diff.{name}" for name in ("nn", "tree", "optim", "parallel")}.isdisjoint(loaded)

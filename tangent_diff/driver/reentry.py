@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import runtime
@@ -15,6 +15,7 @@ from ..frontend.calls.repeatable import holds_values, only_computes
 from ..frontend.parsing.origins import is_library
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
+from ..rules.labelled.planning import stage
 from ..runtime import tiers
 from ..runtime.calls import hooks, opaque
 from ..runtime.errors import DifferentiationError, bare, running_chain
@@ -67,10 +68,10 @@ def _compile(callee: Any, args: tuple, kwargs: dict, request: Request, profiler:
     return _Variant(entry, half, None, needs_rows(function.body), is_repeatable)
 
 
-def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool) -> tuple[_Variant, tuple]:
+def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool, tag: Any = None) -> tuple[_Variant, tuple]:
     name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
     may_give_up, outdated = tiers.running_tier() == tiers.LEAN, None
-    known = variants(("call", is_careful, may_give_up, callee_key(callee), name, *map(type, args[:3])))
+    known = variants(("call", is_careful, may_give_up, callee_key(callee), name, tag, *map(type, args[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
             if not variant.is_outdated:
@@ -132,8 +133,23 @@ def run_if_pure(callee: Any, args: tuple, kwargs: dict) -> Any:
     return runtime.forward(callee, *args, **kwargs)[0]
 
 
+def _labelled(callee: Any, args: tuple, kwargs: dict, variant: _Variant, is_careful: bool) -> tuple | None:
+    """(variant, inputs, the callee and its arguments, whether it only reads) for a call on data such as a Series."""
+    call = [callee, *args]
+    place = 2 if callee is runtime.attempt else 0
+    function, given = call[place], tuple(call[place + 1 :])
+    if (staged := stage(function, given, kwargs)) is None:
+        return None
+    if staged.callee is None:
+        variant, inputs = replace(variant, obstacle=staged.refusal or variant.obstacle), ()
+    else:
+        call[place], tag = staged.callee, given[1] if function is runtime.call_method else callee_key(function)
+        variant, inputs = _resolve(call[0], tuple(call[1:]), kwargs, is_careful, tag)
+    return replace(variant, is_repeatable=staged.is_repeatable), inputs, tuple(call), staged.reads_only
+
+
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
-    is_careful = tiers.is_careful()
+    is_careful, reads_only, found = tiers.is_careful(), callee is runtime.backward, None
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None
@@ -142,6 +158,10 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
     else:
         try:
             variant, inputs = _resolve(callee, args, kwargs, is_careful)
+            if variant.half is None and (found := _labelled(callee, args, kwargs, variant, is_careful)):
+                variant, inputs, call, reads_only = found
+                whole = (runtime.forward,) * (depth - 1) + call
+                callee, args, outer, operands = call[0], call[1:], whole[0], whole[1:]
         except KeyboardInterrupt as interrupt:
             if callee is not runtime.attempt or not isinstance(interrupt, args[0]):
                 raise
@@ -152,12 +172,12 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
         if variant.needs_rows:
             hooks.note_reverse_only()
         elif half is not None and variant.run is None and type(outer) is types.FunctionType and depth == 1:
-            if (is_careful or variant.is_repeatable) and not variant.is_outdated:
+            if (is_careful or variant.is_repeatable) and not (variant.is_outdated or found):
                 variant.run = half.forward(is_careful).run
                 variants((id(outer.__code__), tiers.running_tier())).add(variant)
     if half is None:
         assert obstacle is not None
-        reads_only = callee is runtime.backward or foreign.reads_only(callee, args, kwargs)
+        reads_only = reads_only or foreign.reads_only(callee, args, kwargs)
         receiver = args[0] if args and any(callee is each for each in _ON_A_RECEIVER) else None
         if holds_values(type(receiver)) and only_computes(callee, args, kwargs):
             reads_only = opaque.ON_VALUES

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from ... import runtime
 from ...frontend.calls import foreign
+from ...frontend.calls.numerics import is_labelled
 from ...frontend.calls.operators import intrinsic
 from ...frontend.context import Context
 from ...frontend.flow import iteration
@@ -32,6 +33,8 @@ def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoRetu
 
 @intrinsic(runtime.real_scalar)
 def _as_scalar(cx: Context, value: Any, primal: Any = None) -> Any:
+    if is_labelled(value) and value.type.cls.__name__ != "MaskedConstant":  # such as the mean of a DataArray
+        return cx.call(trees.scalar_in, value)
     if is_unknown(value):
         return cx.emit(objects.query, runtime.real_scalar, (value,), {})
     if not is_numeric(value):

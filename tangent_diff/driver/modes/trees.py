@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...frontend.inputs import is_container
-from ...rules.core.objects import StandIn
+from ...rules.core.objects import StandIn, at_run_time
+from ...rules.labelled.kinds import kind_of_class
 from ...rules.table import static
-from ...runtime import check_shape, instance
+from ...runtime import check_shape, instance, real_scalar
 from ...runtime.arrays import namespace
 from ...runtime.errors import BadArgument, running_chain
 from ...runtime.objects import Pullback, entries
@@ -122,8 +123,33 @@ def _as_float(leaf: Any) -> Any:
     return leaf * 1.0 if form(leaf) == "number" else leaf
 
 
+@static
+def _is_labelled(cls: type) -> bool:
+    return kind_of_class(cls) is not None
+
+
+def _holds_labelled(tree: Any) -> bool:
+    if not is_branch(tree):
+        return _is_labelled(type(tree))
+    return any([_holds_labelled(child) for child in entries(tree).values()])
+
+
+def _as_array(leaf: Any) -> Any:
+    return np.asarray(leaf * 1.0) if _is_labelled(type(leaf)) else leaf
+
+
+def scalar_in(labelled: Any) -> Any:
+    return at_run_time(_scalar_in_array, np.asarray(labelled))
+
+
+def _scalar_in_array(array: Any) -> Any:
+    return real_scalar(array)
+
+
 def real_result(tree: Any) -> Any:
-    """A copy of the result's containers. If it holds no float, its numbers are converted to floats."""
+    """A copy of the result's containers. A Series becomes an array. If it holds no float, its numbers become floats."""
+    if _holds_labelled(tree):
+        return mapped(_as_array, tree)
     if not numbers(tree):
         mismatch(f"the function returns a {type(tree).__name__} with no number in it")
     return mapped(same if floats(tree) else _as_float, tree)

@@ -294,6 +294,8 @@ def hold_constant(cx: Context, tree: Any) -> Any:
         if isinstance(value, (Bound, Partial)):
             parts = [map_tree(cx, leaf, part, memo) for part in value.parts()]
             return MISSING if any(part is MISSING for part in parts) else rebuild(value, parts)
+        if numerics.is_labelled(value):
+            return ask(cx, copy.deepcopy, (value,), Object(class_of(value)))
         return cx.emit(constant_copy, value) if isinstance(value, Var) and is_numeric(value) else value
 
     def cell(original: Ref) -> Ref:

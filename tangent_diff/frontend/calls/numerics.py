@@ -14,6 +14,7 @@ from ...ir.primitive import Primitive
 from ...ir.types import Guess, Kind, Numeric, Object, class_only, is_array_type, possible_types
 from ...rules.core.arithmetic import cast
 from ...rules.core.objects import IN_NUMPY, MEMBERS
+from ...rules.labelled.kinds import kind_of_class
 from ...rules.optional import load_optional_rules
 from ...rules.signatures import UFUNC_OPTIONS, standard_form, with_options
 from ...rules.table import AT_COMPILE_TIME, RULES, Composite
@@ -59,6 +60,17 @@ def holds_unknown(cx: Context, value: Any, depth: int = 0) -> bool:
     if isinstance(value, (tuple, slice)):
         return any(holds_unknown(cx, part, depth) for part in parts_of(value) or ())
     return is_unknown(value)
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether this is an object such as a Series, with which only run time can compute."""
+    return (cls := class_in_sight(value)) is not None and kind_of_class(cls) is not None
+
+
+def _holds_labelled(cx: Context, value: Any, depth: int = 0) -> bool:
+    if isinstance(value, tuple) or (isinstance(value, Ref) and value.is_sequence):
+        return depth < 3 and any(_holds_labelled(cx, item, depth + 1) for item in heap.items(cx, value) or ())
+    return is_labelled(value)
 
 
 def operand(cx: Context, value: Any) -> Any:
@@ -197,6 +209,8 @@ def apply_rule(cx: Context, rule: Any, callee: Any, args: tuple, kwargs: dict, s
     written, written_args = spelled
     takes_objects = isinstance(rule, Composite) and rule.arrays < 0
     if not takes_objects and holds_unknown(cx, (*args, *kwargs.values())) and not _spell_out_inputs(cx, args):
+        return foreign.at_runtime(cx, written, written_args, kwargs)
+    if not takes_objects and _holds_labelled(cx, (*args, *kwargs.values())):  # a rule's steps would align it
         return foreign.at_runtime(cx, written, written_args, kwargs)
     mark = cx.mark()
     try:

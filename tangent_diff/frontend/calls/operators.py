@@ -156,6 +156,8 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
         result = _of_sequences(cx, name, left, right)
     if result is not MISSING:
         return result
+    if numerics.is_labelled(left) or numerics.is_labelled(right):
+        return foreign.at_runtime(cx, function, (left, right), {})
     is_numpy = [isinstance(found := type_of(each), Numeric) and found.kind is not Kind.PYTHON for each in (left, right)]
     if any(is_numpy) and any(map(numerics.is_array_like, (left, right))):
         return numerics.call_rule(cx, function, (left, right), {})
@@ -193,7 +195,7 @@ def unary(function: Any, cx: Context, value: Any, /) -> Any:
     method = special_method(cx, value, f"__{function.__name__}__")
     if method is not MISSING:
         return cx.call(method)
-    if is_numeric(value) or is_unknown(value):
+    if is_numeric(value) or is_unknown(value) or numerics.is_labelled(value):
         return numerics.call_rule(cx, function, (value,), {})
     if (result := stand_ins.operate(cx, function, value)) is not MISSING:
         return result
@@ -202,6 +204,8 @@ def unary(function: Any, cx: Context, value: Any, /) -> Any:
 
 def in_place(function: Any, plain: Any, cx: Context, target: Any, value: Any, /) -> Any:
     """`target += value`: arrays are written, lists extended, and all else rebound."""
+    if numerics.is_labelled(target) or (is_array_type(type_of(target)) and numerics.is_labelled(value)):
+        return foreign.at_runtime(cx, function, (target, value), {})
     if is_unknown(target) or (is_array_type(type_of(target)) and numerics.holds_unknown(cx, value)):
         return foreign.at_runtime(cx, function, (target, value), {})
     if is_array_type(type_of(target)):

@@ -161,7 +161,9 @@ def _is_useful(pattern: Any) -> bool:
     )
     is_hybrid = issubclass(pattern, (list, dict)) and pattern not in (list, dict)
     # Only a value of unknown type, a number or a string can pass a refusal on without memory of its own.
-    is_scalar = issubclass(pattern, (float, complex, str, bytes, np.generic)) and not (pattern is str or _is_number(pattern))
+    is_scalar = issubclass(pattern, (float, complex, str, bytes, np.generic)) and not (
+        pattern is str or _is_number(pattern)
+    )
     return not (pattern is object or has_parts or is_code or is_hybrid or is_scalar)
 
 

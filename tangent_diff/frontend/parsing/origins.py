@@ -11,7 +11,7 @@ from ...runtime.calls.numba_functions import dispatcher_of
 from ...runtime.roles import Role, role_of
 
 _LIBRARIES = {"numpy", "scipy", "cupy", "cupyx", "matplotlib", "tqdm", "pandas", "torch", "jax", "tangent_diff"}
-_LIBRARIES |= {"numba", "llvmlite"}
+_LIBRARIES |= {"numba", "llvmlite", "xarray"}
 _HARMLESS = {"__doc__", "__init__", "__repr__", "__hash__"}
 _INLINED = {"colorsys"}  # of the standard library
 _CONTAINER_BASES = {"UserList", "UserDict", "ChainMap"}
