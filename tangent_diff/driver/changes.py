@@ -26,6 +26,7 @@ from ..ir.types import Numeric, Object, is_array_type
 from ..rules.core import custom_rules, objects
 from ..runtime import tiers
 from ..runtime.calls import hooks
+from ..runtime.objects import unwrapped
 from ..transforms.rewriter import Rewriter
 
 _QUESTIONS = (bool, len, list, set, hasattr, isinstance, operator.index, operator.contains, logging.getLogger)
@@ -63,8 +64,7 @@ def _class(operand: Any) -> Any:
 
 def _may_be_followed(callee: Any, args: tuple) -> bool:
     """Whether a call may be of the user's own code, which tells what it changes when it is compiled."""
-    if callee is runtime.attempt:
-        return _may_be_followed(args[1], args[2:])
+    callee, args = unwrapped(callee, args)
     is_generic = callee is runtime.call_method or package(callee) in ("builtins", "_operator")
     owner = args[0] if is_generic and args else callee
     cls = _class(owner) if isinstance(owner, Var) or is_generic else owner
@@ -194,8 +194,7 @@ class _Finder:
         return items if op.args[0] is dict else list(items.values())
 
     def _only_computes(self, callee: Any, args: tuple, kwargs: dict) -> bool | None:
-        if callee is runtime.attempt:
-            return self._only_computes(args[1], args[2:], kwargs)
+        callee, args = unwrapped(callee, args)
         made = self._made_by(args[0]) if args else None
         if is_op(made, objects.query):  # a second run makes this iterator anew
             maker = made.args[1][0] if made.args[0] is runtime.forward else made.args[0]

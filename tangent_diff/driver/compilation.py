@@ -14,6 +14,7 @@ import numpy as np
 from ..codegen.entry import MISS, Entry, make_entry, make_method, plain_call, retire
 from ..codegen.module import emit
 from ..codegen.watching import switch
+from ..frontend.flow.feedback import NeedsGeneral
 from ..frontend.values import Derived, Transformed
 from ..frontend.widening import History
 from ..ir.guard import Guard
@@ -132,7 +133,10 @@ def _compile(
     profiler = recipe.profiler
     wrap = functools.partial(Derived, recipe.cls, options=recipe.options)
     request = Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates, recipe.history)
-    traced = trace(primal, args, kwargs, request)
+    try:
+        traced = trace(primal, args, kwargs, request)
+    except NeedsGeneral:
+        return _general(recipe, primal, args, kwargs)
     if traced.obstacle is not None:
         raise traced.obstacle
     function, guard, tier = traced.function, traced.inputs.guard, traced.tier

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,13 +13,16 @@ from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
 from ..frontend.calls.repeatable import holds_values, only_computes
-from ..frontend.parsing.origins import is_library
+from ..frontend.parsing.origins import is_library, module_name
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
 from ..rules.labelled.planning import stage
 from ..runtime import tiers
 from ..runtime.calls import hooks, opaque
+from ..runtime.calls.channels import is_installed
+from ..runtime.calls.reach import packages
 from ..runtime.errors import DifferentiationError, bare, running_chain
+from ..runtime.objects import unwrapped
 from ..transforms.autodiff.custom_rules import needs_rows
 from ..transforms.rewriter import Rewriter
 from .cache import callee_key, variants
@@ -69,9 +73,10 @@ def _compile(callee: Any, args: tuple, kwargs: dict, request: Request, profiler:
 
 
 def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool, tag: Any = None) -> tuple[_Variant, tuple]:
-    name = args[1] if callee is runtime.call_method else callee_key(args[1]) if callee is runtime.attempt else None
+    inner, given = unwrapped(callee, args)
+    name = given[1] if inner is runtime.call_method else None, callee_key(inner)
     may_give_up, outdated = tiers.running_tier() == tiers.LEAN, None
-    known = variants(("call", is_careful, may_give_up, callee_key(callee), name, tag, *map(type, args[:3])))
+    known = variants(("call", is_careful, may_give_up, callee_key(callee), name, tag, *map(type, given[:3])))
     for variant in known.all:
         if (inputs := variant.entry(callee, args, kwargs)) is not MISS:
             if not variant.is_outdated:
@@ -95,7 +100,24 @@ def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool, tag: Any 
 
 
 _ON_A_RECEIVER = runtime.call_method, getattr, operator.getitem
-_JUDGE = opaque.Judge(lambda value: not is_library(value), trees.unanswered)
+
+
+def _is_users(value: Any) -> bool:
+    return not is_library(value)
+
+
+def _is_own(value: Any) -> bool:
+    file = getattr(sys.modules.get(module_name(value)), "__dict__", {}).get("__file__")
+    return not (is_library(value) or (isinstance(file, str) and is_installed(file)))
+
+
+_JUDGE, _ON_CONSTANTS = (opaque.Judge(each, _is_own, trees.unanswered) for each in (_is_users, _is_own))
+
+
+def _is_on_constants(callee: Any, args: tuple) -> bool:
+    if callee is runtime.attempt:
+        return _is_on_constants(args[1], args[2:])
+    return callee is runtime.with_constants and "v" not in args[0]
 
 
 def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: int, kwargs: dict) -> tuple[Any, tuple]:
@@ -136,8 +158,8 @@ def run_if_pure(callee: Any, args: tuple, kwargs: dict) -> Any:
 def _labelled(callee: Any, args: tuple, kwargs: dict, variant: _Variant, is_careful: bool) -> tuple | None:
     """(variant, inputs, the callee and its arguments, whether it only reads) for a call on data such as a Series."""
     call = [callee, *args]
-    place = 2 if callee is runtime.attempt else 0
-    function, given = call[place], tuple(call[place + 1 :])
+    function, given = unwrapped(callee, args)
+    place = len(args) - len(given)
     if (staged := stage(function, given, kwargs)) is None:
         return None
     if staged.callee is None:
@@ -149,10 +171,15 @@ def _labelled(callee: Any, args: tuple, kwargs: dict, variant: _Variant, is_care
 
 
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
-    is_careful, reads_only, found = tiers.is_careful(), callee is runtime.backward, None
+    is_careful, reads_only, found, judge = tiers.is_careful(), callee is runtime.backward, None, _JUDGE
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None
+    elif _is_on_constants(callee, args):
+        if not only_computes(callee, args, kwargs):
+            tiers.give_up(is_hopeless=True)
+        half, obstacle = None, foreign.no_rule(*unwrapped(callee, args))
+        judge = _JUDGE if packages.may_hold_derivatives else _ON_CONSTANTS
     elif isinstance(callee, Half):
         half, inputs, obstacle = callee, args, None
     else:
@@ -171,18 +198,19 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
             tiers.give_up(is_hopeless=True)
         if variant.needs_rows:
             hooks.note_reverse_only()
-        elif half is not None and variant.run is None and type(outer) is types.FunctionType and depth == 1:
+        elif half is not None and variant.run is None and type(outer) is types.FunctionType and not is_library(outer):
             if (is_careful or variant.is_repeatable) and not (variant.is_outdated or found):
                 variant.run = half.forward(is_careful).run
                 variants((id(outer.__code__), tiers.running_tier())).add(variant)
     if half is None:
         assert obstacle is not None
         reads_only = reads_only or foreign.reads_only(callee, args, kwargs)
-        receiver = args[0] if args and any(callee is each for each in _ON_A_RECEIVER) else None
+        function, given = unwrapped(callee, args)
+        receiver = given[0] if given and any(function is each for each in _ON_A_RECEIVER) else None
         if holds_values(type(receiver)) and only_computes(callee, args, kwargs):
             reads_only = opaque.ON_VALUES
         written = opaque.backward if outer is runtime.backward else outer
-        return opaque.forward(obstacle, reads_only, _JUDGE, written, operands, kwargs)
+        return opaque.forward(obstacle, reads_only, judge, written, operands, kwargs)
     for _ in range(depth):
         half = half.forward(is_careful)
     return half.run(*inputs)

@@ -25,7 +25,7 @@ from .inputs import Inputs, NeedsDevice
 from .objects.identity import Identities
 from .parsing.scopes import Scope
 from .parsing.source import Definition
-from .values import MISSING, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
+from .values import MISSING, Access, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
 from .widening import Widened
 
 MAX_OPERATIONS = 200_000
@@ -110,6 +110,8 @@ class Frame:
     first_argument: Any = MISSING
     unpacked: Any = None  # the expression that is being assigned to a tuple of targets
     loops: list[Any] = field(default_factory=list)
+    is_installed: bool = False  # a package's code, most of which does not run or needs no derivative
+    surprises: int = 0  # the context's count when the frame was entered
     on_yield: Callable[[Any], Any] | None = None
     pinned: list[frozenset[str]] = field(default_factory=list)  # variables that are live if an exception is raised
     may_fall_off: bool = False  # a `with` may swallow an exception, so the body may end without `return`
@@ -174,7 +176,8 @@ class Context(abc.ABC):
         self.joins: dict[Var, If] = {}  # the branch that each merged variable comes from
         self.sources: dict[Var, tuple] = {}  # {joined number whose class varies by path: its incoming values}
         self.once_run: dict[Var, Any] = {}  # {flag that each iteration of a loop sets: whether the loop runs}
-        self.written: set[Var] = set()  # arrays that have been written, directly or through a view
+        self.tainted: set[Var | Access] = set()  # memory that a derivative may have been put in
+        self.constant_inputs: set[Access] = set()  # of a call at run time, by its caller's estimate
         self.counters: set[Var] = set()  # indices of loops that are never negative
         self.watches_errors = False  # NumPy's floating-point errors may raise here
         self.is_careful = False  # backward passes flag the elements that they reach
@@ -195,6 +198,7 @@ class Context(abc.ABC):
         self.dropped: list[Op] = []  # removed from inner derivatives; the guard takes over their length checks
         self.inlined = self.recursive_inlinings = 0
         self.is_lazy = False  # what is costly to compile may be left to run time
+        self.surprises = 0  # calls at run time whose result has no known type, or that may have changed anything
         self.budgets: list[Budget] = []
         self.side_costs: dict[Any, int] = {}
         self.speculated: dict[Speculation, int] = {}  # {that an iterator is fused: `inlined` at the time}
@@ -215,6 +219,10 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def apply_constant(self, callee: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Call a constant callable, ignoring any custom rule for it."""
+
+    @abc.abstractmethod
+    def note_write(self, target: Any, value: Any) -> None:
+        """Keep the estimate of what varies up to date."""
 
     @abc.abstractmethod
     def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -238,6 +246,8 @@ class Context(abc.ABC):
         self.check_limits()
         if primitive.effect is Effect.WRITE:
             self._require_writable(args[0])
+        if primitive.effect in (Effect.WRITE, Effect.STORE) and not self.builder.derived:
+            self.note_write(args[0], args[1:])
         if primitive is creation.filled:
             self._require_one_kind(args[0])
         if primitive is creation.assembled and args[1] is None and not self.builder.derived:
@@ -306,8 +316,7 @@ class Context(abc.ABC):
         self._require_one_kind(array)  # an array of integers would round what it is given
         op = self.builder.definitions.get(array)
         while op is not None and op.primitive.aliasing is Aliasing.VIEW:
-            op = self.builder.definitions.get(array := op.args[0])
-        self.written.add(array)
+            op = self.builder.definitions.get(op.args[0])
         if op is not None and op.primitive in objects.READ_ONLY:
             self.unsupported(*objects.READ_ONLY[op.primitive])
 

@@ -88,6 +88,7 @@ class Inputs:
         self._values: dict[Access, Any] = {}
         self._roots: dict[int, Any] = {}
         self.sources: dict[Var, Access] = {}
+        self.fetched: dict[Var, Access] = {}  # containers and functions too
         self._compared: dict[type, dict[Access, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
         self.is_generic: Callable[[Access, str, Any], bool] = lambda *fact: False
@@ -95,8 +96,16 @@ class Inputs:
 
     # Sources
 
+    def _access(self, local: str, example: Any, name: str, fetch: Callable[[Type], Var], **place: Any) -> Access:
+        def fetch_and_note(type_: Type) -> Var:
+            self.fetched[var := fetch(type_)] = source
+            return var
+
+        source = Access(local, example, name, fetch_and_note, **place)
+        return source
+
     def parameter(self, expression: str, example: Any, name: str) -> Access:
-        return Access(self.guard.bind(expression), example, name, lambda type_: Var(type_, name, True))
+        return self._access(self.guard.bind(expression), example, name, lambda type_: Var(type_, name, True))
 
     def capture(self, expression: str, example: Any, name: str, what: str) -> Access:
         local = self.guard.bind(expression)
@@ -106,7 +115,7 @@ class Inputs:
             self.guard.captures[var] = local, what
             return var
 
-        return Access(local, example, name, fetch)
+        return self._access(local, example, name, fetch)
 
     def root(self, value: Any, name: str) -> Access:
         """An object that is known by identity."""
@@ -118,6 +127,7 @@ class Inputs:
         """A part of `parent` that the guard fetches and passes to the emitted code."""
         if suffix not in parent.children:
             parent.children[suffix] = self.capture(parent.expression + suffix, example, name, what)
+            parent.children[suffix].holder = parent
         return parent.children[suffix]
 
     def entry(self, ref: Ref, key: Any) -> Any:
@@ -127,6 +137,8 @@ class Inputs:
         if (type(key), key) not in parent.children:
             parent.children[type(key), key] = self._entry(ref, parent, key)
         found = parent.children[type(key), key]
+        if found is not MISSING:
+            found.holder = parent
         return found if found is MISSING else self.value(found)
 
     def _entry(self, ref: Ref, parent: Access, key: Any) -> Any:
@@ -166,7 +178,7 @@ class Inputs:
             var.name = name
             return var
 
-        found = Access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
+        found = self._access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
         nesting = type(held) if is_container(type(held)) else None
         if is_generic := ref.rebindable is None and self.is_generic(found, "nesting", nesting):
             self._values[found] = found.var

@@ -36,6 +36,7 @@ from .calls import (
 from .calls.operators import INTRINSICS
 from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
 from .flow.feedback import Feedback
+from .flow.variation import may_vary, taint
 from .inputs import Inputs
 from .objects import classes, construction, heap, reflection, stand_ins
 from .objects.layouts import Layouts, LearnedTypes
@@ -128,6 +129,10 @@ class Interpreter(Context):
         if self._driver is not None and not in_rule and rule_for(callee) is not None:
             return self._driver.call_with_rule(self, callee, args, kwargs)
         return self.apply_constant(callee, args, kwargs)
+
+    def note_write(self, target: Any, value: Any) -> None:
+        if self.is_lazy and target not in self.tainted and may_vary(self, value):
+            taint(self, target, is_stored=True)
 
     def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
         found = replay.call(self, rule, args, kwargs, lambda *call: _Recorder(self).record(*call))

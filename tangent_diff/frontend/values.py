@@ -49,6 +49,7 @@ class Access:
     type: Type = UNKNOWN
     parent: Access | None = None  # the container that holds it
     place: tuple[Any, bool] = (None, False)  # its key there, and whether that is an attribute
+    holder: Access | None = None  # the same, or the function, class or module that it is a part of
     children: dict[Any, Any] = field(default_factory=dict)
 
     @functools.cached_property

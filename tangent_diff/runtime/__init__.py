@@ -64,6 +64,7 @@ from .objects import (
     make_partial,
     manage,
     ranking,
+    with_constants,
 )
 from .patterns import expect, not_compiled, note_type
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows

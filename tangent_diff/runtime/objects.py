@@ -40,6 +40,16 @@ def attempt(classes: tuple, callee: Any, /, *args: Any, **kwargs: Any) -> tuple[
         return None, error
 
 
+def with_constants(roles: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call with an estimate for the callee and each operand: `c` if it has no derivative, and `v` if it may."""
+    return callee(*args, **kwargs)
+
+
+def unwrapped(callee: Any, args: tuple) -> tuple[Any, tuple]:
+    """The call inside those of `attempt` and `with_constants`."""
+    return unwrapped(args[1], args[2:]) if callee is attempt or callee is with_constants else (callee, args)
+
+
 def in_context(error: BaseException) -> None:
     """Give an exception the context that raising it here would."""
     before = error.__traceback__

@@ -19,7 +19,7 @@ from ..flow.generators import is_generator
 from ..objects import heap
 from ..objects.classes import class_of
 from ..objects.subscripts import array_index
-from ..values import Bound, DictView, Lazy, Partial, Ref, is_constant, is_numeric, is_unknown
+from ..values import Access, Bound, DictView, Lazy, Partial, Ref, is_constant, is_numeric, is_unknown
 from . import foreign, numerics
 from .operators import INTRINSICS, intrinsic, settled
 
@@ -86,6 +86,16 @@ INTRINSICS[runtime.require_finite] = lambda cx, *values: None
 @_typed(runtime.last_writes)
 def last_writes(cx: Context, shape: tuple, index: Any) -> Any:
     return cx.emit(indexing.last_writes, numerics.operand(cx, shape), array_index(cx, index))
+
+
+@intrinsic(runtime.with_constants)
+def with_constants(cx: Context, roles: Any, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if cx.inputs.shared and all(frame.internal for frame in cx.stack):  # it is the call being compiled
+        given = [cx.opened.get(id(each), (0, each))[1] for each in (callee, *args, *kwargs.values())]
+        for role, value in zip(cx.specialise(roles), given, strict=True):
+            source = cx.inputs.fetched.get(value) if isinstance(value, Var) else getattr(value, "source", None)
+            cx.constant_inputs.update([source] if role == "c" and isinstance(source, Access) else ())
+    return cx.apply(callee, args, kwargs)
 
 
 @intrinsic(runtime.slot_key)

@@ -24,11 +24,14 @@ from ...rules import exclusions
 from ...rules.core import logic, objects
 from ...rules.core.shapes import as_dim
 from ...runtime import call_method
+from ...runtime.calls.channels import is_installed
 from ...runtime.errors import NO_RULE_REMEDY
+from ...runtime.objects import unwrapped
 from ..context import Context, OverBudget, Unsupported
+from ..flow.variation import may_vary, taint
 from ..objects import heap
 from ..parsing.origins import is_library, module_name, package, qualified_name
-from ..values import MISSING, Ref, is_constant, is_text
+from ..values import MISSING, Bound, Closure, Ref, is_constant, is_text, is_unknown
 from . import purity
 
 _REPORTERS = {
@@ -119,8 +122,7 @@ def _is_draw(callee: Any, args: tuple) -> bool:
 
 def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
     """For actual objects at run time: whether the call is known to change none of its arguments."""
-    if callee is runtime.attempt:
-        return reads_only(args[1], args[2:], kwargs)
+    callee, args = unwrapped(callee, args)
     if purity.only_moves_items(callee, args):
         return True
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
@@ -145,23 +147,45 @@ def at_runtime(
         raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
     if budget := next((each for each in cx.budgets if each.forbids_calls), None):
         raise OverBudget(budget)
+    cx.feedback.require_hope(is_followed)
     writes = writes and not (is_followed and cx.feedback.assume_pure())
     name = args[1] if callee is call_method and is_constant(args[1]) else getattr(callee, "__name__", None)
     site = site or cx.feedback.site(name if type(name) is str else None)
     if not cx.regions:  # a call that has only ever raised has run all the same
         cx.feedback.skip_if_cold(site)
+    roles = _roles(cx, callee, (*args, *kwargs.values()))
     boxed = heap.box(cx, callee), tuple(heap.box(cx, a) for a in args), {k: heap.box(cx, v) for k, v in kwargs.items()}
+    if writes and "v" in roles:
+        taint(cx, (*variables(boxed),))
+    if "c" in roles:
+        boxed = runtime.with_constants, (roles, boxed[0], *boxed[1]), boxed[2]
     if cx.regions:
         boxed = runtime.attempt, (cx.regions[-1].classes, boxed[0], *boxed[1]), boxed[2]
     result = cx.emit(objects.call if writes else objects.query, *boxed)
     if writes:
         heap.unknown_code_ran(cx)
     if not cx.regions:
-        return cx.feedback.typed(result, site)
+        return _typed_by_feedback(cx, result, site, writes)
     error, result = (cx.builder.emit(objects.load, result, k, False) for k in (1, 0))
     node = If(cx.emit(logic.same_object, error, None), [], [], [], cx.builder.location)
     cx.open_exit(node, node.otherwise, cx.leaving(error), cx.state.copy())
-    return cx.feedback.typed(result, site)
+    return _typed_by_feedback(cx, result, site, writes)
+
+
+def _roles(cx: Context, callee: Any, operands: tuple) -> str:
+    """For `runtime.with_constants`. Only a package's calls get an estimate, as a wrong one leads to a refusal."""
+    function = callee.function if isinstance(callee, Bound) else callee
+    is_in_package = cx.frame.is_installed if cx.stack and not isinstance(function, Closure) else False
+    is_in_package |= isinstance(function, Closure) and is_installed(function.code.co_filename)
+    roles = "".join("v" if may_vary(cx, each) else "c" for each in (callee, *operands)) if cx.is_lazy else ""
+    is_telling = "v" not in roles or isinstance(function, Closure) or callee is call_method or is_unknown(callee)
+    return roles if is_in_package and is_telling else "v" * ("v" in roles)
+
+
+def _typed_by_feedback(cx: Context, result: Var, site: Any, writes: bool) -> Any:
+    found = cx.feedback.typed(result, site)
+    cx.surprises += writes or found is result
+    return found
 
 
 _RUNTIME = os.path.join(runtime.__path__[0], "")

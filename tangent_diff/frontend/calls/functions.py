@@ -27,7 +27,7 @@ from ..parsing.scopes import always_exits, walk
 from ..syntax import names
 from ..syntax.expressions import condition, evaluate
 from ..syntax.statements import FLAGS, RESULT, RETURNED, announce, flag, leave, run_block, set_flags
-from ..values import CELL, MISSING, Bound, Closure, Compound, Contents, Ref, is_unknown, new_cell
+from ..values import CELL, EVERYTHING, MISSING, Bound, Closure, Compound, Contents, Ref, is_unknown, new_cell
 from . import foreign
 
 _MAX_NESTING = 48  # activations of one function
@@ -119,6 +119,8 @@ def _run(
     cells = dict(zip(closure.code.co_freevars, closure.cells, strict=True))
     internal = isinstance(closure.scope, dict)
     frame = Frame(closure.code, definition, definition.scope, closure.scope, cells, cx.builder.location, internal)
+    frame.is_installed = not internal and is_installed(closure.code.co_filename)
+    frame.surprises = cx.surprises
     frame.depth, frame.skeleton, frame.on_yield = cx.depth, skeleton, on_yield
     frame.first_argument = values[closure.code.co_varnames[0]] if closure.code.co_argcount else MISSING
     cx.inlined += not internal
@@ -255,6 +257,14 @@ def inline(cx: Context, closure: Closure, args: tuple, kwargs: dict) -> Any:
         return _recursive_call(cx, closure, args, kwargs)
     if isinstance(closure.scope, dict) or all(frame.internal for frame in cx.stack):
         return _entered(cx, closure, args, kwargs, skeleton)
+    is_blind = EVERYTHING in cx.state.changed or any(map(is_unknown, (*args, *kwargs.values())))
+    if (
+        cx.is_lazy
+        and is_blind
+        and is_installed(closure.code.co_filename)
+        and not closure.code.co_flags & inspect.CO_GENERATOR
+    ):
+        return foreign.at_runtime(cx, closure, args, kwargs)  # with the actual types, most of its tests fold away
     mark, start, budget = cx.mark(), cx.inlined, None
     while True:
         try:

@@ -20,6 +20,7 @@ from ... import runtime
 from ...ir.nodes import Var, type_of
 from ...ir.types import Numeric
 from ...runtime.calls import hooks
+from ...runtime.objects import unwrapped
 from ..parsing.origins import is_library, module_name, qualified_name
 from . import foreign, purity
 
@@ -133,8 +134,7 @@ def _method_only_computes(cls: type, name: str, kwargs: dict) -> bool:
 
 def only_computes(callee: Any, args: tuple, kwargs: dict) -> bool | None:
     """None if that depends on a class that only run time knows."""
-    if callee is runtime.attempt:
-        return only_computes(args[1], args[2:], kwargs)
+    callee, args = unwrapped(callee, args)
     if callee is hooks.surroundings:
         return True
     if type(callee) in (types.MethodType, types.BuiltinMethodType) and not isinstance(

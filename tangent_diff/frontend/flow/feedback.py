@@ -17,11 +17,15 @@ from ...ir.nodes import Var
 from ...ir.types import PYTHON_TYPES, UNKNOWN, Length, Numeric, Object, Speculation, Type, type_of_value
 from ...rules.core import objects
 from ...runtime.patterns import Notes, Same, array_of
-from ..context import Context, Unreachable
+from ..context import Context, Retrace, Unreachable
 from ..inputs import is_container
 from ..objects import elements
 from ..objects.classes import has_member
 from ..values import Contents, Ref
+
+
+class NeedsGeneral(Retrace):
+    """A speculative program is not worth compiling."""
 
 
 @dataclass
@@ -66,6 +70,14 @@ class Feedback:
         """Speculate, if this trace may, that a call at run time changes nothing."""
         self.has_speculated |= self.speculates
         return self.speculates
+
+    def require_hope(self, is_followed: bool) -> None:
+        """Turn to the general program at once, if a call at run time is all but sure to end a lean run."""
+        cx = self._cx
+        if self.profile is not None and self.speculates and self.notes is None and cx.depth <= len(cx.loops):
+            is_blind = not self.profile.passed_over and any(frame.is_installed for frame in cx.stack)
+            if is_blind or not is_followed:
+                raise NeedsGeneral
 
     def has_run(self, site: Any) -> bool:
         return self.profile is not None and self.speculates and self.profile.has_run(site)

@@ -65,6 +65,7 @@ from .elements import is_vague, join_elements, stored_type, with_fresh_lengths
 from .identity import origin
 
 LONG = 64  # a longer input list is tracked by its element type only
+_MOST_KEYS = 256  # the keys of a larger input dict are left to run time
 
 
 def new(cx: Context, cls: type, items: Any, option: Any = None) -> Ref:
@@ -111,7 +112,8 @@ def keys(cx: Context, ref: Ref, limit: int | None = LONG) -> list | None:
         example = ref.source.example
         if cx.inputs.is_generic(ref.source, "keys", min(len(example), limit) if ref.is_sequence else [*example]):
             return None
-    if ref.is_sequence and limit is not None and len(ref.source.example) > limit:
+    limit = limit if ref.is_sequence or limit is None else None if ref.has_attributes else _MOST_KEYS
+    if limit is not None and ref.rebindable is None and len(ref.source.example) > limit:
         cx.inputs.guard.require(f"len({ref.source.expression}) > {limit}")
         return None
     if cx.inputs.shared and issubclass(ref.cls, dict) and any(map(is_measured, ref.source.example)):

@@ -18,7 +18,6 @@ import gast
 from ...ir.nodes import UNSET, Var
 from ...ir.types import INT
 from ...rules.core import objects
-from ...runtime.calls.channels import is_installed
 from ...runtime.errors import DifferentiationError
 from ..calls import foreign, templates
 from ..context import SIGNALS, Context, OverBudget, Unreachable, Unsupported
@@ -26,7 +25,7 @@ from ..flow.control import branch
 from ..flow.variation import may_vary
 from ..parsing import regions, source
 from ..parsing.regions import End
-from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes
+from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes, walk
 from ..values import CELL, Closure, is_unknown
 from . import names
 from .expressions import attribute_name
@@ -36,6 +35,7 @@ Leave = Callable[[End, Any], None]  # ends the statements by `return`, `break` o
 
 # In operations. Sides are free until together they pass the first figure; each later one may take the second.
 _ALL_SIDES, _ONE_SIDE = {False: 600, True: 200}, 100  # by whether the code is installed
+_STEPS = (gast.Call, gast.BinOp, gast.If, gast.For, gast.While, gast.Try, gast.With, gast.Subscript)
 _PLAIN_ITERATORS = ("range", "enumerate", "zip", "reversed")
 
 
@@ -76,6 +76,8 @@ def _outline(cx: Context, statements: list, site: Any, leave: Leave) -> bool:
     inputs = tuple(name for name in own if slots.get((frame, name), UNSET) is not UNSET and name not in unsure)
     outputs = tuple(name for name in own if name in assigned and (live is None or name in live))
     if any(name in assigned and not frame.cells[name].volatile(CELL) or name in unsure for name in cells):
+        return False
+    if not {*own} <= {*inputs, *assigned}:  # an unbound variable would turn into a global
         return False
     if not is_simple and any(assigned & pinned for pinned in frame.pinned):  # a handler would miss their new values
         return False
@@ -132,7 +134,7 @@ def _as_refusal(cx: Context, error: Exception) -> DifferentiationError | None:
     """The refusal that may be left to run time, if `error` is one."""
     if type(error) in (DifferentiationError, Unsupported):
         return error  # type: ignore[return-value]
-    if isinstance(error, (*SIGNALS, DifferentiationError)) or not is_installed(cx.frame.code.co_filename):
+    if isinstance(error, (*SIGNALS, DifferentiationError)) or not cx.frame.is_installed:
         return None
     # An installed package may hold anything, and most of it needs no derivative.
     remedy = "Give the function that leads here a rule with @adjoint, or hold its inputs constant with stop_gradient."
@@ -171,17 +173,24 @@ def statement(cx: Context, node: Any, trace: Callable[[], Any], leave: Leave) ->
     raise Unreachable
 
 
+def rest(cx: Context, statements: list, leave: Leave) -> bool:
+    """Leave a package's statements to run time, which knows again the types that a call before them has hidden."""
+    if not (cx.is_lazy and cx.frame.is_installed) or (len(statements) == 1 and _is_region(cx, statements[0])):
+        return False
+    steps = sum(isinstance(node, _STEPS) for root in statements for node in walk(root))
+    return steps > 1 and _outline(cx, statements, cx.feedback.site("rest"), leave)
+
+
 def side(cx: Context, statements: list, trace: Callable[[], None], leave: Leave) -> None:
     """Trace one side of a branch, unless it is long and is not known to run."""
     if cx.frame.internal or not (statements and cx.is_lazy):
         return trace()
     site, spent = cx.feedback.site(statements[0]), cx.spent
-    is_installed_code = is_installed(cx.frame.code.co_filename)
     if cx.feedback.has_run(site):
         return trace()
     cx.feedback.skip_if_cold(site)
-    left = _ALL_SIDES[is_installed_code] - sum(cost for each, cost in cx.side_costs.items() if each != site)
-    if left <= 0 or is_installed_code:
+    left = _ALL_SIDES[cx.frame.is_installed] - sum(cost for each, cost in cx.side_costs.items() if each != site)
+    if left <= 0 or cx.frame.is_installed:
         mark = cx.mark()
         try:
             with cx.budget(max(left, 0) + _ONE_SIDE) as budget:

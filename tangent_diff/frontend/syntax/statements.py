@@ -92,6 +92,8 @@ def run_block(cx: Context, statements: list, live: Live) -> None:
                 break
             continue
         announce(cx, node)
+        if cx.surprises != cx.frame.surprises and outlining.rest(cx, statements[k:], functools.partial(leave, cx)):
+            break
         run = functools.partial(_statement, cx, statements, k, live)
         if run() if cx.frame.internal else outlining.statement(cx, node, run, functools.partial(leave, cx)):
             break

@@ -22,13 +22,13 @@ import numpy as np
 from ..arrays import INEXACT, is_array, namespace
 from ..errors import NO_RULE_REMEDY, DifferentiationError, running_chain
 from ..iterators import keys_of
-from ..objects import attempt, call_method, entries
+from ..objects import call_method, entries, unwrapped
 from ..shadows import KEYS, RESULT, Shadows
 from . import dynamic
 from .bytecode import changed_by
 from .channels import OUTSIDE, Channels, file_behind
 from .hooks import call_untouched, surroundings
-from .reach import HIDDEN, Bookkeeping, Reach, explore
+from .reach import HIDDEN, Bookkeeping, Reach, explore, packages
 
 Place = tuple[Any, Any]  # an array and None, or a container and some of its keys
 _SEARCH_TREES = "sklearn.neighbors._"  # their methods never write to the points that they hold
@@ -51,7 +51,8 @@ _RULE_WRITES = (
 class Judge(NamedTuple):
     """Compiler callbacks, which the runtime cannot import."""
 
-    is_users: Callable[[Any], bool]
+    is_users: Callable[[Any], bool]  # code whose globals a call may use
+    is_own: Callable[[Any], bool]  # the same, but for installed packages
     unanswered: Callable[[Any], list]  # the parts of an argument that a rule gives no cotangent for
 
 
@@ -178,10 +179,11 @@ def _outside(slots: set[Any], pointers: set[int]) -> list[Place]:
 
 
 def _actual(operands: tuple) -> tuple:
-    """The operands without the wrappers `dynamic.forward` (added at higher orders) and `attempt`."""
-    while operands[0] is dynamic.forward or operands[0] is attempt:
-        operands = operands[2 if operands[0] is attempt else 1 :]
-    return operands
+    """The operands without the wrappers `dynamic.forward` (added at higher orders), `attempt` and `with_constants`."""
+    while operands[0] is dynamic.forward:
+        operands = operands[1:]
+    callee, args = unwrapped(operands[0], operands[1:])
+    return _actual((callee, *args)) if callee is dynamic.forward else (callee, *args)
 
 
 def _innermost(result: Any, operands: tuple) -> Any:
@@ -225,6 +227,9 @@ def _run(record: CallRecord, run: Callable[[], Any], operands: tuple, reads_only
     channels.add_reach(operands, before, is_over=True)
     made = [place for place in _new([result], before, judge) if not _views_an_input(place[0], before.memory)]
     written = list(_written(before.memory, sum(isinstance(x, INEXACT) for x in operands), reads_only))
+    if judge.is_users is not judge.is_own:  # a call on constants will not look where this one may have left something
+        near = explore(operands, judge.is_own, copies=False).memory
+        packages.may_hold_derivatives |= any(keys and id(value) not in near for value, keys in written)
     written += _zeros_handed_back(result, before)
     read = channels.read | {(_BY_RULE, slot) for slot in channels.read}
     record.inputs = _places(before.memory) + _outside(read, before.pointers)

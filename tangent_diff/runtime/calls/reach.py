@@ -44,6 +44,14 @@ class Reach:
     pointers: set[int] = field(default_factory=set)  # words in compiled objects, some of which address arrays
 
 
+@dataclass
+class _Packages:
+    may_hold_derivatives: bool = False  # in their globals. Until one may, a call on constants need not search those
+
+
+packages = _Packages()
+
+
 def is_measured(key: Any) -> bool:
     """Whether the key of a dict may be, hold or spell a number that has a derivative."""
     if isinstance(key, tuple):

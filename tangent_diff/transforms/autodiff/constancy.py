@@ -20,6 +20,7 @@ from ...ir.nodes import Function, Loop, Node, Op, Var, is_op, variables
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import Numeric, Object
 from ...rules.core import custom_rules, objects
+from ...runtime.objects import unwrapped
 
 _CALLS = (objects.call, objects.query)
 _READS = (*_CALLS, objects.load, objects.expect)
@@ -195,7 +196,6 @@ def _holders(op: Op) -> list[Var]:
 
 def _is_bookkeeping(callee: Any, args: tuple) -> bool:
     """Whether a call is this package's own, such as a half of a split call."""
-    if callee is runtime.attempt:
-        return _is_bookkeeping(args[1], args[2:])
+    callee, args = unwrapped(callee, args)
     is_plain = type(callee) is Var or any(callee is known for known in _PLAIN_HELPERS)
     return not is_plain and module_name(callee).startswith("tangent_diff")
