@@ -13,7 +13,7 @@ from ...ir.types import UNKNOWN, Numeric, Object, Speculation
 from ...rules.core import objects
 from ...rules.python import builtin
 from ...runtime import Generator, as_sequence, check_length, has_item, indexable, keys_of
-from ..context import Context, Restart
+from ..context import Context, Restart, Retrace
 from ..objects import elements, heap, stand_ins
 from ..values import (
     CELL,
@@ -283,7 +283,13 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
         return _push(cx, iterable, body, token)
     items = sequence(cx, iterable)
     if items.unroll:
-        return control.unrolled(cx, lambda k: _bounded(cx, has(cx, items, k), k), lambda k: body(items.get(k)))
+        mark = cx.mark()
+        try:
+            return control.unrolled(cx, lambda k: _bounded(cx, iterable, items, k), lambda k: body(items.get(k)))
+        except _LostTrack as signal:
+            if signal.args[0] is not items:
+                raise
+            cx.rollback(mark)
     if items.length is not None:
         return control.counted(cx, Range(0, items.length, 1), lambda k: body(items.get(k)), token)
     with control.variable(cx, "k", 0) as counter:
@@ -296,7 +302,15 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
         control.repeat(cx, has(cx, items, 0), step, token)
 
 
-def _bounded(cx: Context, present: Any, position: int) -> Any:
+class _LostTrack(Retrace):
+    """The body of an unrolled loop has left the length of its list to run time."""
+
+
+def _bounded(cx: Context, iterable: Any, items: Sequence, position: int) -> Any:
+    present = has(cx, items, position)
+    listed = iterable.operands[1] if isinstance(iterable, Lazy) and iterable.kind is enumerate else iterable
+    if isinstance(present, Var) and isinstance(listed, Ref) and listed.cls is list:
+        raise _LostTrack(items)
     if isinstance(present, Var) and position > 4 * heap.LONG:
         cx.unsupported("a loop over a list whose length changes at run time", "Loop with `while` and an index.")
     return present

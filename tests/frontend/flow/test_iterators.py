@@ -1,12 +1,13 @@
 """Generators and other iterators that are stored, shared or consumed in parts."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
 from differences import assert_gradient
 
-from tangent_diff import grad
+from tangent_diff import grad, source
 
 X = np.array([0.9, -1.3, 0.7, 0.4])
 
@@ -238,3 +239,14 @@ def test_iterator_from_outside_advances_once_per_call():
     batches = iter([np.full(2, 1.0), np.full(2, 5.0)])
     slope = grad(lambda w: np.sum(w * next(batches)))
     assert [slope(1.0), slope(1.0)] == [2.0, 10.0]
+
+
+def test_a_loop_is_not_unrolled_if_other_code_gets_its_list():
+    def loss(x):
+        powers, total = [1, 2], 0.0
+        for k in powers:
+            total = total + np.sum(x**k) * len(random.Random(0).sample(powers, 2)) * len(dir(powers))
+        return total
+
+    assert_gradient(loss, X, order=1)
+    assert len(source(grad(loss), X).splitlines()) < 300
