@@ -38,7 +38,7 @@ from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
 from .flow.feedback import Feedback
 from .flow.variation import may_vary, taint
 from .inputs import Inputs
-from .objects import classes, construction, heap, reflection, stand_ins
+from .objects import classes, construction, heap, intercepting, reflection, stand_ins
 from .objects.layouts import Layouts, LearnedTypes
 from .parsing.origins import ADJOINTS, is_internal, is_library, module_name, package, rule_for
 from .syntax import local_classes, managers, patterns
@@ -47,6 +47,7 @@ from .values import MISSING, Bound, Closure, Compiled, Derived, Method, Partial,
 __all__ = [
     "Interpreter",
     "expand_rule",
+    "intercepting",
     "intrinsics",
     "local_classes",
     "managers",

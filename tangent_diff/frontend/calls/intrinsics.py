@@ -16,7 +16,7 @@ from ...ir.nodes import Var, numeric_type, type_of
 from ...ir.types import BOOL, INT, Guess, Numeric, Object, Speculation, is_array_type
 from ...rules.core import indexing, logic, objects
 from ...rules.core.arithmetic import constant_copy, identity
-from ...rules.python import builtin, tables
+from ...rules.python import builtin, instances
 from ...runtime import Generator, as_sequence, call_method
 from ..context import Context, Declined, NeedsRuntime
 from ..flow import control, generators, iteration
@@ -337,7 +337,9 @@ def deep_copy(cx: Context, tree: Any, /) -> Any:
         if isinstance(value, Var) and is_array_type(value.type):
             return copies.setdefault(value, cx.call(np.copy, value))
         if _is_array_of_objects(cx, value):
-            return copies[value] if value in copies else copies.setdefault(value, cx.call(tables.deep_copy, value))
+            return (
+                copies[value] if value in copies else copies.setdefault(value, cx.call(instances.copy_of_table, value))
+            )
         return MISSING if isinstance(value, Var) and not is_numeric(value) and value.type != Object(str) else value
 
     memo: dict[Ref, Ref] = {}

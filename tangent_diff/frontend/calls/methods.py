@@ -11,7 +11,7 @@ import numpy as np
 
 from ...ir.builder import TO_HOST
 from ...ir.nodes import Var, type_of
-from ...ir.types import BOOL, Object
+from ...ir.types import BOOL, Object, is_array_type
 from ...rules.core import objects
 from ...rules.python import builtin, stdlib
 from ...rules.table import METHODS
@@ -111,6 +111,12 @@ def _of_record(cx: Context, record: Any, name: str, kwargs: dict) -> Any:
     return MISSING
 
 
+def _is_subclass(*given: Any) -> bool:
+    """Whether `view` is given only a subclass of `ndarray`. The result finds its derivative by address."""
+    is_class = len(given) == 1 and isinstance(given[0], type)
+    return is_class and issubclass(given[0], np.ndarray) and given[0] not in (np.ndarray, np.memmap)
+
+
 def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwargs: dict) -> Any:
     written = (receiver, name, *args)
     if is_unknown(receiver):
@@ -129,12 +135,16 @@ def call_builtin_method(cx: Context, receiver: Any, name: str, args: tuple, kwar
         return cx.apply(getattr(receiver, name), args, kwargs)
     if is_numeric(receiver) and name.startswith("__") and hasattr(operator, name) and not kwargs:
         return cx.call(getattr(operator, name), receiver, *args)
+    if is_numeric(receiver) and name.startswith("__r") and hasattr(operator, f"__{name[3:]}") and len(args) == 1:
+        return cx.call(getattr(operator, f"__{name[3:]}"), args[0], receiver)
     if is_numeric(receiver) and name in _OF_NUMBERS:
         return cx.apply(_OF_NUMBERS[name], (receiver, *args), kwargs)
     if is_numeric(receiver) and name == "__array_namespace__":
         return np
     if is_numeric(receiver) and name in ("as_integer_ratio", "hex"):
         cx.unsupported(f"float.{name}", "Keep the value a float.")
+    if name == "view" and is_array_type(type_of(receiver)) and _is_subclass(*args, *kwargs.values()):
+        return cx.emit(objects.query, call_method, written, kwargs, type_=Object((*args, *kwargs.values())[0]))
     if is_numeric(receiver) and name in METHODS:
         return numerics.call_rule(cx, METHODS[name], (receiver, *args), kwargs, (call_method, written))
     if is_numeric(receiver) and name == "get" and receiver.type.device:

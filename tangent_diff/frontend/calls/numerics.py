@@ -39,6 +39,9 @@ from ..values import (
 from . import finite, foreign
 
 _CONVERSIONS = ("array", "asarray", "ravel")  # these give a plain array for anything that has `__array__`
+_FORWARDED = """all any choose clip compress cumprod cumsum imag max mean min ndim prod put real repeat reshape
+    searchsorted shape size squeeze std sum swapaxes take transpose var"""
+_FORWARDING = {name: name for name in _FORWARDED.split()} | {"amax": "max", "amin": "min", "moveaxis": "transpose"}
 
 
 def _converts(rule: Any) -> bool:
@@ -47,6 +50,23 @@ def _converts(rule: Any) -> bool:
 
 def _has_array(value: Any) -> bool:
     return isinstance(value, Ref) and ("__array__" in MEMBERS.get(value.cls, ()) or hasattr(value.cls, "__array__"))
+
+
+def passes_for_array(value: Any) -> bool:
+    """Whether NumPy takes this instance as whatever its `__array__` returns."""
+    is_instance = isinstance(value, Ref) and value.has_attributes and hasattr(value.cls, "__array__")
+    return is_instance and not any(hasattr(value.cls, f"__array_{hook}__") for hook in ("ufunc", "function", "wrap"))
+
+
+def as_array(cx: Context, value: Any) -> Any:
+    return cx.call(cx.call(getattr, value, "__array__")) if passes_for_array(value) else value
+
+
+def _with_arrays(cx: Context, callee: Any, args: tuple) -> tuple:
+    """Arguments as their `__array__` gives them, unless the function would call a method of the first."""
+    name = getattr(callee, "__name__", "")
+    kept = int(name in _FORWARDING and passes_for_array(args[0]) and hasattr(args[0].cls, _FORWARDING[name]))
+    return (*args[:kept], *(as_array(cx, each) for each in args[kept:]))
 
 
 def holds_unknown(cx: Context, value: Any, depth: int = 0) -> bool:
@@ -208,6 +228,9 @@ def call_rule(cx: Context, callee: Any, args: tuple, kwargs: dict, spelled: tupl
 def apply_rule(cx: Context, rule: Any, callee: Any, args: tuple, kwargs: dict, spelled: tuple) -> Any:
     written, written_args = spelled
     takes_objects = isinstance(rule, Composite) and rule.arrays < 0
+    if callee is not None and not takes_objects and any(map(passes_for_array, args)):
+        args = _with_arrays(cx, callee, args)
+        written_args = args if written is callee else (args[0], written_args[1], *args[1:])  # or a method
     if not takes_objects and holds_unknown(cx, (*args, *kwargs.values())) and not _spell_out_inputs(cx, args):
         return foreign.at_runtime(cx, written, written_args, kwargs)
     if not takes_objects and _holds_labelled(cx, (*args, *kwargs.values())):  # a rule's steps would align it

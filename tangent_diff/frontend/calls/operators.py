@@ -159,7 +159,7 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
     if numerics.is_labelled(left) or numerics.is_labelled(right):
         return foreign.at_runtime(cx, function, (left, right), {})
     is_numpy = [isinstance(found := type_of(each), Numeric) and found.kind is not Kind.PYTHON for each in (left, right)]
-    if any(is_numpy) and any(map(numerics.is_array_like, (left, right))):
+    if any(is_numpy) and any(numerics.is_array_like(x) or numerics.passes_for_array(x) for x in (left, right)):
         return numerics.call_rule(cx, function, (left, right), {})
     if name in ("eq", "ne") and _never_equal(left, right):
         return name == "ne"
@@ -206,6 +206,7 @@ def in_place(function: Any, plain: Any, cx: Context, target: Any, value: Any, /)
     """`target += value`: arrays are written, lists extended, and all else rebound."""
     if numerics.is_labelled(target) or (is_array_type(type_of(target)) and numerics.is_labelled(value)):
         return foreign.at_runtime(cx, function, (target, value), {})
+    value = numerics.as_array(cx, value) if is_array_type(type_of(target)) else value
     if is_unknown(target) or (is_array_type(type_of(target)) and numerics.holds_unknown(cx, value)):
         return foreign.at_runtime(cx, function, (target, value), {})
     if is_array_type(type_of(target)):

@@ -17,6 +17,7 @@ import numpy as np
 from ... import runtime
 from ...rules import exclusions
 from ...rules.table import METHODS, RULES
+from ...runtime.iterators import Stream
 from ..parsing.origins import is_library, module_name, package, qualified_name
 from ..values import parts_of
 
@@ -24,7 +25,7 @@ BUILTINS = (abs, ord, chr, round, str, repr, format, bin, hex, complex, frozense
 _OPERATORS = """abs add and_ concat contains eq floordiv ge getitem gt index invert le lshift lt matmul mod mul ne neg
     not_ or_ pos pow rshift sub truediv truth xor"""
 _PURE_OPERATORS = tuple(getattr(operator, name) for name in _OPERATORS.split())
-_READERS = (operator.getitem, len, list, tuple, runtime.indexable, runtime.has_item, runtime.as_sequence)
+_READERS = (operator.getitem, len, list, tuple, runtime.indexable, runtime.has_item, runtime.as_sequence, np.nditer)
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.finfo, np.iinfo, frozenset, type)
 
 # Every public function of these modules only computes, unless `_ACTING` or a parameter in `_ACTS` says otherwise.
@@ -75,8 +76,12 @@ def may_write(name: str, kwargs: dict) -> bool:
 
 def only_moves_items(callee: Any, args: tuple) -> bool:
     """For actual objects: whether this reads from an array, or stores a whole array as one item of an object array."""
+    if args and type(args[0].iterator if type(args[0]) is Stream else args[0]) in (np.nditer, np.flatiter):
+        return any(callee is known for known in (*_READERS, next))
     if not args or type(args[0]) is not np.ndarray:
         return False
+    if callee is runtime.call_method:
+        return args[1] == "view"
     if callee is not operator.setitem:
         return any(callee is known for known in _READERS)
     table, key, item = args

@@ -16,7 +16,7 @@ import numpy as np
 from ...ir.nodes import UNSET, Var, type_of
 from ...ir.types import INT, Kind, Numeric, is_array_type
 from ...rules.core import objects
-from ...rules.python import builtin, stdlib
+from ...rules.python import builtin, instances, stdlib
 from ...rules.table import ATTRIBUTES
 from ...runtime import Generator, require_current
 from ...runtime.errors import DifferentiationError
@@ -169,6 +169,19 @@ def _bind(cx: Context, member: Any, source: Any, receiver: Any, cls: type, name:
     return value
 
 
+def bound_member(cx: Context, instance: Any, name: str) -> Any:
+    """What an instance gets from its class, or MISSING."""
+    cls = class_of(instance) or object
+    member, source = class_member(cx, cls, name)
+    return member if member is MISSING else _bind(cx, member, source, instance, cls, name)
+
+
+def intercepts(cls: Any) -> bool:
+    """Whether this class is written in Python throughout, and has a `__getattribute__` of its own."""
+    has_hook = cls is not None and isinstance(static_member(cls, "__getattribute__"), types.FunctionType)
+    return has_hook and cls.__dictoffset__ != 0 and not any(map(is_library, cls.__mro__[:-1]))
+
+
 def special_method(cx: Context, value: Any, name: str) -> Any:
     """A method such as `__add__` of an instance of the user's, or MISSING."""
     cls = class_of(value)
@@ -190,7 +203,7 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
         return heap.opened(cx, instance)[cls._fields.index(name)]  # type: ignore[attr-defined]
     if name == "__dict__":
         return cx.call(vars, instance)
-    static = inspect.getattr_static(cls, name, MISSING)
+    static = static_member(cls, name)
     if issubclass(cls, BaseException) and isinstance(static, types.MemberDescriptorType):  # such as OSError.errno
         return foreign.as_written(cx, getattr, (instance, name), {})
     is_slot = isinstance(static, types.MemberDescriptorType) or static is vars(BaseException)["args"]
@@ -214,9 +227,13 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     return MISSING if fallback is MISSING else cx.call(fallback, name)
 
 
+def static_member(cls: Any, name: str) -> Any:
+    """What instances get from `cls`, or MISSING. `getattr_static` would also find the metaclass's `__name__`."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
 def has_member(cls: type, name: str) -> bool:
-    """Whether instances get `name` from `cls`. `hasattr` would also find metaclass members, such as `__call__`."""
-    return any(name in vars(base) for base in cls.__mro__)
+    return static_member(cls, name) is not MISSING
 
 
 def _of_number(cx: Context, value: Any, found: Numeric, name: str) -> Any:
@@ -291,7 +308,7 @@ def _method_with_rule(cx: Context, value: Any, name: str) -> Any:
         guard.require(f"{guard.constant(ADJOINTS)}.get({key}) is {guard.literal(known)}")
         if known is not None:
             return known[0]
-    member = inspect.getattr_static(cls, name, None)
+    member = static_member(cls, name)
     if isinstance(member, classmethod) and rule_for(getattr(cls, name)) is not None:
         return getattr(cls, name)
     is_compiled = isinstance(member, types.MethodDescriptorType) and cls is not value
@@ -323,8 +340,10 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
     if isinstance(found, Numeric):
         return _of_number(cx, value, found, name)
     if isinstance(value, Var):
-        cls = class_of(value)
-        if cls is not None and callable(inspect.getattr_static(cls, name, None)):
+        if intercepts(cls := class_of(value)):
+            hook = Partial(instances.intercepted, (value,), ()) if hasattr(cls, "__getattr__") else None
+            return cx.call(hook or bound_member(cx, value, "__getattribute__"), name)
+        if cls is not None and callable(static_member(cls, name)):
             return Method(value, name)
         source = cx.inputs.source_of(value) if cls is not None and cls.__module__.startswith("scipy.stats") else None
         if source is not None and name in vars(source.example):  # the parameters of a frozen distribution
@@ -364,7 +383,7 @@ def may_raise_on_read(value: Any, name: str) -> bool:
         return "__getattr__" in vars(value)
     if not isinstance(value, (Ref, tuple)) or is_library(cls := class_of(value)):
         return False
-    return hasattr(cls, "__getattr__") or isinstance(inspect.getattr_static(cls, name, None), property)
+    return hasattr(cls, "__getattr__") or isinstance(static_member(cls, name), property)
 
 
 def get_attribute(cx: Context, value: Any, name: Any, default: Any = MISSING, /) -> Any:
@@ -397,6 +416,11 @@ def _sets_attributes(cls: type, plain: bool) -> bool:
     return (
         not plain and is_plain_collection(cls) and inspect.getattr_static(cls, "__setattr__") is not object.__setattr__
     )
+
+
+def _stores_plainly(cls: Any, name: str, plain: bool) -> bool:
+    is_stored = intercepts(cls) and (plain or cls.__setattr__ is object.__setattr__)
+    return is_stored and not inspect.isdatadescriptor(static_member(cls, name))
 
 
 def _set_on_number(cx: Context, target: Any, name: str, value: Any) -> None:
@@ -435,6 +459,8 @@ def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: boo
             cx.chain(),
             remedy="Keep what changes in a dict or an instance.",
         )
+    elif isinstance(target, Var) and _stores_plainly(class_of(target), known, plain):
+        cx.emit(objects.store, target, known, True, heap.box(cx, value))
     elif not (isinstance(target, Ref) and (target.has_attributes or _sets_attributes(target.cls, plain))):
         foreign.as_written(cx, setattr, (target, name, value), {})
     elif not plain and (custom := special_method(cx, target, "__setattr__")) is not MISSING:
@@ -442,7 +468,7 @@ def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: boo
             cx.throw(dataclasses.FrozenInstanceError, f"cannot assign to field {known!r}")
         cx.call(custom, known, value)
     else:
-        member = inspect.getattr_static(target.cls, known, None)
+        member = static_member(target.cls, known)
         if isinstance(member, property) and member.fset is not None:
             cx.call(_function(cx, *class_member(cx, target.cls, known), "fset"), target, value)
         elif inspect.isdatadescriptor(member) and not isinstance(member, types.MemberDescriptorType):

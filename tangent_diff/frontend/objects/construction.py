@@ -8,6 +8,8 @@ import types
 import typing
 from typing import Any
 
+import numpy as np
+
 from ...rules.core import objects
 from ...rules.python import builtin, stdlib
 from ..calls import foreign
@@ -17,7 +19,7 @@ from ..flow import iteration
 from ..parsing.origins import is_library, is_plain_class, is_plain_collection
 from ..values import MISSING, Ref, is_unknown
 from . import heap
-from .classes import class_member, class_of, get_attribute, special_method
+from .classes import bound_member, class_member, class_of, get_attribute, intercepts, special_method
 
 
 def _is_record(cls: Any) -> bool:
@@ -26,6 +28,11 @@ def _is_record(cls: Any) -> bool:
 
 def _can_follow(cls: Any) -> bool:
     return isinstance(cls, type) and is_plain_class(cls) and not hasattr(cls, "__del__") and not inspect.isabstract(cls)
+
+
+def _is_own_array(cls: type) -> bool:
+    """Whether this is a subclass of `ndarray` that makes its instances in Python, as views."""
+    return issubclass(cls, np.ndarray) and not is_library(cls.__new__) and cls.__init__ is np.ndarray.__init__
 
 
 @intrinsic(object.__new__)
@@ -87,7 +94,11 @@ def construct(cx: Context, cls: type, args: tuple, kwargs: dict) -> Any:
         made = heap.new(cx, cls, ())
         cx.apply(builtin.extend if made.is_sequence else builtin.update, (made, *(args or [()])), kwargs)
         return made
-    if type(cls).__call__ is not type.__call__ or not (_is_record(cls) or _can_follow(cls)):
+    if intercepts(cls) and type(cls) is type and cls.__new__ is object.__new__ and not hasattr(cls, "__del__"):
+        instance = cx.emit(objects.new, cls, {})
+        cx.apply(bound_member(cx, instance, "__init__"), args, kwargs)
+        return instance
+    if type(cls).__call__ is not type.__call__ or not (_is_record(cls) or _can_follow(cls) or _is_own_array(cls)):
         return MISSING
     if cls.__new__ is object.__new__:
         instance = heap.new(cx, cls, {})

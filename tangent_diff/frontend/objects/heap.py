@@ -143,6 +143,8 @@ def opened(cx: Context, value: Any) -> Any:
 def read(cx: Context, ref: Ref, key: Any) -> Any:
     """What `ref` holds at a constant key, or MISSING. The key of a list must be in range."""
     held = contents(cx, ref := resolved(cx, ref))
+    if held.outdated and ref.owner is not None and ref.merged_at is not None:  # a copy that `vars` made
+        raise Restart(ref.merged_at)
     _require_current(cx, held)
     if key in held.items or held.complete:
         confirm(cx, ref, key if key in held.items else None)

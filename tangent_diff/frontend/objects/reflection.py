@@ -147,7 +147,7 @@ def has_attribute(cx: Context, value: Any, name: Any, /) -> Any:
             return cls.__dictoffset__ != 0
         if is_constant(value) or (isinstance(value, Ref) and heap.is_known(cx, value, known)):
             return classes.find_attribute(cx, value, known) is not MISSING
-        if not isinstance(value, Ref) and has_member(cls, known) and callable(getattr(cls, known)):
+        if not isinstance(value, Ref) and callable(classes.static_member(cls, known)):
             return True
     return ask(cx, hasattr, (value, name), BOOL)
 

@@ -158,6 +158,7 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
 
 @intrinsic(operator.setitem)
 def set_item(cx: Context, container: Any, key: Any, value: Any, /) -> None:
+    value = numerics.as_array(cx, value) if is_numeric(container) else value
     args = container, key, value
     if is_numeric(container) and not is_array_type(type_of(container)):
         cx.exactly(container)

@@ -22,6 +22,7 @@ from ..table import (
     is_numeric,
     linear,
     same_type,
+    static,
     unit_slope,
 )
 from .arithmetic import as_dtype, astype
@@ -217,6 +218,12 @@ def stack_items(items: Any, dtype: Any = None) -> Any:
     return result
 
 
+@static
+def _always(copy: Any) -> bool:
+    """`copy` may be a member of NumPy's enum, which the array API's wrappers pass."""
+    return bool(copy) if getattr(copy, "name", None) != "IF_NEEDED" else False
+
+
 @composite(
     np.array,
     arrays=0,
@@ -226,7 +233,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     wanted = None if dtype is None else as_dtype(dtype)
     if is_array(object):
         result = astype(object, object.dtype if wanted is None else wanted, copy=False)
-        result = _copy(result, "K") if result is object and copy else result
+        result = _copy(result, "K") if result is object and _always(copy) else result
     elif isinstance(object, range):
         result = arange(object.start, object.stop, object.step, wanted)
     elif is_long_list(object):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 _HARMLESS = """__new__ __init__ __array_finalize__ __array_priority__ __doc__ __repr__ __str__ __format__ __hash__
-    __reduce__ __reduce_ex__ __setstate__ __init_subclass__ __class_getitem__""".split()
+    __reduce__ __reduce_ex__ __setstate__ __init_subclass__ __class_getitem__ __getitem__""".split()
 
 
 class Kind(enum.Enum):

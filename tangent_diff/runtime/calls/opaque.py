@@ -117,7 +117,8 @@ def _places(memory: dict[int, tuple[Any, Any]]) -> list[Place]:
 
 
 def _is_same(array: Any, before: Any) -> bool:
-    return bool(namespace(array).array_equal(array, before, equal_nan=True))
+    xp = namespace(array)  # a subclass may compare in its own way
+    return bool(xp.array_equal(xp.asarray(array), xp.asarray(before), equal_nan=True))
 
 
 def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool) -> Iterator[Place]:
@@ -141,7 +142,7 @@ def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool)
 
 def _views_an_input(value: Any, before: dict[int, tuple[Any, Any]]) -> bool:
     """Whether a result is a view of an input. It then shares the input's shadow, and needs no adjoint."""
-    is_view = type(value) is np.ndarray and value.base is not None
+    is_view = isinstance(value, np.ndarray) and value.base is not None
     return is_view and any(
         type(each) is np.ndarray and each.dtype == value.dtype and (each is value.base or each.base is value.base)
         for each, _ in before.values()

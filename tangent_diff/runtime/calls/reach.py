@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -123,6 +124,9 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
                 found[id(scope)] = scope, found.get(id(scope), (None, {}))[1] | used
         if isinstance(value, (types.MethodType, types.BuiltinFunctionType, property, staticmethod, classmethod)):
             pending.extend(getattr(value, name, None) for name in ("__self__", "__func__", "fget", "fset"))
+        if isinstance(value, (np.nditer, np.flatiter)):
+            with contextlib.suppress(ValueError):  # it may be closed
+                pending.extend(value.operands if isinstance(value, np.nditer) else [value.base])
         if not (isinstance(value, _TRANSPARENT) or dispatcher_of(value)):
             held = gc.get_referents(value)  # also sees into extension types, except Cython's typed views
             pending.extend(each for each in (type(value), *held) if not _is_namespace(each))

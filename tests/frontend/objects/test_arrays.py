@@ -180,3 +180,62 @@ def scaled_in_place(x):
 def test_what_an_array_of_objects_would_lose_is_refused(loss):
     with pytest.raises(DifferentiationError):
         grad(loss)(X)
+
+
+class Frame:
+    """Is no array, but passes for one."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.array, dtype, copy=np._CopyMode.IF_NEEDED)
+
+    def sum(self, axis=None, out=None):
+        return 2 * self.array[0, 0]
+
+
+def passes_for_an_array(x):
+    frame, y = Frame(x.reshape(2, 2)), np.zeros((2, 2))
+    y[:] = frame
+    y *= frame
+    return np.linalg.det(frame) + np.sum((x[:2] @ frame).__rsub__(x[2:].dot(frame)) * np.sin(frame) * y)
+
+
+class Signal(np.ndarray):
+    def __new__(cls, values, labels):
+        made = np.asarray(values).view(cls)
+        made.labels = labels
+        return made
+
+    def __getitem__(self, key):
+        return super().__getitem__(self.labels.index(key) if isinstance(key, str) else key)
+
+
+def labels_a_view(x):
+    y = np.sin(x)
+    signal = Signal(y, list("abcd"))
+    y[0] = x[1] * x[2]
+    return float(np.mean((signal - 1) ** 2))
+
+
+@pytest.mark.parametrize("loss", [passes_for_an_array, labels_a_view])
+def test_other_kinds_of_array(loss):
+    assert_gradient(loss, X)
+
+
+def test_a_method_that_numpy_would_call_is_not_bypassed():
+    with pytest.raises(DifferentiationError, match="numpy.sum"):
+        grad(lambda x: np.sum(Frame(x.reshape(2, 2))))(X)
+
+
+class Wary(np.ndarray):
+    def __array_function__(self, function, types, args, kwargs):
+        raise AssertionError(f"{function.__name__} was called on a subclass")
+
+    def label(self):
+        return 2
+
+
+def test_a_call_without_a_rule_does_not_compute_with_a_subclass():
+    assert_allclose(grad(lambda x: np.sum(x) * (x * 1.0).view(Wary).label())(X), 2.0)
