@@ -65,7 +65,7 @@ class _Lowering:
         self._needs_placeholder = self._passed_on(function)
         carries = [carry for node in walk(function.body) if isinstance(node, Loop) for carry in node.carries]
         self._needs_placeholder.update(carry.result for carry in carries if self._counts[carry.param])
-        self._returned = function.result
+        self._returned, self._is_shown = function.result, not function.shared
         self._vague: set[Var] = set()
         self._out: list[Statement] = []
         self._pending: dict[Var, _Pending] = {}
@@ -158,6 +158,8 @@ class _Lowering:
 
     def _width(self, op: Op, node: ast.AST) -> int:
         """The printed width of `node`, or 0 if no decision about nesting depends on it."""
+        if not self._is_shown:  # printing is slow, and an estimate does
+            return 16 + sum(self._pending[var].width for var in variables(op.args) if var in self._pending)
         may_nest = len(op.results) == 1 and self._counts[op.result] == 1 and not op.result.named
         return len(ast.unparse(node)) if may_nest or not self._pending.keys().isdisjoint(variables(op.args)) else 0
 

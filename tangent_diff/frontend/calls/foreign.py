@@ -19,7 +19,7 @@ import numpy as np
 from ... import runtime
 from ...ir.builder import TO_DEVICE, on_device
 from ...ir.nodes import If, Var, map_operand, type_of, variables
-from ...ir.types import FLOAT, INT, Dim, Kind, Numeric, Object, fresh_length, is_array_type, type_of_value
+from ...ir.types import FLOAT, INT, UNKNOWN, Dim, Kind, Numeric, Object, fresh_length, is_array_type, type_of_value
 from ...rules import exclusions
 from ...rules.core import logic, objects
 from ...rules.core.shapes import as_dim
@@ -166,7 +166,8 @@ def at_runtime(
         heap.unknown_code_ran(cx)
     if not cx.regions:
         return _typed_by_feedback(cx, result, site, writes)
-    error, result = (cx.builder.emit(objects.load, result, k, False) for k in (1, 0))
+    error = cx.builder.emit(objects.field, result, 1, False, type_=UNKNOWN)  # no number, so it needs no slot
+    result = cx.builder.emit(objects.load, result, 0, False)
     node = If(cx.emit(logic.same_object, error, None), [], [], [], cx.builder.location)
     cx.open_exit(node, node.otherwise, cx.leaving(error), cx.state.copy())
     return _typed_by_feedback(cx, result, site, writes)
