@@ -347,7 +347,7 @@ def accumulates_in_a_loop(p):
 def keeps_bound_methods(p):
     methods = {"where": (p * FIELD).where, "filled": (p * GRID).filled, "sum": (p * TRACE).sum}
     found = [apply(methods[name], *args) for name, args in [("where", [FIELD > 0.7]), ("filled", [0]), ("sum", [])]]
-    return found[0] * found[1] * found[2]
+    return found[0] * found[1] * float(found[2])
 
 
 def apply(method, *args):
