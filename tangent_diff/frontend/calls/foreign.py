@@ -144,7 +144,8 @@ def at_runtime(
     `site` names it for type feedback. Without `is_followed`, a lean run could not tell what the call changes.
     """
     if cx.inputs.shared and all(frame.code.co_filename.startswith(_RUNTIME) for frame in cx.stack):
-        raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
+        if not any(frame.code is runtime.apply.__code__ for frame in cx.stack):  # which only spreads the arguments
+            raise no_rule(callee, args)  # this is already a run-time call, so deferring again would not help
     if budget := next((each for each in cx.budgets if each.forbids_calls), None):
         raise OverBudget(budget)
     cx.feedback.require_hope(is_followed)
