@@ -110,6 +110,8 @@ def _moved(call: Call, data: tuple, writes: bool, result: Any) -> Numbers:
         isinstance(x.value, float) for key in ("attrs", "name") if key in call.named for x in leaves(call.named[key])
     ):
         raise Unplanned
+    if call.name in ("setattr", "rename") and isinstance(getattr(result, "name", None), float):
+        raise Unplanned
     args = [pool.twin(each) if k in data else each.value for k, each in enumerate(call.operands)]
     named = {key: pool.twin(each) if key in data or ... in data else each.value for key, each in call.named.items()}
     twin = tried(call.run, args, named)

@@ -13,7 +13,20 @@ from ...runtime import as_sequence, indexable, tiers
 from ...runtime.errors import DifferentiationError
 from . import arithmetic, converting, moves
 from .calls import SCALARS, Call, Numbers, leaves, picked, plain, tried
-from .kinds import Kind, Unplanned, conversion, dense, floats, holds, home, kind_of, label_floats, mask_of, parts
+from .kinds import (
+    ALIGNED,
+    Kind,
+    Unplanned,
+    conversion,
+    dense,
+    floats,
+    holds,
+    home,
+    kind_of,
+    label_floats,
+    mask_of,
+    parts,
+)
 from .steps import NUMBERS, Plan, do, finish, listed, unexplained
 
 _LIBRARIES = ("pandas", "xarray", "numpy", "scipy", "math")
@@ -109,9 +122,20 @@ class _Planner:
         others = [each for key, each in operands.items() if key not in (data or ()) or call.name == "set_index"]
         return self.labels + _sources([leaf for each in others for leaf in leaves(each)])
 
+    def _inherited(self, result: Any) -> list:
+        """Stores for the floats that the library has copied from an operand's `attrs`."""
+        donors = [each.value.attrs for each in self.leaves if kind_of(each.value) in ALIGNED]
+        stores: list = []
+        for key, value in result.attrs.items() if kind_of(result) in ALIGNED else ():
+            if isinstance(value, (float, np.inexact)) or holds(value, "fc"):
+                found = [each for each in donors if key in each and np.array_equal(each[key], value)][:1]
+                step = do(operator.getitem, found[0], key) if found and found[0] is not result.attrs else None
+                stores += [(result.attrs, key, step)] if step else []
+        return stores
+
     def _label_stores(self, result: Any) -> list:
         fresh = [each for each in label_floats(result) if not _shares(each, self.arrays)]
-        return [
+        return self._inherited(result) + [
             (_writable(each), ..., do(unexplained, each.copy(), listed(self._beside_data), _IN_LABELS))
             for each in fresh
             if self._beside_data

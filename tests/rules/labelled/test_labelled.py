@@ -363,6 +363,13 @@ def writes_into_constant_ones(p):
     return s * field.sum("t").values * m.cumsum().filled()
 
 
+def keeps_a_number_in_attrs(p):
+    s = S.copy()
+    s.attrs["gain"], s.attrs["offsets"] = p[0] ** 2, p * 2
+    t = (s * p).iloc[::-1]
+    return t * t.attrs["gain"] + t.attrs["offsets"]
+
+
 def catches_a_missing_label(p):
     try:
         return (p * S)["z"]
@@ -373,8 +380,9 @@ def catches_a_missing_label(p):
 @pytest.mark.parametrize(
     "make",
     cases(
-        assigns_to_a_series,
         updates_a_series,
+        assigns_to_a_series,
+        keeps_a_number_in_attrs,
         assigns_to_a_shared_buffer,
         writes_into_a_lazy_copy,
         adds_columns,
@@ -418,6 +426,7 @@ def test_labels_are_read_at_each_call():
     assert_allclose(slope(P, OTHER), [0.0, 4.25, 0.45])
 
 
+@pytest.mark.thorough
 def test_a_hessian_vector_product_skips_missing_data():
     assert_allclose(hvp(lambda p: ((p[0] * GAPS - 1) ** 2).sum())(P, np.ones(3)), [20.5, 0, 0])
 
@@ -447,6 +456,7 @@ def test_the_users_data_is_left_alone():
                 (lambda p: (p * S.astype("Float64")).to_numpy(float), "mul with a Series"),
                 (lambda p: np.average(GRID[0], weights=p), r"MaskedArray(.|\n)*filled"),
                 (lambda p: (p * FIELD).diff("x"), r"DataArray\.diff"),
+                (lambda p: S.rename(p[0]).name, r"Series\.rename"),
                 (lambda p: ((p - P) * FIELD).cumsum(), r"DataArray\.cumsum"),
                 (lambda p: (DATASET * p[0])["field"], "Dataset"),
                 (lambda p: p * SPARSE.todense().view(np.matrix), "matrix"),
