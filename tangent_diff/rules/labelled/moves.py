@@ -106,12 +106,6 @@ def _moved(call: Call, data: tuple, writes: bool, result: Any) -> Numbers:
         raise Unplanned
     if call.name == "astype" and not all(holds(part, "biufc") for _, part in parts(call.first)):
         raise Unplanned
-    if any(
-        isinstance(x.value, float) for key in ("attrs", "name") if key in call.named for x in leaves(call.named[key])
-    ):
-        raise Unplanned
-    if call.name in ("setattr", "rename") and isinstance(getattr(result, "name", None), float):
-        raise Unplanned
     args = [pool.twin(each) if k in data else each.value for k, each in enumerate(call.operands)]
     named = {key: pool.twin(each) if key in data or ... in data else each.value for key, each in call.named.items()}
     twin = tried(call.run, args, named)
@@ -144,4 +138,8 @@ def _moved(call: Call, data: tuple, writes: bool, result: Any) -> Numbers:
 
 def move(call: Call, writes: bool) -> Formula | None:
     data = data_of(call)
+    names = [call.named[key] for key in ("attrs", "name") if key in call.named]
+    names += call.operands[1:] if call.name in ("rename", "setattr") and data == (0,) else []
+    if data and any(isinstance(leaf.value, float) for each in names for leaf in leaves(each)):
+        raise Unplanned  # such a float may have a derivative, which would be lost there
     return None if data is None else functools.partial(_moved, call, data, writes)

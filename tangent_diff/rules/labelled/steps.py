@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.primitive import Primitive, RuleKind
-from ..table import composite, constant, same_type
+from ..table import case, composite, constant, same_type
 
 _WIDTH = 32  # the front end follows only short sequences item by item
 
@@ -78,6 +78,6 @@ def unexplained(values: np.ndarray, sources: list, problem: str) -> np.ndarray:
 _refused = Primitive("unexplained", same_type, lambda py, values, *rest: values.copy(), RuleKind.REFUSED, hint="hidden")
 
 
-@composite(unexplained)
+@composite(unexplained, samples=[case(lambda x: x * unexplained(np.ones(3), [np.ones(2)], "not known"), (3,))])
 def _unexplained(values: Any, sources: list, problem: str) -> Any:
     return _refused(values, sources, constant(problem))
