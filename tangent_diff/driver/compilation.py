@@ -132,7 +132,7 @@ def _compile(
     """With `is_quiet`, a lean run has made the program's prints already."""
     profiler = recipe.profiler
     wrap = functools.partial(Derived, recipe.cls, options=recipe.options)
-    request = Request(wrap, recipe.jit, tier, profiler and profiler.profile, speculates, recipe.history)
+    request = Request(wrap, recipe.jit, tier, profiler.profile if profiler else None, speculates, recipe.history)
     try:
         traced = trace(primal, args, kwargs, request)
     except NeedsGeneral:
@@ -194,6 +194,6 @@ def compile_whole(derivative: Transformed, name: str, args: tuple, kwargs: dict,
 
 
 def _recipe(derivative: Transformed, name: str, profiler: Profiler | None) -> _Recipe:
-    history = profiler and variants(callee_key(derivative)).history
+    history = variants(callee_key(derivative)).history if profiler else None
     general = defaultdict[bool, Variants[Program]](Variants)
     return _Recipe(type(derivative), derivative._options, name, _wants_jit(derivative), history, profiler, general)

@@ -87,7 +87,7 @@ def _resolve(callee: Any, args: tuple, kwargs: dict, is_careful: bool, tag: Any 
     tier = Tier.CAREFUL if is_careful else Tier.LEAN
     try:
         with compiling():
-            request = Request(None, False, tier, profiler and profiler.profile, may_give_up, known.history)
+            request = Request(None, False, tier, profiler.profile if profiler else None, may_give_up, known.history)
             variant = _compile(callee, args, kwargs, request, profiler)
     except DifferentiationError as error:
         running = running_chain()

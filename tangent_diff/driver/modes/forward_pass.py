@@ -31,6 +31,7 @@ from ...ir.nodes import (
     numeric_type,
     operations,
     substitute,
+    type_of,
     uses,
     variables,
 )
@@ -282,7 +283,7 @@ class ForwardPass:
         others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
         # `v is x` names the original of a seed, but does not read it.
         tests = [op for op in operations(self.nodes) if op.primitive is logic.same_object]
-        read = Counter(uses(self.nodes)) - Counter(uses([*tests, *seeds.values()]))
+        read = Counter(uses(self.nodes)) - Counter(uses([*tests, *seeds.values(), *_only_recorded(self.nodes)]))
         sources = {**arrays, **{var: var for var in others if var in read or var not in arrays.values()}}
         queries = [op for op in operations(self.nodes) if is_op(op, objects.about_memory) and variables(op.args)[1:]]
         direct = [op for op in queries if sources.keys() >= {*variables(op.args)}]
@@ -325,6 +326,19 @@ class ForwardPass:
         with self._cx.uncaught():
             self.loan.hand_back()
         resume(self._cx)
+
+
+def _only_recorded(nodes: list[Node]) -> list[Node]:
+    """The containers that are built only for `Copies` to hand changes back to. The function never reads them."""
+    ops, counts = operations(nodes), Counter(uses(nodes))
+    calls = [op.args[1] for op in ops if is_op(op, objects.observe) and op.args[0] is runtime.call_method]
+    recorded = Counter(args[2] for args in calls if type_of(args[0]) == Object(runtime.Copies) and args[1] == "add")
+    found: list[Node] = []
+    for op in reversed(ops):
+        if is_op(op, objects.new) and 0 < recorded[op.result] == counts[op.result]:
+            found.append(op)
+            recorded.update(variables(op.args))
+    return found
 
 
 def _silenced(nodes: list[Node]) -> list[Node]:

@@ -71,7 +71,7 @@ _ON_ANY_DATA = (
 )
 _BUILTINS = (list, tuple, dict, set, sum, min, max, any, all, divmod, pow, range, slice, runtime.as_sequence)
 _OF_CONTAINERS = {"get", "keys", "values", "items", "index", "count", "copy", "union", "intersection", "difference"}
-_NOT_DATA = (Iterator, io.IOBase, mmap.mmap, collections.defaultdict, functools.partial, types.MethodType)
+_NOT_DATA: tuple = (Iterator, io.IOBase, mmap.mmap, collections.defaultdict, functools.partial, types.MethodType)
 _NOT_DATA += (np.vectorize, types.FunctionType, runtime.iterators.Stream, np.random.Generator, np.random.RandomState)
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 
