@@ -45,3 +45,8 @@ def test_every_respelling_has_the_gradient_that_differences_give(tmp_path):
 def test_the_programs_and_the_first_call_report():
     assert re.search(r"\d+ programs: geometric mean [\d.]+", report("programs.py", "basics"))
     assert re.search(r"garch( +[\d.]+ s){3}", report("startup.py", "garch"))
+
+
+@pytest.mark.thorough
+def test_programs_of_run_time_types_are_checked_and_timed():
+    assert len(re.findall(r" us +[\d.]+ +[\d.]+ s$", report("real_code.py", "--rounds", "1"), re.M)) == 11

@@ -13,7 +13,7 @@ from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
 from ..frontend.calls.repeatable import holds_values, only_computes
-from ..frontend.parsing.origins import is_library, module_name
+from ..frontend.parsing.origins import is_library, module_name, package
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
 from ..rules.labelled.planning import stage
@@ -117,7 +117,8 @@ _JUDGE, _ON_CONSTANTS = (opaque.Judge(each, _is_own, trees.unanswered) for each 
 def _is_on_constants(callee: Any, args: tuple) -> bool:
     if callee is runtime.attempt:
         return _is_on_constants(args[1], args[2:])
-    return callee is runtime.with_constants and "v" not in args[0]
+    is_constant = callee is runtime.with_constants and "v" not in args[0]
+    return is_constant and package(args[2] if args[1] is runtime.call_method else args[1]) not in packages.written
 
 
 def _interrupted(interrupt: BaseException, outer: Any, operands: tuple, count: int, kwargs: dict) -> tuple[Any, tuple]:

@@ -332,7 +332,7 @@ def _only_recorded(nodes: list[Node]) -> list[Node]:
     """The containers that are built only for `Copies` to hand changes back to. The function never reads them."""
     ops, counts = operations(nodes), Counter(uses(nodes))
     calls = [op.args[1] for op in ops if is_op(op, objects.observe) and op.args[0] is runtime.call_method]
-    recorded = Counter(args[2] for args in calls if type_of(args[0]) == Object(runtime.Copies) and args[1] == "add")
+    recorded = Counter(variables([args[2:] for args in calls if type_of(args[0]) == Object(runtime.Copies)]))
     found: list[Node] = []
     for op in reversed(ops):
         if is_op(op, objects.new) and 0 < recorded[op.result] == counts[op.result]:

@@ -27,13 +27,18 @@ def _holders(source: Access) -> Iterator[Access]:
         found = found.holder
 
 
-def is_of_a_package(source: Access) -> bool:
-    """Whether an input is reached through the globals or a class of an installed package."""
+def _package_of(source: Access) -> str | None:
+    """The installed package through whose globals or classes an input is reached, if any."""
     root = [*_holders(source)][-1].example
-    scope = (
-        root if type(root) is dict else vars(sys.modules.get(root.__module__, sys)) if isinstance(root, type) else {}
-    )
-    return "__builtins__" in scope and isinstance(file := scope.get("__file__"), str) and is_installed(file)
+    scope = vars(sys.modules.get(root.__module__, sys)) if isinstance(root, type) else root
+    if _is_namespace(scope) and isinstance(file := scope.get("__file__"), str) and is_installed(file):
+        return str(scope.get("__name__")).partition(".")[0]
+    return None
+
+
+def is_of_a_package(source: Access) -> bool:
+    """Whether it is such an input, and so is taken for a constant."""
+    return (name := _package_of(source)) is not None and name not in reach.packages.written
 
 
 def _input_varies(cx: Context, source: Access) -> bool:
@@ -104,7 +109,9 @@ def taint(cx: Context, value: Any, is_stored: bool = False) -> None:
         is_memory = isinstance(value, Var) and value in cx.tainted
         source = value.source if isinstance(value, Ref) else cx.inputs.fetched.get(value) if is_memory else None
         if source is not None:
-            reach.packages.may_hold_derivatives |= is_stored and is_of_a_package(source)
+            if is_stored and (name := _package_of(source)):
+                reach.packages.may_hold_derivatives = True
+                reach.packages.written.add(name)
             cx.tainted.update(each for each in _holders(source) if not _is_namespace(each.example))
 
 

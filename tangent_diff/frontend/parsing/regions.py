@@ -17,8 +17,7 @@ from . import source
 from .scopes import Scope
 
 _OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_GET_THE_FRAME = {"_getframe", "currentframe"}
-_SEE_THE_FRAME = {"locals", "eval", "exec", "super", "__class__", "breakpoint", *_GET_THE_FRAME}
+_NEED_THEIR_FRAME = {"_getframe", "currentframe", "breakpoint"}
 
 
 class End(enum.IntEnum):
@@ -35,8 +34,8 @@ class Region(NamedTuple):
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, outputs: tuple[str, ...], private: str) -> None:
-        self._outputs, self._private = outputs, private
+    def __init__(self, outputs: tuple[str, ...], private: str, receiver: str | None) -> None:
+        self._outputs, self._private, self._receiver = outputs, private, receiver
         self._loops = self._scopes = self._handlers = 0
         self.ends: set[End] = set()
         self.is_movable = True
@@ -54,10 +53,13 @@ class _Rewriter(ast.NodeTransformer):
         name = getattr(node, "id", None) or getattr(node, "attr", "")
         is_private = name.startswith("__") and not name.endswith("__")
         is_own = not self._scopes
-        if name in (_SEE_THE_FRAME if isinstance(node, ast.Name) else _GET_THE_FRAME):
+        if name in _NEED_THEIR_FRAME:
             self.is_movable = False
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("vars", "dir") and not node.args:
-            self.is_movable = False
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "super" and not node.args:
+            self.is_movable &= is_own and self._receiver is not None
+            node.args = [
+                ast.copy_location(ast.Name(each or "", ast.Load()), node) for each in ("__class__", self._receiver)
+            ]
         elif isinstance(node, (ast.Yield, ast.YieldFrom, ast.Await)) and is_own:
             self.is_movable = False
         elif isinstance(node, ast.Raise) and node.exc is None and not self._handlers:
@@ -102,7 +104,7 @@ def outlined(
     goes_on: bool,
 ) -> Region | None:
     """None if the statements would mean something else in a function of their own."""
-    rewriter = _Rewriter(outputs, private)
+    rewriter = _Rewriter(outputs, private, code.co_varnames[0] if code.co_argcount and "__class__" in cells else None)
     body = [rewriter.visit(gast.gast_to_ast(node)) for node in statements]
     if not rewriter.is_movable:
         return None

@@ -50,6 +50,12 @@ def names_in(*roots: Any) -> set[str]:
     return {node.id for root in roots if root for node in walk(root) if isinstance(node, gast.Name)}
 
 
+def sees_frame(nodes: Iterable[Any]) -> bool:
+    """Whether one of these nodes may read any local variable, without naming it."""
+    calls = [(getattr(node.func, "id", ""), len(node.args)) for node in nodes if isinstance(node, gast.Call)]
+    return any(call in (("locals", 0), ("vars", 0), ("dir", 0), ("eval", 1), ("exec", 1)) for call in calls)
+
+
 def parameters(arguments: Any) -> list[str]:
     found = (*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg)
     return [name.id for name in found if name]
@@ -103,6 +109,7 @@ class Scope:
             n for n in nodes if isinstance(n, (*FUNCTIONS, gast.ClassDef, gast.GeneratorExp)) and n not in consumed
         ]
         self.captured = self.locals & {name for n in inner for name in _free(n)}
+        self.sees_frame = sees_frame(nodes)
         self.may_fall_off = False
         self.may_be_unbound: set[str] = set()  # may be read while unbound, judging by the syntax
         self.live_after: dict[Any, frozenset[str]] = {}  # for each statement

@@ -102,7 +102,7 @@ def bind(cx: Context, name: str, value: Any, frame: Frame | None = None) -> None
 
 def keep_only(cx: Context, frame: Frame, live: Collection[str] | None) -> None:
     """Drop variables that are never read again, so that their types need not be joined."""
-    if live is not None:
+    if live is not None and not frame.names.sees_frame:
         for name in frame.names.locals:
             if name not in live and not any(name in pinned for pinned in frame.pinned):
                 cx.state.slots.pop((frame, name), None)

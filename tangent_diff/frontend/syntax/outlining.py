@@ -25,7 +25,7 @@ from ..flow.control import branch
 from ..flow.variation import may_vary
 from ..parsing import regions, source
 from ..parsing.regions import End
-from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes, walk
+from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes, sees_frame, walk
 from ..values import CELL, Closure, is_unknown
 from . import names
 from .expressions import attribute_name
@@ -61,7 +61,7 @@ def _is_region(cx: Context, node: Any) -> bool:
 
 def _live_after(cx: Context, statements: list) -> Live:
     scope, loops = cx.frame.names, cx.frame.loops
-    after = scope.live_after.get(statements[-1])
+    after = None if scope.sees_frame else scope.live_after.get(statements[-1])
     return None if after is None else after.union(scope.live_in_loop[loops[-1]] if loops else ())
 
 
@@ -70,8 +70,13 @@ def _outline(cx: Context, statements: list, site: Any, leave: Leave) -> bool:
     frame, slots, live = cx.frame, cx.state.slots, _live_after(cx, statements)
     assigned = bound_by(list(own_nodes(statements))) - frame.names.globals
     used, is_simple = names_in(*statements) | assigned, len(statements) == 1 and not hasattr(statements[0], "body")
+    if "super" in used:
+        used |= {"__class__", *frame.code.co_varnames[:1]}
+    if sees_frame(own_nodes(statements)):
+        used |= {*frame.cells, *(name for name in frame.names.locals if slots.get((frame, name), UNSET) is not UNSET)}
     cells = tuple(sorted(used & frame.cells.keys()))
-    own = sorted(used & frame.names.locals - frame.cells.keys())
+    order = {name: k for k, name in enumerate(frame.code.co_varnames)}  # as `locals()` lists them
+    own = sorted(used & frame.names.locals - frame.cells.keys(), key=lambda name: (order.get(name, 0), name))
     unsure = {name for name in used if isinstance(slots.get(names.set_flag(frame, name)), Var)}
     inputs = tuple(name for name in own if slots.get((frame, name), UNSET) is not UNSET and name not in unsure)
     outputs = tuple(name for name in own if name in assigned and (live is None or name in live))
@@ -84,7 +89,8 @@ def _outline(cx: Context, statements: list, site: Any, leave: Leave) -> bool:
     goes_on = may_finish(statements) and not always_exits(statements)
     private = attribute_name(cx, "__x").removesuffix("__x")
     region = regions.outlined(frame.definition, frame.code, (*statements,), inputs, outputs, cells, private, goes_on)
-    if region is None or not region.may_be_unbound.isdisjoint([*unsure, *outputs, *inputs]):
+    is_hidden = bool(unsure) and sees_frame(own_nodes(statements))
+    if region is None or is_hidden or not region.may_be_unbound.isdisjoint([*unsure, *outputs, *inputs]):
         return False
     function = Closure(region.code, frame.scope, tuple(frame.cells[name] for name in region.code.co_freevars))
     mark = cx.mark()
@@ -161,7 +167,7 @@ def statement(cx: Context, node: Any, trace: Callable[[], Any], leave: Leave) ->
     cx.rollback(mark)
     cx.builder.location, frame.statement = location, text
     is_conditional, is_first = cx.depth > len(cx.loops), not any(not each.internal for each in cx.stack[:-1])
-    is_certain = is_first and not (is_conditional or cx.inputs.shared) and may_vary(cx, _inputs(cx, node))
+    is_certain = is_first and not (is_conditional or cx.inputs.shared) and (may_vary(cx, _inputs(cx, node)))
     if isinstance(refusal, Unsupported) and not (is_certain or _is_region(cx, node)):
         cx.feedback.skip_if_cold(site(), is_unlikely=is_conditional)
         if _outline(cx, [node], site(), leave):

@@ -27,6 +27,7 @@ HIDDEN = "<hidden state>"
 _INERT = (type(None), bool, int, range, type, types.ModuleType, np.dtype, np.ufunc, np.integer, np.bool_)
 _SCALARS = (float, complex, str, bytes, np.generic)
 _TRANSPARENT = (list, tuple, dict, types.CellType, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
+_SEE_GLOBALS = {"globals", "eval", "exec"}
 _FLOAT_IN_TEXT = re.compile(r"(?<![\d.])\d+\.\d+(?![\d.])|\de[-+]\d")  # but not `layers.0.1.weight`
 
 
@@ -48,6 +49,7 @@ class Reach:
 @dataclass
 class _Packages:
     may_hold_derivatives: bool = False  # in their globals. Until one may, a call on constants need not search those
+    written: set[str] = field(default_factory=set)  # those in whose globals compiled code stores a derivative
 
 
 packages = _Packages()
@@ -79,7 +81,9 @@ def _scopes(function: types.FunctionType, home: Callable[[Any], bool]) -> Iterab
     """(namespace, the entries that the function names) for its own module, and the user's modules that it names."""
     names, scopes = names_in(function.__code__), [function.__globals__]
     for scope in scopes:
-        used = {name: scope[name] for name in names if name in scope}
+        sees_all = scope is function.__globals__ and not _SEE_GLOBALS.isdisjoint(names)
+        wanted = [name for name in scope if not name.startswith("__")] if sees_all else names
+        used = {name: scope[name] for name in wanted if name in scope}
         modules = [vars(each) for each in used.values() if isinstance(each, types.ModuleType) and home(each)]
         scopes += [each for each in modules if not any(each is known for known in scopes)]
         yield scope, used

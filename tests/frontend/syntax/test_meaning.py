@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import types
 import typing
 import warnings
@@ -147,9 +148,9 @@ def test_asking_whether_a_copied_input_shares_memory():
     assert d_loss(X, X.copy(), 1) == pytest.approx(2 * X)
     assert d_loss(X, X[:], 1) == pytest.approx(4 * X)
     d_loss = grad(lambda x, other, depth: np.sum(power(x, depth)) * (1 + np.shares_memory(x[1:], other)))
-    assert d_loss(X, X.copy(), 1) == pytest.approx(2 * X)
+    assert d_loss(X, X.copy(), 9) == pytest.approx(10 * X**9)
     with pytest.raises(DifferentiationError, match="share memory"):
-        d_loss(X, X[:], 1)
+        d_loss(X, X[:], 9)
 
 
 def test_a_python_number_over_an_imaginary_one():
@@ -199,7 +200,7 @@ def test_an_entry_that_an_alias_replaces_is_noticed_after_another_has_changed():
         return np.sum(SHARED["w"]) if depth == 0 else 1 + count(depth - 1)
 
     def loss(state, depth):
-        steps = count(depth)
+        steps = count(depth) + 0 * os.getpid()  # a call that is not known to change nothing
         state["calls"] += 1
         SHARED["w"] = 2 * np.ones(3)
         return steps * np.sum(state["w"] ** 2)

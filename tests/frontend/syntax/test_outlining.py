@@ -40,6 +40,17 @@ def test_a_refused_statement_that_needs_no_derivative_runs_as_written(capsys):
     assert capsys.readouterr().out == "clipped\n" * 2
 
 
+def test_locals_shows_every_variable():
+    def loss(x, width=3):
+        unused = 2.0  # noqa: F841
+        label = "{width} {unused}".format(**locals())
+        return x**2 * len(label)
+
+    with pytest.raises(DifferentiationError):
+        grad(lambda x: eval("x[0]"))(X)
+    assert grad(loss)(0.5) == 5
+
+
 KEPT = 0.0
 
 
@@ -56,6 +67,7 @@ def test_a_derivative_that_such_a_statement_reads_through_globals_is_refused():
         grad(loss)(X)
 
 
+@pytest.mark.thorough
 def test_of_many_long_sides_only_those_that_run_are_compiled():
     tables = tuple(tuple((1 / (1 + k + r), k % 4) for k in range(40)) for r in range(12))
 
