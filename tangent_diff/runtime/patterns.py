@@ -85,18 +85,19 @@ def widen(first: Any, second: Any) -> Any:
     return classes.pop() if len(classes) == 1 else object
 
 
+@functools.lru_cache(4096)
+def _array_fits(dtype: np.dtype, shape: tuple[int, ...], pattern: str) -> bool:
+    wanted, axes = array_of(pattern)
+    is_alike = dtype == wanted and len(shape) == len(axes)
+    return is_alike and all(axis in ("?", _axis(length)) for axis, length in zip(axes, shape, strict=True))
+
+
 def fits(value: Any, pattern: Any) -> bool:
     cls, kind = type(value), type(pattern)
     if cls is pattern or pattern is object:
         return True
     if kind is str:
-        dtype, axes = array_of(pattern)
-        if cls is not np.ndarray or value.dtype != dtype or value.ndim != len(axes):
-            return False
-        for axis, length in zip(axes, value.shape, strict=True):
-            if axis != "?" and (length != 1 if axis == "1" else length < 2):
-                return False
-        return True
+        return cls is np.ndarray and _array_fits(value.dtype, value.shape, pattern)
     if kind is Same or cls is not kind:
         return kind is Same and value is pattern.value
     if kind is list:

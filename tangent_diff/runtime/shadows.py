@@ -103,6 +103,9 @@ class Shadows:
     def __call__(self, value: Any) -> Any:
         known = self._known.get(id(value))
         if known is None:
+            if type(value) is np.ndarray and not self._lent and (found := self._plain_window(value)) is not None:
+                self._known[id(value)] = value, found
+                return found
             is_numeric = is_array(value) and value.dtype.kind not in "OV"
             known = self._known[id(value)] = value, self._window(value) if is_numeric else self._slots(value)
         return known[1]
@@ -113,8 +116,6 @@ class Shadows:
         return self(object.__getattribute__(value, "__dict__")) if has_dict else Slots()
 
     def _window(self, array: Any) -> Any:
-        if type(array) is np.ndarray and not self._lent and (found := self._plain_window(array)) is not None:
-            return found
         xp = namespace(array)
         if array.size == 0:
             return xp.zeros(array.shape, array.dtype)
@@ -129,13 +130,13 @@ class Shadows:
     def _plain_window(self, array: np.ndarray) -> Any:
         """A short cut for a view of an array that owns its memory, which is the usual case. None for any other."""
         owner = array if array.base is None else array.base
-        if not (type(owner) is np.ndarray and owner.base is None and array.size and owner.flags.c_contiguous):
+        is_plain = type(owner) is np.ndarray and owner.base is None and owner.flags.c_contiguous
+        if not (is_plain and array.size and array.dtype.kind in "fc"):
             return None
         if (known := self._twins.get(id(owner))) is None:
             start, twin = address(owner), np.zeros(owner.nbytes, np.uint8)
             known = self._twins[id(owner)] = _Extent(id(owner), owner, start, start + owner.nbytes, False), twin
-            if array.dtype.kind in "fc":
-                self._add_span(array, start, twin)
+            self._add_span(array, start, twin)
         offset = 0 if array is owner else address(array) - known[0].start
         return np.ndarray(array.shape, array.dtype, known[1], offset, array.strides)
 

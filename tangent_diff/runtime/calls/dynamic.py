@@ -12,6 +12,7 @@ import numpy as np
 
 MAX_DEPTH = 10_000  # of such calls within each other; past it the C stack could overflow
 _LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 16, 6
+_ZERO = np.float64(0)
 
 # The driver sets these, so that the runtime need not import the compiler.
 run_forward: Callable[[Any, tuple, dict], tuple[Any, tuple]]
@@ -38,23 +39,23 @@ def stack_room(frames: int) -> Iterator[None]:
             sys.setrecursionlimit(sys.getrecursionlimit() - frames)
 
 
-def _nested(function: Callable[..., Any], first: Any, second: Any, third: Any) -> Any:
-    depth = _depth.levels
-    level = depth[0] = depth[0] + 1
-    try:
-        if level % _LEVELS_PER_GRANT:
-            return function(first, second, third)
-        if level >= MAX_DEPTH:
-            raise RecursionError("maximum recursion depth exceeded")
-        with stack_room(_LEVELS_PER_GRANT * _FRAMES_PER_LEVEL):
-            return function(first, second, third)
-    finally:
-        depth[0] = level - 1
+def _with_room(level: int, function: Callable[..., Any], *args: Any) -> Any:
+    if level >= MAX_DEPTH:
+        raise RecursionError("maximum recursion depth exceeded")
+    with stack_room(_LEVELS_PER_GRANT * _FRAMES_PER_LEVEL):
+        return function(*args)
 
 
 def forward(callee: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple]:
     """Call `callee`. Return its result, and the plain data that `backward` needs."""
-    return _nested(run_forward, callee, args, kwargs)  # noqa: F821
+    depth = _depth.levels
+    level = depth[0] = depth[0] + 1
+    try:
+        if level % _LEVELS_PER_GRANT:
+            return run_forward(callee, args, kwargs)  # noqa: F821
+        return _with_room(level, run_forward, callee, args, kwargs)  # noqa: F821
+    finally:
+        depth[0] = level - 1
 
 
 def if_pure(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,4 +69,13 @@ def backward(shadow: Any, saved: tuple, d_out: Any) -> tuple:
     The cotangents of arrays and containers are added to their shadows.
     """
     # A Python float would raise where the forward pass only warned, as in the mean of no elements.
-    return _nested(saved[0], shadow, saved, np.float64(d_out) if type(d_out) is float else d_out)
+    if type(d_out) is float:
+        d_out = np.float64(d_out) if d_out else _ZERO
+    depth = _depth.levels
+    level = depth[0] = depth[0] + 1
+    try:
+        if level % _LEVELS_PER_GRANT:
+            return saved[0](shadow, saved, d_out)
+        return _with_room(level, saved[0], shadow, saved, d_out)
+    finally:
+        depth[0] = level - 1

@@ -79,6 +79,9 @@ def _add_to_view(target: Any, index: Any, value: Any) -> None:
 
 def add_into(target: Any, index: Any, value: Any) -> None:
     """`np.add.at`, right where elements of `target` share an address, and accurate however often an index repeats."""
+    if index is ... and target.flags.c_contiguous:
+        target += value
+        return None
     if index is ... or type(index) is int:
         return _add_to_view(target, index, value)
     limit = MOST_REPEATS.get(target.dtype)
