@@ -36,6 +36,9 @@ class Same:
     def __eq__(self, other: object) -> bool:
         return type(other) is Same and other.value is self.value
 
+    def __hash__(self) -> int:
+        return id(self.value)
+
 
 @functools.lru_cache(1024)
 def array_of(pattern: str) -> tuple[np.dtype, tuple[str, ...]]:

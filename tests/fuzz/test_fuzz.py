@@ -37,6 +37,15 @@ def test_programs_with_planted_data(seed):
     assert sum(campaign.tally[f"right to order {k}"] for k in (1, 2)) >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2))])
+def test_programs_with_statements_left_to_run_time(seed):
+    reports = []
+    campaign = Campaign(seed, order=1 + (seed == 2), max_statements=2, outlining_share=1.0, on_report=reports.append)
+    campaign.run(10)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert campaign.tally[f"right to order {campaign.order}"] >= 8, campaign.summary()
+
+
 def test_careful_tier_on_ordinary_programs(monkeypatch):
     """Each lean run is taken to have failed, so its changes must be undone too."""
     monkeypatch.setattr(lean_calls, "_result_test", lambda *operands: "False")

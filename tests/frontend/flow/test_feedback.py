@@ -265,3 +265,9 @@ def test_a_hot_recursion_is_typed_and_survives_other_results():
     derivative = grad(lambda x, depth, flip: np.sum(mixed(x, depth, flip > 0) ** 2))
     for flip in (0, 0, 0, 1, 1, 0):
         assert_allclose(derivative(X, 9, flip), 2 * 512**2 * (X if flip else np.full(2, X.sum())))
+
+
+def test_a_result_that_is_one_class_or_another():
+    derivative = grad(lambda x, text: np.sum(x**2) * len(type(json.loads(text)).__name__))
+    for text, length in (("1", 3), ("1", 3), ("1.0", 5), ("[]", 4), ("1", 3), ("null", 8)):
+        assert_allclose(derivative(X, text), 2 * length * X)
