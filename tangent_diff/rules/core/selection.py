@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.primitive import Complex, Formula, Operands, Primitive, RuleKind
+from ...ir.types import is_array_type
 from ..arguments import numeric, result_dtype
 from ..signatures import stored
 from ..table import (
@@ -32,8 +33,9 @@ def _spell_where(py: Any, condition: Any, x: Any, y: Any) -> Any:
         return py.np.where(condition if py.type(condition).ndim else py.np.asarray(condition), x, y)
     if py.result.ndim:
         return py.np.where(condition, x, y)
-    if py.result.dtype == np.float64:
-        return py.conditional(condition, x, y)
+    if all(py.type(each).dtype == np.float64 for each in (x, y)):
+        # The result is typed as a scalar, so a 0-d array must not pass through: `*=` would write into it.
+        return py.conditional(condition, *(v[()] if is_array_type(py.type(v)) else v for v in (x, y)))
     return py.np.where(condition, x, y)[()]
 
 
