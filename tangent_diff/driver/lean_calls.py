@@ -125,7 +125,7 @@ def _prints_come_last(rw: Rewriter, exits: list[Op]) -> bool:
     loops = [node for node in rw.every_node if isinstance(node, Loop) and first in operations(node.body)]
     position = rw.aliases.position
     start = position[loops[0] if loops else first]
-    return all(position[op] < start and op.primitive is not flags.require_finite for op in exits)
+    return all(op.primitive is not flags.require_finite and position[op] < start for op in exits)
 
 
 def plan_lean_call(rw: Rewriter, traced: Trace, options: Options) -> LeanCall | None:
