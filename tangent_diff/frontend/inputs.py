@@ -31,6 +31,7 @@ from ..runtime.errors import DifferentiationError, running_chain
 from ..runtime.objects import Pullback, attributes, entries
 from .parsing import bytecode
 from .parsing import source as source_text
+from .parsing.followed import is_followed_closure
 from .parsing.origins import (
     ADJOINTS,
     is_internal,
@@ -296,7 +297,9 @@ class Inputs:
         if is_manager:
             guard.require(f"{name}.__code__ is {guard.constant(_MANAGER)}")
             return Partial(manage, (part("__wrapped__"),), ())
-        if cls is types.FunctionType and (not is_library(example) or is_internal(example)):
+        if cls is types.FunctionType and (
+            not is_library(example) or is_internal(example) or is_followed_closure(example)
+        ):
             return self._closure(source)
         if cls in _GETTERS:
             maker, arguments = self.part(source, ".__reduce__()", reduced := example.__reduce__(), "getter"), reduced[1]
@@ -512,9 +515,8 @@ def _is_library_function(value: Any) -> bool:
             "numpy.random"
         )
     if isinstance(value, types.FunctionType):
-        return is_library(value) and "<locals>" not in (
-            value.__code__.co_qualname if is_internal(value) else value.__qualname__
-        )
+        name = value.__code__.co_qualname if is_internal(value) else value.__qualname__
+        return is_library(value) and "<locals>" not in name and not is_followed_closure(value)
     if isinstance(value, (types.MethodType, functools.partial, Transformed, np.vectorize)):
         return False
     if dispatcher_of(value) or module_name(type(value)) == "numba.core.types.scalars":

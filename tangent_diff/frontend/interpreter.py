@@ -30,6 +30,7 @@ from .calls import (
     numba_functions,
     numerics,
     replay,
+    scipy_source,
     stdlib,
     templates,
 )
@@ -170,8 +171,9 @@ class Interpreter(Context):
             return foreign.at_runtime(self, callee, args, kwargs)
         if (result := stdlib.call_wrapped(self, callee, args, kwargs)) is not MISSING:
             return result
-        if (result := numba_functions.call(self, callee, args, kwargs)) is not MISSING:
-            return result
+        for library in (numba_functions, scipy_source):
+            if (result := library.call(self, callee, args, kwargs)) is not MISSING:
+                return result
         if package(callee) == "tqdm" and (bar := stdlib.progress_bar(self, callee, args, kwargs)) is not MISSING:
             return bar
         if isinstance(callee, type) and (made := construction.construct(self, callee, args, kwargs)) is not MISSING:

@@ -114,6 +114,11 @@ REFUSED = _table(
                 pro_cv_seq smirnov smirnovi stdtridf zetac""",
         },
     ),
+    (
+        "it merges roots that are close, and drops coefficients that are zero",
+        {"scipy.signal": "invres invresz residue residuez unique_roots"},
+    ),
+    ("equal spacing is a special case that has no slope", {"scipy.integrate": "newton_cotes"}),
     ("SciPy computes it to only six digits", {"scipy.special": "itairy"}),
     ("it is complex for some real matrices: use expm(t * logm(a))", {"scipy.linalg": "fractional_matrix_power"}),
     (
@@ -128,3 +133,18 @@ REFUSED = _table(
 )
 
 COMPUTING = {name for name, reason in (ZERO | REFUSED).items() if reason not in (FILES, SETTINGS)}
+
+
+def _modules(names: str) -> tuple[str, ...]:
+    return tuple(f"scipy.{name}" for name in names.split())
+
+
+# Prefixes of SciPy's modules. A function without a rule is differentiated through its source if it is in these.
+SCIPY_HELPERS = _modules("_lib. _external. stats._axis_nan_policy")
+SCIPY_SOURCES = SCIPY_HELPERS + _modules(
+    "constants fft. linalg ndimage signal spatial special stats integrate._quadrature interpolate._pade"
+)
+SCIPY_FUNCTIONS = _modules("optimize.rosen optimize.rosen_der optimize.rosen_hess optimize.rosen_hess_prod")
+SCIPY_TABLES = _modules("signal special integrate._quadrature _lib._util")  # pure, if given only constants
+# The functions whose `while` or `break` only counts. Other functions that have one are not followed.
+SCIPY_COUNTING = "_contains_nan _moment _trim_zeros normalize resample_poly romb".split()

@@ -67,7 +67,7 @@ from .objects import (
     with_constants,
 )
 from .patterns import expect, not_compiled, note_type
-from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows
+from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows, require_whole_samples
 from .roles import Role
 from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins
 from .strides import strided, strided_places, with_shape

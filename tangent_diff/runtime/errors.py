@@ -10,6 +10,8 @@ import sys
 from dataclasses import dataclass, field, replace
 from types import FrameType, TracebackType
 
+from .libraries import called_function
+
 LOCATIONS = "__locations__"  # global of an emitted module: {emitted line: the user's Location}
 PARTS = "__parts__"  # likewise: {emitted line that mixes several statements: its Parts}
 BACKWARD_LINES = "__backward_lines__"  # likewise: the emitted lines that belong to a backward pass
@@ -79,8 +81,11 @@ class DifferentiationError(Exception):
         self._made_at = [] if chain else running_chain()  # so that no error lacks a line
 
     def __str__(self) -> str:
-        notes = [f"  {note}" for note in (self._why, self._remedy) if note]
-        return "\n".join([self._problem, *(location.render() for location in self._chain or self._made_at), *notes])
+        problem, chain, notes = self._problem, self._chain or self._made_at, [self._why, self._remedy]
+        if called := called_function(chain):
+            notes = [f"In its source, {problem}.", self._why, NO_RULE_REMEDY]
+            problem, chain = f"no derivative is known for {called[1]}", [*chain[: called[0]], chain[-1]]
+        return "\n".join([problem, *(location.render() for location in chain), *(f"  {n}" for n in notes if n)])
 
 
 class NotAScalar(DifferentiationError, TypeError):

@@ -53,3 +53,13 @@ def require_rows(count: int) -> None:
             "It then has one axis, and the code after it was compiled for more.",
             "Test for the empty list first, or fill an array that is made beforehand.",
         )
+
+
+def require_whole_samples(is_missing: Any) -> None:
+    if namespace(is_missing).any(is_missing):
+        raise DifferentiationError(
+            "this function of scipy.stats is given a sample that holds NaN, or is too small",
+            running_chain(),
+            "It was compiled for complete samples.",
+            "Drop the NaNs first, or make the call outside the differentiated function.",
+        )

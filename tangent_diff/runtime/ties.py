@@ -8,6 +8,7 @@ import numpy as np
 
 from .arrays import is_array, namespace
 from .errors import DifferentiationError, Location, running_chain
+from .libraries import is_scipys
 from .shadows import Shadows
 
 _ROUNDING = 4096  # slopes below this many units in the last place are taken to have cancelled
@@ -23,7 +24,9 @@ def unreadable(key: Any) -> Any:
 
 
 def _refusal(tied: int, places: tuple, argument: str = "") -> Undetermined:
-    lines = [Location.of_line(*place) for k, place in enumerate(places) if tied >> k & 1]
+    found = [place for k, place in enumerate(places) if tied >> k & 1]
+    lines = [Location.of_line(*place[k : k + 3]) for place in found for k in range(0, len(place), 3)]
+    lines = running_chain() + lines if lines and is_scipys(lines[0].file) else lines
     moved = f"They part as `{argument}` changes" if argument else "They may part as the arguments change"
     return Undetermined(
         "a branch is taken because differentiated floats are exactly equal, and it does not tell the derivative",

@@ -10,6 +10,7 @@ import catalogue
 import numpy as np
 import pytest
 from differences import assert_gradient
+from scipy import signal
 
 from tangent_diff import DifferentiationError, grad
 from tangent_diff.rules import exclusions
@@ -83,6 +84,7 @@ def test_a_zero_derivative_is_no_obstacle(function, args):
         ("numpy.asmatrix", lambda x: np.sum(np.asarray(np.asmatrix(x)))),
         ("numpy.power.reduce", lambda x: np.power.reduce(x)),
         ("ndarray.byteswap", lambda x: np.sum(x.byteswap())),
+        ("scipy.signal.unique_roots", lambda x: np.sum(signal.unique_roots(x)[0])),
         ("Generator.beta", lambda x: np.sum(np.random.default_rng(0).beta(x, 2.0))),
     ],
 )

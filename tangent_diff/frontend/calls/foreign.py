@@ -341,7 +341,8 @@ class _Trial:
             warnings.simplefilter("ignore")
             args, kwargs = map_operand(self._example, (args, kwargs))
             result = callee(*args, **kwargs)
-            if all(np.array_equal(array, before) for array, before in self._arrays):
+            is_whole = not getattr(result, "__dict__", None)  # a tuple's attributes would be lost
+            if is_whole and all(np.array_equal(array, before) for array, before in self._arrays):
                 self.result = result
 
     @staticmethod

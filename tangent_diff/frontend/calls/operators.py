@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import enum
 import functools
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +29,7 @@ Intrinsic = Callable[..., Any]
 INTRINSICS: dict[Any, Intrinsic] = {}
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift".split()
+_IN_UNIONS = type, abc.ABCMeta, types.UnionType, types.NoneType
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -163,6 +166,10 @@ def binary(function: Any, cx: Context, left: Any, right: Any, /) -> Any:
         return numerics.call_rule(cx, function, (left, right), {})
     if name in ("eq", "ne") and _never_equal(left, right):
         return name == "ne"
+    if name in ("eq", "ne") and type(left) is type(right) is types.FunctionType:
+        return function(left, right)
+    if name == "or" and left is not right and all(type(each) in _IN_UNIONS for each in (left, right)):
+        return left | right
     if name in _MIRRORED and is_text(left) and is_text(right) and not is_constant((left, right)):
         return cx.emit(objects.discrete, function, (left, right), {}, type_=BOOL)
     if name in ("eq", "ne") and all(isinstance(x, Ref) and x.cls.__eq__ is object.__eq__ for x in (left, right)):

@@ -347,8 +347,7 @@ def find_attribute(cx: Context, value: Any, name: str) -> Any:
             return Method(value, name)
         source = cx.inputs.source_of(value) if cls is not None and cls.__module__.startswith("scipy.stats") else None
         if source is not None and name in vars(source.example):  # the parameters of a frozen distribution
-            access = cx.inputs.guard.access("", name, True)
-            return cx.inputs.value(cx.inputs.part(source, access, getattr(source.example, name), name))
+            return heap.read(cx, cx.inputs.attributes_of(source), name)
         return (
             foreign.as_written(cx, getattr, (value, name), {})
             if cls

@@ -15,6 +15,7 @@ _LIBRARIES |= {"numba", "llvmlite", "xarray"}
 _HARMLESS = {"__doc__", "__init__", "__repr__", "__hash__"}
 _INLINED = {"colorsys"}  # of the standard library
 _CONTAINER_BASES = {"UserList", "UserDict", "ChainMap"}
+_FOLLOWED_CLASSES = ("gaussian_kde", "_Simple")  # of SciPy: their instances are traced like the user's
 _STANDARD = sys.stdlib_module_names - _INLINED
 _STANDARD_HOME = (types.__file__ or "").rpartition("types.py")[0]
 
@@ -36,6 +37,8 @@ def is_library(value: Any) -> bool:
     name = "numba" if dispatcher_of(value) else package(value)  # it takes the module of its source
     if name == "collections" and _is_written_in_python(value):
         return False
+    if name == "scipy" and isinstance(value, type) and module_name(value).startswith("scipy.stats"):
+        return not (value.__name__.startswith(_FOLLOWED_CLASSES) or "__dataclass_fields__" in vars(value))
     if name in _STANDARD:  # unless a module of the user's has taken the name
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         return file is None or file.startswith(_STANDARD_HOME)
@@ -82,7 +85,7 @@ def qualified_name(value: Any) -> str:
     owner = getattr(value, "__self__", None)
     if type(owner).__name__ == "ufunc":
         return f"{qualified_name(owner)}.{value.__name__}"
-    parts = module_name(value).split(".")
+    parts = (value.__module__ if hasattr(value, "__wrapped__") and is_library(value) else module_name(value)).split(".")
     for module in (*(".".join(parts[:k]) for k in range(1, len(parts) + 1)), "scipy.special"):
         if getattr(sys.modules.get(module.lstrip("_")), "__dict__", {}).get(name) is value:
             return name if module in ("builtins", "__main__") else f"{module.lstrip('_')}.{name}"

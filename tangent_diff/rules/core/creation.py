@@ -259,7 +259,8 @@ def _laid_out(d: Any, x: Any, name: str) -> Any:
 
 def in_order(a: Any, order: Any) -> Any:
     """The array, or a copy if it is not laid out in this order."""
-    if constant(order) not in (None, "K", "A", "C", "F"):
+    order = constant(order) and constant(order).upper()
+    if order not in (None, "K", "A", "C", "F"):
         raise NotImplementedError("order must be 'K', 'A', 'C' or 'F'")
     if order in ("C", "F") and a.ndim:
         return _laid_out(a, "ascontiguousarray" if order == "C" else "asfortranarray")

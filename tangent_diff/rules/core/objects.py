@@ -37,6 +37,8 @@ def _spell_new(py: Any, cls: Any, items: dict, *option: Any) -> Any:
     if actual is types.CellType:
         return py.module(types).CellType(*items.values())
     if issubclass(actual, tuple):
+        if not hasattr(actual, "_make"):
+            return py.builtin("tuple").member("__new__")(cls, tuple(items.values()))
         return py.value(cls)._make(tuple(items.values()))
     if issubclass(actual, dict):
         factory = option or (None,) if issubclass(actual, collections.defaultdict) else ()

@@ -185,16 +185,25 @@ def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padle
 @composite(
     signal.sosfilt,
     arrays=2,
-    samples=[case(lambda b, x: signal.sosfilt(np.insert(b, 3, 1, axis=1).copy(), x), Input((2, 5), -0.4, 0.4), (5,))],
+    samples=[
+        case(lambda b, x: signal.sosfilt(np.insert(b, 3, 1, axis=1).copy(), x), Input((2, 5), -0.4, 0.4), (5,)),
+        case(lambda x, zi: signal.sosfilt([[0.5, 1, 0.2, 1, -0.5, 0.25]], x, zi=zi)[1], (5,), (1, 2)),
+    ],
 )
-def sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos = np.atleast_2d(sos)
     if sos.shape[1] != 6 or np.any(sos[:, 3] != 1):
         raise ValueError("sos must have six columns, of which the fourth is all ones")
     y = np.asarray(x, result_dtype(sos, x))
-    for section in sos:
-        y = lfilter(section[:3], section[3:], y, axis)
-    return y
+    if zi is None:
+        for section in sos:
+            y = lfilter(section[:3], section[3:], y, axis)
+        return y
+    states = np.array(zi, result_dtype(y, numeric(zi)))
+    y = y.astype(states.dtype)
+    for k in range(len(sos)):
+        y, states[k] = lfilter(sos[k, :3], sos[k, 3:], y, axis, states[k].copy())
+    return y, states
 
 
 @composite(signal.hilbert, samples=[case(signal.hilbert, (2, 4)), case(lambda x: signal.hilbert(x, 5, 0), (3, 2))])
@@ -220,3 +229,58 @@ def detrend(data: Any, axis: int = -1, type: str = "linear") -> Any:
         raise NotImplementedError("the trend must be 'linear' or 'constant'")
     times = laid_along((np.arange(data.shape[k]) - (data.shape[k] - 1) / 2).astype(data.real.dtype), k, data.ndim)
     return centred - times * ((centred * times).sum(k, keepdims=True) / np.maximum((times * times).sum(), 0.5))
+
+
+def _spectra(x: Any, window: Any, step: Any, nfft: Any, trend: Any, is_halved: bool) -> Any:
+    """The transform of each windowed segment along the last axis."""
+    starts = step * np.arange((x.shape[-1] - len(window)) // step + 1)
+    segments = x[..., starts[:, None] + np.arange(len(window))]
+    segments = window * (segments if trend is False else detrend(segments, -1, trend))
+    return np.fft.rfft(segments, nfft) if is_halved else np.fft.fft(segments, nfft)
+
+
+@composite(
+    signal.csd,
+    arrays=2,
+    samples=[
+        case(lambda x, y: signal.csd(x, y, nperseg=4)[1].imag, (9,), (9,)),
+        case(lambda x, y: signal.csd(x, y, 3.0, "hamming", 3, 1, 5, "linear", axis=0)[1].real, (7, 2), (7, 1)),
+    ],
+)
+def cross_spectrum(
+    x: Any,
+    y: Any,
+    fs: Any = 1.0,
+    window: Any = "hann",
+    nperseg: Any = None,
+    noverlap: Any = None,
+    nfft: Any = None,
+    detrend: Any = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+    average: str = "mean",
+) -> Any:
+    """It also serves `welch`, `periodogram` and `coherence`, whose source calls it."""
+    require_inexact(x, y)
+    if callable(detrend) or constant(average) != "mean" or constant(scaling) not in ("density", "spectrum"):
+        raise NotImplementedError("its rule takes a named trend and the mean")
+    dtype, is_halved = result_dtype(x, y, np.complex64(0)), constant(return_onesided) and result_dtype(x, y).kind != "c"
+    x, y = np.moveaxis(x, axis, -1), np.moveaxis(y, axis, -1)
+    length = max(x.shape[-1], y.shape[-1])
+    x, y = [np.concatenate([z, np.zeros((*z.shape[:-1], length - z.shape[-1]), z.dtype)], -1) for z in (x, y)]
+    if isinstance(window, (str, tuple)):
+        window = signal.get_window(constant(window), min(256 if nperseg is None else int(nperseg), length))
+    elif (nperseg is not None and nperseg != len(window)) or len(window) > length:
+        raise ValueError("the window must have nperseg elements, and no more than the signal")
+    window = np.asarray(window)
+    nfft = len(window) if nfft is None else int(nfft)
+    step = len(window) - (len(window) // 2 if noverlap is None else int(noverlap))
+    if step < 1 or nfft < len(window):
+        raise ValueError("noverlap must be less than nperseg, and nfft no less")
+    first, second = [_spectra(z, window, step, nfft, detrend, is_halved) for z in (x, y)]
+    power = (first.conj() * second).mean(-2) / (fs * (window**2).sum() if scaling == "density" else window.sum() ** 2)
+    bins = np.arange(power.shape[-1])
+    power = power * np.where((bins > 0) & (2 * bins < nfft), 2, 1) if is_halved else power
+    frequencies = fs * (np.fft.rfftfreq(nfft) if is_halved else np.fft.fftfreq(nfft))
+    return frequencies, np.moveaxis(power.astype(dtype), -1, axis)

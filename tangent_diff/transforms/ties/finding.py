@@ -15,6 +15,7 @@ from ...ir.types import UNKNOWN, Numeric, Object
 from ...rules.core import arithmetic, logic, objects, reductions
 from ...rules.core.signs import is_nonnegative
 from ...runtime import call_method
+from ...runtime.libraries import is_scipys
 from ..autodiff.activity import Activity
 from .dependence import Dependence
 
@@ -143,7 +144,11 @@ class _Search:
             ]
             pairs = [*(pair for pair in given if not any(side is UNSET for side in pair)), tuple(rest)]
         for tie, side in tested:
-            if any(self._dependence.is_left_out(tie.sides, pair[not side], pair[side], carried) for pair in pairs):
+            # SciPy's special cases were not written for their slopes, and the user cannot correct them.
+            is_doubtful = tie.test.location is not None and is_scipys(tie.test.location.file) and bool(variables(pairs))
+            if is_doubtful or any(
+                self._dependence.is_left_out(tie.sides, pair[not side], pair[side], carried) for pair in pairs
+            ):
                 tie.decides.append((node, side))
         for merge in node.merges:
             found = self._of(merge.then) | self._of(merge.otherwise)

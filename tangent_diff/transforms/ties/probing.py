@@ -17,7 +17,8 @@ from ...ir.nodes import Carry, Function, If, Loop, Merge, Node, Op, Var, operati
 from ...ir.primitive import Effect, Primitive
 from ...ir.types import FLOAT64, INT, Numeric
 from ...rules.core import arithmetic, custom_rules, logic, objects, ties
-from ...runtime.errors import DifferentiationError
+from ...runtime.errors import DifferentiationError, Location
+from ...runtime.libraries import is_scipys
 from ..autodiff.careful import Care
 from ..autodiff.reverse import Backward, reverse
 from .finding import Tie
@@ -42,6 +43,12 @@ class Probe:
     is_known: bool = True
 
 
+def _place(location: Location) -> tuple:
+    """(file, line, function), repeated for the calls that lead from the user's code into SciPy's."""
+    outer = _place(location.caller) if location.caller and is_scipys(location.file) else ()
+    return *outer, location.file, location.line, location.function
+
+
 class Tally:
     """Instruments the forward pass to accumulate the weighted differences at ties."""
 
@@ -52,7 +59,7 @@ class Tally:
         for tie in found:
             for node, side in tie.decides:
                 self._decided.setdefault(node, []).append((tie, side))
-        lines = [(each.file, each.line, each.function) for tie in found if (each := tie.test.location)]
+        lines = [_place(tie.test.location) for tie in found if tie.test.location]
         self._places = tuple(dict.fromkeys(lines))[:_MOST_LINES]
         self._builder, self._number = Builder(device=device), replace(FLOAT64, device=device)
         state = self._block(function.body, {**dict.fromkeys(found, 0.0), _SUM: 0.0, _COUNT: 0, _LINES: 0})
@@ -104,7 +111,7 @@ class Tally:
         for tie, tied_side in self._decided.get(node, ()):
             if tied_side is side:
                 location = tie.test.location
-                place = location and (location.file, location.line, location.function)
+                place = location and _place(location)
                 weight = _EXACT if tie.is_exact else _CONVERGED if _ends_a_loop(node, self._function) else 1.0
                 state[_SUM] = emit(arithmetic.add, state[_SUM], emit(arithmetic.multiply, weight, state[tie]))
                 bit = 1 << (self._places.index(place) if place in self._places else _MOST_LINES)

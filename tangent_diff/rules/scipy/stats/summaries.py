@@ -51,13 +51,15 @@ def moment(a: Any, order: Any = 1, axis: Any = 0, *, center: Any = None, keepdim
 
 
 @composite(stats.skew, samples=_samples(stats.skew, bias=False))
-def skew(a: Any, axis: Any = 0, bias: Any = True, *, keepdims: Any = False) -> Any:
+def skew(a: Any, axis: Any = 0, bias: Any = True, *, keepdims: Any = False, _no_deco: bool = False) -> Any:
     value, n = moment(a, 3, axis, keepdims=keepdims) / moment(a, 2, axis, keepdims=keepdims) ** 1.5, _count(a, axis)
     return value if constant(bias) or n <= 2 else ((n - 1.0) * n) ** 0.5 / (n - 2.0) * value
 
 
 @composite(stats.kurtosis, samples=_samples(stats.kurtosis, bias=False, fisher=False))
-def kurtosis(a: Any, axis: Any = 0, fisher: Any = True, bias: Any = True, *, keepdims: Any = False) -> Any:
+def kurtosis(
+    a: Any, axis: Any = 0, fisher: Any = True, bias: Any = True, *, keepdims: Any = False, _no_deco: bool = False
+) -> Any:
     value, n = moment(a, 4, axis, keepdims=keepdims) / moment(a, 2, axis, keepdims=keepdims) ** 2, _count(a, axis)
     if not constant(bias) and n > 3:
         value = ((n * n - 1.0) * value - 3.0 * (n - 1.0) ** 2) / ((n - 2.0) * (n - 3.0)) + 3.0
