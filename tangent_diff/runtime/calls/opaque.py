@@ -140,6 +140,17 @@ def _written(before: dict[int, tuple[Any, Any]], scalars: int, reads_only: bool)
             yield value, changed + [KEYS] * (isinstance(value, dict) and len(keys) > len(contents))
 
 
+def _may_be_given_floats(value: Any, before: Any) -> bool:
+    if type(before) is not dict:
+        return not _is_same(value, before)
+    if isinstance(value, type):
+        return False
+    now = value if type(value) is dict else entries(value)
+    stored = [now.get(key) for key in (before if "__builtins__" in now else now) if now.get(key) is not before.get(key)]
+    found = explore([stored], lambda code: False, copies=False).memory.values() if stored else ()
+    return any(type(held) is not dict or any(isinstance(x, INEXACT) for x in held.values()) for _, held in found)
+
+
 def _views_an_input(value: Any, before: dict[int, tuple[Any, Any]]) -> bool:
     """Whether a result is a view of an input. It then shares the input's shadow, and needs no adjoint."""
     is_view = isinstance(value, np.ndarray) and value.base is not None
@@ -224,13 +235,14 @@ def _run(record: CallRecord, run: Callable[[], Any], operands: tuple, reads_only
         return result
     before, channels = explore(operands, judge.is_users), Channels()
     channels.add_reach(operands, before)
+    # A call on constants will not look among a package's globals, unless a call like this one has left floats there.
+    is_watching = judge.is_users is not judge.is_own and not packages.may_hold_derivatives
+    far = before.memory.keys() - explore(operands, judge.is_own, copies=False).memory.keys() if is_watching else ()
     result = run()
     channels.add_reach(operands, before, is_over=True)
     made = [place for place in _new([result], before, judge) if not _views_an_input(place[0], before.memory)]
     written = list(_written(before.memory, sum(isinstance(x, INEXACT) for x in operands), reads_only))
-    if judge.is_users is not judge.is_own:  # a call on constants will not look where this one may have left something
-        near = explore(operands, judge.is_own, copies=False).memory
-        packages.may_hold_derivatives |= any(keys and id(value) not in near for value, keys in written)
+    packages.may_hold_derivatives |= any(_may_be_given_floats(*before.memory[key]) for key in far)
     written += _zeros_handed_back(result, before)
     read = channels.read | {(_BY_RULE, slot) for slot in channels.read}
     record.inputs = _places(before.memory) + _outside(read, before.pointers)
