@@ -163,6 +163,8 @@ def judge(f, checks):
         message = f"{type(error).__name__}: {error}" if verdict == "crashed" else str(error)
         trace = "" if verdict == "WRONG" else traceback.format_exc()
     seconds = times[0] - min(times[1:], default=0.0) if times else 0.0
+    if verdict == "right" and max(times[1:], default=0.0) > 1:
+        message = f"later calls take {times[1]:.1f} and {times[2]:.1f} s"
     return Result(verdict, max(seconds, 0.0), message, trace, f'File "{f.__code__.co_filename}"' in message)
 
 
