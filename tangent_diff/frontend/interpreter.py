@@ -245,7 +245,10 @@ def _may_inline(cx: Context, function: types.FunctionType) -> bool:
     """The runtime's helpers run as written, except those through which run time re-enters the compiler."""
     if Role.HELPER not in role_of(module_name(function)):
         return True
-    return function in (runtime.apply, runtime.attempt) and cx.inputs.shared and not cx.stack
+    is_outermost = all(frame.code is runtime.attempt.__code__ for frame in cx.stack) and len(cx.stack) < 2
+    return cx.inputs.shared and (
+        function is runtime.apply and is_outermost or function is runtime.attempt and not cx.stack
+    )
 
 
 def expand_rule(builder: Builder, rule: Callable, args: tuple, python_scalars: bool = False) -> Any:

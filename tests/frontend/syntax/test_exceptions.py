@@ -368,3 +368,13 @@ def test_errstate_as_a_decorator():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert grad(f, argnames="x")(2.0, np.array([0.0, 4.0])).tolist() == [0.0, 0.5]
+
+
+def test_a_starred_call_at_run_time_in_a_try():
+    def loss(x):
+        try:
+            return np.sum(np.multiply(*[(x,), (x, np.sin(x))][int(x[0] > 0)]))
+        except ValueError:
+            return 0.0
+
+    assert_gradient(loss, np.array([0.3, 0.5]))
