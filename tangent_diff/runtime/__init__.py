@@ -72,6 +72,6 @@ from .roles import Role
 from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins
 from .strides import strided, strided_places, with_shape
 from .tiers import require_finite
-from .ties import check_ties, pass_on_ties, unless_tied
+from .ties import check_ties, digest, pass_on_ties, unless_tied
 
 _ROLE = Role.INLINED | Role.HELPER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ class Undetermined(DifferentiationError):
     """The branch taken at a tie does not determine the derivative."""
 
 
+class Digest(int):
+    """The hash of what may have a derivative. Unlike an `int` it has a shadow, so finding it in a dict is a tie."""
+
+    def __reduce__(self) -> tuple:
+        return int, (int(self),)
+
+
+def digest(value: Any) -> Digest:
+    return Digest(hash(value))
+
+
 def unreadable(key: Any) -> Any:
     """Zero. It has no rule, so the slope of a number that was turned into text or bytes counts as unknown."""
     return np.float64(0.0)
@@ -30,7 +42,7 @@ def _refusal(tied: int, places: tuple, argument: str = "") -> Undetermined:
     moved = f"They part as `{argument}` changes" if argument else "They may part as the arguments change"
     return Undetermined(
         "a branch is taken because differentiated floats are exactly equal, and it does not tell the derivative",
-        lines or running_chain(),
+        [each for each in running_chain() if not lines or each.line != lines[0].line] + lines,
         f"{moved}, and the other side of the branch then uses what this one leaves out.",
         "Write the special case so that it has the right slope, or remove it. If the slope of the path taken is "
         "what you mean, test stop_gradient(value).",
@@ -42,11 +54,15 @@ def _has_slope(slope: Any, value: Any = 1.0) -> Any:
     return xp.abs(slope) * xp.maximum(abs(value), 1.0) > _ROUNDING * np.finfo(getattr(slope, "dtype", float)).eps
 
 
+def _may_have_slope(slope: Any, shadow: Shadows | None, value: Any = 1.0) -> Any:
+    """A NaN is a kink, unless a refusal has made it."""
+    return _has_slope(slope, value) | (namespace(slope).isnan(slope) & bool(shadow and shadow.has_refusals))
+
+
 def check_ties(tied: int, places: tuple, shadow: Shadows | None, *slopes: tuple[str, Any, Any]) -> None:
-    """Each of `slopes` is (name, value, slope of the ties). A NaN is a kink, unless a refusal has made it."""
+    """Each of `slopes` is (name, value, slope of the ties)."""
     for name, value, slope in slopes:
-        is_unknown = slope is None or (shadow and shadow.has_refusals and namespace(slope).isnan(slope).any())
-        if is_unknown or _has_slope(slope, value).any():
+        if slope is None or _may_have_slope(slope, shadow, value).any():
             raise _refusal(tied, places, name)
 
 
@@ -55,15 +71,18 @@ def pass_on_ties(tied: int, places: tuple, shadow: Shadows, probed: Shadows | No
     if probed is None:
         raise _refusal(tied, places)
 
+    poison = functools.cache(lambda: shadow.poison(_refusal(tied, places)))
+
     def marked(slope: Any) -> Any:
-        return shadow.poison(_refusal(tied, places)) if _has_slope(slope) else 0.0
+        return poison() if _may_have_slope(slope, probed) else 0.0
 
     for value, slope in probed.items():
         if not is_array(slope):
             for key, each in slope.items():
-                shadow(value)[key] += marked(each)
-        elif slope.dtype.kind in "fc" and (sloped := _has_slope(slope)).any():
-            shadow(value)[sloped] = shadow.poison(_refusal(tied, places))
+                if each != 0:
+                    shadow(value)[key] += marked(each)
+        elif slope.dtype.kind in "fc" and (sloped := _may_have_slope(slope, probed)).any():
+            shadow(value)[sloped] = poison()
     return tuple(map(marked, slopes))
 
 

@@ -123,7 +123,7 @@ def _is_draw(callee: Any, args: tuple) -> bool:
 def reads_only(callee: Any, args: tuple, kwargs: dict) -> bool:
     """For actual objects at run time: whether the call is known to change none of its arguments."""
     callee, args = unwrapped(callee, args)
-    if purity.only_moves_items(callee, args):
+    if purity.only_moves_items(callee, args) or purity.only_inspects(callee, args):
         return True
     if callee is call_method and isinstance(args[0], (str, logging.Logger, io.IOBase)):
         return True

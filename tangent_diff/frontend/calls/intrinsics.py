@@ -17,9 +17,10 @@ from ...ir.types import BOOL, INT, Guess, Numeric, Object, Speculation, is_array
 from ...rules.core import indexing, logic, objects
 from ...rules.core.arithmetic import constant_copy, identity
 from ...rules.python import builtin, instances
-from ...runtime import Generator, as_sequence, call_method
+from ...runtime import Generator, as_sequence, call_method, digest
 from ..context import Context, Declined, NeedsRuntime
 from ..flow import control, generators, iteration
+from ..flow.variation import may_vary
 from ..objects import classes, heap, stand_ins, subscripts
 from ..objects.classes import class_of, special_method
 from ..parsing.origins import is_library
@@ -208,6 +209,12 @@ def round_number(cx: Context, number: Any, ndigits: Any = None) -> Any:
         {},
         type_=INT if ndigits is None else dataclasses.replace(numeric_type(number), length=None),
     )
+
+
+@intrinsic(hash)
+def hash_of(cx: Context, value: Any, /) -> Any:
+    is_discrete = is_numeric(value) and not numeric_type(value).inexact
+    return foreign.as_written(cx, digest if may_vary(cx, (value,)) and not is_discrete else hash, (value,), {})
 
 
 def _introspects(function: Any) -> None:

@@ -74,6 +74,13 @@ def may_write(name: str, kwargs: dict) -> bool:
     return name in _ACTING or any(key in _ACTS or "overwrite" in key for key in kwargs)
 
 
+def only_inspects(callee: Any, args: tuple) -> bool:
+    """For actual objects: whether this is a call of `inspect`, or a look at an object that writes into nothing."""
+    owner = args[0] if callee is runtime.call_method else getattr(callee, "__self__", callee)
+    is_inspect = "inspect" in (module_name(callee), module_name(type(owner)))
+    return is_inspect or any(callee is known for known in (hash, dir, runtime.digest, runtime.ties.unreadable))
+
+
 def only_moves_items(callee: Any, args: tuple) -> bool:
     """For actual objects: whether this reads from an array, or stores a whole array as one item of an object array."""
     if args and type(args[0].iterator if type(args[0]) is Stream else args[0]) in (np.nditer, np.flatiter):

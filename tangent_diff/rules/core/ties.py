@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.ties import unreadable
+from ...runtime.ties import Digest, unreadable
 from ..table import is_complex, is_numeric
 from .arithmetic import constant_copy
 
@@ -30,7 +30,7 @@ def gap_between(left: Any, right: Any) -> Any:
         others = right if isinstance(right, (list, tuple)) else [0] * len(left)
         gaps = [weight(k) * gap_between(left[k], others[k]) for k in range(len(left))]
         return np.float64(sum(gaps, 0.0))
-    if isinstance(left, (str, bytes)):
+    if isinstance(left, (str, bytes, Digest)):
         return unreadable(left)
     if not (is_numeric(left) and is_numeric(right)) or np.result_type(left, right).kind not in "fc":
         return np.float64(0.0)

@@ -24,6 +24,7 @@ from ..errors import NO_RULE_REMEDY, DifferentiationError, running_chain
 from ..iterators import keys_of
 from ..objects import call_method, entries, unwrapped
 from ..shadows import KEYS, RESULT, Shadows
+from ..ties import digest
 from . import dynamic
 from .bytecode import changed_by
 from .channels import OUTSIDE, Channels, file_behind
@@ -37,6 +38,10 @@ _BY_RULE = "written by a function with a rule"
 _READ_BACK = (
     "a number is printed or logged here, and is then read back",
     "Keep the number in a variable, or print stop_gradient of it to hold what is read constant.",
+)
+_HASHED = (
+    "the {} of a differentiated value is a key under which an earlier result is found, and that has no derivative",
+    "Switch that cache off, or clear it before each call.",
 )
 _RULE_READS = (
     "{} has a custom rule, but can read a global, a captured value, an attribute or a file that needs a derivative",
@@ -224,6 +229,8 @@ def forward(
         _transpose(record, actual[1], actual[2][1], _innermost(result, operands))
     else:
         result = _run(record, run, actual, reads_only, judge)
+        if actual[0] is digest:
+            _blame(record, hash, _HASHED)
     return result, (backward, record)
 
 

@@ -20,6 +20,7 @@ import numpy as np
 from ..arrays import is_array
 from ..objects import entries
 from ..shadows import KEYS, Shadows
+from ..ties import Digest
 from .bytecode import names_in
 from .numba_functions import dispatcher_of
 
@@ -97,7 +98,7 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
         value = pending.popleft()
         if type(value) in _ATOMS or id(value) in found:
             continue
-        if issubclass(type(value), _SKIPPED):
+        if issubclass(type(value), _SKIPPED) and type(value) is not Digest:
             if isinstance(value, type) and home(value):
                 found[id(value)] = value, {}
                 pending.extend(vars(value).values())

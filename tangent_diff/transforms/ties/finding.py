@@ -16,6 +16,7 @@ from ...rules.core import arithmetic, logic, objects, reductions
 from ...rules.core.signs import is_nonnegative
 from ...runtime import call_method
 from ...runtime.libraries import is_scipys
+from ...runtime.ties import Digest
 from ..autodiff.activity import Activity
 from .dependence import Dependence
 
@@ -38,7 +39,9 @@ class Tie:
 
 def _may_be_float(operand: Any) -> bool:
     found = type_of(operand)
-    return found.inexact if isinstance(found, Numeric) else found in (UNKNOWN, Object(tuple), Object(str))
+    return (
+        found.inexact if isinstance(found, Numeric) else found in (UNKNOWN, Object(tuple), Object(str), Object(Digest))
+    )
 
 
 def _comparison(op: Op | None, made: dict[Var, Op]) -> tuple[Any, Any, bool] | None:
@@ -149,6 +152,10 @@ class _Search:
             if is_doubtful or any(
                 self._dependence.is_left_out(tie.sides, pair[not side], pair[side], carried) for pair in pairs
             ):
+            # If `cache.get(key)` gives None, the caller goes on to compute from the key.
+            missed = tie.sides[0] if tie.test.primitive is objects.has_key else None
+            ends = [(pair[not side], missed if pair[side] is None else pair[side]) for pair in pairs]
+            if any(self._dependence.is_left_out(tie.sides, taken, other, carried) for taken, other in ends):
                 tie.decides.append((node, side))
         for merge in node.merges:
             found = self._of(merge.then) | self._of(merge.otherwise)
