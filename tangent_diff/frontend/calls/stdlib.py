@@ -162,7 +162,8 @@ def attributes_of(cx: Context, instance: Any = MISSING, /) -> Any:
         cx.unsupported("vars() or __dict__ of this object", "Name the attributes, or keep them in a dict.")
     speculation = Speculation(cx.site(vars))  # that a copy will do: it changes only by stores at known keys
     keys = heap.keys(cx, instance) if cx.stack and speculation not in cx.failed else None
-    if keys is None:  # the dict itself shares the instance's shadow
+    if keys is None or any(heap.is_intercepted(instance.cls, key) for key in keys):
+        # The dict itself shares the instance's shadow.
         return cx.emit(objects.load, heap.box(cx, instance), "__dict__", True)
     found = heap.new(cx, dict, {key: heap.read(cx, instance, key) for key in keys})
     heap.pair(instance, found)

@@ -257,8 +257,16 @@ def write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
         _change(cx, ref, lambda each, seen: _write(cx, each, key, seen(value)))
 
 
+def is_intercepted(cls: type, key: Any) -> bool:
+    """Whether this item of an instance's `__dict__` is not simply its attribute."""
+    member = next((vars(base)[key] for base in cls.__mro__ if key in vars(base)), None)
+    return type(key) is not str or hasattr(type(member), "__set__") and type(member) is not types.MemberDescriptorType
+
+
 def _write(cx: Context, ref: Ref, key: Any, value: Any) -> None:
     if ref.owner is not None and not exists(cx, ref):
+        if ref.merged_at is not None and is_intercepted(ref.owner.cls, key):  # `ref` is a copy that `vars` made
+            raise Restart(ref.merged_at)
         held = contents(cx, ref)
         write(cx, ref.owner, key, value)
         cx.state.heap[ref] = replace(held, items={**held.items, key: value})

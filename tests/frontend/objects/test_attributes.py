@@ -1,5 +1,7 @@
 """Attributes that are reached by other means than a dot."""
 
+import inspect
+
 import numpy as np
 import pytest
 from differences import assert_gradient
@@ -74,6 +76,33 @@ def has_a_name_of_its_own(x):
     return np.sum(x**2) * len(NAMED.__name__ + Named("local").__name__)
 
 
+class Frozen:
+    """A descriptor that shares its name with an item of the instance's dict."""
+
+    def __get__(self, instance, owner):
+        return 2 * instance.__dict__["rate"]
+
+    def __set__(self, instance, value):
+        raise AttributeError("cannot assign to it")
+
+
+class Process:
+    rate = Frozen()
+
+    def __init__(self, rate):
+        self.__dict__["rate"] = rate
+
+
+def stores_past_a_descriptor(x):
+    return Process(x[0] * x[1]).rate ** 2
+
+
+def inspects_its_argument(x):
+    y = np.sin(x)
+    inspect.signature(stores_past_a_descriptor).bind(y)
+    return np.sum(y * x) * (inspect.getattr_static(y, "columns", None) is None)
+
+
 def looks_up_a_method(x):
     return np.sum(x**2) * (hasattr(Fit(x).score, "__name__") + hasattr(lambda: 0, "__annotations__"))
 
@@ -86,6 +115,8 @@ def looks_up_a_method(x):
         has_a_name_of_its_own,
         stores_at_a_computed_name,
         reads_an_earlier_dict,
+        stores_past_a_descriptor,
+        inspects_its_argument,
         looks_up_a_method,
     ],
 )
