@@ -149,13 +149,10 @@ class _Search:
         for tie, side in tested:
             # SciPy's special cases were not written for their slopes, and the user cannot correct them.
             is_doubtful = tie.test.location is not None and is_scipys(tie.test.location.file) and bool(variables(pairs))
-            if is_doubtful or any(
-                self._dependence.is_left_out(tie.sides, pair[not side], pair[side], carried) for pair in pairs
-            ):
             # If `cache.get(key)` gives None, the caller goes on to compute from the key.
             missed = tie.sides[0] if tie.test.primitive is objects.has_key else None
             ends = [(pair[not side], missed if pair[side] is None else pair[side]) for pair in pairs]
-            if any(self._dependence.is_left_out(tie.sides, taken, other, carried) for taken, other in ends):
+            if is_doubtful or any(self._dependence.is_left_out(tie.sides, *pair, carried) for pair in ends):
                 tie.decides.append((node, side))
         for merge in node.merges:
             found = self._of(merge.then) | self._of(merge.otherwise)
