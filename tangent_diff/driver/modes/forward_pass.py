@@ -282,7 +282,7 @@ class ForwardPass:
         start = max((born[seed] for seed in seeds), default=0)
         others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
         # `v is x` names the original of a seed, but does not read it.
-        tests = [op for op in operations(self.nodes) if op.primitive is logic.same_object]
+        tests = [op for op in operations(self.nodes) if op.primitive is logic.same_object or _confirms(op)]
         read = Counter(uses(self.nodes)) - Counter(uses([*tests, *seeds.values(), *_only_recorded(self.nodes)]))
         sources = {**arrays, **{var: var for var in others if var in read or var not in arrays.values()}}
         queries = [op for op in operations(self.nodes) if is_op(op, objects.about_memory) and variables(op.args)[1:]]
@@ -326,6 +326,10 @@ class ForwardPass:
         with self._cx.uncaught():
             self.loan.hand_back()
         resume(self._cx)
+
+
+def _confirms(op: Op) -> bool:
+    return op.primitive is objects.observe and op.args[0] is runtime.require_held
 
 
 def _only_recorded(nodes: list[Node]) -> list[Node]:

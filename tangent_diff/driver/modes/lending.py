@@ -107,7 +107,7 @@ class Loan:
     def watch(self, nodes: list[Node], count: int) -> list[Node]:
         """Wrap `nodes`, after the `count` that make the seeds, in a manager that writes changes back if they raise."""
         ops, copied = operations(nodes), [ref for ref in self._seeded if ref.is_needed and ref.copies is self._copies]
-        calls = any(op.primitive.effect is Effect.CALL for op in ops)
+        calls = any(op.primitive.effect is Effect.CALL or op.primitive is objects.query for op in ops)
         models = tuple(origin(ref).source.var for ref in self._models if calls and ref.copies)  # type: ignore[union-attr]
         is_watched = self.detached or models or (copied and (calls or any(ref.is_changed for ref in copied)))
         self._is_watched = bool(is_watched)

@@ -141,7 +141,7 @@ class Scope:
         for node in reversed(statements):
             if isinstance(getattr(node, "value", None), YIELDS):
                 self.live_at_yields |= live
-            self.live_after[node] = frozenset(live)
+            self.live_after[node] = frozenset(live).union(self.live_after.get(node, ()))  # `finally` is seen twice
             if isinstance(node, gast.If):
                 live = (
                     self._live(node.body, live, at_exit) | self._live(node.orelse, live, at_exit) | names_in(node.test)
@@ -153,7 +153,7 @@ class Scope:
                     names_in(target) - _killed(target)
                 )
                 self._live(node.body, head, frozenset(head))
-                self.live_in_loop[node] = frozenset(head)
+                self.live_in_loop[node] = frozenset(head).union(self.live_in_loop.get(node, ()))
                 live = head | names_in(getattr(node, "iter", None))
             elif isinstance(node, gast.Assign):
                 killed = {name for target in node.targets for name in _killed(target)}

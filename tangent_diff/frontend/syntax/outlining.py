@@ -62,7 +62,7 @@ def _is_region(cx: Context, node: Any) -> bool:
 def _live_after(cx: Context, statements: list) -> Live:
     scope, loops = cx.frame.names, cx.frame.loops
     after = None if scope.sees_frame else scope.live_after.get(statements[-1])
-    return None if after is None else after.union(scope.live_in_loop[loops[-1]] if loops else ())
+    return None if after is None else after.union(scope.live_in_loop[loops[-1]] if loops else (), *cx.frame.pinned)
 
 
 def _outline(cx: Context, statements: list, site: Any, leave: Leave) -> bool:

@@ -1,5 +1,6 @@
 """Types that run time gives are fed back. A result never depends on what earlier calls have seen."""
 
+import functools
 import json
 import warnings
 
@@ -271,3 +272,28 @@ def test_a_result_that_is_one_class_or_another():
     derivative = grad(lambda x, text: np.sum(x**2) * len(type(json.loads(text)).__name__))
     for text, length in (("1", 3), ("1", 3), ("1.0", 5), ("[]", 4), ("1", 3), ("null", 8)):
         assert_allclose(derivative(X, text), 2 * length * X)
+
+
+class Model:
+    def __init__(self):
+        self.w, self.count = np.array([1.0, 2.0]), 1.0
+
+    @functools.cached_property
+    def norm(self):
+        return np.sum(self.w**2)
+
+
+MODEL = Model()
+
+
+def through_the_global(depth):
+    return np.sum(MODEL.w**2) if depth == 0 else through_the_global(depth - 1)
+
+
+def test_a_model_that_a_call_reads_through_a_global_is_no_constant():
+    derivative = grad(lambda model, depth: through_the_global(depth) + 0 * model.w[0])
+    assert_allclose(warmed(lambda: derivative(MODEL, 9).w), [2, 4])
+    assert MODEL.norm == 5  # with a cached value, calls at run time get a copy of the model
+    for _ in range(3):
+        with pytest.raises(DifferentiationError, match="second reference"):
+            derivative(MODEL, 9)

@@ -196,3 +196,17 @@ def test_a_derivative_that_a_package_keeps_in_a_global_is_not_lost(package):
     derivative = grad(lambda x: outside.run(x[0]) + x[1])
     for _ in range(3):
         assert_allclose(derivative(X), [8 * X[0], 1])
+
+
+def set_in_finally(x):
+    scale = 1.0
+    try:
+        np.cumsum(np.sin(x[0]), out=x[1])
+    finally:
+        scale = x[0][0] * scale
+    return scale * x[1][1]
+
+
+def test_a_variable_that_finally_sets_and_a_write_into_a_list(forced):
+    found = grad(set_in_finally)([X.copy(), X.copy()])
+    assert_allclose(found, [X[0] * np.cos(X) + [np.sin(X).sum(), 0], [0, 0]])
