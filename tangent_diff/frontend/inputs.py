@@ -166,6 +166,8 @@ class Inputs:
                 return MISSING
             if ref.cls is collections.defaultdict:
                 guard.require(f"{guard.literal(key)} in {parent.expression}")
+            elif ref.has_attributes and key in getattr(example, "__dict__", ()) and _may_compute(type(example), key):
+                guard.require(f"{guard.literal(key)} in {parent.expression}.__dict__")
         expression = guard.access(parent.expression, key, ref.has_attributes)
         name = parent.label if ref.cls is types.CellType else key if isinstance(key, str) else f"{parent.label}_{key}"
         may_be_active = self.shared and isinstance(held, (float, complex, np.inexact, str))
@@ -483,6 +485,11 @@ _LENGTHS: dict[Any, Any] = {
     "sum": lambda *lengths: sum(lengths),
     "product": lambda *lengths: math.prod(lengths),
 }
+
+
+def _may_compute(cls: type, name: str) -> bool:
+    """Whether reading an attribute that an instance lacks would run code, as that of a `cached_property`."""
+    return any("__getattr__" in vars(base) or hasattr(vars(base).get(name), "__get__") for base in cls.__mro__)
 
 
 def _may_pass_for(example: Any, other: Any) -> bool:

@@ -1,5 +1,6 @@
 """Attributes that are reached by other means than a dot."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -123,3 +124,22 @@ def looks_up_a_method(x):
 def test_every_mode(loss):
     assert_gradient(loss, X)
     assert_allclose(jvp(loss, (X,), (X,))[1], grad(loss)(X) @ X)
+
+
+class Disc:
+    def __init__(self, radius):
+        self.radius = radius
+
+    @functools.cached_property
+    def area(self):
+        return self.radius**2
+
+
+def test_a_guard_does_not_fill_a_cached_property():
+    def loss(x):
+        disc = [Disc(x[0]), None][int(x[0] < 0)]
+        return disc.area * disc.area
+
+    derivative = grad(loss)
+    for scale in (1.0, 2.0, 3.0):
+        assert_allclose(derivative(scale * X), [4 * (scale * X[0]) ** 3, 0, 0])
