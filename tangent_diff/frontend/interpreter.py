@@ -153,6 +153,8 @@ class Interpreter(Context):
             and args
         ):
             return self.apply(Method(args[0], callee.__name__), args[1:], kwargs)
+        if self.transforming and numba_functions.is_inside(self):
+            callee, args, kwargs = numba_functions.as_numba_means(callee, args, kwargs)
         load_optional_rules()
         hashable = type(callee).__hash__ is not None
         if hashable and callee in INTRINSICS:

@@ -135,6 +135,6 @@ def entries(container: Any) -> dict[Any, Any]:
             return {"cell_contents": container.cell_contents}
         except ValueError:
             return {}
-    if dispatcher := dispatcher_of(container):  # its other attributes lead to the whole of Numba
+    if dispatcher := dispatcher_of(container, any_kind=True):  # its other attributes lead to the whole of Numba
         return {"py_func": dispatcher.py_func}
     return attributes(container)

@@ -23,20 +23,35 @@ from ..values import MISSING, is_numeric, is_text, rebuild, variables_in
 from . import foreign, intrinsics, numerics
 
 _INSIDE = object()  # among `Context.transforming`: the outermost call checks those that it makes too
+_MAY_RAISE = "acos acosh asin atanh cosh exp expm1 log log10 log1p log2 sinh sqrt".split()
 _AS_PYTHON: dict[str, Any] = {"f": float, "c": complex, "i": int, "u": int, "b": bool}
+
+
+def is_inside(cx: Context) -> bool:
+    return any(each is _INSIDE for each in cx.transforming)
+
+
+def as_numba_means(callee: Any, args: tuple, kwargs: dict) -> tuple[Any, tuple, dict]:
+    """A call in a compiled function, in NumPy's terms: Numba's types are dtypes, and `math` gives NaN, not errors."""
+    number = sys.modules["numba"].types.Number
+
+    def plain(value: Any) -> Any:
+        return np.dtype(value.name).type if isinstance(value, number) else value
+
+    if package(callee) == "math" and callee.__name__ in _MAY_RAISE and len(args) == 1:
+        callee = getattr(np, callee.__name__)
+    return plain(callee), tuple(map(plain, args)), {key: plain(each) for key, each in kwargs.items()}
 
 
 def call(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
     """The result, or MISSING if the callee is not Numba's or can run as it is."""
     if package(callee) != "numba" and dispatcher_of(callee) is None:
         return MISSING
-    numba, is_inner = sys.modules["numba"], any(each is _INSIDE for each in cx.transforming)
+    numba, is_inner = sys.modules["numba"], is_inside(cx)
     if callee is numba.prange:
         return cx.apply(range, args, kwargs)
     if callee is numba.literal_unroll and len(args) == 1:
         return args[0]
-    if isinstance(callee, numba.types.Number) and len(args) == 1 and is_numeric(args[0]):
-        return cx.call(np.dtype(callee.name).type, *args)
     if dispatcher_of(callee) is None or not (is_inner or may_vary(cx, (*args, *kwargs.values(), _source(cx, callee)))):
         return MISSING
     if not is_inner and numerics.holds_unknown(cx, (*args, *kwargs.values())):

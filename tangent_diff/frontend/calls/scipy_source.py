@@ -32,7 +32,7 @@ from .operators import INTRINSICS, intrinsic
 _ABOUT_TYPES = set(
     """array_namespace can_cast common_type device finfo iinfo isMaskedArray isdtype iscomplexobj isrealobj issubdtype
     iterable promote_types result_type xp_default_dtype xp_result_device xp_result_type is_array_api_obj
-    is_array_api_strict is_cupy is_dask is_jax is_lazy_array is_marray is_numpy is_torch""".split()
+    is_array_api_strict is_cupy is_dask is_jax is_lazy_array is_marray is_masked is_numpy is_torch""".split()
 )
 _FAILURES = (TypeError, ValueError, LookupError, AttributeError, AssertionError)
 _GIVING_UP = (DifferentiationError, Declined, NeedsRuntime, Unreachable, Raised, *_FAILURES)
@@ -191,7 +191,7 @@ def _construct(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
 
 
 def _result(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
-    if len(args) > len(callee._fields):
+    if len(args) > len(callee._fields) or not kwargs.keys() >= {*callee._extra_fields}:
         return MISSING
     parameters = list(inspect.signature(callee.__init__).parameters.values())[1:]
     # With its defaults filled in, the results of two branches are alike.

@@ -204,6 +204,10 @@ def _of_instance(cx: Context, instance: Any, name: str) -> Any:
     if name == "__dict__":
         return cx.call(vars, instance)
     static = static_member(cls, name)
+    if issubclass(cls, tuple) and hasattr(cls, "_extra_fields") and not callable(static) and name[0] != "_":
+        if name not in cls._extra_fields:  # a result of SciPy's, which has attributes beside its items
+            return foreign.as_written(cx, getattr, (instance, name), {})
+        return cx.emit(objects.load, cx.emit(objects.load, heap.box(cx, instance), "__dict__", True), name, False)
     if issubclass(cls, BaseException) and isinstance(static, types.MemberDescriptorType):  # such as OSError.errno
         return foreign.as_written(cx, getattr, (instance, name), {})
     is_slot = isinstance(static, types.MemberDescriptorType) or static is vars(BaseException)["args"]

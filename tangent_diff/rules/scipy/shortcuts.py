@@ -224,6 +224,14 @@ def _is_unknown(value: Any) -> bool:
     return getattr(value, "type", None) == UNKNOWN
 
 
+def _is_open(result: Any) -> bool:
+    """Whether a result can be rebuilt from its outputs. One that was made at run time has attributes out of sight."""
+    if _is_unknown(result):
+        return False
+    is_plain = isinstance(result, tuple) and not hasattr(type(result), "_extra_fields")
+    return is_plain or isinstance(result, Result) or is_numeric(result)
+
+
 def _each_output(change: Any, result: Any) -> Any:
     if isinstance(result, Result):
         outputs = result.kind._fields + result.kind._extra_fields + LATER
@@ -233,9 +241,7 @@ def _each_output(change: Any, result: Any) -> Any:
     if isinstance(result, tuple):
         parts = tuple([change(each) for each in result])
         return parts if type(result) is tuple else type(result)(*parts)
-    if is_numeric(result) or not hasattr(type(result), "__dataclass_fields__"):
-        return change(result)
-    return type(result)(**{name: change(each) for name, each in vars(result).items()})
+    return change(result)
 
 
 @_instead_of("_broadcast_array_shapes_remove_axis")
@@ -281,17 +287,17 @@ def with_axis_and_nans(
         raise NotImplementedError("it is differentiated for one sample at a time")
     if nan_policy == "raise" and any([np.isnan(each).any() for each in ready]):
         raise ValueError("The input contains nan values")
-    ready = _without_nans(ready, is_paired) if nan_policy == "omit" else ready
-    is_missing = is_too_small(ready)
-    for each in ready if spreads_nans and nan_policy == "propagate" else ():
+    final = tuple(_without_nans(ready, is_paired) if nan_policy == "omit" else ready)  # no call can change a tuple
+    is_missing = is_too_small(final)
+    for each in final if spreads_nans and nan_policy == "propagate" else ():
         is_missing = is_missing | np.isnan(each).any(-1)
 
     def finish(output: Any) -> Any:
         output = np.where(is_missing, np.nan, output if _is_unknown(output) else _plain(output))[()]
         return np.expand_dims(output, axes) if keepdims else output
 
-    result = compute(ready, -1 if ready[0].ndim > 1 else None)
-    if not _is_unknown(result):
+    result = compute(final, -1 if final[0].ndim > 1 else None)
+    if _is_open(result):
         return _each_output(finish, result)
     if keepdims:
         raise NotImplementedError("keepdims is not supported")

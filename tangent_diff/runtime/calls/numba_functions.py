@@ -19,10 +19,15 @@ _NUMBERS = (int, float, complex, np.number, np.bool_, np.ndarray)
 _FROZEN: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def dispatcher_of(value: Any) -> Any:
-    """What holds the source and the machine code of a function under `njit` or `vectorize`. Otherwise None."""
+def dispatcher_of(value: Any, any_kind: bool = False) -> Any:
+    """What holds the source and the machine code of a function under `njit` or `vectorize`. Otherwise None.
+
+    With `any_kind`, also under `guvectorize`, whose source is not followed.
+    """
     if (module := sys.modules.get("numba.core.registry")) and type(value) is module.CPUDispatcher:
         return value
+    if any_kind and (module := sys.modules.get("numba.np.ufunc.gufunc")) and type(value) is module.GUFunc:
+        return value.gufunc_builder.nb_func
     is_ufunc = (module := sys.modules.get("numba.np.ufunc.dufunc")) and type(value) is module.DUFunc
     return value._dispatcher if is_ufunc else None
 

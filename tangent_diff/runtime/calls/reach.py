@@ -120,6 +120,8 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
         if isinstance(value, dict) and any(not isinstance(key, (int, str)) or is_measured(key) for key in contents):
             pending.extend(contents)
             contents[KEYS] = None
+        if isinstance(value, (tuple, list, dict)) and hasattr(value, "__dict__"):  # attributes beside its items
+            pending.append(vars(value))
         if isinstance(value, types.FunctionType):
             is_users = home(value)
             pending.extend(value.__closure__ or ())
@@ -132,7 +134,7 @@ def explore(roots: Iterable[Any], home: Callable[[Any], bool], copies: bool = Tr
         if isinstance(value, (np.nditer, np.flatiter)):
             with contextlib.suppress(ValueError):  # it may be closed
                 pending.extend(value.operands if isinstance(value, np.nditer) else [value.base])
-        if not (isinstance(value, _TRANSPARENT) or dispatcher_of(value)):
+        if not (isinstance(value, _TRANSPARENT) or dispatcher_of(value, any_kind=True)):
             held = gc.get_referents(value)  # also sees into extension types, except Cython's typed views
             pending.extend(each for each in (type(value), *held) if not _is_namespace(each))
             if size := _struct_size(type(value)):  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Functions under Numba's decorators are differentiated through their Python source."""
 
+import math
 import subprocess
 import sys
 
@@ -130,6 +131,30 @@ def test_one_of_several_signatures_casts_the_result():
     f = value_and_grad(lambda x: tripled(x) * x)
     assert f(0.5) == (0.75, 3.0)
     assert f(np.float32(0.5)) == (0.5, 1.0)
+
+
+@thorough
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_numbas_own_types_and_math():
+    @numba.njit
+    def roots(x):
+        result = np.zeros(len(x), dtype=numba.float64)
+        for k in range(len(x)):
+            result[k] = math.sqrt(x[k])
+        return result
+
+    assert grad(lambda x: roots(x)[0])(np.array([4.0, -1.0])).tolist() == [0.25, 0.0]
+
+
+@thorough
+def test_guvectorize_runs_but_is_refused():
+    @numba.guvectorize("(n)->(n)")
+    def squared(x, result):
+        result[:] = x * x
+
+    assert grad(lambda x: x * squared(LOAD, np.empty(2))[1])(1.0) == 4.0
+    with pytest.raises(DifferentiationError, match="no derivative is known"):
+        grad(lambda x: squared(x, np.empty(2))[1])(LOAD)
 
 
 @thorough

@@ -161,14 +161,29 @@ def test_a_nan_in_a_sample_spreads_as_in_scipy():
         grad(f)(X, "raise")
 
 
-@thorough
-def test_a_dataclass_as_the_result():
-    assert_gradient(lambda x: stats.alexandergovern(x, Y).statistic, X, order=1)
+def test_a_dataclass_of_scipy_stats():
+    cls = type(stats.alexandergovern(X, Y))
+    assert grad(lambda x: cls(x * x, x).statistic)(3.0) == 6.0
 
 
 def test_a_number_in_an_object_of_scipy_stats_is_no_constant():
     with pytest.raises(DifferentiationError, match="CramerVonMisesResult"):
         grad(lambda x: type(stats.cramervonmises(Y, "norm"))(x * x, x).statistic)(3.0)
+
+
+@thorough
+def test_the_attributes_of_a_result_that_exists_at_run_time():
+    def stored(result):
+        return {int(result[0] > 9): result}.popitem()[1]
+
+    assert_gradient(lambda x: stored(stats.linregress(x, Y)).intercept_stderr, X)
+    location = grad(lambda x: stats.ks_2samp(x[0], x[1]).statistic_location)
+    for _ in range(3):  # later calls know the types
+        assert_allclose(location(np.array([X, Y])), np.array([X, Y]) == stats.ks_2samp(X, Y).statistic_location)
+    line, rank = stats.linregress(X, Y), stats.spearmanr(X, Y)
+    assert grad(lambda x: x * line.intercept_stderr * rank.correlation)(1.0) == line.intercept_stderr * rank.correlation
+    with pytest.raises(DifferentiationError, match="no derivative is known"):
+        grad(lambda x: stored(stats.pearsonr(x, Y)).correlation)(X)
 
 
 def test_a_scalar_where_gives_a_new_float():
