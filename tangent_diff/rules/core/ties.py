@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.ties import Digest, unreadable
+from ..arguments import result_dtype
 from ..table import is_complex, is_numeric
 from .arithmetic import constant_copy
 
@@ -32,7 +33,7 @@ def gap_between(left: Any, right: Any) -> Any:
         return np.float64(sum(gaps, 0.0))
     if isinstance(left, (str, bytes, Digest)):
         return unreadable(left)
-    if not (is_numeric(left) and is_numeric(right)) or np.result_type(left, right).kind not in "fc":
+    if not (is_numeric(left) and is_numeric(right)) or result_dtype(left, right).kind not in "fc":
         return np.float64(0.0)
     difference = left - right
     return np.float64(
