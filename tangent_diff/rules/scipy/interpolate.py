@@ -151,11 +151,65 @@ def make_cubic_spline(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot"
     knots = refused(np.array(x, float), "a cubic spline has no derivative in its knots")
     k = normalize_axis(axis, y.ndim)
     c = _cubics(np.moveaxis(np.asarray(y, float), k, 0), knots, bc_type)
-    return wrap(_cubic_spline, np.ascontiguousarray(c), knots, extrapolate, k)
+    return wrap(_from_pieces, interpolate.CubicSpline, np.ascontiguousarray(c), knots, extrapolate, k)
 
 
-def _cubic_spline(c: Any, knots: Any, extrapolate: Any, axis: int) -> Any:
-    return interpolate.CubicSpline.construct_fast(c, knots, extrapolate, axis)
+def _from_pieces(cls: Any, c: Any, knots: Any, extrapolate: Any, axis: int) -> Any:
+    return cls.construct_fast(c, knots, extrapolate, axis)
+
+
+def _hermite(cls: Any, x: Any, y: Any, axis: int, extrapolate: Any, slopes_from: Any) -> Any:
+    """Cubics through the points. `slopes_from(widths, chords)` gives their slopes at the knots."""
+    require_floats(x, y)
+    k = normalize_axis(axis, y.ndim)
+    x, y = np.array(x, float), np.moveaxis(np.asarray(y, float), k, 0)
+    if len(x) < 2 or len(x) != len(y) or not (np.all(x[1:] > x[:-1]) and np.isfinite(x).all() and np.isfinite(y).all()):
+        raise ValueError("`x` must be strictly increasing and as long as `y`, and both must be finite.")
+    widths = _per_value(np.diff(x), y, 1)
+    chords = np.diff(y, axis=0) / widths
+    slopes = slopes_from(widths, chords)
+    excess = (slopes[:-1] + slopes[1:] - 2 * chords) / widths
+    c = np.stack([excess / widths, (chords - slopes[:-1]) / widths - excess, slopes[:-1], y[:-1]])
+    return wrap(_from_pieces, cls, np.ascontiguousarray(c), x, extrapolate, k)
+
+
+@composite(
+    interpolate.CubicHermiteSpline,
+    arrays=3,
+    samples=[case(lambda y, d, x: interpolate.CubicHermiteSpline(_KNOTS, y, d)(x), (5, 2), (5, 2), _POINTS)],
+)
+def make_hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Any:
+    require_floats(y, dydx)
+    slopes = np.moveaxis(np.asarray(dydx, float), normalize_axis(axis, dydx.ndim), 0)
+    return _hermite(interpolate.CubicHermiteSpline, x, y, axis, extrapolate, lambda widths, chords: slopes)
+
+
+def _end_slope(widths: Any, chords: Any) -> Any:
+    slope = chords[0] + (chords[0] - chords[1]) * widths[0] / (widths[0] + widths[1])
+    overshoots = (np.sign(chords[0]) != np.sign(chords[1])) & (abs(slope) > 3 * abs(chords[0]))
+    return np.where(np.sign(slope) != np.sign(chords[0]), 0.0, np.where(overshoots, 3 * chords[0], slope))
+
+
+def _monotone_slopes(widths: Any, chords: Any) -> Any:
+    """Fritsch and Butland's weighted harmonic means, and zero where the data turn."""
+    slopes = np.concatenate([chords[:1], chords])
+    if len(chords) > 1:
+        before, after, share = chords[:-1], chords[1:], (1 + widths[1:] / (widths[1:] + widths[:-1])) / 3
+        goes_on = np.sign(before) * np.sign(after) > 0
+        slopes[1:-1] = np.where(goes_on, before * after, 0.0) / np.where(
+            goes_on, before + share * (after - before), 1.0
+        )
+        slopes[0], slopes[-1] = _end_slope(widths, chords), _end_slope(widths[::-1], chords[::-1])
+    return slopes
+
+
+@composite(
+    interpolate.PchipInterpolator,
+    arrays=2,
+    samples=[case(lambda y, x: interpolate.PchipInterpolator(_KNOTS, y)(x), (5, 4), _POINTS)],
+)
+def make_monotone(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
+    return _hermite(interpolate.PchipInterpolator, x, y, axis, extrapolate, _monotone_slopes)
 
 
 def look_up(table: Any, kind: str, knots: Any, y: Any, axis: int, raises: Any, fill: Any, x: Any) -> Any:
