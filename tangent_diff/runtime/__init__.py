@@ -53,6 +53,7 @@ from .numerics.spectra import (
     slopes_apart,
 )
 from .numerics.spellings import clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
+from .numerics.tails import beta_tail, gamma_tail, student_tail
 from .objects import (
     apply,
     attempt,

@@ -34,7 +34,7 @@ def test_scipy_is_imported_only_by_the_program(tmp_path):
 
 def test_a_parameter_with_no_closed_form_is_refused_only_if_it_varies():
     def loss(a, x):
-        return np.sum(special.gammainc(a, x))
+        return np.sum(special.jv(a, x))
 
     assert_gradient(loss, np.array([1.5, 2.5]), 0.7, argnums=1)
     with pytest.raises(DifferentiationError, match="only in its last argument"):
@@ -48,13 +48,33 @@ def test_a_parameter_with_no_closed_form_is_refused_only_if_it_varies():
         lambda s: special.zeta(s, 1.5),
         lambda s: special.zeta(s),
         lambda n: special.polygamma(n, 1.5),
-        lambda df: stats.t.cdf(0.5, df),
-        lambda a: stats.beta.ppf(0.5, 2.0, a),
+        lambda df: special.fdtr(df, 3.0, 0.5),
+        lambda a: special.gdtr(2.0, a, 0.5),
     ],
 )
 def test_no_parameter_is_silently_held_constant(loss):
     with pytest.raises(DifferentiationError):
         grad(loss)(2.0)
+
+
+@pytest.mark.parametrize("shape", [0.02, 0.7, 30.0, 4000.0])
+def test_a_cdf_in_its_shape_far_into_both_tails(shape):
+    """The logarithm of the nearer tail is checked, so the slope must be accurate relative to that."""
+    chances = np.array([1e-3, 0.3, 0.5])
+    lows = special.gammaincinv(shape, chances), special.stdtrit(shape, chances), special.betaincinv(shape, 2.5, chances)
+    highs = special.gammainccinv(shape, chances), special.betainccinv(shape, 2.5, chances)
+
+    def loss(factors):
+        a = shape * factors
+        lower = special.gammainc(a[0], lows[0]) * special.stdtr(a[1], lows[1]) * special.betainc(a[2], 2.5, lows[2])
+        return np.sum(np.log(lower * special.gammaincc(a[3], highs[0]) * special.betaincc(a[4], 2.5, highs[1])))
+
+    assert_gradient(loss, np.ones(5), order=2 if shape < 1000 else 1)  # differences magnify the rounding of `betaln`
+
+
+def test_a_shape_at_the_ends_of_the_support_and_at_the_centre():
+    assert grad(lambda a: np.sum(special.gammainc(a, [0.0, np.inf]) + special.betainc(a, a, [0.0, 1.0])))(1.5) == 0
+    assert_gradient(lambda p: special.stdtr(p[0], p[1]), np.array([3.0, 0.0]))
 
 
 def test_logsumexp_of_a_row_of_impossible_terms():

@@ -258,39 +258,24 @@ def factorial(n: Any) -> Any:
     return np.where(n < 0, 0.0, special.gamma(astype(n, float) + 1.0))
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def gamma_density(a: Any, x: Any) -> Any:
     return np.exp(special.xlogy(a - 1.0, x) - x - special.gammaln(a))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def beta_density(a: Any, b: Any, x: Any) -> Any:
     return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
 
 
-def _student_density(df: Any, t: Any) -> Any:
+def student_density(df: Any, t: Any) -> Any:
     return np.exp(-0.5 * (df + 1.0) * np.log1p(t * t / df) - special.betaln(0.5, 0.5 * df)) / np.sqrt(df)
 
 
-in_last(special.gammainc, 2.5)(lambda out, a, x: _gamma_density(a, x))
-in_last(special.gammaincc, 2.5)(lambda out, a, x: -_gamma_density(a, x))
-in_last(special.gammaincinv, 2.5, domain=FRACTION)(lambda out, a, y: 1.0 / _gamma_density(a, out))
-in_last(special.gammainccinv, 2.5, domain=FRACTION)(lambda out, a, y: -1.0 / _gamma_density(a, out))
-in_last(special.chdtr, 3.0)(lambda out, df, x: 0.5 * _gamma_density(0.5 * df, 0.5 * x))
-in_last(special.chdtrc, 3.0)(lambda out, df, x: -0.5 * _gamma_density(0.5 * df, 0.5 * x))
-in_last(special.betainc, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, x: _beta_density(a, b, x))
-in_last(special.betaincinv, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, y: 1.0 / _beta_density(a, b, out))
-in_last(special.stdtr, 4.0, domain=REAL)(lambda out, df, t: _student_density(df, t))
-in_last(special.stdtrit, 4.0, domain=FRACTION)(lambda out, df, p: 1.0 / _student_density(df, out))
-in_last(special.betaincc, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, x: -_beta_density(a, b, x))
-in_last(special.betainccinv, 2.5, 1.5, domain=FRACTION)(lambda out, a, b, y: -1.0 / _beta_density(a, b, out))
-in_last(special.chdtri, 3.0, domain=FRACTION)(lambda out, df, p: -2.0 / _gamma_density(0.5 * df, 0.5 * out))
-
-
 def _fisher_density(m: Any, n: Any, x: Any) -> Any:
-    return _beta_density(0.5 * m, 0.5 * n, m * x / (m * x + n)) * m * n / (m * x + n) ** 2
+    return beta_density(0.5 * m, 0.5 * n, m * x / (m * x + n)) * m * n / (m * x + n) ** 2
 
 
 def _rate_slopes(rate: Any, shape: Any, x: Any, sign: float) -> Any:
-    density = sign * _gamma_density(shape, rate * x)
+    density = sign * gamma_density(shape, rate * x)
     return x * density, UNKNOWN, rate * density
 
 
@@ -299,13 +284,13 @@ def _binomial_density(k: Any, n: Any, p: Any) -> Any:
     k, n = np.floor(k), np.trunc(n)
     is_certain = (k < 0) | (k >= n)
     return np.where(
-        is_certain, 0.0, _beta_density(np.where(is_certain, 1.0, k + 1.0), np.where(is_certain, 1.0, n - k), p)
+        is_certain, 0.0, beta_density(np.where(is_certain, 1.0, k + 1.0), np.where(is_certain, 1.0, n - k), p)
     )
 
 
 def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
     """Of the noncentral chi-square distribution."""
-    return np.exp(-0.5 * nc) * 0.5 * _gamma_density(0.5 * df, 0.5 * x) * special.hyp0f1(0.5 * df, 0.25 * nc * x)
+    return np.exp(-0.5 * nc) * 0.5 * gamma_density(0.5 * df, 0.5 * x) * special.hyp0f1(0.5 * df, 0.25 * nc * x)
 
 
 def _noncentral_quantile_slopes(out: Any, p: Any, df: Any, nc: Any) -> Any:
@@ -328,28 +313,28 @@ partly(special.gdtr, lambda out, a, b, x: _rate_slopes(a, b, x, 1.0), POSITIVE, 
 partly(special.gdtrc, lambda out, a, b, x: _rate_slopes(a, b, x, -1.0), POSITIVE, 2.5, POSITIVE)
 partly(
     special.gdtrix,
-    lambda out, a, b, p: (-out / a, UNKNOWN, 1.0 / (a * _gamma_density(b, a * out))),
+    lambda out, a, b, p: (-out / a, UNKNOWN, 1.0 / (a * gamma_density(b, a * out))),
     POSITIVE,
     2.5,
     FRACTION,
 )
 partly(
     special.gdtria,
-    lambda out, p, b, x: (1.0 / (x * _gamma_density(b, x * out)), UNKNOWN, -out / x),
+    lambda out, p, b, x: (1.0 / (x * gamma_density(b, x * out)), UNKNOWN, -out / x),
     FRACTION,
     2.5,
     POSITIVE,
 )
-in_last(special.pdtr, 2)(lambda out, k, m: -_gamma_density(np.floor(k) + 1.0, m))
-in_last(special.pdtrc, 2)(lambda out, k, m: _gamma_density(np.floor(k) + 1.0, m))
-in_last(special.pdtri, 2, domain=FRACTION)(lambda out, k, y: -1.0 / _gamma_density(np.trunc(k) + 1.0, out))
+in_last(special.pdtr, 2)(lambda out, k, m: -gamma_density(np.floor(k) + 1.0, m))
+in_last(special.pdtrc, 2)(lambda out, k, m: gamma_density(np.floor(k) + 1.0, m))
+in_last(special.pdtri, 2, domain=FRACTION)(lambda out, k, y: -1.0 / gamma_density(np.trunc(k) + 1.0, out))
 in_last(special.bdtr, 2, 5, domain=FRACTION)(lambda out, k, n, p: -_binomial_density(k, n, p))
 in_last(special.bdtrc, 2, 5, domain=FRACTION)(lambda out, k, n, p: _binomial_density(k, n, p))
 in_last(special.bdtri, 2, 5, domain=FRACTION)(lambda out, k, n, y: -1.0 / _binomial_density(k, n, out))
-in_last(special.nbdtr, 2, 5, domain=FRACTION)(lambda out, k, n, p: _beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
-in_last(special.nbdtrc, 2, 5, domain=FRACTION)(lambda out, k, n, p: -_beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
+in_last(special.nbdtr, 2, 5, domain=FRACTION)(lambda out, k, n, p: beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
+in_last(special.nbdtrc, 2, 5, domain=FRACTION)(lambda out, k, n, p: -beta_density(np.trunc(n), np.trunc(k) + 1.0, p))
 in_last(special.nbdtri, 2, 5, domain=FRACTION)(
-    lambda out, k, n, y: 1.0 / _beta_density(np.trunc(n), np.trunc(k) + 1.0, out)
+    lambda out, k, n, y: 1.0 / beta_density(np.trunc(n), np.trunc(k) + 1.0, out)
 )
 partly(
     special.chndtr,
