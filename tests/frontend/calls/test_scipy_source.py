@@ -20,7 +20,7 @@ recent = pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.16.0", r
 
 def unpacked(x):
     r, p = stats.pearsonr(x, Y)
-    return r, p
+    return r + 2 * p
 
 
 QUICK = {
@@ -48,7 +48,6 @@ PROGRAMS = {
     "sosfiltfilt": lambda x: signal.sosfiltfilt(np.array([[0.1, 0.2, 0.1, 1.0, -0.7, 0.3]]), x),
     "kaiser": lambda x: signal.get_window(("kaiser", x[0]), 7),
     "linregress": lambda x: (*stats.linregress(x, Y), stats.linregress(Y, x).intercept_stderr),
-    "correlation": lambda x: stats.pearsonr(x, Y).correlation,
     "describe": lambda x: stats.describe(x)[1:],
     "ttest_ind": lambda x: stats.ttest_ind(x, Y).pvalue,
     "ttest_rel_omit": lambda x: stats.ttest_rel(x, GAPPY, nan_policy="omit").statistic,
@@ -99,6 +98,12 @@ def test_sections_of_a_filter():
 def test_no_type_is_lost(name):
     program = QUICK[name]
     assert "runtime.forward" not in source(grad(lambda x: total(program(x))), X)
+
+
+@recent
+@thorough
+def test_the_other_name_of_a_correlation():
+    assert_gradient(lambda x: stats.pearsonr(x, Y).correlation, X)
 
 
 def test_a_call_on_constants_runs_as_written():
