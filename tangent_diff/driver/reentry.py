@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from .. import runtime
 from ..codegen.entry import MISS, Entry, make_entry, plain_call
 from ..frontend.calls import foreign
@@ -17,6 +19,7 @@ from ..frontend.parsing.origins import is_library, module_name, package
 from ..ir.nodes import free_variables, operations
 from ..rules.core import objects
 from ..rules.labelled.planning import stage
+from ..rules.labelled.usual import Plain, as_plain
 from ..runtime import tiers
 from ..runtime.calls import hooks, opaque
 from ..runtime.calls.channels import is_installed
@@ -25,6 +28,7 @@ from ..runtime.errors import DifferentiationError, bare, running_chain
 from ..runtime.objects import unwrapped
 from ..transforms.autodiff.custom_rules import needs_rows
 from ..transforms.rewriter import Rewriter
+from .allocator import reserve_room
 from .cache import callee_key, variants
 from .changes import find_changes
 from .locking import compiling
@@ -171,6 +175,20 @@ def _labelled(callee: Any, args: tuple, kwargs: dict, variant: _Variant, is_care
     return replace(variant, is_repeatable=staged.is_repeatable), inputs, tuple(call), staged.reads_only
 
 
+def _with_labels(result: Any, label: Callable[[Any], Any], depth: int) -> Any:
+    return (_with_labels(result[0], label, depth - 1), result[1]) if depth else label(result)
+
+
+def _run_plain(plain: Plain, depth: int) -> tuple[Any, tuple]:
+    """The labels go on afterwards, since the result's derivative is found by address."""
+    if any(getattr(each, "nbytes", 0) >= 1 << 17 for each in plain.args):  # which no signature has shown
+        reserve_room()
+    outer, *operands = (runtime.forward,) * (depth - 1) + (plain.callee, *plain.args)
+    with np.errstate(all="ignore" if plain.is_quiet else None):
+        pair = _run_split(outer, tuple(operands), {}, plain.callee, plain.args, depth)
+    return _with_labels(pair, plain.labelled, depth) if plain.axes else pair
+
+
 def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tuple, depth: int) -> tuple[Any, tuple]:
     is_careful, reads_only, found, judge = tiers.is_careful(), callee is runtime.backward, None, _JUDGE
     if callee is runtime.backward:
@@ -186,6 +204,8 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
     else:
         try:
             variant, inputs = _resolve(callee, args, kwargs, is_careful)
+            if variant.half is None and not kwargs and (plain := as_plain(callee, args)):
+                return _run_plain(plain, depth)
             if variant.half is None and (found := _labelled(callee, args, kwargs, variant, is_careful)):
                 variant, inputs, call, reads_only = found
                 whole = (runtime.forward,) * (depth - 1) + call
