@@ -123,12 +123,11 @@ def _reduction(call: Call, name: str, result: Any) -> Numbers:
     kept, values, live = ~np.isnan(dense(x)) if skips else ~mask_of(x), plain(call.operands[0]), ~mask_of(result)
     if name in _RUNNING:
         live &= kept if skips and kind_of(x) in PANDAS else True
-        filler: Any = np.nan
     else:
         is_defined = tried(np.sum, kept, axis, keepdims=True) > ddof.get("ddof", 0)
         live &= tried(np.reshape, is_defined, live.shape)
-        filler = np.where(is_defined, np.nan, _numbered(x))  # so that NumPy does not warn of an empty slice
-    if not kept.all():
+    if not kept.all():  # an empty slice is filled, so that NumPy does not warn of it
+        filler = np.nan if name in _RUNNING or is_defined.all() else np.where(is_defined, np.nan, _numbered(x))
         name, values = f"nan{name}", do(np.where, kept, values, filler)
     return Numbers(picked(do(getattr(np, name), values, axis, **ddof), np.flatnonzero(live), live.size), live)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...runtime import call_method
-from .kinds import Kind, Unplanned, behind, hides_floats, holds, home, kind_of, parts
+from .kinds import Kind, Unplanned, behind, has_float, hides_floats, holds, home, kind_of, parts
 from .steps import Given, do, listed
 
 SCALARS = (int, float, complex, np.number, np.bool_)
@@ -101,6 +101,11 @@ def inside(operand: Operand) -> dict[Any, Operand] | None:
 def leaves(operand: Operand) -> Iterator[Operand]:
     items = inside(operand)
     yield from [operand] if items is None else (leaf for item in items.values() for leaf in leaves(item))
+
+
+def keyed_by_floats(operand: Operand) -> list[Operand]:
+    items = inside(operand) or {}
+    return [operand] * any(map(has_float, items)) + [each for item in items.values() for each in keyed_by_floats(item)]
 
 
 def plain(operand: Operand) -> Any:

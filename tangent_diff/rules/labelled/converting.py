@@ -97,7 +97,8 @@ def _agree(ours: Any, theirs: Any) -> bool:
         return False
     if not isinstance(theirs, (np.ndarray, *SCALARS)) or np.asarray(theirs).dtype.kind not in "biufc":
         return type(ours) is type(theirs)
-    return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, 1e-5, 0, equal_nan=True)
+    is_alike = np.shape(ours) == np.shape(theirs)
+    return is_alike and (np.array_equal(ours, theirs) or np.allclose(ours, theirs, 1e-5, 0, equal_nan=True))
 
 
 def check(call: Call, step: Any, result: Any) -> None:

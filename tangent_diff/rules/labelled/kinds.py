@@ -38,6 +38,7 @@ _BY_NAME = {
     ("numpy", "matrix"): Kind.MATRIX,
 }
 _BY_NAME |= {("pandas", f"_{name}Indexer"): Kind.INDEXER for name in ("Loc", "iLoc", "At", "iAt")}
+_MISSING = ("None", "nan", "NaT", "<NA>")
 _GROUPS = ("GroupBy", "Rolling", "Expanding", "Window", "Resampler", "Resample", "Weighted", "Coarsen")
 
 
@@ -74,7 +75,7 @@ def holds(array: Any, kinds: str) -> bool:
 
 
 def _column(series: Any) -> Any:
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    return np.asarray(series.values) if isinstance(series.dtype, np.dtype) else series.array
 
 
 def parts(x: Any) -> list[tuple[Any, Any]]:
@@ -102,7 +103,7 @@ def floats(x: Any) -> list[np.ndarray]:
 def hides_floats(array: Any) -> bool:
     """Whether an array that is not plain may hold floats, as one of objects or a nullable one may."""
     if holds(array, "O"):
-        return not all(isinstance(each, (str, int, type(None))) or each != each for each in array.flat)
+        return not all(isinstance(each, (str, int)) or str(each) in _MISSING for each in array.flat)
     if hasattr(array, "categories"):
         return array.categories.dtype.kind in "fc" or hides_floats(_column(array.categories))
     return not holds(array, "fc") and array.dtype.kind not in "biumMU" and array.dtype.type is not str
@@ -137,17 +138,22 @@ def like(x: Any, values: np.ndarray) -> Any:
     return values.view(type(x)) if isinstance(x, np.ndarray) else values if values.ndim else values[()]
 
 
-def label_floats(x: Any) -> list[np.ndarray]:
+def has_float(label: Any) -> bool:
+    return any(map(has_float, label)) if isinstance(label, tuple) else isinstance(label, (float, complex, np.inexact))
+
+
+def label_floats(x: Any, kinds: str = "fc") -> list[np.ndarray]:
     """The floats that an object has beside its elements: labels, coordinates, or the value that fills its gaps."""
     kind, found = kind_of(x), []
     if kind in PANDAS or (kind is Kind.INDEX and x.nlevels > 1):
         levels = [level for axis in getattr(x, "axes", [x]) for level in getattr(axis, "levels", [axis])]
-        found = [_column(level) for level in levels if level.dtype.kind in "fc"]
+        levels = [end for each in levels for end in ((each.left, each.right) if hasattr(each, "left") else [each])]
+        found = [_column(level) for level in levels if level.dtype.kind in kinds]
     elif kind is Kind.DATA_ARRAY:
-        found = [each.data for each in x.coords.variables.values() if each.dtype.kind in "fc"]
+        found = [each.data for each in x.coords.variables.values() if each.dtype.kind in kinds]
     elif kind is Kind.MASKED:
         found = [vars(x).get("_fill_value")]
-    return [each for each in found if holds(each, "fc")]
+    return [each for each in found if holds(each, kinds)]
 
 
 def same_labels(x: Any, y: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .arithmetic import Formula
 from .calls import SCALARS, Call, Numbers, Operand, inside, leaves, plain, tried
-from .kinds import ALIGNED, Kind, Unplanned, dense, hides_floats, holds, home, kind_of, like, parts
+from .kinds import ALIGNED, Kind, Unplanned, dense, has_float, hides_floats, holds, home, kind_of, like, parts
 from .steps import do, listed
 
 _MARK = 0.25  # a code is a position plus this, so that no integer passes for one
@@ -33,7 +33,7 @@ _FUNCTIONS: dict[str, dict[str, tuple]] = {
     | {f"masked_{name}": (0,) for name in _MASKING}
     | {"masked_where": (1,), "where": (1, 2), "filled": (0, 1, "fill_value")},
 }
-_LABELS = ("index", "columns", "name")
+_LABELS = ("index", "columns", "name", "attrs")
 
 
 def addresses(array: np.ndarray) -> np.ndarray:
@@ -138,8 +138,9 @@ def _moved(call: Call, data: tuple, writes: bool, result: Any) -> Numbers:
 
 def move(call: Call, writes: bool) -> Formula | None:
     data = data_of(call)
-    names = [call.named[key] for key in ("attrs", "name") if key in call.named]
-    names += call.operands[1:] if call.name in ("rename", "setattr") and data == (0,) else []
-    if data and any(isinstance(leaf.value, float) for each in names for leaf in leaves(each)):
+    names = [call.named["name"]] if "name" in call.kwargs else []
+    names += call.operands[1:] if call.name in ("rename", "rename_axis", "setattr") and data == (0,) else []
+    names = [] if call.callee is setattr and call.args[1] == "attrs" else names
+    if data and any(has_float(leaf.value) for each in names for leaf in leaves(each)):
         raise Unplanned  # such a float may have a derivative, which would be lost there
     return None if data is None else functools.partial(_moved, call, data, writes)

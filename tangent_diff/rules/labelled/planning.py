@@ -11,23 +11,11 @@ import numpy as np
 
 from ...runtime import as_sequence, indexable, tiers
 from ...runtime.errors import DifferentiationError
-from . import arithmetic, converting, moves
-from .calls import SCALARS, Call, Numbers, leaves, picked, plain, tried
-from .kinds import (
-    ALIGNED,
-    Kind,
-    Unplanned,
-    conversion,
-    dense,
-    floats,
-    holds,
-    home,
-    kind_of,
-    label_floats,
-    mask_of,
-    parts,
-)
-from .steps import NUMBERS, Plan, do, finish, listed, unexplained
+from ...runtime.objects import entries
+from . import arithmetic, converting, kinds, moves
+from .calls import SCALARS, Call, Numbers, keyed_by_floats, leaves, picked, plain, tried
+from .kinds import ALIGNED, PANDAS, Kind, Unplanned, floats, has_float, holds, home, kind_of, label_floats, parts
+from .steps import NUMBERS, Given, Plan, do, finish, listed, unexplained
 
 _LIBRARIES = ("pandas", "xarray", "numpy", "scipy", "math")
 _LOOPS = (indexable, as_sequence, iter)
@@ -42,6 +30,7 @@ _UNDER_A_MASK = (
     "convert it there with .filled(value) or .compressed()"
 )
 _IN_LABELS = "a number that became a label, a coordinate or a fill value has no derivative: keep it in an array"
+_DEEPEST = 8  # of the containers in `attrs`
 _MOST_STORES = 60  # the front end follows only short sequences item by item
 
 
@@ -78,6 +67,30 @@ def _writable(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def _name(x: Any) -> Any:
+    return x.name if kind_of(x) is Kind.SERIES else None
+
+
+def _copies(made: Any, original: Any, key: Any, depth: int = 0) -> list:
+    """Stores for the floats under one key of a container that the library has copied, perhaps deeply."""
+    new, old = entries(made)[key], entries(original).get(key)
+    if has_float(key) or type(new) is not type(old) or depth > _DEEPEST:
+        raise Unplanned
+    if isinstance(new, (float, complex, np.inexact)):
+        if not (isinstance(made, (dict, list)) or hasattr(made, "__dict__")) or (new != old and new == new):
+            raise Unplanned
+        made, original = (made, original) if isinstance(made, (dict, list)) else (vars(made), vars(original))
+        return [(made, key, do(operator.getitem, original, key))]
+    if new is old:
+        return []
+    if holds(new, "fc") or kind_of(new):
+        pairs = list(zip(floats(new), floats(old), strict=False))
+        if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+            raise Unplanned
+        return [(_writable(copied), ..., source) for copied, source in pairs]
+    return [store for each in entries(new) for store in _copies(new, old, each, depth + 1)]
+
+
 def _sources(operands: list) -> list:
     """The steps that give the floats of these operands."""
     found = []
@@ -95,7 +108,7 @@ def _check(call: Call, numbers: Numbers, result: Any, arrays: list[np.ndarray]) 
         return
     with np.errstate(all="ignore"):
         ours = tried(finish, Plan(numbers.step, (), NUMBERS), *call.given, **call.kwargs)
-        theirs = dense(result)[numbers.live]
+        theirs = kinds.dense(result)[numbers.live]
         if np.shape(ours) != theirs.shape:
             raise Unplanned
         if np.array_equal(ours, theirs):
@@ -120,25 +133,40 @@ class _Planner:
         call, data = self.call, moves.data_of(self.call)
         operands = {} if data is None else dict(enumerate(call.operands)) | ({} if ... in data else call.named)
         others = [each for key, each in operands.items() if key not in (data or ()) or call.name == "set_index"]
-        return self.labels + _sources([leaf for each in others for leaf in leaves(each)])
+        names = [do(operator.getitem, vars(x.value), "_name") for x in self.leaves if has_float(_name(x.value))]
+        keys = [do(list, Given(x.path)) for each in operands.values() for x in keyed_by_floats(each)]
+        return self.labels + names + keys + _sources([leaf for each in others for leaf in leaves(each)])
 
     def _inherited(self, result: Any) -> list:
-        """Stores for the floats that the library has copied from an operand's `attrs`."""
+        """Stores for what the library has copied into the result's `attrs`."""
+        if kind_of(result) not in ALIGNED or not result.attrs:
+            return []
+        call, stores = self.call, []
         donors = [each.value.attrs for each in self.leaves if kind_of(each.value) in ALIGNED]
-        stores: list = []
-        for key, value in result.attrs.items() if kind_of(result) in ALIGNED else ():
-            if isinstance(value, (float, np.inexact)) or holds(value, "fc"):
-                found = [each for each in donors if key in each and np.array_equal(each[key], value)][:1]
-                step = do(operator.getitem, found[0], key) if found and found[0] is not result.attrs else None
-                stores += [(result.attrs, key, step)] if step else []
+        if kind_of(result) in PANDAS and call.name not in ("clip", *arithmetic.IN_PLACE):
+            donors = donors[::-1] if arithmetic.elementwise(call) else donors  # the right operand's prevail
+        given = call.args[2] if call.callee is setattr and call.args[1] == "attrs" else call.kwargs.get("attrs")
+        for key in result.attrs:
+            found = [each for each in (given or {}, *donors) if key in each]
+            stores += _copies(result.attrs, found[0], key) if found and found[0] is not result.attrs else []
         return stores
 
     def _label_stores(self, result: Any) -> list:
-        fresh = [each for each in label_floats(result) if not _shares(each, self.arrays)]
-        return self._inherited(result) + [
+        stores, name = self._inherited(result), _name(result)
+        for each in label_floats(result, "O"):
+            if not _shares(each, [array for x in self.leaves for array in label_floats(x.value, "O")]):
+                if any(has_float(label) and label == label for label in each.flat):
+                    raise Unplanned
+        if isinstance(name, tuple):
+            if has_float(name) and not any(name is _name(each.value) for each in self.leaves):
+                raise Unplanned
+        elif has_float(name) and self._beside_data:
+            step = do(unexplained, np.array([name]), listed(self._beside_data), _IN_LABELS)
+            stores.append((vars(result), "_name", do(type(name), do(operator.getitem, step, 0))))
+        return stores + [
             (_writable(each), ..., do(unexplained, each.copy(), listed(self._beside_data), _IN_LABELS))
-            for each in fresh
-            if self._beside_data
+            for each in label_floats(result)
+            if not _shares(each, self.arrays) and self._beside_data
         ]
 
     def _stores(self, result: Any, numbers: Numbers, writes: bool) -> list:
@@ -146,7 +174,7 @@ class _Planner:
         if live.all() and not writes and len(found := floats(result)) == 1 and found[0].shape == live.shape:
             return [*stores, (_writable(found[0]), ..., do(np.reshape, NUMBERS, live.shape))] if live.size else stores
         rank = np.cumsum(live).reshape(live.shape) - 1
-        doubts = [(mask_of(result) & ~live, self.sources, _UNDER_A_MASK)]
+        doubts = [(kinds.mask_of(result) & ~live, self.sources, _UNDER_A_MASK)]
         if numbers.doubtful is not None:  # a move takes along what is under the mask
             doubts = [(numbers.doubtful, self._beside_data, _IN_LABELS)]
         for key, part in parts(result):
@@ -169,7 +197,7 @@ class _Planner:
     def reading(self, formula: arithmetic.Formula, result: Any) -> Plan:
         name = self.call.args[1] if self.call.callee is getattr else ""
         if (name in _HELD and hasattr(type(self.call.first), name)) or _is_discrete(result):
-            return Plan(None, (), result)
+            return Plan(None, () if name in _HELD else tuple(self._label_stores(result)), result)
         found = [part for _, part in parts(result)]
         if all(holds(part, "biu") or (holds(part, "fc") and _shares(part, self.arrays)) for part in found):
             return Plan(None, tuple(self._label_stores(result)), result)
@@ -197,6 +225,7 @@ class _Planner:
             raise Unplanned
         numbers = formula(rehearsed)
         _check(call, numbers, rehearsed, self.arrays)
+        self._label_stores(rehearsed)
         before = [(part, part.copy()) for part in floats(target)]
         result = call.run(call.args, call.kwargs)
         changed = [target] + [result] * (result is not target and kind_of(result) is not None)
@@ -207,9 +236,9 @@ class _Planner:
         return Plan(numbers.step if numbers.live.any() else None, tuple(stores), result)
 
 
-def _plan(call: Call, kinds: set) -> Plan:
+def _plan(call: Call, seen: set) -> Plan:
     is_conversion = call.callee in (np.asarray, np.array)
-    if not is_conversion and (Kind.OTHER in kinds or (Kind.MATRIX in kinds and call.name not in _OF_MATRICES)):
+    if not is_conversion and (Kind.OTHER in seen or (Kind.MATRIX in seen and call.name not in _OF_MATRICES)):
         raise Unplanned
     if (items := converting.as_items(call)) is not None:
         return Plan(None, (), items)
@@ -261,7 +290,8 @@ def _refusal(call: Call, value: Any) -> DifferentiationError:
     what = call.args[1] if call.callee is getattr else "a loop" if call.callee in _LOOPS else call.name
     what = f"{name}.{what}" if value is call.first and (call.is_method or call.callee is getattr) else what
     problem = f"no derivative is known for this use of {what}" + f" with a {name}" * (not what.startswith(f"{name}."))
-    return DifferentiationError(problem, remedy=f"Convert the {name} to a plain array first, with {conversion(value)}.")
+    remedy = f"Convert the {name} to a plain array first, with {kinds.conversion(value)}."
+    return DifferentiationError(problem, remedy=remedy)
 
 
 def stage(callee: Any, args: tuple, kwargs: dict) -> Staged | None:

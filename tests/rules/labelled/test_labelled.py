@@ -13,7 +13,8 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, special, stats
 
-from tangent_diff import DifferentiationError, grad, hvp, jacobian, jvp, on_grad, stop_gradient, value_and_grad
+from tangent_diff import DifferentiationError, grad, hvp, jacobian, jvp, on_grad, runtime, stop_gradient, value_and_grad
+from tangent_diff.rules.labelled.usual import as_plain
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has been compiled")  # one function is given every case
 
@@ -36,8 +37,11 @@ GAPS = pd.Series([1.0, np.nan, 3.0, 0.5])
 COUNTS = pd.Series([2, 0, 1], list("abc"))
 FRAME = pd.DataFrame({"a": [1.0, 2.0, 0.5, 1.5], "b": [0.2, np.nan, 0.9, 0.4], "c": [3, 1, 2, 2]})
 FULL = FRAME.fillna(0.6)
+SQUARE = pd.DataFrame(np.arange(1.0, 10.0).reshape(3, 3) / 5, columns=list("abc"))
 TABLE = FULL.assign(site=list("uvuv"), group=[0, 2, 1, 0])
 WIDE = pd.DataFrame({k: np.cos([k, 2.0 * k]) for k in range(70)}, copy=False)
+DATED = S.copy()
+DATED.attrs = {"taken": [pd.Timestamp("2020"), 1.5], "sites": {1, 2}, "blank": S}
 TIMED = pd.Series([1.0, 2.0, 4.0], [0.5, 1.5, 2.0])
 MASKED = np.ma.masked_invalid([1.0, np.nan, 3.0])
 GRID = np.ma.array([[1.0, 2.0, 0.5], [0.3, 9.0, 1.5]], mask=[[0, 1, 0], [0, 1, 1]])
@@ -119,6 +123,7 @@ def test_pandas_aligns_on_labels(make):
         lambda p: np.sum(FRAME * p, axis=0) + (FRAME * p).mean(axis=None),
         lambda p: (FRAME * p * [1, np.nan, 1]).var(),
         lambda p: np.nanmean(p[0] * GAPS) + np.linalg.norm(p * S) + np.average(S, weights=p * SHUFFLED),
+        quick=0,
     ),
 )
 def test_reductions_of_pandas_skip_nan(make):
@@ -231,6 +236,7 @@ def test_masked_entries_stay_out(make):
         lambda p: xr.DataArray(p**2, dims="z") * DATASET["levels"] * DATASET.field.x,
         lambda p: xr.where(FIELD > 0.7, p * FIELD, p[1]) + (p * FIELD).where(LEVELS > 2, 0).fillna(p[0]),
         lambda p: stats.norm.logpdf(FIELD.fillna(0), (p * FIELD).fillna(1).values),
+        quick=0,
     ),
 )
 def test_data_arrays_broadcast_by_name(make):
@@ -290,6 +296,12 @@ def adds_columns(p):
     table.loc[table.c == 2, "a"] = p[2]
     table.index = list("wxyz")
     return table["m"] - table["a"]
+
+
+def adds_a_column_named_by_a_number(p):
+    table = FULL.copy()
+    table[p[0]] = 1.0
+    return table.columns[-1]
 
 
 def fills_in_place(p):
@@ -368,6 +380,92 @@ def keeps_a_number_in_attrs(p):
     s.attrs["gain"], s.attrs["offsets"] = p[0] ** 2, p * 2
     t = (s * p).iloc[::-1]
     return t * t.attrs["gain"] + t.attrs["offsets"]
+
+
+def with_attrs(s, **attrs):
+    s = s.copy()
+    s.attrs = attrs
+    return s
+
+
+@pytest.mark.parametrize(
+    "make",
+    cases(
+        lambda p: (with_attrs(S, fit={"gain": p[0] ** 2}) * p).attrs["fit"]["gain"] * p,
+        lambda p: (with_attrs(S, gain=p[0] ** 2) * p).attrs["gain"] * p,
+        lambda p: (with_attrs(S, fits=[p * 2]) * 2).attrs["fits"][0],
+        lambda p: (with_attrs(S, fit=p * S) * 2).attrs["fit"],
+        lambda p: (with_attrs(S, fit=p[0] * GAPS.to_numpy()) * 2).attrs["fit"],
+        lambda p: (DATED * p * p - S) ** 2,
+        lambda p: (with_attrs(S, gain=p[0]) > 1).attrs["gain"] * p,
+        lambda p: (with_attrs(S, gain=P[0]) + with_attrs(S, gain=p[0])).attrs["gain"] * p,
+        lambda p: xr.DataArray(p, attrs={"gain": p[0], "rest": [p[1]]}).copy().attrs["rest"][0] * p,
+        quick=0,
+    ),
+)
+def test_attrs_keep_their_derivatives(make):
+    check(make)
+
+
+@pytest.mark.parametrize(
+    "make",
+    cases(
+        lambda p: pd.DataFrame({0.5: p * S, 1.5: S})[0.5] * pd.Series({0.5: p[0], 1.5: p[1]}).sum(),
+        lambda p: (FULL.set_axis([0.1, 0.2, 0.3], axis=1) * p)[0.2] ** 2,
+        lambda p: (p * S.set_axis(pd.interval_range(0.0, 1.5, 3))).iloc[[1, 0]],
+        lambda p: pd.Series([p * 2, p**2])[1],
+        quick=0,
+    ),
+)
+def test_constant_floats_may_be_labels_and_arrays_may_be_elements(make):
+    check(make)
+
+
+def writes_after_arithmetic(p):
+    values = p * 2
+    s = pd.Series(values, copy=False)
+    t, same = np.tanh(s**2 * s), np.positive(s)
+    u = t * t
+    values[0], t.iloc[1], same.iloc[2] = p[1], p[2], 0.0
+    return s * t * same + u
+
+
+@pytest.mark.parametrize(
+    "make",
+    cases(
+        lambda p: (np.tanh(p * S) - S / (p[0] + 2)) ** 2 + (p * COUNTS).mean(),
+        lambda p: (SQUARE * p - p[0] * SQUARE.to_numpy()).sum() + (SQUARE**p).mean() * (SQUARE @ p).sum(),
+        lambda p: (p * S.set_axis(list("aab"))) * (p * SHUFFLED.set_axis(list("baa"))),
+        writes_after_arithmetic,
+    ),
+)
+def test_the_usual_arithmetic(make):
+    check(make)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (operator.sub, S.rename("u").rename_axis("i"), S.rename("v").rename_axis("j")),
+        (operator.mul, S.rename("u"), COUNTS.rename("u")),
+        (operator.truediv, np.float64(2), COUNTS.rename("u") + 1),
+        (operator.pow, GAPS, 2),
+        (operator.add, P, SQUARE),
+        (operator.sub, SQUARE, SQUARE.to_numpy().T),
+        (operator.matmul, SQUARE, P),
+        (np.exp, TIMED.rename(3)),
+        (runtime.call_method, SQUARE, "mean"),
+    ],
+)
+def test_the_usual_arithmetic_gives_what_pandas_does(call):
+    plain = as_plain(call[0], call[1:])
+    found, expected = plain.labelled(plain.callee(*plain.args)), call[0](*call[1:])
+    (pd.testing.assert_series_equal if expected.ndim == 1 else pd.testing.assert_frame_equal)(found, expected)
+
+
+def test_an_operator_of_pandas_ignores_floating_point_errors():
+    with np.errstate(all="raise"):
+        assert_allclose(grad(lambda p: (p[0] / (S - 1)).iloc[1])(P), [2 / 3, 0, 0])
 
 
 def catches_a_missing_label(p):
@@ -461,6 +559,17 @@ def test_the_users_data_is_left_alone():
                 (lambda p: (DATASET * p[0])["field"], "Dataset"),
                 (lambda p: p * SPARSE.todense().view(np.matrix), "matrix"),
                 (lambda p: pd.Series(S.to_numpy(), index=[p[0], p[1], 5.0]).index, "became a label"),
+                (lambda p: pd.Series({p[0]: 1.0, p[1]: 2.0}).index, "keys of a dict"),
+                (lambda p: pd.DataFrame({p[0]: S, p[1]: S}).columns, "keys of a dict"),
+                (lambda p: pd.Series([1.0, 2.0], [p[0], "a"]).index[0], r"pandas\.Series"),
+                (lambda p: pd.DataFrame(np.eye(3), p).iloc[0].name, "became a label"),
+                (lambda p: (pd.DataFrame(np.eye(3), p).iloc[0] * 2).to_frame().columns, "became a label"),
+                (lambda p: S.rename_axis(p[0]).index.name, "rename_axis"),
+                (
+                    lambda p: pd.Series(1.0, pd.IntervalIndex.from_breaks(np.sort(p))).iloc[[1, 0]].index.left,
+                    "no derivative is known",
+                ),
+                (adds_a_column_named_by_a_number, "setitem with a DataFrame"),
                 (lambda p: S * pd.Series(1.0, p).reset_index()["index"].sum(), "label"),
             ]
         ],
