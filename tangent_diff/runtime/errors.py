@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from types import FrameType, TracebackType
 
-from .libraries import called_function
+from .libraries import called_function, is_scipys
 
 LOCATIONS = "__locations__"  # global of an emitted module: {emitted line: the user's Location}
 PARTS = "__parts__"  # likewise: {emitted line that mixes several statements: its Parts}
@@ -78,13 +78,16 @@ class DifferentiationError(Exception):
     def __init__(self, problem: str, chain: list[Location] | None = None, why: str = "", remedy: str = "") -> None:
         super().__init__(problem)
         self._problem, self._chain, self._why, self._remedy = problem, chain or [], why, remedy
-        self._made_at = [] if chain else running_chain()  # so that no error lacks a line
+        self._made_at = [] if chain and not is_scipys(chain[0].file) else running_chain()  # so that a user's line shows
 
     def __str__(self) -> str:
         problem, chain, notes = self._problem, self._chain or self._made_at, [self._why, self._remedy]
         if called := called_function(chain):
             notes = [f"In its source, {problem}.", self._why, NO_RULE_REMEDY]
-            problem, chain = f"no derivative is known for {called[1]}", [*chain[: called[0]], chain[-1]]
+            problem, chain = (
+                f"no derivative is known for {called[1]}",
+                [*(chain[: called[0]] or self._made_at[:1]), chain[-1]],
+            )
         return "\n".join([problem, *(location.render() for location in chain), *(f"  {n}" for n in notes if n)])
 
 
@@ -121,11 +124,13 @@ def _emitted_chain(frame: FrameType | None) -> list[Location]:
 def running_chain() -> list[Location]:
     """The user's lines behind the emitted code on the stack, outermost first. Without any, the caller's line."""
     frame: FrameType | None = sys._getframe(1)
-    if chain := _emitted_chain(frame):
+    if (chain := _emitted_chain(frame)) and not is_scipys(chain[0].file):
         return chain
     while frame is not None and _is_ours(frame):
         frame = frame.f_back
-    return [Location.of_line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)] if frame else []
+    return (
+        [Location.of_line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), *chain] if frame else chain
+    )
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -320,4 +320,4 @@ def test_the_functions_own_mistakes_raise_what_they_would_without_grad(function,
 
 
 def test_a_library_function_given_to_grad_names_the_call():
-    assert __file__ in str(refusal(grad(ndimage.variance), np.ones(3)))
+    assert __file__ in str(refusal(grad(ndimage.spline_filter), np.ones(1)))
