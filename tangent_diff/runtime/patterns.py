@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from . import tiers
 from .errors import DifferentiationError
+from .tiers import give_up
 
 _NUMBERS = (bool, int, float, complex, np.bool_, np.number)
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum)
@@ -153,6 +153,6 @@ def not_compiled(site: int, notes: Notes | None = None) -> DifferentiationError:
         notes.missed = site
         if notes.on_news:
             notes.on_news()
-    tiers.give_up(has_missed=True)
+    give_up(has_missed=True)
     problem = "a call gave another result when it was repeated with the same arguments"
     return DifferentiationError(problem, remedy="Make that call outside the function, and pass its result.")

@@ -81,7 +81,7 @@ def test_a_zero_derivative_is_no_obstacle(function, args):
     ("name", "loss"),
     [
         ("numpy.frombuffer", lambda x: np.sum(np.frombuffer(x))),
-        ("numpy.asmatrix", lambda x: np.sum(np.asarray(np.asmatrix(x)))),
+        ("numpy.asmatrix", lambda x: np.sum(np.asarray(np.asmatrix(x) * np.asmatrix(x).T))),
         ("numpy.power.reduce", lambda x: np.power.reduce(x)),
         ("ndarray.byteswap", lambda x: np.sum(x.byteswap())),
         ("scipy.signal.unique_roots", lambda x: np.sum(signal.unique_roots(x)[0])),

@@ -151,7 +151,16 @@ class Loan:
             is_copy = is_stand_in(ref) or (ref.copies is not None and held.real is not None)
             if held.outdated and ref.twins:
                 heap.read(cx, ref, None)  # raises a refusal, since the caller could read the stale contents
-            if not held.complete or held.outdated:
+            # A join may hold the seed or a new array. Only run time can tell whether to restore the caller's own.
+            joined = [
+                item for item in held.items.values() if isinstance(item, Var) and item not in cx.builder.definitions
+            ]
+            is_unsure = (
+                is_copy
+                and not is_stand_in(ref)
+                and any(is_array_type(item.type) for item in joined if item not in cx.inputs.sources)
+            )
+            if not held.complete or held.outdated or (is_unsure and ref.is_changed):
                 is_lost |= is_copy
                 continue
             changed = {key: item for key, item in held.items.items() if item is not initial.get(key, MISSING)}

@@ -308,8 +308,8 @@ class _LostTrack(Retrace):
 
 def _bounded(cx: Context, iterable: Any, items: Sequence, position: int) -> Any:
     present = has(cx, items, position)
-    listed = iterable.operands[1] if isinstance(iterable, Lazy) and iterable.kind is enumerate else iterable
-    if isinstance(present, Var) and isinstance(listed, Ref) and listed.cls is list:
+    listed = iterable.operands[1:] if isinstance(iterable, Lazy) and iterable.kind in (enumerate, zip) else [iterable]
+    if isinstance(present, Var) and all(isinstance(each, Ref) and each.cls is list for each in listed):
         raise _LostTrack(items)
     if isinstance(present, Var) and position > 4 * heap.LONG:
         cx.unsupported("a loop over a list whose length changes at run time", "Loop with `while` and an index.")

@@ -297,3 +297,17 @@ def test_a_model_that_a_call_reads_through_a_global_is_no_constant():
     for _ in range(3):
         with pytest.raises(DifferentiationError, match="second reference"):
             derivative(MODEL, 9)
+
+
+def update(table, depth):
+    if depth > 0:
+        table["w"] = np.sin(table["w"])
+        update(table, depth - 1)
+
+
+def test_an_entry_that_a_recursion_leaves_alone_is_the_same_array():
+    derivative = grad(lambda state, depth: update(state, depth) or np.sum(state["w"]))
+    for _ in range(3):
+        state = {"w": X}
+        assert_allclose(derivative(state, 0)["w"], [1, 1])
+        assert state["w"] is X
