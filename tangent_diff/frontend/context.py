@@ -5,16 +5,19 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import INT, Kind, Numeric, Speculation, possible_types
-from ..rules.core import arithmetic, creation, objects
+from ..rules.core import arithmetic, creation, logic, objects, reductions
 from ..rules.core.shapes import dimension, size
 from ..rules.python import builtin
 from ..runtime.errors import DifferentiationError, Location
@@ -31,6 +34,9 @@ from .widening import Widened
 MAX_OPERATIONS = 200_000
 MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
 _EXACT = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative)
+_EQUALITIES = (logic.equal, logic.not_equal, logic.truth, reductions.any_of, reductions.all_of, objects.has_key)
+_CALLS = (objects.call, objects.query, objects.foreign, objects.observe)
+_TESTS = (bool, operator.eq, operator.ne, np.array_equal, np.array_equiv, np.equal, np.not_equal)
 _REPEATED_STEPS = 6  # the depth of arithmetic that the guard may recompute
 
 
@@ -199,6 +205,7 @@ class Context(abc.ABC):
         self.inlined = self.recursive_inlinings = 0
         self.is_lazy = False  # what is costly to compile may be left to run time
         self.surprises = 0  # calls at run time whose result has no known type, or that may have changed anything
+        self.equalities: list[Any] = []  # the operands of tests for exact equality, not yet looked at
         self.budgets: list[Budget] = []
         self.side_costs: dict[Any, int] = {}
         self.speculated: dict[Speculation, int] = {}  # {that an iterator is fused: `inlined` at the time}
@@ -260,6 +267,8 @@ class Context(abc.ABC):
         if not self.builder.derived and len(nodes) > count and isinstance(op := nodes[-1], Op):
             propagate(op)
             op.is_test = bool(self.stack) and (not self.frame.internal or self.frame.scope is vars(builtin))
+            if primitive in _EQUALITIES or primitive in _CALLS and any(args[0] is each for each in _TESTS):
+                self.equalities.append((*variables(args),))
             if self.regions and overlap(may_raise(op), self.regions[-1].classes):
                 self._try(op)
             elif not self.is_own_work and (self.builder.location is not None or self.inputs.shared):

@@ -22,6 +22,7 @@ from ..inputs import is_container
 from ..objects import elements
 from ..objects.classes import has_member
 from ..values import Contents, Ref
+from .variation import may_be_at_a_tie
 
 
 class NeedsGeneral(Retrace):
@@ -86,7 +87,8 @@ class Feedback:
         """Leave out the rest of this path if runs have passed it over, or if it `is_unlikely` and has not run."""
         if self.profile is not None and self.speculates and not self.profile.has_run(site):
             if (is_unlikely and self.notes is None) or site in self.profile.passed_over:
-                self._leave_out(site)
+                if not may_be_at_a_tie(self._cx):
+                    self._leave_out(site)
 
     def _leave_out(self, site: Any) -> NoReturn:
         self.has_speculated = self.has_left_out = True

@@ -91,6 +91,13 @@ def may_vary(cx: Context, value: Any) -> bool:
     return False
 
 
+def may_be_at_a_tie(cx: Context) -> bool:
+    """Whether varied values may have been tested for equality. Finding a tie takes both sides of its branch."""
+    while cx.equalities and not may_vary(cx, cx.equalities[-1]):
+        cx.equalities.pop()
+    return bool(cx.equalities)
+
+
 def taint(cx: Context, value: Any, is_stored: bool = False) -> None:
     """Note that a derivative may now be in the memory that `value` leads to, and so in whatever holds that."""
     pending = [value]

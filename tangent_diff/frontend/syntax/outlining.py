@@ -22,7 +22,7 @@ from ...runtime.errors import DifferentiationError
 from ..calls import foreign, templates
 from ..context import SIGNALS, Context, OverBudget, Unreachable, Unsupported
 from ..flow.control import branch
-from ..flow.variation import may_vary
+from ..flow.variation import may_be_at_a_tie, may_vary
 from ..parsing import regions, source
 from ..parsing.regions import End
 from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes, sees_frame, walk
@@ -172,7 +172,11 @@ def statement(cx: Context, node: Any, trace: Callable[[], Any], leave: Leave) ->
         cx.feedback.skip_if_cold(site(), is_unlikely=is_conditional)
         if _outline(cx, [node], site(), leave):
             return None
-    if not is_conditional or (isinstance(refusal, Unsupported) and not (is_first and not cx.inputs.shared)):
+    if (
+        not is_conditional
+        or may_be_at_a_tie(cx)
+        or (isinstance(refusal, Unsupported) and not (is_first and not cx.inputs.shared))
+    ):
         raise refusal  # for the caller, which may run the whole function as written
     cx.builder.location = refusal._chain[-1] if refusal._chain else location
     cx.builder.emit(objects.throw, DifferentiationError, None, (refusal._problem, None, refusal._why, refusal._remedy))

@@ -110,7 +110,7 @@ def poly(seq_of_zeros: Any) -> Any:
     coefficients = np.ones(1, zeros.dtype)
     for root in zeros:
         coefficients = np.pad(coefficients, (0, 1)) - root * np.pad(coefficients, (1, 0))
-    if seq_of_zeros.dtype.kind != "c" or np.all(np.sort(zeros) == np.sort(zeros.conj())):
+    if seq_of_zeros.dtype.kind != "c" or np.array_equal(np.sort(zeros), np.sort(zeros.conj())):
         return coefficients.real.copy()
     return coefficients
 

@@ -14,7 +14,7 @@ from ...ir.primitive import Effect
 from ...ir.types import UNKNOWN, Numeric, Object
 from ...rules.core import arithmetic, logic, objects, reductions
 from ...rules.core.signs import is_nonnegative
-from ...runtime import call_method
+from ...runtime import call_method, with_constants
 from ...runtime.libraries import is_scipys
 from ...runtime.ties import Digest
 from ..autodiff.activity import Activity
@@ -64,11 +64,13 @@ def _comparison(op: Op | None, made: dict[Var, Op]) -> tuple[Any, Any, bool] | N
         return (args[0], args[1], primitive is logic.equal) if op.is_test else None
     if primitive in (reductions.any_of, reductions.all_of) or (primitive is logic.truth and op.is_test):
         return of_operand(args[0])
+    if primitive is objects.expect:
+        return _comparison(made.get(args[0]), made)
     if primitive is objects.has_key:
         return (args[0], 0, True) if op.is_test else None
     if primitive not in (objects.call, objects.query, objects.foreign, objects.observe) or type(args[1]) is not tuple:
         return None
-    callee, operands = args[:2]
+    callee, operands = (args[1][1], args[1][2:]) if args[0] is with_constants else args[:2]
     outcome = next((found for known, found in _FINDS_EQUAL.items() if callee is known), None)
     if outcome is not None and len(operands) > 1:
         is_word = any(each is None or isinstance(each, str) for each in operands[:2])
@@ -101,6 +103,10 @@ def _candidates(function: Function) -> dict[Var, Tie]:
 def _is_device_flag(op: Op) -> bool:
     found = op.result.type if len(op.results) == 1 else None
     return isinstance(found, Numeric) and found.device and found.dtype.kind == "b" and not found.ndim
+
+
+def _kind(operand: Any) -> str:
+    return operand.type.dtype.kind if isinstance(operand, Var) and isinstance(operand.type, Numeric) else ""
 
 
 class _Search:
@@ -152,6 +158,7 @@ class _Search:
             # If `cache.get(key)` gives None, the caller goes on to compute from the key.
             missed = tie.sides[0] if tie.test.primitive is objects.has_key else None
             ends = [(pair[not side], missed if pair[side] is None else pair[side]) for pair in pairs]
+            is_doubtful |= any(_kind(taken) == "f" and _kind(other) == "c" for taken, other in ends)  # it drops `.imag`
             if is_doubtful or any(self._dependence.is_left_out(tie.sides, *pair, carried) for pair in ends):
                 tie.decides.append((node, side))
         for merge in node.merges:

@@ -311,3 +311,23 @@ def test_an_entry_that_a_recursion_leaves_alone_is_the_same_array():
         state = {"w": X}
         assert_allclose(derivative(state, 0)["w"], [1, 1])
         assert state["w"] is X
+
+
+def test_a_tie_is_refused_though_its_other_side_has_never_run():
+    def annuity(rate):
+        if rate == 0:
+            return 10.0
+        return (1 - (1 + rate) ** -json.loads("10")) / rate
+
+    def loss(rate, weight):
+        return annuity(rate) * weight
+
+    derivative = grad(loss)
+    assert warmed(grad(loss, 1), 0.0, 1.0) == 10
+    for _ in range(4):
+        with pytest.raises(DifferentiationError, match="exactly equal"):
+            derivative(0.0, 1.0)
+    tied = grad(lambda x, slope: annuity(slope * x[0]))
+    assert_allclose(warmed(tied, np.zeros(1), 0.0), [0])  # the difference has no slope
+    with pytest.raises(DifferentiationError, match="exactly equal"):
+        tied(np.zeros(1), 1.0)
