@@ -135,6 +135,7 @@ class TryBody:
 
     classes: Classes  # what this and the enclosing regions catch
     owners: set[Any]  # of the slots that outlive an exception
+    recovers: bool  # here or further out, the function may go on after an exception, and so be reversed
 
     @property
     def raised(self) -> tuple[Any, str]:
@@ -270,7 +271,7 @@ class Context(abc.ABC):
             if primitive in _EQUALITIES or primitive in _CALLS and any(args[0] is each for each in _TESTS):
                 self.equalities.append((*variables(args),))
             if self.regions and overlap(may_raise(op), self.regions[-1].classes):
-                self._try(op)
+                self.try_last(op)
             elif not self.is_own_work and (self.builder.location is not None or self.inputs.shared):
                 self._keep_errors(op)
         self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
@@ -440,10 +441,11 @@ class Context(abc.ABC):
     # Exceptions that are caught
 
     @contextlib.contextmanager
-    def catching(self, classes: Classes) -> Iterator[TryBody]:
+    def catching(self, classes: Classes, recovers: bool = True) -> Iterator[TryBody]:
         outer = self.regions[-1].classes if self.regions else ()
         owners = {*self.stack, *(owner for owner, _ in self.state.slots if not isinstance(owner, Frame))}
-        self.regions.append(region := TryBody(fewest(classes + outer), owners))
+        recovers |= bool(self.regions) and self.regions[-1].recovers
+        self.regions.append(region := TryBody(fewest(classes + outer), owners, recovers))
         self.state.slots.update({region.raised: False, region.error: UNSET})
         try:
             yield region
@@ -479,7 +481,7 @@ class Context(abc.ABC):
         self.exits.append(Exit(node, raising, state, before, self.builder.nodes, self.site(), self.effects))
         self.builder.nodes = node.otherwise if raising is node.then else node.then
 
-    def _try(self, op: Op) -> None:
+    def try_last(self, op: Op) -> None:
         op.tried, region, last = True, self.regions[-1], self.exits[-1] if self.exits else None
         if last is not None and isinstance(last.node.condition, Attempt) and last.node.then is self.builder.nodes:
             state = self.leaving(last.state.slots.get(region.error))

@@ -160,12 +160,15 @@ def at_runtime(
         taint(cx, (*variables(boxed),))
     if "c" in roles:
         boxed = runtime.with_constants, (roles, boxed[0], *boxed[1]), boxed[2]
-    if cx.regions:
+    recovers = bool(cx.regions) and cx.regions[-1].recovers
+    if recovers:
         boxed = runtime.attempt, (cx.regions[-1].classes, boxed[0], *boxed[1]), boxed[2]
     result = cx.emit(objects.call if writes else objects.query, *boxed)
     if writes:
         heap.unknown_code_ran(cx)
-    if not cx.regions:
+    if cx.regions and not recovers:  # half of a call need not be reversed, so the callee need not catch for itself
+        cx.try_last(cx.builder.definitions[result])
+    if not recovers:
         return _typed_by_feedback(cx, result, site, writes)
     error = cx.builder.emit(objects.field, result, 1, False, type_=UNKNOWN)  # no number, so it needs no slot
     result = cx.builder.emit(objects.load, result, 0, False)

@@ -19,6 +19,7 @@ from ..context import Context, Declined, Raised, Unreachable
 from ..flow.control import branch, contained, negate, truth
 from ..flow.raising import Classes
 from ..objects import heap
+from ..parsing.scopes import own_nodes
 from ..values import MISSING, Thrown, is_constant
 from . import handlers, names
 from .expressions import condition, evaluate
@@ -102,8 +103,14 @@ class _Outcome(NamedTuple):
     error: Any
 
 
-def _attempt(cx: Context, classes: Classes, body: Callable[[], None]) -> _Outcome:
-    with cx.catching(classes) as region:
+def _may_leave(statements: list) -> bool:
+    """Whether these statements may be left other than at their end or by an exception."""
+    exits = gast.Return, gast.Break, gast.Continue, gast.Yield, gast.YieldFrom
+    return any(isinstance(each, exits) for each in own_nodes(statements))
+
+
+def _attempt(cx: Context, classes: Classes, body: Callable[[], None], recovers: bool) -> _Outcome:
+    with cx.catching(classes, recovers) as region:
         contained(cx, body)
     return _Outcome(cx.state.slots.pop(region.raised), cx.state.slots.pop(region.error))
 
@@ -175,7 +182,8 @@ def _try_except(cx: Context, node: Any, live: frozenset[str]) -> None:
 
     with pinned(cx, node):
         wanted = tuple(cls for classes in caught for cls in classes or (BaseException,))
-        outcome = _attempt(cx, wanted, lambda: run_block(cx, node.body, frame.names.live_in_else[node]))
+        recovers = any(not isinstance(each.body[-1], gast.Raise) or _may_leave(each.body) for each in node.handlers)
+        outcome = _attempt(cx, wanted, lambda: run_block(cx, node.body, frame.names.live_in_else[node]), recovers)
     branch(cx, outcome.raised, dispatch, lambda: run_block(cx, node.orelse, live))
 
 
@@ -189,7 +197,7 @@ def _try(cx: Context, node: Any) -> None:
     if not node.finalbody:
         return body()
     with pinned(cx, node):
-        outcome = _attempt(cx, (BaseException,), body)
+        outcome = _attempt(cx, (BaseException,), body, _may_leave(node.finalbody))
     flags = [flag(cx, name) for name in (SKIP, BROKE, RETURNED)]
 
     def carry_on() -> None:

@@ -6,8 +6,9 @@ import threading
 import numpy as np
 import pytest
 import scipy.linalg
+from differences import assert_gradient
 
-from tangent_diff import DifferentiationError, adjoint, grad
+from tangent_diff import DifferentiationError, adjoint, grad, source
 
 X = np.array([0.5, 2.0])
 LOCK = threading.Lock()
@@ -126,3 +127,42 @@ def test_handler_does_not_swallow_a_check_of_what_was_assumed():
     assert np.array_equal(grad(f)(X, 3), [4, 3])
     with pytest.raises(DifferentiationError, match="list of arrays that is empty"):
         grad(f)(X, 0)
+
+
+def test_a_call_at_run_time_catches_for_itself_only_if_the_function_may_go_on():
+    log = []
+
+    def doubled(y):
+        y *= y
+        if y[0] > 1:
+            raise KeyError("too large")
+        return y
+
+    def cleans_up(x):
+        y = x * 1.0
+        try:
+            return np.sum([doubled, None][int(x[0] < 0)](y) * x)
+        except KeyError as error:
+            raise ValueError("translated") from error
+        finally:
+            log.append(len(y))
+
+    def goes_on(x):
+        y = x * 1.0
+        try:
+            try:
+                [doubled, None][int(x[0] < 0)](y)
+            finally:
+                log.append(0)
+        except KeyError:
+            pass
+        return np.sum(y * x)
+
+    small, large = np.array([0.3, 0.5]), np.array([3.0, 0.5])
+    assert_gradient(cleans_up, small)
+    assert_gradient(goes_on, large)
+    assert "runtime.attempt" not in source(grad(cleans_up), small)
+    log.clear()
+    with pytest.raises(ValueError, match="translated") as raised:
+        grad(cleans_up)(large)
+    assert (log, type(raised.value.__cause__)) == ([2], KeyError)
