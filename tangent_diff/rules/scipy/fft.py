@@ -14,7 +14,7 @@ from ..table import RULES, case, composite, constant, linear, normalize_axis, st
 register_transforms(fft)
 for _function in {fft.fftfreq, fft.rfftfreq} - RULES.keys():
     register_frequencies(_function)
-for _function in {fft.fftshift, fft.ifftshift} - RULES.keys():
+for _function in [each for each in (fft.fftshift, fft.ifftshift) if each not in RULES]:
     register_shift(_function, 1 if _function is fft.fftshift else -1)
 
 
