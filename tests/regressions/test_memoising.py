@@ -23,11 +23,19 @@ def by_get(key, x):
     return found
 
 
+def by_exception(key, x):
+    try:
+        return np.sum(CACHE[key])
+    except KeyError:
+        CACHE[key] = squares = x**2
+        return np.sum(squares)
+
+
 def at_run_time(key, x):
     return [by_membership, None][int(x[0] < 0)](key, x)
 
 
-@pytest.mark.parametrize("look_up", [by_membership, by_get, at_run_time])
+@pytest.mark.parametrize("look_up", [by_membership, by_get, by_exception, at_run_time])
 @pytest.mark.parametrize("key_of", [tuple, lambda x: hash((x.tobytes(), 1))], ids=["tuple", "hash"])
 def test_a_hit_is_refused_and_a_miss_is_right(look_up, key_of):
     def loss(x):

@@ -21,6 +21,7 @@ from ..calls import foreign, numerics
 from ..calls.operators import intrinsic, settled
 from ..context import Context, Declined, NeedsRuntime
 from ..flow import iteration
+from ..flow.variation import may_vary
 from ..values import MISSING, Flat, Range, Ref, is_constant, is_numeric, is_unknown
 from . import heap, stand_ins
 from .classes import class_of, special_method
@@ -102,6 +103,12 @@ def _item_of_sequence(cx: Context, sequence: Any, key: Any) -> Any:
     return heap.load(cx, heap.new(cx, list, sequence) if isinstance(sequence, tuple) else sequence, key)
 
 
+def _is_asked_forgiveness(cx: Context, key: Any) -> bool:
+    """Whether a handler may make up for a missing key that has a derivative. Finding that key is then a tie."""
+    is_caught = bool(cx.regions) and cx.regions[-1].recovers and issubclass(KeyError, cx.regions[-1].classes)
+    return is_caught and not _is_integer(key) and may_vary(cx, key)
+
+
 @intrinsic(operator.getitem)
 def get_item(cx: Context, container: Any, key: Any, /) -> Any:
     container = settled(cx, container)
@@ -127,6 +134,8 @@ def get_item(cx: Context, container: Any, key: Any, /) -> Any:
             return cx.call(builtin.get, container, key if known is MISSING else known, 0)
         if container.option is not None and not is_present:
             return cx.call(builtin.get_or_make, container, key if known is MISSING else known, container.option)
+        if known is MISSING and not is_present and _is_asked_forgiveness(cx, key):
+            return cx.call(builtin.get_or_raise, container, key)
         found = heap.load(cx, container, key) if known is MISSING else heap.read(cx, container, known)
         return cx.throw(KeyError, known) if found is MISSING else found
     if isinstance(container, Ref) and container.cls is Generator:

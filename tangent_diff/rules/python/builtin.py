@@ -229,6 +229,12 @@ def has_attribute(owner: Any, name: str) -> bool:
     return True
 
 
+def get_or_raise(mapping: Any, key: Any) -> Any:
+    if key in mapping:
+        return present(mapping, key)
+    raise KeyError(key)
+
+
 def get(mapping: Any, key: Any, default: Any = None, /) -> Any:
     return mapping[key] if key in mapping else default
 
