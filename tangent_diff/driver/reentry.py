@@ -107,7 +107,8 @@ _ON_A_RECEIVER = runtime.call_method, getattr, operator.getitem
 
 
 def _is_users(value: Any) -> bool:
-    return not is_library(value)
+    """A library of values keeps no derivative in its globals, and its registry of units is slow to search."""
+    return not (is_library(value) or holds_values(value))
 
 
 def _is_own(value: Any) -> bool:
