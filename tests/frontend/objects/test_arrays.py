@@ -90,7 +90,7 @@ def stores_in_the_instance_dict(x):
         rotates_pairs,
         views_in_a_checkpoint,
         sets_a_shape,
-        copies_a_table,
+        pytest.param(copies_a_table, marks=pytest.mark.thorough),
         real_arguments_on_a_branch_cut,
         stores_in_the_instance_dict,
     ],
