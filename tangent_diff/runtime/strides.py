@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .arrays import address, address_range
+from .arrays import address, address_range, on_device
 from .errors import DifferentiationError, running_chain
 
 
@@ -55,6 +55,10 @@ def strided(x: np.ndarray, shape: tuple, strides: tuple, writeable: bool) -> np.
 
 def with_shape(array: Any, shape: tuple) -> Any:
     """What `array.shape = shape` leaves, as a new view. It raises where that would."""
+    if on_device(array):
+        if (view := array.reshape(shape)).size and address(view) != address(array):
+            raise AttributeError("incompatible shape for in-place modification")
+        return view
     view = array.view()
     view.shape = shape
     return view

@@ -40,7 +40,7 @@ def assert_parity(loss, args):
 
 
 # Objects of NumPy and SciPy cannot hold device arrays.
-REFUSED = """sparse _sparse sparse_cotangents interpolate poly1d ABCPolyBase series
+REFUSED = """sparse _sparse sparse_cotangents interpolate poly1d ABCPolyBase series as_strided
     Polynomial Chebyshev Legendre Hermite HermiteE Laguerre""".split()
 
 
@@ -61,7 +61,9 @@ def test_sample(sample):
 @pytest.mark.thorough
 @pytest.mark.parametrize("line", [line for line in written.LINES if any(map(np.ndim, forms.arguments(line)))])
 def test_form(line, write_module):
-    with refusal_allowed(re.search(r"poly1d|POLYNOMIAL|SERIES|P\.[A-Z]|\bip\.|einsum_path", line)):
+    with refusal_allowed(
+        re.search(r"poly1d|POLYNOMIAL|SERIES|P\.[A-Z]|\bip\.|einsum_path|as_strided|\bobject\b", line)
+    ):
         assert_parity(written.loaded(line, write_module).loss, forms.arguments(line))
 
 
