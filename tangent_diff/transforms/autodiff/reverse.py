@@ -26,8 +26,9 @@ from ...ir.nodes import (
     operations,
 )
 from ...ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
-from ...rules.core import custom_rules, flags
+from ...rules.core import custom_rules, flags, objects
 from ...rules.core.indexing import is_mask
+from ...runtime.ties import check_ties
 from .. import pipeline
 from ..rewriter import Rewriter
 from . import checkpoints
@@ -114,6 +115,11 @@ def reverse(
     return Backward(builder.nodes, gradients, marks, *parts)
 
 
+def _checks_ties(node: If) -> bool:
+    """Whether it is the probe of an inner derivative. That adds to no result, and reads tapes on one side only."""
+    return any(is_op(each, objects.observe) and each.args[0] is check_ties for each in node.then)
+
+
 class _Regions:
     """Reverses branches and loops. Scalar cotangents are threaded through them; arrays use buffers."""
 
@@ -133,10 +139,10 @@ class _Regions:
                 pull_back_by_rule(node, self._adjoints)
             elif isinstance(node, Op):
                 self._adjoints.reverse(node)
-            elif isinstance(node, If):
-                self._branch(node)
-            else:
+            elif isinstance(node, Loop):
                 self._loop(node)
+            elif not _checks_ties(node):
+                self._branch(node)
 
     def _is_value(self, var: Any) -> bool:
         """Whether the variable has a cotangent of its own."""

@@ -431,3 +431,17 @@ def test_other_zeros_need_no_word(derivative):
     with warnings.catch_warnings(record=True, action="always") as seen:
         assert not derivative(X).any()
     assert not seen
+
+
+LEVELS = {"floor": 1.0}
+
+
+def test_second_order_of_a_search_that_may_meet_a_tie():
+    def loss(x):
+        y = x[0] ** 3 * json.loads("3.0")
+        json.dumps(LEVELS)
+        LEVELS[json.loads('"last"')] = y
+        return x[1] if y * 2 in LEVELS.values() else y * y
+
+    inner = grad(loss)
+    np.testing.assert_allclose(grad(lambda x: np.sum(inner(x)))(np.array([0.5, 1.0])), [270 * 0.5**4, 0.0])
