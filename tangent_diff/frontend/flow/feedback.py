@@ -49,6 +49,7 @@ class Feedback:
         self.notes = Notes(True) if cx.inputs.shared else None  # a derivative's are made for each run
         self.tested: set[Var] = set()
         self.has_speculated = self.has_left_out = False
+        self.has_lazy_side = False  # calls at run time may then be of plain arithmetic, which is long
 
     @property
     def _is_on(self) -> bool:
@@ -76,7 +77,9 @@ class Feedback:
         """Turn to the general program at once, if a call at run time is all but sure to end a lean run."""
         cx = self._cx
         if self.profile is not None and self.speculates and self.notes is None and cx.depth <= len(cx.loops):
-            is_blind = not self.profile.passed_over and any(frame.is_installed for frame in cx.stack)
+            is_blind = not (self.profile.passed_over or self.has_lazy_side) and any(
+                frame.is_installed for frame in cx.stack
+            )
             if is_blind or not is_followed:
                 raise NeedsGeneral
 

@@ -187,7 +187,12 @@ def rest(cx: Context, statements: list, leave: Leave) -> bool:
     """Leave a package's statements to run time, which knows again the types that a call before them has hidden."""
     if not (cx.is_lazy and cx.frame.is_installed) or (len(statements) == 1 and _is_region(cx, statements[0])):
         return False
-    steps = sum(isinstance(node, _STEPS) for root in statements for node in walk(root))
+    nodes = [node for root in statements for node in walk(root)]
+    # Only the whole loop shows that the slope of a residual which has reached exactly 0 has converged too.
+    if cx.frame.loops and any(isinstance(node, (gast.Eq, gast.NotEq)) for node in nodes):
+        if any(isinstance(node, (gast.Return, gast.Break)) for node in nodes):
+            return False
+    steps = sum(isinstance(node, _STEPS) for node in nodes)
     return steps > 1 and _outline(cx, statements, cx.feedback.site("rest"), leave)
 
 
@@ -211,6 +216,7 @@ def side(cx: Context, statements: list, trace: Callable[[], None], leave: Leave)
         finally:
             cx.side_costs[site] = cx.spent - spent
         cx.rollback(mark)
+        cx.feedback.has_lazy_side = True
         if _outline(cx, statements, site, leave):
             return None
     trace()

@@ -210,3 +210,26 @@ def set_in_finally(x):
 def test_a_variable_that_finally_sets_and_a_write_into_a_list(forced):
     found = grad(set_in_finally)([X.copy(), X.copy()])
     assert_allclose(found, [X[0] * np.cos(X) + [np.sin(X).sum(), 0], [0, 0]])
+
+
+def test_a_secant_iteration_of_a_package_may_end_on_an_exact_zero(package):
+    outside = package("""
+        import json
+
+        def secant(f, before, x):
+            for _ in range(50):
+                old, value = f(before), f(x)
+                if value == 0.0:
+                    return x
+                before, x = x, x - value * (x - before) / (value - old)
+            raise ArithmeticError
+
+        def solve(a, b):
+            return secant(lambda x: json.loads("1.0") * a * x - b, 1.0, 2.0)
+        """)
+
+    def root(x):
+        return outside.solve(x[0], x[1])
+
+    assert_allclose(grad(root)(X), [-8.0, 2.0])
+    assert_allclose(grad(lambda x: grad(root)(x)[0])(X), [32.0, -4.0])
