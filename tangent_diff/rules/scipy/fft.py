@@ -12,7 +12,7 @@ from ..numpy.fft import fitted, lengths_and_axes, register_frequencies, register
 from ..table import RULES, case, composite, constant, linear, normalize_axis, static
 
 register_transforms(fft)
-for _function in {fft.fftfreq, fft.rfftfreq} - RULES.keys():
+for _function in [each for each in (fft.fftfreq, fft.rfftfreq) if each not in RULES]:
     register_frequencies(_function)
 for _function in [each for each in (fft.fftshift, fft.ifftshift) if each not in RULES]:
     register_shift(_function, 1 if _function is fft.fftshift else -1)
