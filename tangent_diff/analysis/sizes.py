@@ -26,9 +26,11 @@ class FirstCall(NamedTuple):
 
     example: Callable[[Var | Dim], Any]  # the value of a length or an input in this call, or None
     is_between: Callable[[Dim, int, int | None], bool]  # whether a length is in these bounds; may add a guard test
+    are_equal: Callable[[Dim, Dim], bool]  # likewise, whether two lengths are equal
     magnify: int
     device: bool
     jit: bool
+    is_tested: bool = False  # a gradient that is not finite is computed again, by a careful pass
 
 
 class Sizes:

@@ -141,7 +141,7 @@ def _compile(
         raise traced.obstacle
     function, guard, tier = traced.function, traced.inputs.guard, traced.tier
     function.name = recipe.name
-    rw = Rewriter(function, first_call(traced.inputs, recipe.jit))
+    rw = Rewriter(function, first := first_call(traced.inputs, recipe.jit))
     for op in rw.find(objects.report) if is_quiet else ():
         rw.put(op)
     traced.simplify(rw)
@@ -152,6 +152,7 @@ def _compile(
     is_tested = tier is Tier.LEAN and (traced.feedback.has_speculated or not traced.is_exact)
     if (plan := plan_lean_call(rw, traced, recipe.options) if is_tested else None) is None and is_tested:
         return _general(recipe, primal, args, kwargs)
+    rw.first_call = first._replace(is_tested=is_tested and not (traced.is_exact or traced.has_inner_results))
     # Tuning moves and merges arithmetic, so it would change which floating-point errors are raised.
     module = emit(rw, traced.kinds, tune if not traced.watches_errors or traced.inputs.prologue.device else None)
     inputs = [traced.places[var] for var in (*function.params, *module.captures)]

@@ -64,9 +64,7 @@ class Trace:
         pipeline.run(rw, pipeline.Stage.SIMPLIFY)
         for op in (*self.dropped, *rw.removed):
             for pair in () if op.derived else meeting_lengths(op):
-                first, second = map(self.inputs.length, pair)
-                if first and second and first[1] == second[1]:
-                    self.inputs.guard.require(f"{first[0]} == {second[0]}")
+                self.inputs.are_equal(*pair)
 
 
 def _guard_error_settings(guard: Guard) -> bool:

@@ -18,7 +18,8 @@ from .allocator import reserve_room
 
 
 def first_call(inputs: Inputs, jit: bool) -> FirstCall:
-    return FirstCall(inputs.example, inputs.is_between, pipeline.settings.magnify, inputs.prologue.device, jit)
+    questions = inputs.example, inputs.is_between, inputs.are_equal
+    return FirstCall(*questions, pipeline.settings.magnify, inputs.prologue.device, jit)
 
 
 def tune(rw: Rewriter, namespace: Namespace) -> Tuning:

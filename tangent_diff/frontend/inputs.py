@@ -459,6 +459,16 @@ class Inputs:
             self.guard.require(f"{found[0]} >= {least}" if most is None else f"{least} <= {found[0]} <= {most}")
         return True
 
+    def are_equal(self, one: Dim, other: Dim) -> bool:
+        """Whether two lengths are equal, adding a guard if so. False if one is not known on entry."""
+        if one == other:
+            return True
+        first, second = self.length(one), self.length(other)
+        if not (first and second and first[1] == second[1]):
+            return False
+        self.guard.require(f"{first[0]} == {second[0]}")
+        return True
+
     def example(self, key: Var | Dim) -> Any:
         """The value of an input or a length in the example call, or None."""
         return ((self.known.get(key) if isinstance(key, Var) else self.length(key)) or ("", None))[1]

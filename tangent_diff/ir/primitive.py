@@ -116,6 +116,8 @@ class Primitive:
     formula: Formula | None = None
     expansion: Callable[..., Any] | None = None  # an equivalent in plain loops, for a kernel's small arrays
     large_form: Callable[..., Any] | None = None  # an equivalent that is faster on large arrays
+    plain_form: Callable[..., Any] | None = None  # (rewriter, op) -> rewrites it as a reader would spell it, if it can
+    logarithm: Primitive | None = None  # gives the logarithm of its result, from the same operands
     careful_form: Primitive | None = None  # what a rule emits in its place in a careful pass
     fusible_form: Callable[..., Any] | None = None  # an equivalent that a CUDA kernel can fuse
     hint: str = "z"  # what to call a result that the user did not name
