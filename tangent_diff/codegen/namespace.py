@@ -14,7 +14,7 @@ from typing import Any
 from .. import runtime
 from ..frontend.parsing.origins import is_library, qualified_name
 
-_ALIASES = {"numpy": "np", "cupy": "cp", "tangent_diff.runtime": "runtime"}
+_ALIASES = {"numpy": "np", "cupy": "cp", "scipy.sparse": "sp", "tangent_diff.runtime": "runtime"}
 
 
 def identifier(text: Any, fallback: str = "value") -> str:

@@ -125,6 +125,9 @@ def _log_softmax(d: Any, out: Any, x: Any, axis: int) -> Any:
     return d - np.exp(out) * d.sum(axis, keepdims=True)
 
 
+_softmax.logarithm = _log_softmax
+
+
 @composite(runtime.softmax, samples=[case(lambda x: runtime.softmax(x, 0), (3, 2))])
 def _call_softmax(x: Any, axis: int) -> Any:
     require_real(x)

@@ -90,6 +90,10 @@ def carries_dropped(real: Any) -> bool:
     return real.data.size == 0 or np.may_share_memory(values, real.data)
 
 
+def has_unit_axis(real: Any) -> bool:
+    return 1 in real._shape
+
+
 def coordinates(layout: tuple) -> tuple[Any, Any]:
     """The row and column of each value. The padding of a diagonal has the row -1."""
     cls, shape, data_shape, index, dropped, _ = _plain(layout)
@@ -208,7 +212,7 @@ def dtype_of_factors(factors: Any) -> Any:
     return factors.solve(np.zeros((factors.shape[0], 0), np.float32)).dtype
 
 
-def solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Any:
+def solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool = False) -> Any:
     """Solve with `factors`. `values` and `layout` only record what the result depends on."""
     return np.full(np.shape(b), np.nan, dtype) if factors is None else factors.solve(b, "H" if adjoint else "N")
 

@@ -18,6 +18,7 @@ from ..table import (
     constant,
     general,
     is_array,
+    is_constant,
     is_long_list,
     is_numeric,
     linear,
@@ -148,7 +149,9 @@ def counting(d: Any, out: Any, *bounds: Any) -> Any:
 
 @composite(np.arange, arrays=0, samples=[case(lambda x, y: np.arange(x, 30.0, 10 + y)[:2], (), ())])
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
-    if step is None:
+    if is_constant(start) and is_constant(step) and (type(start), type(stop), type(step)) == (int, int, int):
+        values = counting(stop) if (start, step) == (0, 1) else counting(start, stop, step)
+    elif step is None:
         values = counting(start) if stop is None else counting(start, stop)
     else:
         values = counting(0, start, step) if stop is None else counting(start, stop, step)

@@ -30,7 +30,7 @@ def infer_reduced(x: Any, axes: tuple[int, ...], keepdims: bool) -> Numeric:
     return found.shaped([1 if k in axes else dim for k, dim in enumerate(found.shape) if keepdims or k not in axes])
 
 
-def _reduction(name: str) -> tuple[Body, Body]:
+def reduction(name: str) -> tuple[Body, Body]:
     def infer(x: Any, axes: tuple[int, ...], keepdims: bool) -> Numeric:
         found = infer_reduced(x, axes, keepdims)
         return found.shaped(found.shape, getattr(np.ones(1, found.dtype), name)().dtype)
@@ -63,7 +63,7 @@ def shares_of_log_sum(x: Any, out: Any, axes: Any, keepdims: bool) -> Any:
     return np.exp(x - restore_axes(np.where(out == -np.inf, 0.0, out), x, axes, keepdims))
 
 
-@linear(*_reduction("sum"), static=(1, 2), moves=True, spreads=True, hint="total")
+@linear(*reduction("sum"), static=(1, 2), moves=True, spreads=True, hint="total")
 def summed(d: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return restore_axes(d, x, axes, keepdims)
 
@@ -76,12 +76,12 @@ def _share_among_ties(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> An
     return Only(ties, restore_axes(d / count, x, axes, keepdims))
 
 
-@general(*_reduction("max"), static=(1, 2), reaches=restore_axes, hint="top", on_complex=Complex.HOLOMORPHIC)
+@general(*reduction("max"), static=(1, 2), reaches=restore_axes, hint="top", on_complex=Complex.HOLOMORPHIC)
 def largest(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return _share_among_ties(d, out, x, axes, keepdims)
 
 
-@general(*_reduction("min"), static=(1, 2), reaches=restore_axes, hint="bottom", on_complex=Complex.HOLOMORPHIC)
+@general(*reduction("min"), static=(1, 2), reaches=restore_axes, hint="bottom", on_complex=Complex.HOLOMORPHIC)
 def smallest(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return _share_among_ties(d, out, x, axes, keepdims)
 
@@ -91,7 +91,7 @@ def _products_before(x: Any) -> Any:
     return np.concatenate([np.ones_like(x[:1]), x[:-1].cumprod(axis=0)])
 
 
-@general(*_reduction("prod"), static=(1, 2), reaches=restore_axes, hint="product", on_complex=Complex.HOLOMORPHIC)
+@general(*reduction("prod"), static=(1, 2), reaches=restore_axes, hint="product", on_complex=Complex.HOLOMORPHIC)
 def multiplied(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     moved, rows = np.moveaxis(x, axes, tuple(range(len(axes)))), lanes_of(x, axes)
     others = _products_before(rows) * _products_before(rows[::-1])[::-1]
@@ -99,8 +99,8 @@ def multiplied(d: Any, out: Any, x: Any, axes: Any, keepdims: bool) -> Any:
     return restore_axes(d, x, axes, keepdims) * others
 
 
-any_of = Primitive("any", *_reduction("any"), static=(1, 2), hint="mask")
-all_of = Primitive("all", *_reduction("all"), static=(1, 2), hint="mask")
+any_of = Primitive("any", *reduction("any"), static=(1, 2), hint="mask")
+all_of = Primitive("all", *reduction("all"), static=(1, 2), hint="mask")
 
 
 def count_of(x: Any, axes: Any) -> Any:

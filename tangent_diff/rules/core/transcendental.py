@@ -107,6 +107,21 @@ softplus = Primitive(
 )
 
 
+def _slope_of_log_logistic(out: Any, x: Any, p: Any, is_complement: bool) -> Any:
+    return -p if is_complement else 1.0 - p, None, None
+
+
+# Lends its slope to `log(p)` and `log(1 - p)`, where `p` is the logistic function of `x`.
+log_logistic = Primitive(
+    "log_logistic",
+    lambda x, p, is_complement: p.type,
+    lambda py, x, p, is_complement: py.np.log(1 - p if py.operands[2] else p),
+    RuleKind.ELEMENTWISE,
+    _slope_of_log_logistic,
+    static=(2,),
+)
+
+
 def share_of_sum(x: Any, out: Any) -> Any:
     """exp(x - out), taking two terms that are both -inf as equal."""
     empty = out == -np.inf

@@ -73,7 +73,7 @@ def _sum(rw: Folder, op: Op) -> Any:
         return second if op.primitive is add else rw.emit(negative, second)
     if op.derived and first is second and op.primitive is add:
         return rw.emit(multiply, 2.0, first)
-    if op.derived and (inner := rw.operands(second, negative)):
+    if (inner := rw.operands(second, negative)) and (op.derived or numeric_type(second).dtype.kind == "f"):
         return rw.emit(subtract if op.primitive is add else add, first, inner[0])
     if op.derived and op.primitive is add and (inner := rw.operands(first, negative)):
         return rw.emit(subtract, second, inner[0])

@@ -63,9 +63,19 @@ def _under_root(rw: Rewriter, operand: Any) -> tuple:
     return rw.operands(operand, reductions.root_of_squares)
 
 
-def _as_logistic(rw: Rewriter, op: Op) -> None:
+def _shares_exponential(rw: Rewriter, top: Any, bottom: Any) -> bool:
+    """Whether it is like `(1 - y) / (1 + y)`. Where `y` overflows, that is NaN in any form."""
+    above = (top, *rw.operands(top, add, arithmetic.subtract))
+    return any(
+        rw.made_by(part, transcendental.exp) and any(part is x for x in above) for part in rw.operands(bottom, add)
+    )
+
+
+def _as_logistic(rw: Rewriter, op: Op, overflowing: set[Var]) -> None:
     inverts = op.primitive is arithmetic.reciprocal or (op.primitive is arithmetic.power and _is(op.args[1], -1))
     top, bottom = op.args if op.primitive is divide else (1, op.args[0] if inverts else None)
+    if type(bottom) is Var and bottom in overflowing and (op.derived or _shares_exponential(rw, top, bottom)):
+        return
     if (x := _logistic_argument(rw, bottom)) is not None and _is(top, 1):
         rw.become(op, transcendental.logistic, x)
     elif x is not None:
@@ -92,8 +102,11 @@ def stabilise(rw: Rewriter) -> None:
 
     The root of a sum of squares becomes a norm, whose slope at 0 is 0.
     """
-    for op in rw.find(divide, arithmetic.reciprocal, arithmetic.power) if rw.has(transcendental.exp) else ():
-        _as_logistic(rw, op)
+    if rw.has(transcendental.exp):
+        quotients = [op.args for op in rw.ops if op.primitive is divide and not op.derived]
+        overflowing = {bottom for top, bottom in quotients if _shares_exponential(rw, top, bottom)}
+        for op in rw.find(divide, arithmetic.reciprocal, arithmetic.power):
+            _as_logistic(rw, op, overflowing)
     has_roots = rw.has(arithmetic.sqrt, arithmetic.absolute, reductions.root_of_squares)
     for op in rw.find(multiply, arithmetic.power, arithmetic.square) if has_roots else ():
         _without_root(rw, op)

@@ -13,6 +13,7 @@ from ...ir.types import Numeric
 from ...rules.core import arithmetic, indexing, shapes, transcendental
 from ...rules.core.arithmetic import add, divide, multiply, subtract
 from ...rules.core.transcendental import exp, log
+from ...rules.table import LOGISTIC
 from ..rewriter import Rewriter
 
 _READS = (indexing.view, indexing.gather, shapes.reshaped, shapes.raveled, shapes.transposed, arithmetic.identity)
@@ -25,9 +26,9 @@ def _is_real(operand: Any) -> bool:
 
 def _holds_exponential(rw: Rewriter, operand: Any, depth: int = 0) -> bool:
     """Whether an exponential is a factor of the operand."""
-    op = rw.made_by(operand, exp, multiply, divide, *_READS) if depth < _DEEPEST and _is_real(operand) else None
-    if op is None or op.primitive is exp:
-        return op is not None and _is_real(op.args[0])
+    op = rw.made_by(operand) if depth < _DEEPEST and _is_real(operand) else None
+    if op is None or op.primitive not in (multiply, divide, *_READS):
+        return op is not None and (op.primitive is exp or bool(op.primitive.logarithm)) and _is_real(op.args[0])
     return any(_holds_exponential(rw, part, depth + 1) for part in op.args[: 1 + (op.primitive is multiply)])
 
 
@@ -37,6 +38,8 @@ def _mapped(rw: Rewriter, operand: Any, function: Any, of_exponent: Any, times: 
         return function(operand)
     if op.primitive is exp:
         return of_exponent(op.args[0])
+    if op.primitive.logarithm:
+        return of_exponent(rw.emit(op.primitive.logarithm, *op.args))
     first = _mapped(rw, op.args[0], function, of_exponent, times, over)
     if op.primitive in _READS:
         read = rw.emit(op.primitive, first, *op.args[1:], type_=op.result.type)
@@ -56,12 +59,32 @@ def _softplus_argument(rw: Rewriter, op: Op) -> Var | None:
     return (rw.operands(power, exp) or (None,))[0] if _is_real(power) else None
 
 
+def _log_of_logistic(rw: Rewriter, op: Op) -> Var | None:
+    """A proxy for `log(p)` or `log(1 - p)`, where `p` is a sigmoid."""
+    if op.primitive is log:
+        parts = rw.operands(op.args[0], subtract)
+        p = parts[1] if parts and type(parts[0]) in (int, float) and parts[0] == 1 else op.args[0]
+    else:
+        p = (rw.operands(op.args[0], arithmetic.negative) or (None,))[0]
+    made = rw.made_by(p)
+    if not (made and made.primitive.formula and made.primitive.formula.text == LOGISTIC.text):
+        return None
+    if not (_is_real(made.args[0]) and p.type == op.result.type):
+        return None
+    return rw.emit(transcendental.log_logistic, made.args[0], p, p is not op.args[0])
+
+
 def stable_slopes(rw: Rewriter) -> dict[Op, Var]:
-    """`log(1 + exp(z))` has the slope of a softplus, and `log(exp(z) / total)` that of `z - log(total)`."""
+    """`log(1 + exp(z))` has the slope of a softplus, and `log(exp(z) / total)` that of `z - log(total)`.
+
+    The logarithm of a sigmoid `p` has the slope `1 - p`.
+    """
     found = {}
-    for op in rw.find(log, transcendental.log1p) if rw.has(exp) else ():
+    for op in rw.find(log, transcendental.log1p):
         if (z := _softplus_argument(rw, op)) is not None:
             found[op] = rw.emit(transcendental.softplus, z)
+        elif (proxy := _log_of_logistic(rw, op)) is not None:
+            found[op] = proxy
         elif op.primitive is log and _holds_exponential(rw, op.args[0]):
             found[op] = _mapped(rw, op.args[0], lambda x: rw.emit(log, x), lambda z: z, add, subtract)
     return found

@@ -14,7 +14,7 @@ from ...rules.core import arithmetic, logic
 from ...rules.core.selection import clamp, select
 from ..rewriter import Rewriter
 
-_LARGE = 8192  # elements
+_LARGE, _STEP = 8192, 4096  # elements; `np.heaviside` is quicker only below the second
 _LARGEST, _MOST_FACTORS = 1e38, 6  # finite in float32
 _BELOW, _ABOVE = (logic.less, logic.less_equal), (logic.greater, logic.greater_equal)
 
@@ -110,7 +110,33 @@ def _select(rw: Rewriter, op: Op, factors: dict[tuple, Var]) -> None:
             rw.become(op, arithmetic.multiply, factors[key], sides[k])
 
 
-def spell_large_masks(rw: Rewriter) -> None:
+def _as_step(rw: Rewriter, op: Op) -> None:
+    """The slope of `np.maximum(x, 0)` is `np.heaviside(x, 0.5)`, which is slow on large arrays.
+
+    A product with it would let a NaN through the mask. So the factor must be a constant, or else a sum of products
+    whose NaN a careful pass would repair.
+    """
+    test, (zero, kept) = rw.operands(op.args[0], logic.less), op.args[1:]
+    if not (test and all(type(each) in (int, float) and each == 0 for each in (test[1], zero))):
+        return
+    factor, share = rw.operands(kept, arithmetic.multiply) or (None, kept)
+    equal = rw.operands(_ties(rw, share), logic.equal)
+    if type_of(test[0]) != op.result.type or not any(each is test[0] for each in equal):
+        return
+    if not any(type(each) in (int, float) and each == 0 for each in equal):
+        return
+    made = rw.made_by(factor)
+    if factor is None:
+        rw.become(op, arithmetic.heaviside, test[0], 0.5)
+    elif made and made.primitive.multilinear and rw.first_call and rw.first_call.is_tested:
+        rw.become(op, arithmetic.multiply, factor, rw.emit(arithmetic.heaviside, test[0], 0.5))
+
+
+def spell_masks(rw: Rewriter) -> None:
+    for op in rw.find(select):
+        found = numeric_type(op.result)
+        if op.derived and found.dtype.char in "fd" and not found.device and rw.sizes.elements(op.result) < _STEP:
+            _as_step(rw, op)
     for op in rw.find(select, arithmetic.multiply) if rw.sizes.most >= _LARGE else ():
         found = numeric_type(op.result)
         if rw.sizes.elements(op.result) < _LARGE or found.dtype.char not in "fd" or found.device:

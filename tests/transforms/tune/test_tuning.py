@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from differences import assert_gradient
 from paths import assert_same_calls
 
@@ -121,8 +122,33 @@ def labelled(x, k):
     return np.mean(np.log(p[rows, rows % 2] + 1e-3))
 
 
+def centred(x, k):
+    xhat = (x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + k)
+    return np.sum(np.sin(xhat) + x**3)
+
+
+def hinged(x, k):
+    total = 0.0
+    for i in range(len(x)):
+        margin = k * x[i]
+        if margin < 0.1:
+            total += margin**2
+    return total
+
+
+A = scipy.sparse.csr_array(np.eye(2) + np.eye(2, k=1))
+
+
+def diffused(x, k):
+    return np.sum(np.sin(A @ (k * x[:2])))
+
+
 CASES = [
-    ("scatters", labelled, (WIDE[0], 0.3), "buffer[rows, 0]"),
+    ("scatters", labelled, (WIDE[0], 0.3), "rows % 2"),
+    ("formulas", centred, (WIDE[0, :8, :8], 0.3), "xhat"),
+    ("spellings", centred, (WIDE[0, :8, :8], 0.3), ".mean("),
+    ("sinking", hinged, (X, 0.3), "for i"),
+    ("plain_forms", diffused, (X, 0.3), "A.T @"),
     ("vector_writes", filled, (X, 0.5), "du_1"),
     ("invariants", gated, (X, 0.3), "\n    mask = k <= 0.5"),
     ("input_lengths", averaged, (WIDE, 0.3), "x.shape[2]"),
@@ -171,7 +197,7 @@ def test_a_pass(untuned, name, f, args, sign):
     for length in (0, 2, 3) if f in (stencil, pairs) else (2, 3) if f is not recurrent else ():
         assert_same_calls(tuned, plain, args[0][:length], args[1])
 
-    scope = {}
+    scope = {"A": A}
     exec(source(tuned, *args), scope)
     again = grad(lambda x, k: np.sum(scope[f"d_{f.__name__}"](x, k)[1][0]))
     if f not in (huber, thresholded):

@@ -11,9 +11,10 @@ from ....ir.primitive import Complex, Primitive, RuleKind
 from ....ir.types import BOOL, INT, Numeric, Object
 from ....runtime import iterative, sparse
 from ...core import objects
+from ...core.arithmetic import snapshot
 from ...core.objects import MEMBERS, PROPERTIES, StandIn
 from ...table import Composite, case, composite, constant, general, is_numeric, static
-from .values import Dense, dense, is_sparse, known, sample, sorted_in_place, stored
+from .values import Dense, dense, is_sparse, known, sample, sorted_in_place, stored, with_short_layout
 
 
 class Factors(StandIn):
@@ -25,6 +26,7 @@ _factorise = Primitive(
     lambda *operands: Object(spl.SuperLU),
     lambda py, *operands: py.module(sparse).factorise(*operands),
     hint="factors",
+    plain_form=with_short_layout,
 )
 
 
@@ -34,7 +36,11 @@ def _infer_solved(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, *o
     return Numeric(dtype, numeric_type(b).shape)
 
 
-@general(_infer_solved, lambda py, *args: py.module(sparse).solve(*args), on_complex=Complex.ADJOINT, static=(4, 5))
+def _spell_solved(py: Any, *operands: Any) -> Any:
+    return py.module(sparse).solve(*operands[:5], **({"adjoint": True} if operands[5] else {}))
+
+
+@general(_infer_solved, _spell_solved, on_complex=Complex.ADJOINT, static=(4, 5), plain_form=with_short_layout)
 def _solved(d: Any, out: Any, values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: bool) -> Any:
     d_b = _solved(values, layout, factors, d, dtype, not adjoint)
     if values is None:
@@ -55,7 +61,7 @@ _SAMPLES = [case(lambda x, b: spl.splu(_system(x)).solve(b, "T"), (3,), (3, 2))]
 
 
 @composite(sparse.solve, arrays=0, samples=_SAMPLES)
-def _solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: Any) -> Any:
+def _solve(values: Any, layout: Any, factors: Any, b: Any, dtype: Any, adjoint: Any = False) -> Any:
     return _solved(values, layout, factors, dense(b), dtype, adjoint)
 
 
@@ -63,7 +69,8 @@ def _factors(A: Any, dtype: Any, options: tuple, may_be_singular: bool) -> Any:
     m = stored(A if is_sparse(A) else sp.csc_array(A))
     if known(m.kind) in ("", "csc") or (may_be_singular and known(m.kind) == "csr"):  # it converts the others
         sorted_in_place(m)
-    values = m.values.astype(np.result_type(m.values.dtype, dtype))  # later writes to the matrix do not reach it
+    wanted = np.result_type(m.values.dtype, dtype)  # either way, later writes to the matrix do not reach the values
+    values = snapshot(m.values) if wanted == m.values.dtype else m.values.astype(wanted)
     factors = _factorise(values, m.layout, options, may_be_singular)
     return Factors(values=values, layout=m.layout, factors=factors, lengths=m.lengths)
 

@@ -1,15 +1,16 @@
 """The stand-ins that represent sparse matrices while compiling, and the primitives that work on them."""
 
 import functools
+import operator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from ....ir.nodes import numeric_type, variables
-from ....ir.primitive import Complex, Primitive
-from ....ir.types import INT, Numeric, Object, fresh_length
+from ....ir.nodes import Op, is_op, numeric_type, variables
+from ....ir.primitive import Complex, Effect, Primitive
+from ....ir.types import INT, UNKNOWN, Numeric, Object, fresh_length
 from ....runtime import sparse
 from ...core import objects, sharing
 from ...core.arithmetic import identity
@@ -128,6 +129,48 @@ def _taken_for_constant(d: Any, out: Any, made: Any, dtype: Any, speculation: An
     return None, None, None, *[operand * np.nan for operand in operands]
 
 
+def _spell_product(py: Any, matrix: Any, x: Any) -> Any:
+    return py.operator(operator.matmul, matrix, x)
+
+
+_product = Primitive("sparse_product", lambda matrix, x: None, _spell_product)
+_turned = Primitive("sparse_transpose", lambda matrix: UNKNOWN, lambda py, matrix: matrix.T, total=True, hint="turned")
+_layout_of = _helper("layout_of", lambda matrix: LAYOUT)
+_layout_of.hint = "layout"
+
+
+def _given_matrix(rw: Any, layout: Any) -> Any:
+    """The program's own matrix, if this is its layout or that of its transpose, and nothing can change it."""
+    if type(layout) is not tuple or layout[4] is not None or not variables(layout[3]) or rw.is_mutable(layout):
+        return None
+    if any(each.effect in (Effect.STORE, Effect.CALL) for each in rw.primitives):
+        return None
+    holders = set()
+    for var in variables(layout[3]):
+        while is_op(made := rw.definition.get(var), objects.field):
+            var, is_attribute = made.args[0], made.args[2]
+            if is_attribute:
+                break
+        holders.add(var)
+    return var if len(holders) == 1 and getattr(var.type, "cls", None) is layout[0] else None
+
+
+def _as_product(rw: Any, op: Op) -> None:
+    values, layout, x, transpose = op.args[:4]
+    matrix, made = _given_matrix(rw, layout), rw.definition.get(values)
+    if matrix and is_op(made, objects.field) and made.args == (matrix, "data", True) and not rw.is_mutable(values):
+        rw.become(op, _product, rw.emit(_turned, matrix) if transpose != layout[5] else matrix, x)
+    else:
+        with_short_layout(rw, op)
+
+
+def with_short_layout(rw: Any, op: Op) -> None:
+    """Take a layout from its matrix in one step, instead of spelling out its parts."""
+    place = int(op.primitive is not sample)
+    if (matrix := _given_matrix(rw, op.args[place])) and not op.args[place][5]:
+        rw.become(op, op.primitive, *op.args[:place], rw.emit(_layout_of, matrix), *op.args[place + 1 :])
+
+
 def _infer_dot(values: Any, layout: Any, x: Any, transpose: bool, length: Any) -> Numeric:
     found = numeric_type(x)
     if found.device or found.ndim not in (1, 2):
@@ -139,7 +182,7 @@ def _spell_dot(py: Any, values: Any, layout: Any, x: Any, transpose: bool, lengt
     return py.module(sparse).dot(values, layout, x, **({"transpose": True} if transpose else {}))
 
 
-@general(_infer_dot, _spell_dot, on_complex=Complex.HOLOMORPHIC, multilinear=True, static=(3,))
+@general(_infer_dot, _spell_dot, on_complex=Complex.HOLOMORPHIC, multilinear=True, static=(3,), plain_form=_as_product)
 def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, length: Any) -> Any:
     d_values = sample(layout, x, d) if transpose else sample(layout, d, x)
     return d_values, None, dot(values, layout, d, not transpose, len(x))
@@ -149,6 +192,7 @@ def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, len
     lambda layout, left, right: vector_of(np.result_type(left.type.dtype, right.type.dtype)),
     lambda py, *operands: py.module(sparse).sample(*operands),
     multilinear=True,
+    plain_form=with_short_layout,
     on_complex=Complex.HOLOMORPHIC,
 )
 def sample(d: Any, out: Any, layout: Any, left: Any, right: Any) -> Any:
@@ -203,7 +247,16 @@ def _opened(x: Any) -> Any:
     drops = probe(sparse.carries_dropped, x)
     values = held_by(x, "_with_dropped") if drops else data if data.ndim == 1 else data.reshape(-1)
     layout = type(x), lengths, data.shape, index, held_by(x, "_dropped") if drops else None, False
+    if not probe(sparse.has_unit_axis, x):
+        lengths = tuple([objects.typed(length, _never_one(length)) for length in lengths])
     return Stored(values=values, layout=layout, lengths=lengths, family=family, kind=kind, drops=drops)
+
+
+@inspects
+def _never_one(length: Any) -> Numeric:
+    """The type of a length along which no product will be broadcast."""
+    dim = as_dim(length)
+    return replace(numeric_type(length), length=dim if isinstance(dim, int) else replace(dim, maybe_one=False))
 
 
 def as_leaf(x: Any) -> Any:
@@ -302,7 +355,8 @@ def computed(
     run = _compute_constant if is_constant else compute
     made = run(function, args, keywords, trace) if drops else run(function, args, keywords)
     if drops:
-        pool = np.ravel(operands[0]) if len(operands) == 1 else np.concatenate([np.ravel(each) for each in operands])
+        parts = [each if each.ndim == 1 else np.ravel(each) for each in operands]
+        pool = parts[0] if len(operands) == 1 else np.concatenate(parts)
         terms = pool[_sources(made, 0)]
         values = _added_up(made, dtype, terms if trace in ("sum", "moves") else terms * pool[_sources(made, 1)])
     else:

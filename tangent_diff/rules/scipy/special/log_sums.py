@@ -85,6 +85,9 @@ def _log_softmax(d: Any, out: Any, x: Any, axis: Any) -> Any:
     return d - np.exp(out) * d.sum(axis, keepdims=axis is not None)
 
 
+_softmax.logarithm = _log_softmax
+
+
 def _normaliser(function: Any, primitive: Primitive) -> None:
     @composite(function, samples=[case(function, (2, 3)), case(lambda x: function(x, axis=0), (2, 3))])
     def normalise(x: Any, axis: Any = None) -> Any:
