@@ -47,17 +47,18 @@ class Means:
 
     def __init__(self, rw: Rewriter) -> None:
         self._rw = rw
+        self._class_of = functools.cache(lambda length: closure([length], self._equal))
 
     @functools.cached_property
-    def _equal(self) -> dict[Dim, list[Dim]]:
-        found: dict[Dim, list[Dim]] = defaultdict(list)
+    def _equal(self) -> dict[Dim, set[Dim]]:
+        found: dict[Dim, set[Dim]] = defaultdict(set)
         for op in self._rw.function.body:
             if isinstance(op, Op) and op.primitive.derivative is RuleKind.ELEMENTWISE:
                 for var in variables(op.args):
                     for have, want in zip(shape_of(var)[::-1], shape_of(op.result)[::-1], strict=False):
                         if have != want and spans(have, want):
-                            found[have].append(want)
-                            found[want].append(have)
+                            found[have].add(want)
+                            found[want].add(have)
         return found
 
     def sum_of(self, total: Any, count: Any) -> Op | None:
@@ -66,7 +67,8 @@ class Means:
         op = self._rw.made_by(total, reductions.summed) if length and is_fixed(length) else None
         if op is None or len(op.axes) != 1:
             return None
-        return op if shape_of(op.args[0])[op.axes[0]] in closure([length], self._equal) else None
+        dim = shape_of(op.args[0])[op.axes[0]]
+        return op if dim == length or dim in self._class_of(length) else None
 
 
 def _is_constant_along(operand: Any, total: Op) -> bool:
@@ -94,8 +96,8 @@ def _without_factor(rw: Rewriter, value: Any, factor: Any, base: Callable[[Any],
 
 
 class _Products:
-    def __init__(self, rw: Rewriter) -> None:
-        self._rw, self._means = rw, Means(rw)
+    def __init__(self, rw: Rewriter, means: Means) -> None:
+        self._rw, self._means = rw, means
         self._outermost: dict[Any, Op] = {}  # the function's own quotients, by numerator
         self._added = {var for op in rw.ops if op.derived and op.primitive is add for var in variables(op.args)}
 
@@ -175,19 +177,19 @@ class _Products:
                 self._rewrite(op)
 
 
-def _sums_deviations(rw: Rewriter, total: Op) -> bool:
+def _sums_deviations(rw: Rewriter, means: Means, total: Op) -> bool:
     """Whether it sums `x - mean(x)` over the axes of the mean, with a factor that is constant along them."""
     term = monomial(rw, total.args[0])
     varying = [var for var in term.powers if not _is_constant_along(var, total)]
     if len(varying) != 1 or term.powers[varying[0]] != 1 or not (parts := rw.operands(varying[0], subtract)):
         return False
-    mean = Means(rw).sum_of(*found) if (found := rw.operands(parts[1], divide)) else None
+    mean = means.sum_of(*found) if (found := rw.operands(parts[1], divide)) else None
     if mean is None or mean.args[0] is not parts[0] or not _fits(parts[0], total.args[0]):
         return False
     return mean.axes == total.axes and (mean.keepdims or mean.axes == tuple(range(len(mean.axes))))
 
 
-def _without_zero(rw: Rewriter, op: Op) -> None:
+def _without_zero(rw: Rewriter, means: Means, op: Op) -> None:
     """Drop the sum of deviations from a sum that has them as a term too, and so keeps any NaN of theirs."""
 
     def has_term(value: Any, wanted: Var, depth: int = 0) -> bool:
@@ -197,7 +199,7 @@ def _without_zero(rw: Rewriter, op: Op) -> None:
     rest, last = op.args
     for var in monomial(rw, last).factors(1):
         if (total := rw.made_by(var, reductions.summed)) and has_term(rest, total.args[0]):
-            if _sums_deviations(rw, total) and _fits(rest, op.result) and not rw.aliases.has_identity(rest):
+            if _sums_deviations(rw, means, total) and _fits(rest, op.result) and not rw.aliases.has_identity(rest):
                 return rw.become(op, arithmetic.snapshot, rest)
     return None
 
@@ -237,9 +239,11 @@ def _as_difference(rw: Rewriter, op: Op) -> None:
 def _scale_sum(rw: Rewriter, op: Op) -> None:
     """A sum whose terms all come from one scaled array is scaled instead, as in `(p * y.sum() - y) / n`."""
     for scaled in variables(op.args):
+        if rw.counts[scaled] < 2:
+            continue
         term, seen = monomial(rw, scaled), list[Var]()
         arrays = [var for var in term.powers if shape_of(var)]
-        if rw.counts[scaled] < 2 or len(arrays) != 1 or term.powers[array := arrays[0]] != 1:
+        if len(arrays) != 1 or term.powers[array := arrays[0]] != 1:
             continue
         if array is scaled or not (_fits(array, scaled) and is_uniform(term, op.result)):
             continue
@@ -270,7 +274,7 @@ def _reuse_exponentials(rw: Rewriter) -> None:
 
 def _scale_last(rw: Rewriter, update: Op) -> None:
     """`d = c * p` and then `d[index] -= c` become `d = p`, `d[index] -= 1` and `d * c`. It may cost one more pass."""
-    target, index, amount = update.args[:3]
+    target, index, amount, *options = update.args
     made = rw.definition.get(target)
     if not (update.derived and is_op(made, *PRODUCTS) and _is_candidate(rw, made)) or shape_of(amount):
         return
@@ -287,7 +291,7 @@ def _scale_last(rw: Rewriter, update: Op) -> None:
         if not _fits(array, target):
             return
         array = array if nodes else rw.emit(arithmetic.snapshot, array)
-        rw.emit(indexing.accumulate, array, index, -1.0)
+        rw.emit(indexing.accumulate, array, index, -1.0, *options)
         found = emit_monomial(rw, scale.times(Monomial(1.0, {array: 1})))
     if _fits(found, target):
         array.name, array.named = target.name, target.named
@@ -304,17 +308,18 @@ def _tidy(rw: Rewriter) -> None:
 
 
 def shorten_formulas(rw: Rewriter) -> None:
+    means = Means(rw)
     _reuse_exponentials(rw)
     for op in rw.find(add, subtract):
         if op.derived and numeric_type(op.result).dtype.char in "fd":
             _as_difference(rw, op)
             if _is_candidate(rw, op):
-                _without_zero(rw, op)
+                _without_zero(rw, means, op)
     _tidy(rw)
     for op in rw.find(indexing.accumulate):
         _scale_last(rw, op)
     _tidy(rw)
-    _Products(rw).run()
+    _Products(rw, means).run()
     _tidy(rw)
     for op in rw.find(add, subtract):
         if _is_candidate(rw, op):

@@ -98,10 +98,9 @@ def _rewrite(rw: Rewriter, op: Op, k: int, found: _Scatter) -> _Scatter | Var | 
         return None
     rest = rw.emit(negative, other) if primitive is subtract and not k else other
     is_whole = len(dims) == own.ndim and all(have != 1 for have, _, _ in dims)
-    if is_whole and (
-        rest is not other or (rw.counts[other] == 1 and rw.made_by(other, multiply, divide, add, subtract))
-    ):
-        array = rest  # a temporary, which nothing else reads
+    made = rw.made_by(other, multiply, divide, add, subtract)
+    if is_whole and (rest is not other or (rw.counts[other] == 1 and made in rw.nodes)):
+        array = rest  # a temporary, which nothing else reads, not even the next iteration
     else:
         array = rw.emit(creation.filled, rest, found.lengths, own.dtype, type_=own)
     return _added(rw, array, found.index, subtract if primitive is subtract and k else add, found.values)
@@ -109,20 +108,21 @@ def _rewrite(rw: Rewriter, op: Op, k: int, found: _Scatter) -> _Scatter | Var | 
 
 def _dense_first(rw: Rewriter) -> None:
     """Move a scatter into zeros after the addition of a whole array, which can then take the place of the zeros."""
-    waiting: dict[Var, Op] = {}
+    waiting, seen = dict[Var, Op](), set[Var]()
     for node in rw.walk(descends=False):
         update = node if is_op(node, indexing.accumulate) and node.derived and not node.tried else None
         if update and update.args[0] in waiting and update.args[1] == indexing.WHOLE:
             if not rw.is_mutable(update.args[2]):
                 rw.nodes.remove(earlier := waiting[update.args[0]])
                 rw.put(node, node, earlier)
-        for var in uses([node]) if waiting else ():
+        for var in (used := uses([node])):
             waiting.pop(var, None)
         if update and indexing.may_repeat(update.args[1]) and not rw.is_mutable(update.args[1:]):
             target = update.args[0]
             if is_op(rw.definition.get(target), creation.zeros) and target not in rw.aliases.children:
-                if not (rw.aliases.has_calls or rw.aliases.has_loads) and target not in uses(rw.nodes):
+                if not (rw.aliases.has_calls or rw.aliases.has_loads) and target not in seen:
                     waiting[target] = update
+        seen.update(used)
     rw.commit()
 
 
@@ -130,7 +130,8 @@ def keep_sparse(rw: Rewriter) -> None:
     known: dict[Var, _Scatter] = {}
     if not any(op.primitive is indexing.accumulate and op.args[1] != indexing.WHOLE for op in rw.ops):
         return
-    _dense_first(rw)
+    if any(op.primitive is indexing.accumulate and indexing.may_repeat(op.args[1]) for op in rw.ops):
+        _dense_first(rw)
     for op in rw.walk():
         if not isinstance(op, Op) or not op.derived or op.tried:
             continue

@@ -177,3 +177,14 @@ def test_a_sparse_matrix_that_changes_is_not_used_as_it_ends():
         return np.sum(y * (matrix @ x))
 
     assert_gradient(f, Z[:, 0], A.copy(), order=1)
+
+
+def test_an_element_is_not_added_to_an_array_from_outside_its_loop():
+    def f(x, w):
+        total, v = 0.0, 3 * w
+        for i in range(len(x)):
+            u = np.sin(x * i)
+            total += np.sum(u * v) + u[i]
+        return total
+
+    assert_gradient(f, Z[:, 0], W[:, 0], order=1)
