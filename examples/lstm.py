@@ -20,7 +20,7 @@ def sequences(rng, count):
 def initial(rng, hidden):
     def layer(inputs):
         bias = np.repeat(np.float32([0, 0.5, 0, 0]), hidden)  # the forget gates start open
-        return weights(rng, 4 * hidden, inputs, gain=1.0), weights(rng, 4 * hidden, hidden, gain=1.0), bias, bias
+        return *[weights(rng, 4 * hidden, n, gain=1.0) for n in (inputs, hidden)], bias, bias.copy()
 
     table = weights(rng, SYMBOLS + 1, 8, gain=8.0)
     table[PADDING] = 0

@@ -9,7 +9,7 @@ from tangent_diff import grad, nn, optim, tree, value_and_grad
 def initial(rng, width, blocks):
     """The parameters, and the running mean and variance of each batch norm."""
     ones, zeros = np.ones(width, np.float32), np.zeros(width, np.float32)
-    units = [(weights(rng, width, inputs, 3, 3), ones, zeros) for inputs in [1] + [width] * (2 * blocks)]
+    units = [(weights(rng, width, n, 3, 3), ones.copy(), zeros.copy()) for n in [1] + [width] * (2 * blocks)]
     return {"units": units, "head": weights(rng, 10, 4 * width)}, [(zeros, ones)] * len(units)
 
 

@@ -50,3 +50,8 @@ def test_the_programs_and_the_first_call_report():
 @pytest.mark.thorough
 def test_programs_of_run_time_types_are_checked_and_timed():
     assert len(re.findall(r" us +[\d.]+ +[\d.]+ s$", report("real_code.py", "--rounds", "1"), re.M)) == 11
+
+
+def test_each_optimiser_is_timed():
+    text = report("optimisers.py", "--scale", "0.01", "--rounds", "1")
+    assert re.findall(r"^(\w+) +[\d.]+ s", text, re.M) == ["adamw", "adam", "sgd"]

@@ -16,6 +16,7 @@ from ..runtime.arrays import namespace
 from ..runtime.objects import entries
 from ..runtime.roles import Role
 from . import linking_values
+from .layers import has_identity, is_one_object
 from .linking_objects import relinked
 from .paths import extended
 
@@ -37,7 +38,7 @@ def inlined(function: Any) -> Any:
     return function
 
 
-_is_derived = static(is_cached)
+_is_derived = static(functools.lru_cache(maxsize=4096)(is_cached))
 
 
 def _require_only_items(collection: Any) -> None:
@@ -51,7 +52,7 @@ INTRINSICS[relinked] = linking_values.relinked
 
 def is_back_reference(branch: Any, path: str, holders: tuple) -> bool:
     """Whether this is an attribute, such as `parent`, that leads to one of the containers on the way to it."""
-    if isinstance(branch, tuple) or not any([branch is holder for holder in holders]):
+    if isinstance(branch, tuple) or not any([is_one_object(branch, holder) for holder in holders]):
         return False
     if _is_item(path):
         raise ValueError(f"the tree holds itself, at {path}")
@@ -71,7 +72,7 @@ def children(tree: Any) -> dict:
     return {key: child for key, child in entries(tree).items() if not _is_derived(type(tree), key)}
 
 
-def _counterparts(tree: Any, keys: tuple, other: Any, path: str, name: str) -> dict:
+def counterparts(tree: Any, keys: tuple, other: Any, path: str, name: str) -> dict:
     if other is None:
         return {key: None for key in keys}
     if form(other) != form(tree):
@@ -82,30 +83,53 @@ def _counterparts(tree: Any, keys: tuple, other: Any, path: str, name: str) -> d
     return found
 
 
-def walk(visit: Any, tree: Any, rest: tuple = (), names: tuple = (), path: str = "") -> Any:
+def walk(visit: Any, tree: Any, rest: tuple = (), names: tuple = (), path: str = "", keeps_layers: bool = False) -> Any:
     """A tree like `tree` of `visit(path, leaf, *others)`, with whatever each tree of `rest` has in the leaf's place.
 
     None in one of `rest` stands for a subtree of Nones. Errors call those trees by their `names`.
     What referred to a node of `tree` refers to the new node.
+    With `keeps_layers`, a layer at two paths stays one object if its new leaves are the same at both.
     """
     passed: list = []
-    _walk(visit, tree, rest, names, path, (), passed)
+    _walk(visit, tree, rest, names, path, (), passed, {} if keeps_layers else None)
     return relinked(passed)
 
 
-def _walk(visit: Any, tree: Any, rest: tuple, names: tuple, path: str, holders: tuple, passed: list) -> Any:
+def _is_same(first: Any, second: Any) -> bool:
+    if first is second or type(first) is not type(second):
+        return first is second
+    if not is_branch(first):
+        return isinstance(first, (int, float, complex, str, np.generic)) and bool(first == second)
+    return all([_is_same(*pair) for pair in zip(children(first).values(), children(second).values(), strict=True)])
+
+
+def _reused(old: Any, new: Any, layers: dict) -> Any:
+    """The copy that was made of this layer at an earlier path, if it holds the same."""
+    earlier = layers.setdefault(id(old), new)
+    return earlier if _is_same(earlier, new) else new
+
+
+INTRINSICS[_reused] = lambda cx, old, new, layers: new  # only run time knows whether two arrays are one
+
+
+def _walk(
+    visit: Any, tree: Any, rest: tuple, names: tuple, path: str, holders: tuple, passed: list, layers: Any
+) -> Any:
     if not is_branch(tree):
         new = visit(path, tree, *rest)
     elif is_back_reference(tree, path, holders):
         new = tree
     else:
         own, holders = children(tree), (*holders, tree)
-        others = [_counterparts(tree, tuple(own), other, path, name) for other, name in zip(rest, names, strict=True)]
+        others = [counterparts(tree, tuple(own), other, path, name) for other, name in zip(rest, names, strict=True)]
         visited = {}
         for key in own:
             beside = tuple([other[key] for other in others])
-            visited[key] = _walk(visit, own[key], beside, names, extended(path, type(tree), key), holders, passed)
+            inner = extended(path, type(tree), key)
+            visited[key] = _walk(visit, own[key], beside, names, inner, holders, passed, layers)
         new = rebuilt(tree, visited)
+        if layers is not None and has_identity(type(tree)):
+            new = _reused(tree, new, layers)
     passed.append((path, tree, new))
     return new
 

@@ -15,8 +15,9 @@ from typing import IO, Any
 import numpy as np
 
 from ..driver.modes.trees import form, is_branch
-from ..runtime.arrays import is_array, namespace, on_device
+from ..runtime.arrays import address, is_array, namespace, on_device
 from ..runtime.files import replacing
+from .layers import is_within, stored_paths
 from .mapping import children, is_back_reference, is_number, named_leaves, walk
 from .paths import extended, has_literal
 
@@ -39,6 +40,16 @@ def _require_literal_keys(tree: Any, path: str, holders: tuple = ()) -> None:
         if form(tree) == "mapping" and not has_literal(key):
             raise TypeError(f"{path} has the key {key!r}; stored keys are strings, numbers, enums or tuples of them")
         _require_literal_keys(child, extended(path, type(tree), key), (*holders, tree))
+
+
+def _forward_stores(tree: Any, path: str, holders: tuple = ()) -> tuple[str, ...]:
+    """The paths at which the layers of a tree store things in their forward pass."""
+    if not is_branch(tree) or is_back_reference(tree, path, holders):
+        return ()
+    found = list(stored_paths(type(tree), path))
+    for key, child in children(tree).items():
+        found += _forward_stores(child, extended(path, type(tree), key), (*holders, tree))
+    return tuple(found)
 
 
 def _stored_leaves(tree: Any) -> dict[str, Any]:
@@ -146,6 +157,15 @@ class _Reader:
             )
         return namespace(like).asarray(array) if is_array(like) else type(like)(array[()])
 
+    def as_saved(self, path: str, like: Any) -> Any:
+        """A leaf that a forward pass has stored, whose kind and shape `like` cannot foresee."""
+        array = self._array(path)
+        if array.dtype.kind == "U" and not array.ndim:
+            return like if like is None else self.leaf(path, like)
+        if array.ndim or (is_array(like) and not like.ndim):
+            return namespace(like).asarray(array)
+        return array[()] if isinstance(like, np.generic) else array.item()
+
     def _from_json(self, path: str, array: np.ndarray, like: Any) -> Any:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             value = json.loads(array.item()) if array.dtype.kind == "U" else array.item()
@@ -156,6 +176,24 @@ class _Reader:
         raise self.error(f"{path} is a {type(like).__name__} in `like`, but something else in the file")
 
 
+class _Earlier:
+    """The arrays loaded so far, by the memory of their counterparts in `like`."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[tuple, Any] = {}
+
+    def shared(self, like: Any, new: Any) -> Any:
+        """An earlier array or its transpose, if it is related so in `like` and equals `new`. Otherwise `new`."""
+        if not (is_array(like) and is_array(new) and new.dtype.kind in "biufc"):
+            return new
+        for order in (1, -1):
+            found = self._loaded.get((address(like), like.dtype, like.shape[::order], like.strides[::order]))
+            if found is not None and np.array_equal(found := found if order == 1 else found.T, new):
+                return found
+        self._loaded[address(like), like.dtype, like.shape, like.strides] = new
+        return new
+
+
 def _some(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)
 
@@ -163,14 +201,25 @@ def _some(paths: list[str]) -> str:
 def load(path: str | os.PathLike, like: Any) -> Any:
     """Return the tree that `save` wrote, built like `like`, which must have the same leaves, shapes and dtypes.
 
-    A leaf is on the GPU where `like`'s is. None and functions are taken from `like`.
+    A leaf is on the GPU where `like`'s is. None and functions are taken from `like`. An array or layer that `like` has
+    at two paths stays one if the file has the same at both. What a layer's forward pass stores need not match.
     """
-    wanted = _stored_leaves(like)
+    wanted, unforeseen = _stored_leaves(like), _forward_stores(like, _ROOT)
     with open(os.fspath(path), "rb") as file:
         reader = _Reader(file, os.fsdecode(path))
         present = set(reader.paths)
-        missing, extra = [p for p in wanted if p not in present], [p for p in reader.paths if p not in wanted]
+        missing = [p for p in wanted if p not in present and not is_within(p, unforeseen)]
+        extra = [p for p in reader.paths if p not in wanted and not is_within(p, unforeseen)]
         problems = [f"the file lacks {_some(missing)}"] * bool(missing) + [f"`like` lacks {_some(extra)}"] * bool(extra)
         if problems:
             raise reader.error("; ".join(problems))
-        return walk(lambda place, leaf: reader.leaf(place, leaf) if place in wanted else leaf, like, path=_ROOT)
+        earlier = _Earlier()
+
+        def visit(place: str, leaf: Any) -> Any:
+            if place not in present:
+                return leaf
+            if is_within(place, unforeseen):
+                return earlier.shared(leaf, reader.as_saved(place, leaf))
+            return earlier.shared(leaf, reader.leaf(place, leaf))
+
+        return walk(visit, like, path=_ROOT, keeps_layers=True)

@@ -212,3 +212,20 @@ def test_bad_steps(gradient, state, error, message):
     opt = optim.adam()
     with pytest.raises(error, match=message):
         opt.step(PARAMS, gradient, state or opt.init(PARAMS))
+
+
+@pytest.mark.parametrize("opt", [*OPTIMISERS, optim.sgd(0.1, 0.9, nesterov=True), optim.sgd(0.1, 0.0), optim.adam(0.1)])
+@pytest.mark.parametrize("orders", ["CC", "FF", "CF", "FC"])
+def test_a_step_in_blocks_equals_a_whole_one(opt, orders, monkeypatch):
+    x, d_x = (np.asarray(np.sin(k + np.arange(77.0)).reshape(11, 7), order=order) for k, order in enumerate(orders))
+
+    def two_steps():
+        first = opt.step(x, d_x, opt.init(x))
+        before = copy.deepcopy(first)
+        second = opt.step(first[0], x, first[1])
+        tree.map(assert_array_equal, first, before)
+        return second
+
+    whole = two_steps()
+    monkeypatch.setattr(optim.blocks, "BLOCK_BYTES", 128)
+    tree.map(functools.partial(assert_array_equal, strict=True), two_steps(), whole)
