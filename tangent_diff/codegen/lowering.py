@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..ir.nodes import (
     Loop,
     Node,
     Op,
+    Record,
     Var,
     free_variables,
     is_op,
@@ -108,13 +110,15 @@ class _Lowering:
     def _before_effects(self) -> None:
         self._flush(var for var, found in self._pending.items() if found.reads_memory)
 
-    def block(self, nodes: list[Node], yields: Any, finish: Any, record: Any = None) -> list[Statement]:
+    def block(self, nodes: list[Node], yields: Any, finish: Any, records: Sequence[Record] = ()) -> list[Statement]:
         """Lower a block. `finish` appends the statements that pass on its `yields`."""
         outer = self._out, self._pending
         self._out, self._pending = [], {}
         direct = set(variables(([node.entry_operands for node in nodes], yields)))
-        awaited = set(variables(record.value)) & {v for node in nodes for v in node.results} if record else set()
-        direct -= awaited
+        made = {var for node in nodes for var in node.results} if records else set()
+        awaited = {record: made.intersection(variables(record.value)) for record in records}
+        direct -= {var for record in records if len(record.value) > 1 for var in awaited[record]}
+        direct |= {var for record in records if len(record.value) == 1 for var in awaited[record]}
         last_tried = next((node for node in reversed(nodes) if isinstance(node, Op) and node.tried), None)
         entered: list[tuple[With, list[Statement]]] = []
         for node in [None, *nodes]:
@@ -127,15 +131,21 @@ class _Lowering:
             if node is not None and node is last_tried:
                 self._flush(self._pending)
                 self._out.append(_PASSED)
-            awaited.difference_update(node.results if node else ())
-            if record and not awaited:  # append to the tape early, so that these variables' names can be reused
-                entry = self._expr(record.value[0] if len(record.value) == 1 else record.value)
-                self._out.append(Line(ast.Expr(self._py.node(self._expr(record.tape).append(entry)))))
-                record = None
+            for record in list(awaited):  # append to a tape early, so that these variables' names can be reused
+                awaited[record].difference_update(node.results if node else ())
+                if not awaited[record]:
+                    self._append(record)
+                    del awaited[record]
         finish()
         self._flush(self._pending)
         done, (self._out, self._pending) = self._out, outer
         return done
+
+    def _append(self, record: Record) -> None:
+        entry, origin = record.value[0] if len(record.value) == 1 else record.value, Origin()
+        call = self._py.node(self._expr(record.tape).append(self._expr(entry)))
+        self._consume(entry, origin)
+        self._out.append(Line(ast.Expr(call), origin))
 
     def _with(self, op: Op, entered: list[tuple[With, list[Statement]]]) -> None:
         if op.primitive is objects.enter:
@@ -238,7 +248,7 @@ class _Lowering:
 
     def _iterated(self, node: Loop) -> tuple[ast.expr, ast.expr]:
         """The target and the iterable of a `for`."""
-        py, targets, sources = self._py, [], []
+        py, targets, sources, is_from_zero = self._py, [], [], False
         if node.bounds is not None and (self._counts[node.index] or not node.reads):  # type: ignore[index]
             start, stop, step = node.bounds
             bounds = (
@@ -248,26 +258,31 @@ class _Lowering:
                 if isinstance(start, Var) or start
                 else (stop,)
             )
+            is_from_zero = len(bounds) == 1 and not node.backward
             counting = py.builtin("range")(*self._expr(bounds))
             targets.append(node.index if self._counts[node.index] else None)  # type: ignore[index]
             sources.append(py.builtin("reversed")(counting) if node.backward else counting)
         self._consume(node.bounds, Origin())
         for read in node.reads:
             targets.append(read.param[0] if len(read.param) == 1 else read.param)
-            sources.append(py.builtin("reversed")(self._expr(read.tape)))
+            sources.append(self._expr(read.tape) if read.is_forward else py.builtin("reversed")(self._expr(read.tape)))
+            self._consume(read.tape, Origin())
 
         def pattern(target: Any) -> ast.expr:
             if isinstance(target, (tuple, list)):
                 return ast.Tuple(list(map(pattern, target)))
             return name_of(target) if target is not None and self._counts[target] else ast.Name("_")
 
+        if len(sources) > 1 and is_from_zero and node.reads[0].is_forward:
+            inner = (targets[1], sources[1]) if len(sources) == 2 else (targets[1:], py.builtin("zip")(*sources[1:]))
+            return pattern([targets[0], inner[0]]), py.node(py.builtin("enumerate")(inner[1]))
         if len(sources) == 1:
             return pattern(targets[0]), py.node(sources[0])
         return pattern(targets), py.node(py.builtin("zip")(*sources))
 
     def _loop(self, node: Loop, origin: Origin) -> None:
-        for record in node.records:
-            self._out.append(Assign([(record.tape, ast.List([]))]))
+        if node.records:
+            self._out.append(Assign([(record.tape, ast.List([])) for record in node.records]))
         self._move([(carry.result, carry.initial) for carry in node.carries])
         is_counted = node.bounds is not None or bool(node.reads)
         flag = Var(BOOL, "go_on") if node.enter is not True else None
@@ -283,7 +298,7 @@ class _Lowering:
                 self._out.append(Leave(negated(self._take(node.go_on))))
 
         yields = node.go_on, [carry.next for carry in node.carries]
-        body = self.block(node.body, yields, finish, node.records[0] if node.records else None)
+        body = self.block(node.body, yields, finish, node.records)
         start = Assign([(c.param, name_of(c.result)) for c in node.carries if self._counts[c.param]], is_move=True)
         loop = Repeat(target, source, [start, *body], origin)
         self._out.append(Branch(name_of(flag), [loop], [], origin) if flag and is_counted else loop)

@@ -19,6 +19,7 @@ from ..rules.core.custom_rules import is_marker
 from ..runtime.errors import BACKWARD_LINES, LOCATIONS, PARTS, Location, annotate
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
+from .iterating import iterate_over_items
 from .lifetimes import free_early
 from .lowering import lower
 from .namespace import Namespace
@@ -122,6 +123,8 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
     name = namespace.reserve(function.name)
     tuning = tune(rw, namespace) if tune and not switch.is_on else Tuning()
     _name_shapes(rw)
+    pipeline.tidy(rw, "dead_code")
+    iterate_over_items(rw)
     pipeline.tidy(rw, "dead_code")
     if switch.is_on:
         watch(function, checks_result=not function.shared or function.name == "pullback")

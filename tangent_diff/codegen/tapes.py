@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, one_sided, variables
+from ..analysis.aliases import closure
+from ..ir.nodes import UNSET, If, Loop, Merge, Node, Op, Read, Record, Var, one_sided, operations, variables, walk
 from ..ir.types import Object, Tape
 from ..rules.core import objects
 
@@ -67,7 +69,8 @@ class _Packer:
 
     def _reads(self, node: Loop) -> None:
         entries: dict[Var, list[Any]] = {}
-        for read in node.reads:
+        plain = [read for read in node.reads if read.tape not in self._places]
+        for read in (read for read in node.reads if read not in plain):
             holder, (k, *rest) = self._places[read.tape]
             layout = self._layouts[holder]
             fields = entries.setdefault(holder, [None] * len(layout.fields))
@@ -79,26 +82,48 @@ class _Packer:
             else:
                 fields[k] = read.param
                 self.twins += [(value, read.param) for value in variables(layout.values[k])]
-        node.reads = [Read(holder, tuple(fields)) for holder, fields in entries.items()]
+        node.reads = [replace(read, param=(read.param,)) for read in plain]
+        node.reads += [Read(holder, tuple(fields)) for holder, fields in entries.items()]
 
     def _records(self, node: Loop) -> None:
+        plain = [Record((each.value,), each.tape) for each in node.records if not isinstance(each.tape.type, Tape)]
+        node.records = [record for record in node.records if isinstance(record.tape.type, Tape)]
         if not node.records:
+            node.records = plain
             return
         layout = _Layout()
         values = layout.values
         packed = self._holder(layout, node.records[0].tape.name)
         for record in reversed(node.records):  # the backward pass added them, so they are in reverse order
-            is_tape = isinstance(getattr(record.value, "type", None), Tape)
+            is_tape = _is_tape(record.value)
             value, path = self._places[record.value] if is_tape else (record.value, ())
             if not (is_tape and value in values):
                 values.append(value)
                 layout.fields.append(self._layouts[value] if is_tape else None)
             self._places[record.tape] = packed, (values.index(value) if is_tape else len(values) - 1, *path)
-        node.records = [Record(tuple(values), packed)]
+        node.records = [Record(tuple(values), packed), *plain]
+
+
+def plain_tapes(nodes: list[Node]) -> set[Var]:
+    """The tapes that an operation takes or gives. Each is a list of its own."""
+    own = [
+        var for op in operations(nodes) if op.primitive is not objects.unset for var in variables((op.args, op.results))
+    ]
+    links: dict[Var, list[Var]] = defaultdict(list)
+    for pair in (pair for node in walk(nodes) for pair in node.transfers) if any(map(_is_tape, own)) else ():
+        for one, other in (pair, pair[::-1]) if all(map(_is_tape, pair)) else ():
+            links[one].append(other)
+    return {var for var in closure(filter(_is_tape, own), links) if not isinstance(var.type.item, Tape)}
+
+
+def _is_tape(operand: Any) -> bool:
+    return isinstance(getattr(operand, "type", None), Tape)
 
 
 def pack_tapes(nodes: list[Node]) -> list[tuple[Var, Var]]:
     """Returns the pairs of a recorded variable and one that reads it back."""
+    for tape in plain_tapes(nodes):
+        tape.type = Object(list)
     packer = _Packer()
     packer.block(nodes)
     return packer.twins

@@ -74,7 +74,7 @@ def _may_be_followed(callee: Any, args: tuple) -> bool:
 class _Finder:
     def __init__(self, rw: Rewriter, inputs: Inputs) -> None:
         self._rw, self._inputs, self.changes = rw, inputs, Changes()
-        self._sources = {source.var: source for source in inputs.accesses if source.is_fetched}
+        self._sources = {source.var: source for source in inputs.accesses if source.is_fetched} | inputs.columns
         self._origins: dict[Var, list[Var]] = defaultdict(
             list, {var: [*each] for var, each in rw.aliases.parents.items()}
         )
@@ -133,9 +133,9 @@ class _Finder:
     def _keep(self, keeper: Callable[..., Any], source: Access, *key: Any) -> None:
         guard = self._inputs.guard
         self.changes.is_of_arguments &= keeper is tiers.keep_elements and source.var in self._rw.function.params
-        self.changes.keepers[
-            f"{guard.constant(keeper)}({', '.join([source.expression, *map(guard.literal, key)])})"
-        ] = None
+        call = [guard.constant(keeper), source.expression, *map(guard.literal, key)]
+        call[:0] = [guard.constant(tiers.keep_each)] * (source in self._inputs.columns.values())
+        self.changes.keepers[f"{call[0]}({', '.join(call[1:])})"] = None
 
     def _store(self, op: Op, source: Access) -> None:
         example = source.example

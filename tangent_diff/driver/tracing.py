@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..analysis.aliases import Aliases, closure, holds_array
-from ..frontend.context import Declined, NeedsRuntime, Restart, Unreachable, Unsupported
 from ..frontend.flow.control import branch, truth
-from ..frontend.flow.feedback import Feedback, Profile
+from ..frontend.flow.feedback import Feedback, NeedsGeneral, Profile
 from ..frontend.flow.raising import meeting_lengths
-from ..frontend.inputs import Inputs, NeedsDevice
+from ..frontend.inputs import Inputs
 from ..frontend.interpreter import Driver, Interpreter, Lessons
+from ..frontend.layers.columns import guard_identities
+from ..frontend.layers.runs import ROLLING
 from ..frontend.objects import heap
+from ..frontend.signals import Declined, NeedsDevice, NeedsRuntime, Restart, Unreachable, Unsupported, Widened
 from ..frontend.values import Access, Derived
-from ..frontend.widening import History, Widened, Widening
+from ..frontend.widening import History, Widening
 from ..ir.builder import Builder
 from ..ir.guard import Guard
-from ..ir.nodes import Function, Op, Var
+from ..ir.nodes import Function, Op, Var, free_variables
 from ..rules.core import indexing, objects
 from ..rules.optional import load_optional_rules
 from ..runtime import floating_point
@@ -103,6 +106,24 @@ class Request:
     history: History | None = None
 
 
+@contextlib.contextmanager
+def _unrolled_on_failure(cx: Interpreter) -> Iterator[None]:
+    """What cannot be compiled with loops over layers may well be once they are unrolled."""
+    try:
+        yield
+    except (Unreachable, Declined, NeedsRuntime, NeedsGeneral, DifferentiationError):
+        if not (cx.rolling.is_pending or cx.rolling.runs):
+            raise
+        raise Restart(ROLLING) from None
+
+
+def _require_no_members(cx: Interpreter, result: Any) -> None:
+    """Placeholders have no value at run time."""
+    if cx.rolling.is_pending or any(map(cx.rolling.run_of, free_variables(cx.builder.nodes, result))):
+        raise Restart(ROLLING)
+    guard_identities(cx)
+
+
 def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: Lessons) -> Trace:
     load_optional_rules()
     wrap, tier = request.wrap, request.tier
@@ -130,14 +151,18 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
     values = [inputs.value(source) for source in sources]
     watches_errors = cx.watches_errors = _guard_error_settings(guard)
+    cx.keeps_shape, cx.rolling.cuts = tier is Tier.LEAN and pipeline.settings.keeps_shape, lessons.cuts
     result = obstacle = None
     try:
         cx.is_careful, cx.is_quiet = tier is Tier.CAREFUL, tier is Tier.BOTH
         named = dict(zip(kwargs, values[len(args) :], strict=True))
         call = functools.partial(cx.apply, called, tuple(values[: len(args)]), named)
-        found = _in_both_tiers(cx, call, values) if tier is Tier.BOTH else call()
-        heap.require_inputs_current(cx)
-        result = heap.box(cx, found)
+        with _unrolled_on_failure(cx):
+            found = _in_both_tiers(cx, call, values) if tier is Tier.BOTH else call()
+            heap.require_inputs_current(cx)
+            result = heap.box(cx, found)
+        if cx.rolling.members:
+            _require_no_members(cx, result)
     except Unreachable:
         pass
     except (Declined, NeedsRuntime) as reason:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,21 +15,22 @@ import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
-from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import INT, Kind, Numeric, Speculation, possible_types
+from ..ir.primitive import Aliasing, Effect, Primitive, RuleKind
+from ..ir.types import INT, Kind, Numeric, Speculation, maybe_one, possible_types
 from ..rules.core import arithmetic, creation, logic, objects, reductions
 from ..rules.core.shapes import dimension, size
 from ..rules.python import builtin
-from ..runtime.errors import DifferentiationError, Location
+from ..runtime.errors import Location
 from ..runtime.roles import Role, role_of
 from .flow.guesses import guess_of, propagate
 from .flow.raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
-from .inputs import Inputs, NeedsDevice
+from .inputs import Inputs
+from .layers.runs import Rolling
 from .objects.identity import Identities
 from .parsing.scopes import Scope
 from .parsing.source import Definition
+from .signals import Declined, NeedsRuntime, OverBudget, Raised, Restart, TooLarge, Unreachable, Unroll, Unsupported
 from .values import MISSING, Access, Range, Ref, State, Thrown, is_constant, parts_of, rebuild
-from .widening import Widened
 
 MAX_OPERATIONS = 200_000
 MAX_LOOP_NESTING, MAX_NESTING = 12, 80  # after inlining
@@ -38,60 +39,6 @@ _EQUALITIES = (logic.equal, logic.not_equal, logic.truth, reductions.any_of, red
 _CALLS = (objects.call, objects.query, objects.foreign, objects.observe)
 _TESTS = (bool, operator.eq, operator.ne, np.array_equal, np.array_equiv, np.equal, np.not_equal)
 _REPEATED_STEPS = 6  # the depth of arithmetic that the guard may recompute
-
-
-class Unsupported(DifferentiationError):
-    """Code that cannot be differentiated, but can still run as written."""
-
-
-class Declined(Exception):
-    """A rule does not cover this call."""
-
-
-class NeedsRuntime(Exception):
-    """A rule needs a type or a value that only run time has."""
-
-
-class Unreachable(Exception):
-    """The path being traced has raised."""
-
-
-class Raised(Exception):
-    """The path being traced has raised an exception that an enclosing `try` catches. Carries the `State`."""
-
-
-class Restart(Exception):
-    """Compile again without the speculations in `args`. With none, a type has been learned."""
-
-
-class OverBudget(Exception):
-    """The region whose budget is in `args` costs too much to compile."""
-
-
-class TooLarge(DifferentiationError):
-    """The program is past a size limit."""
-
-
-class Retrace(Exception):
-    """Trace the loop in `args`, or the whole call, in another way."""
-
-
-SIGNALS = (
-    Declined,
-    NeedsRuntime,
-    Unreachable,
-    Raised,
-    Retrace,
-    Restart,
-    OverBudget,
-    NeedsDevice,
-    Widened,
-    RecursionError,
-)
-
-
-class Unroll(Retrace):
-    """Unroll it."""
 
 
 @dataclass(eq=False)
@@ -127,6 +74,12 @@ class Frame:
 class ActiveLoop:
     can_unroll: Callable[[], bool]
     owned: set[Var] = field(default_factory=set)
+    index: Var | None = None
+    may_roll: bool = False  # it could become a loop over a run of layers or heads; see `layers.loops`
+    trips: int = 0  # if it is one
+    known: set = field(default_factory=set)  # the runs that exist ahead of it
+    items: dict[tuple[Any, bool], Any] = field(default_factory=dict)  # {(run, whether it is reversed): its item}
+    ahead: list[Node] = field(default_factory=list)  # what those need before the loop
 
 
 @dataclass(eq=False)
@@ -177,6 +130,7 @@ class Context(abc.ABC):
         self.failed = failed  # the speculations that earlier attempts have proved wrong
         self.jit = jit
         self.identities = Identities(inputs)
+        self.rolling = Rolling({})
         self.state = State()
         self.stack: list[Frame] = []
         self.loops: list[ActiveLoop] = []
@@ -204,6 +158,7 @@ class Context(abc.ABC):
         self.cleanups: list[Callable[[], Any]] = []  # to run before an uncaught exception propagates
         self.dropped: list[Op] = []  # removed from inner derivatives; the guard takes over their length checks
         self.inlined = self.recursive_inlinings = 0
+        self.keeps_shape = False  # the program is a lean one, which a person may read
         self.is_lazy = False  # what is costly to compile may be left to run time
         self.surprises = 0  # calls at run time whose result has no known type, or that may have changed anything
         self.equalities: list[Any] = []  # the operands of tests for exact equality, not yet looked at
@@ -236,6 +191,15 @@ class Context(abc.ABC):
     def apply_body(self, rule: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Inline the body of a rule."""
 
+    @abc.abstractmethod
+    def roll(self, indices: range, body: Callable[[Any], Any], token: Any, sequences: tuple = ()) -> bool:
+        """Trace a loop over layers or heads as a loop. False, with nothing traced, if it has to be unrolled."""
+
+    @property
+    def may_roll(self) -> bool:
+        """Whether the user's own code is being traced, for a derivative that keeps such loops."""
+        return self.transforming == [self.rolling.owner] and bool(self.stack) and not self.frame.internal
+
     @property
     def frame(self) -> Frame:
         return self.stack[-1]
@@ -260,6 +224,8 @@ class Context(abc.ABC):
             self._require_one_kind(args[0])
         if primitive is creation.assembled and args[1] is None and not self.builder.derived:
             self._require_narrow(args[0])
+        if primitive.derivative is RuleKind.ELEMENTWISE and len(args) > 1 and not self.inputs.shared:
+            self._rule_out_broadcasts(args)
         nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
             result = self.builder.emit(primitive, *args, type_=type_)
@@ -276,6 +242,17 @@ class Context(abc.ABC):
                 self._keep_errors(op)
         self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
         return result
+
+    def _rule_out_broadcasts(self, operands: tuple) -> None:
+        """Where a computed length meets another, have the guard test that it is not 1, so that no code need ask."""
+        arrays = [each for each in operands if type(each) is Var and getattr(each.type, "ndim", 0)]
+        for var in arrays if len(arrays) > 1 else ():
+            dims = list(var.type.shape)
+            for axis in range(-len(dims), 0):
+                met = {each.type.shape[axis] for each in arrays if each.type.ndim >= -axis} - {1, dims[axis]}
+                if met and maybe_one(dims[axis]) and self.inputs.is_between(dims[axis], 2, None):
+                    dims[axis] = replace(dims[axis], maybe_one=False)
+                    var.type = replace(var.type, shape=tuple(dims))
 
     def _keep_errors(self, op: Op) -> None:
         """Keep the errors that `op` may raise, even if its result turns out to be unused."""

@@ -41,6 +41,7 @@ from .parsing.origins import (
     module_name,
     rule_for,
 )
+from .signals import NeedsDevice
 from .values import MISSING, Access, Bound, Closure, Derived, Method, Partial, Range, Ref, Transformed, new_cell
 
 CONTAINERS = (
@@ -52,7 +53,7 @@ CONTAINERS = (
     collections.deque,
     collections.Counter,
 )
-ANY_LENGTH = {True: Length("any", True), False: Length("any", False)}
+ANY_LENGTH = {True: Length("any", True), False: Length("any but 1", False)}
 _NUMBER_IN_TEXT = re.compile(r"\b\d|\d\.\d")
 CACHED: Any = type(functools.cache(id))
 _BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc, enum.Enum, types.CodeType)
@@ -61,10 +62,6 @@ _BY_IDENTITY = (CACHED, type(None), type(...), type, types.ModuleType, np.ufunc,
 _MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type, attr-defined]
 _UNDER_ERRSTATE = np.errstate()(id).__code__
 _GETTERS = {operator.itemgetter: stdlib.get_items, operator.attrgetter: stdlib.get_attributes}
-
-
-class NeedsDevice(Exception):
-    """A CuPy array turned up among the inputs: compile again for the device."""
 
 
 def is_container(cls: type) -> bool:
@@ -84,6 +81,8 @@ class Inputs:
         self.prologue = prologue
         self.shared = shared  # compiling a run-time call, so scalars held by inputs may have derivatives
         self.known: dict[Var | Dim, tuple[str, Any]] = {}  # (expression in the guard, value in the example)
+        self.estimates: dict[Dim, int] = {}  # the most that a length comes to, if it differs between layers
+        self.columns: dict[Var, Access] = {}  # {part of the item that stands for a run: the list of all such parts}
         self.local_classes: dict[Any, bool] = {}  # {class made while compiling: whether it uses local variables}
         self.local_cells: dict[int, tuple[Any, Ref]] = {}  # {id of a local class's cell: (the cell, the traced one)}
         self._values: dict[Access, Any] = {}
@@ -133,6 +132,9 @@ class Inputs:
 
     def entry(self, ref: Ref, key: Any) -> Any:
         """The value that an input container holds on entry, or MISSING."""
+        return found if (found := self.entry_source(ref, key)) is MISSING else self.value(found)
+
+    def entry_source(self, ref: Ref, key: Any) -> Any:
         parent = ref.source
         assert parent is not None
         if (type(key), key) not in parent.children:
@@ -140,7 +142,7 @@ class Inputs:
         found = parent.children[type(key), key]
         if found is not MISSING:
             found.holder = parent
-        return found if found is MISSING else self.value(found)
+        return found
 
     def _entry(self, ref: Ref, parent: Access, key: Any) -> Any:
         example, guard = parent.example, self.guard
@@ -208,7 +210,7 @@ class Inputs:
             return Object()
         tests = self._tests("item", ref.source.example[0], only)
         for item in ref.source.example if only.device else ():
-            self._note_gpu(ref.source.label, item)
+            self.note_gpu(ref.source.label, item)
         if only.kind is Kind.ARRAY:
             tests += [f"item.ndim == {only.ndim}", *(_is_one(f"item.shape[{k}]", n) for k, n in enumerate(only.shape))]
         test = " and ".join(tests)
@@ -284,7 +286,7 @@ class Inputs:
             if cls is types.FunctionType
             else False
         )
-        if not is_manager and (isinstance(example, _BY_IDENTITY) or _is_library_function(example)):
+        if not is_manager and (isinstance(example, _BY_IDENTITY) or is_library_function(example)):
             guard.require(f"{name} is {guard.literal(example)}")
             return example
         guard.require(f"type({name}) is {guard.constant(cls)}")
@@ -359,7 +361,7 @@ class Inputs:
             tests.append(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})")
         return tests + ([f"{name}.data.device_id == {example.data.device_id}"] if found.device else [])
 
-    def _note_gpu(self, label: str, array: Any) -> None:
+    def note_gpu(self, label: str, array: Any) -> None:
         self._gpus.setdefault(array.data.device_id, label)
         if len(self._gpus) > 1:
             places = " and ".join(f"`{name}` is on GPU {gpu}" for gpu, name in self._gpus.items())
@@ -370,7 +372,7 @@ class Inputs:
         name = source.expression
         self.guard.require(*self._tests(name, source.example, found))
         if found.device:
-            self._note_gpu(source.label, source.example)
+            self.note_gpu(source.label, source.example)
         # An empty axis gets its own signature, in which division by the length is protected.
         dims = [1 if n == 1 else Length((name, axis), False, n != 0) for axis, n in enumerate(found.shape)]
         source.type = replace(found, shape=tuple(dims))
@@ -471,7 +473,9 @@ class Inputs:
 
     def example(self, key: Var | Dim) -> Any:
         """The value of an input or a length in the example call, or None."""
-        return ((self.known.get(key) if isinstance(key, Var) else self.length(key)) or ("", None))[1]
+        if isinstance(key, Var):
+            return self.known.get(key, ("", None))[1]
+        return (self.length(key) or ("", self.estimates.get(key)))[1]
 
     def length(self, dim: Dim) -> tuple[str, Any] | None:
         """(the guard's expression for a length, its example), or None if the guard cannot compute it."""
@@ -492,6 +496,7 @@ class Inputs:
 
 _LENGTHS: dict[Any, Any] = {
     "less": lambda length, lost: max(length - lost, 0),
+    "share": lambda length, count: length // count,
     "sum": lambda *lengths: sum(lengths),
     "product": lambda *lengths: math.prod(lengths),
 }
@@ -526,7 +531,7 @@ def _outline(found: Type) -> Type:
     return replace(found, shape=tuple(1 if length == 1 else ANY_LENGTH[False] for length in found.shape))
 
 
-def _is_library_function(value: Any) -> bool:
+def is_library_function(value: Any) -> bool:
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type, type(None))) or module_name(value).startswith(
             "numpy.random"

@@ -16,6 +16,7 @@ from ..ir.builder import TO_HOST, Builder
 from ..ir.nodes import Op, Var
 from ..ir.primitive import Effect, Primitive
 from ..ir.types import Numeric, Object
+from ..rules.core import objects
 from ..rules.on_device import host_twin
 from ..rules.optional import load_optional_rules
 from ..rules.table import AT_COMPILE_TIME, RULES
@@ -35,13 +36,16 @@ from .calls import (
     templates,
 )
 from .calls.operators import INTRINSICS
-from .context import Context, Declined, NeedsRuntime, Restart, Unreachable
+from .context import Context
 from .flow.feedback import Feedback
 from .flow.variation import may_vary, taint
 from .inputs import Inputs
+from .layers import loops
+from .layers.runs import Cuts
 from .objects import classes, construction, heap, intercepting, reflection, stand_ins
 from .objects.layouts import Layouts, LearnedTypes
 from .parsing.origins import ADJOINTS, is_internal, is_library, module_name, package, rule_for
+from .signals import Declined, NeedsRuntime, Restart, Unreachable
 from .syntax import local_classes, managers, patterns
 from .values import MISSING, Bound, Closure, Compiled, Derived, Method, Partial, Ref, Template, is_numeric, is_unknown
 
@@ -58,7 +62,7 @@ __all__ = [
 ]  # the modules register handlers
 
 
-INTRINSICS.update(stand_ins.HELPERS)
+INTRINSICS.update({**stand_ins.HELPERS, objects.as_pieces: loops.note_pieces})
 _PLAIN_CALLABLES = {types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum)}
 
 
@@ -75,6 +79,7 @@ class Lessons:
 
     failed: set = field(default_factory=set)  # speculations
     types: LearnedTypes = field(default_factory=dict)
+    cuts: Cuts = field(default_factory=dict)
     device: bool = False
 
 
@@ -131,6 +136,9 @@ class Interpreter(Context):
         if self._driver is not None and not in_rule and rule_for(callee) is not None:
             return self._driver.call_with_rule(self, callee, args, kwargs)
         return self.apply_constant(callee, args, kwargs)
+
+    def roll(self, indices: range, body: Callable[[Any], Any], token: Any, sequences: tuple = ()) -> bool:
+        return loops.roll(self, indices, body, token, sequences)
 
     def note_write(self, target: Any, value: Any) -> None:
         if self.is_lazy and target not in self.tainted and may_vary(self, value):

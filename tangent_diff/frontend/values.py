@@ -57,6 +57,10 @@ class Access:
         return self.fetch(self.type)
 
     @property
+    def path(self) -> tuple:
+        return (self.label,) if self.parent is None else (*self.parent.path, self.place[0])
+
+    @property
     def is_fetched(self) -> bool:
         return "var" in vars(self)
 
@@ -89,6 +93,8 @@ class Ref:
     original: Ref | None = None  # for a seeded container: the one whose leaves its seeds replace
     copies: Var | None = None  # the `Copies` that syncs it with the original, if run time gets a copy
     is_ahead: bool = False  # that copy has changed, on some path
+    is_row: bool = False  # it is in a run (see `layers`), and so may be the same object as another of that run
+    run: Any = None  # for a placeholder, which has no contents
     is_needed: bool = False  # it is materialised on some path
 
     @property

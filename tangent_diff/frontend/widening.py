@@ -7,13 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .signals import Widened
 from .values import Access
 
 _CHANGES_KEPT = 1  # the next change makes it generic
-
-
-class Widened(Exception):
-    """More of the inputs have become generic: trace again."""
 
 
 @dataclass
@@ -25,16 +22,12 @@ class History:
     generic: set = field(default_factory=set)  # roles
 
 
-def _path(source: Access) -> tuple:
-    return (source.label,) if source.parent is None else (*_path(source.parent), source.place[0])
-
-
 def _role(source: Access) -> tuple:
     """What the like parts of a batch or a tree share, however deep they lie."""
     if source.parent is None:
         return (source.label,)
     cls, key = type(source.parent.example), source.place[0]
-    return _path(source)[0], cls, key if isinstance(key, str) or issubclass(cls, tuple) else None
+    return source.path[0], cls, key if isinstance(key, str) or issubclass(cls, tuple) else None
 
 
 class Widening:
@@ -45,7 +38,7 @@ class Widening:
 
     def is_generic(self, source: Access, what: str, fact: Any) -> bool:
         """Whether to do without this fact about an input. If not, it is taken to be in the guard."""
-        history, role, path = self._history, (what, _role(source)), (what, _path(source))
+        history, role, path = self._history, (what, _role(source)), (what, source.path)
         if role in history.generic:
             return True
         self._facts[path] = fact

@@ -155,6 +155,7 @@ class Read:
 
     tape: Any
     param: Any  # a variable; a tuple of them once tapes are packed for printing
+    is_forward: bool = False  # only for printing: `tape` is any iterable, which is read in order
 
 
 @dataclass(eq=False, slots=True)

@@ -20,7 +20,7 @@ class Length:
     """The length of an axis. Equal keys mean equal lengths."""
 
     key: Hashable
-    maybe_one: bool = True
+    maybe_one: bool = field(default=True, compare=False)  # the guard may settle this for a length that is in use
     fixed: bool = False  # the same throughout a call, however often a loop runs
 
 

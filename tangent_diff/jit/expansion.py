@@ -14,8 +14,8 @@ from .. import runtime
 from ..analysis.aliases import Aliases, closure
 from ..analysis.fusion import REDUCTIONS, WRITES, AxisIndex, counter, require, scatter, take
 from ..analysis.sizes import Sizes, shape_of
-from ..frontend.context import Declined
 from ..frontend.interpreter import expand_rule
+from ..frontend.signals import Declined
 from ..ir.builder import Builder
 from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive

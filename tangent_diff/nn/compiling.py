@@ -12,7 +12,8 @@ import numpy as np
 from .. import runtime
 from ..frontend.calls import foreign, functions, numerics
 from ..frontend.calls.operators import intrinsic
-from ..frontend.context import Context, Declined, NeedsRuntime
+from ..frontend.context import Context
+from ..frontend.signals import Declined, NeedsRuntime
 from ..frontend.values import MISSING
 from ..ir.nodes import Var, numeric_type, variables
 from ..ir.primitive import Effect, Primitive, RuleKind

@@ -8,8 +8,9 @@ from typing import Any
 
 from ..frontend.calls import foreign
 from ..frontend.calls.operators import intrinsic
-from ..frontend.context import Context, NeedsRuntime
+from ..frontend.context import Context
 from ..frontend.objects import heap
+from ..frontend.signals import NeedsRuntime
 from ..frontend.values import MISSING, is_numeric
 from ..ir.primitive import Primitive
 from ..rules.core import objects

@@ -8,6 +8,7 @@ from .arrays import (
     require_separate,
     require_unrelated,
     shares_memory,
+    split_like,
     stretch,
     unbroadcast,
     write_back,
@@ -55,6 +56,7 @@ from .numerics.spectra import (
 from .numerics.spellings import clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .numerics.tails import beta_tail, gamma_tail, student_tail
 from .objects import (
+    add_trees,
     apply,
     attempt,
     call_method,

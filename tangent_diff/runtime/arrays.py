@@ -168,3 +168,8 @@ def real_scalar(value: Any) -> float:
     if not is_number or np.iscomplexobj(value) or np.size(value) != 1:
         raise NotAScalar(f"the function returns a {type(value).__name__}", running_chain())
     return float(value.reshape(()) if is_array(value) else value)
+
+
+def split_like(whole: Any, parts: list, axis: int) -> list:
+    """Views of `whole` that have the lengths of `parts` along an axis."""
+    return namespace(whole).split(whole, np.cumsum([part.shape[axis] for part in parts[:-1]]).tolist(), axis)

@@ -138,3 +138,12 @@ def entries(container: Any) -> dict[Any, Any]:
     if dispatcher := dispatcher_of(container, any_kind=True):  # its other attributes lead to the whole of Numba
         return {"py_func": dispatcher.py_func}
     return attributes(container)
+
+
+def add_trees(first: Any, second: Any) -> Any:
+    """The sum of two gradients with the same structure."""
+    if first is None or hasattr(first, "dtype") or isinstance(first, (float, complex)):
+        return first if first is None else first + second
+    others = entries(second)
+    sums = {key: add_trees(item, others[key]) for key, item in entries(first).items()}
+    return tuple.__new__(type(first), sums.values()) if isinstance(first, tuple) else instance(type(first), sums)

@@ -126,6 +126,11 @@ def require_finite(*values: Any) -> None:
 # Each of these is called before a lean run, and gives the function that undoes one kind of change.
 
 
+def keep_each(keeper: Callable[..., Undo], holders: list, *key: Any) -> Undo:
+    steps = [keeper(holder, *key) for holder in holders]
+    return lambda: [step() for step in steps]
+
+
 def keep_elements(array: Any) -> Undo:
     before = array.copy()
     return lambda: namespace(array).array_equal(array, before) or array.__setitem__(..., before)

@@ -89,6 +89,7 @@ class Settings:
     disabled: set[str] = field(default_factory=set)
     verify: bool = False
     careful: bool = False  # skip the lean tier
+    keeps_shape: bool = True  # keep loops over layers, and helpers as functions
     magnify: int = 1  # multiplies size estimates, so that small tests exercise the tuning of large inputs
 
 

@@ -10,7 +10,8 @@ from ..driver.modes.arguments import is_cached
 from ..driver.modes.trees import form, is_branch, is_complex, is_float, listed, rebuilt
 from ..frontend.calls import foreign, functions
 from ..frontend.calls.operators import INTRINSICS
-from ..frontend.context import Context, NeedsRuntime
+from ..frontend.context import Context
+from ..frontend.signals import NeedsRuntime
 from ..rules.table import static
 from ..runtime.arrays import namespace
 from ..runtime.objects import entries

@@ -17,7 +17,7 @@ import tangent_diff
 from tangent_diff import DifferentiationError, adjoint, check_grads, grad, jacobian, jvp, source, vjp
 from tangent_diff.driver import locking
 from tangent_diff.frontend.calls.operators import INTRINSICS
-from tangent_diff.frontend.context import Declined, NeedsRuntime
+from tangent_diff.frontend.signals import Declined, NeedsRuntime
 
 PACKAGE = Path(tangent_diff.__file__).parent
 X = np.array([0.9, 1.3, 0.7])

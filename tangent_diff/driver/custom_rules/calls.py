@@ -16,12 +16,13 @@ from ...analysis.dependence import may_be_linear
 from ...frontend.calls import foreign, templates
 from ...frontend.calls.intrinsics import map_tree
 from ...frontend.calls.operators import intrinsic
-from ...frontend.context import Context, NeedsRuntime, Unreachable, Unsupported
+from ...frontend.context import Context
 from ...frontend.flow import control, iteration
 from ...frontend.flow.control import Body
 from ...frontend.objects import heap
 from ...frontend.objects.classes import class_of
 from ...frontend.parsing.origins import is_library, qualified_name, rule_for
+from ...frontend.signals import NeedsRuntime, Unreachable, Unsupported
 from ...frontend.syntax import managers, names
 from ...frontend.values import CELL, MISSING, Closure, Compound, Progress, Range, Ref, is_numeric, is_text, parts_of
 from ...ir.nodes import Function, Node, Var, free_variables, numeric_type, operations, variables

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -13,8 +14,11 @@ import numpy as np
 
 from ...frontend.calls.intrinsics import map_tree
 from ...frontend.context import Context
+from ...frontend.layers.columns import find_runs, input_runs
+from ...frontend.layers.runs import ROLLING
 from ...frontend.objects import classes, heap
 from ...frontend.objects.identity import object_key, origin
+from ...frontend.signals import Restart
 from ...frontend.values import (
     CELL,
     MISSING,
@@ -33,7 +37,7 @@ from ...frontend.values import (
 )
 from ...ir.nodes import Op, Var, numeric_type, type_of
 from ...ir.types import FLOAT, FLOAT64, describe, is_array_type
-from ...rules.core import arithmetic
+from ...rules.core import arithmetic, rows
 from ...rules.python import builtin
 from ...runtime.errors import BadArgument, running_chain
 
@@ -103,9 +107,11 @@ def is_cached(cls: type, name: str) -> bool:
 
 
 class Seeds:
-    def __init__(self, cx: Context, widens: bool) -> None:
-        """With `widens`, a long list of floats gets a single vector as its seed."""
+    def __init__(self, cx: Context, widens: bool, has_runs: bool = False) -> None:
+        """With `widens`, a long list of floats gets a single vector as its seed. For runs, see `frontend.layers`."""
         self._cx, self._widens = cx, widens
+        self._read = self._read_around_runs if has_runs else heap.read
+        self._members: dict[Ref, dict[int, Any]] = {}
         self._vectors: dict[Ref, Var] = {}
         self.seeds: dict[Var, Op] = {}
         self.originals: dict[Any, Any] = {}  # {seed or seeded container: the original}
@@ -120,13 +126,15 @@ class Seeds:
         With `converts`, an argument that holds numbers but no float is differentiated as float64.
         """
         cx, leaves, copies = self._cx, list[Any](), dict[Ref, Ref]()
-        if map_tree(cx, leaves.append, tree, branches := dict[Ref, Ref](), self._is_long) is MISSING:
+        known = len(cx.rolling.runs)
+        if map_tree(cx, leaves.append, tree, branches := dict[Ref, Ref](), self._is_long, self._read) is MISSING:
             return MISSING
         if not self._widens and any(map(is_stand_in, branches.values())):
             problem = f"the argument `{name}` holds a sparse matrix, which only grad and value_and_grad differentiate"
             refuse(cx, problem, "Pass its `data`, and build the matrix in the function.")
         kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
         kinds.update("f" for leaf in leaves if isinstance(leaf, Ref))
+        kinds.update("f" for _ in cx.rolling.runs[known:])
         has_floats = not kinds.isdisjoint("fc")
         for leaf in leaves:
             if not is_numeric(leaf) and _may_hold_floats(leaf):
@@ -148,6 +156,8 @@ class Seeds:
         self.has_converted |= not has_floats
 
         def seeded(value: Any) -> Any:
+            if cx.rolling.run_of(value):
+                return value
             if isinstance(value, Ref):
                 seed = self._seed(cx.call(np.array, value), name, value is tree)
                 self._vectors[made := Ref(list, label=value.label)] = seed
@@ -159,7 +169,7 @@ class Seeds:
                 else value
             )
 
-        whole = map_tree(cx, seeded, tree, copies, self._is_long)
+        whole = map_tree(cx, seeded, tree, copies, self._is_long, self._read)
         relink = _Relinker(cx, copies, {self.originals[seed]: seed for seed in self.seeds}, self.relinked)
         for original, copy in copies.items():
             items = heap.contents(cx, copy).items
@@ -176,6 +186,21 @@ class Seeds:
             )
         self.is_plain &= has_floats and not self._vectors
         return relink(whole)
+
+    def _read_around_runs(self, cx: Context, ref: Ref, key: Any) -> Any:
+        if ref.cls not in (list, tuple) or ref.source is None:
+            return heap.read(cx, ref, key)
+        if ref not in self._members:
+            self._members[ref] = {}
+            spans = find_runs(cx, ref.source.path, ref.source.example)
+            for span, run in input_runs(cx, ref.source, spans, is_seeded=True) if spans else ():
+                cx.rolling.runs.append(run)
+                self._members[ref].update(zip(span, run.members, strict=True))
+        if key in (members := self._members[ref]):
+            return members[key]
+        if members and key > max(members):  # counted from the end, so that the code is the same for any depth
+            ref.source.children[int, key] = cx.inputs.entry_source(ref, key - len(ref.source.example))
+        return heap.read(cx, ref, key)
 
     def _is_long(self, value: Any) -> bool:
         cx = self._cx
@@ -207,18 +232,27 @@ class Seeds:
     def is_converted(self, seed: Var) -> bool:
         return not numeric_type(self.originals[seed]).inexact
 
-    def mirrored(self, value: Any, leaves: dict[Var, Any], made: dict[Ref, Ref]) -> Any:
-        """A tree with the argument's initial structure, with `leaves` for its seeds and None for other leaves."""
+    def mirrored(self, value: Any, leaves: dict[Any, Any], made: dict[Ref, Ref], initial: dict | None = None) -> Any:
+        """A tree with the argument's initial structure, with `leaves` for its seeds and runs, and None for the rest."""
+        cx, initial = self._cx, self.initial if initial is None else initial
+        items = value if isinstance(value, tuple) else initial.get(value, {}).values() if isinstance(value, Ref) else ()
+        if any(map(cx.rolling.run_of, items)):
+            parts = [
+                leaves[run] if run else [heap.box(cx, self.mirrored(each, leaves, made, initial)) for each in group]
+                for run, group in itertools.groupby(items, cx.rolling.run_of)
+            ]
+            cls = tuple if isinstance(value, tuple) else list
+            return parts[0] if len(parts) == 1 and cls is list else cx.emit(rows.chain, cls, parts)
         if isinstance(value, tuple):
-            return rebuild(value, [self.mirrored(part, leaves, made) for part in value])
+            return rebuild(value, [self.mirrored(part, leaves, made, initial) for part in value])
         if not isinstance(value, Ref):
             return leaves.get(value) if isinstance(value, Var) else None
         if value in self._vectors:
             return self._as_list(leaves[self._vectors[value]])
-        if value not in made and value in self.initial:
-            made[value] = heap.new(self._cx, value.cls, {}, value.option)
-            entries = {key: self.mirrored(item, leaves, made) for key, item in self.initial[value].items()}
-            heap.replace_all(self._cx, made[value], entries.values() if value.is_sequence else entries)
+        if value not in made and value in initial:
+            made[value] = heap.new(cx, value.cls, {}, value.option)
+            entries = {key: self.mirrored(item, leaves, made, initial) for key, item in initial[value].items()}
+            heap.replace_all(cx, made[value], entries.values() if value.is_sequence else entries)
         return made.get(value)
 
     def refill_long_lists(self) -> None:
@@ -245,6 +279,8 @@ class _Relinker:
         if isinstance(value, Closure):
             return self._closure(value)
         if isinstance(value, Ref):
+            if self._cx.rolling.runs and object_key(value) not in self._seeded:  # it may be in a run
+                raise Restart(ROLLING)
             if value.source is not None and value.cls in self._classes:
                 others = [origin(each).source for each, _ in self._seeded.values() if each.cls is value.cls]
                 self._cx.inputs.compare(value.source, *filter(None, others))
@@ -255,6 +291,8 @@ class _Relinker:
 
     def _seed_of(self, array: Var) -> Var:
         inputs = self._cx.inputs
+        if self._cx.rolling.runs:
+            raise Restart(ROLLING)
         if (source := inputs.source_of(array)) is None:
             return self._seeds.get(array, array)
         pairs = [

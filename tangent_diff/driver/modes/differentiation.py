@@ -57,7 +57,8 @@ def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
 
 
 def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
-    options, forward = derived.options, ForwardPass(cx, derived.primal, args, kwargs, widens=True)
+    options, is_final = derived.options, not (cx.transforming or cx.stack or cx.inputs.shared)
+    forward = ForwardPass(cx, derived.primal, args, kwargs, True, is_final and cx.keeps_shape)
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     if not all(map(forward.vary, places)):
         return MISSING
@@ -68,12 +69,13 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         return value, aux, _as_scalar(cx, total, derived.primal)
 
     value, aux, scalar = forward.run(finish)
-    found = forward.reverse(scalar, 1.0, (value, aux), is_final=not (cx.transforming or cx.stack or cx.inputs.shared))
+    found = forward.reverse(scalar, 1.0, (value, aux), is_final=is_final)
     cx.builder.nodes += found.nodes
     if any(op.primitive is objects.call for op in operations(found.nodes)):
         heap.unknown_code_ran(cx)  # a hook may have run
     forward.protect_inputs(found)
     gradients = dict(zip(forward.seeds, found.gradients, strict=True)) | dict.fromkeys(forward.undetermined)
+    gradients |= forward.of_runs
     each = tuple(forward.arguments.mirrored(forward.given[place], gradients, {}) for place in places)
     forward.close()
     aux = forward.loan.as_given(aux)

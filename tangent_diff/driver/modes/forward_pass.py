@@ -14,9 +14,11 @@ from ... import runtime
 from ...analysis.aliases import closure
 from ...analysis.dependence import reached_from
 from ...analysis.sizes import Sizes
-from ...frontend.context import Context, Restart, Unreachable
+from ...frontend.context import Context
 from ...frontend.flow.control import contained, resume
+from ...frontend.layers.runs import ROLLING
 from ...frontend.objects import heap
+from ...frontend.signals import Restart, Unreachable
 from ...frontend.values import MISSING, Ref, parts_of
 from ...ir.builder import Builder
 from ...ir.cloning import clone
@@ -42,8 +44,10 @@ from ...transforms.autodiff.activity import is_inexact
 from ...transforms.autodiff.careful import Care, ends_finite
 from ...transforms.autodiff.reverse import Backward, reverse
 from ...transforms.rewriter import Rewriter
+from ...transforms.ties.finding import find_ties
 from ..tuning import first_call
 from .arguments import Seeds, parameter_names
+from .layers import Layers
 from .lending import Loan
 from .ties import Ties, first_step, is_setting
 
@@ -55,11 +59,17 @@ class ForwardPass:
 
     runs_once = True
 
-    def __init__(self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False) -> None:
+    def __init__(
+        self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False, keeps_shape: bool = False
+    ) -> None:
+        """With `keeps_shape`, the derivative is final, and keeps the program's loops over layers and its helpers."""
         self._cx, self._primal, self._mark = cx, primal, cx.mark()
         self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
         self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        self.arguments = Seeds(cx, widens)
+        self._keeps_shape, rolls = keeps_shape, keeps_shape and ROLLING not in cx.failed
+        cx.rolling.owner = self if rolls else cx.rolling.owner
+        self.arguments = Seeds(cx, widens, rolls)
+        self._layers, self.of_runs = Layers(cx, self.arguments), dict[Any, Any]()
         self._doubtful: dict[Speculation, list[Var]] = {}
         self._start = 0
         self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
@@ -146,7 +156,7 @@ class ForwardPass:
             value = pending.pop()
             if not isinstance(value, (Var, Ref)):
                 pending += parts_of(value) or ()
-            elif value not in found:
+            elif value not in found and getattr(value, "run", None) is None:
                 found[value] = None
                 if isinstance(value, Ref):
                     held = heap.contents(self._cx, value)
@@ -192,6 +202,12 @@ class ForwardPass:
             pipeline.run(rw, pipeline.Stage.LOOPS)
         if rw.has_writes:
             pipeline.run(rw, pipeline.Stage.WRITES)
+        is_rolled = cx.rolling.owner is self and cx.rolling.is_pending
+        if is_rolled:
+            self._layers.finish(rw)
+        seeds = [*self.seeds, *self._layers.seeds]
+        if is_rolled and find_ties(function, seeds):
+            raise Restart(ROLLING)
         renamed = self._tidied(function, kept)
         reachable = [*self._reachable(kept), *variables([op.args for op in operations(renamed)])] if is_later else None
         settings = {
@@ -203,7 +219,7 @@ class ForwardPass:
             care = replace(care, varying_pins=False)
         found = reverse(
             function,
-            self.seeds,
+            seeds,
             d_result,
             device,
             runs_hooks=runs_hooks,
@@ -211,13 +227,18 @@ class ForwardPass:
             care=care,
             reached=reached,
         )
+        if is_rolled and found.may_refuse:
+            raise Restart(ROLLING)
         cx.is_exact &= found.is_exact
         self.undetermined, spared = ties.undetermined, settings if is_final else set()
         if is_final and not cx.feedback.has_left_out:
-            cx.first_step = first_step(function, self.seeds, found.activity)
+            cx.first_step = first_step(function, seeds, found.activity)
         ties.check(function, found, care, self.directions, is_final)
         nodes[self._start :] = function.body + renamed
         with cx.builder.into(found.nodes):
+            if is_rolled:
+                self.of_runs = self._layers.gradients(found, self.fresh, cx.rolling.runs)
+                cx.rolling.is_pending = False
             self.conclude(found, runs_hooks)
             if found.may_refuse and runs_hooks:
                 pairs = zip(self.seeds, found.gradients, strict=True)

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from ... import runtime
-from ...frontend.context import Context, Restart
+from ...frontend.context import Context
 from ...frontend.flow.control import branch
 from ...frontend.objects import heap
 from ...frontend.objects.identity import is_model, object_key, origin
+from ...frontend.signals import Restart
 from ...frontend.values import MISSING, Access, Closure, Ref, is_stand_in, parts_of, rebuild
 from ...ir.builder import Builder
 from ...ir.nodes import Node, Op, Var, operations, variables

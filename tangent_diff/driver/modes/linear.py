@@ -15,9 +15,10 @@ import numpy as np
 
 from ... import runtime
 from ...frontend.calls import templates
-from ...frontend.context import Context, Retrace
+from ...frontend.context import Context
 from ...frontend.flow.control import branch
 from ...frontend.objects import heap
+from ...frontend.signals import Retrace
 from ...frontend.values import MISSING, Derived, Partial, Template, is_unknown
 from ...ir.builder import Builder
 from ...ir.cloning import instantiate

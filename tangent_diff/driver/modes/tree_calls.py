@@ -10,9 +10,10 @@ import numpy as np
 from ... import runtime
 from ...frontend.calls import foreign, functions
 from ...frontend.calls.operators import INTRINSICS, intrinsic, settled
-from ...frontend.context import Context, NeedsRuntime
+from ...frontend.context import Context
 from ...frontend.objects import heap
 from ...frontend.objects.classes import class_of
+from ...frontend.signals import NeedsRuntime
 from ...frontend.values import Ref
 from ...ir.types import BOOL
 from ...rules.core import objects

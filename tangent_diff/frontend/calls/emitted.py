@@ -13,12 +13,13 @@ from ...ir.types import BOOL, INT, UNKNOWN, Numeric, Object
 from ...rules.core import creation, flags, indexing, objects, shapes
 from ...runtime.iterators import Stream
 from ...runtime.shadows import Slots
-from ..context import Context, Restart
+from ..context import Context
 from ..flow import iteration
 from ..flow.generators import is_generator
 from ..objects import heap
 from ..objects.classes import class_of
 from ..objects.subscripts import array_index
+from ..signals import Restart
 from ..values import Access, Bound, DictView, Lazy, Partial, Ref, is_constant, is_numeric, is_unknown
 from . import foreign, numerics
 from .operators import INTRINSICS, intrinsic, settled

@@ -27,10 +27,11 @@ from ...runtime import call_method
 from ...runtime.calls.channels import is_installed
 from ...runtime.errors import NO_RULE_REMEDY
 from ...runtime.objects import unwrapped
-from ..context import Context, OverBudget, Unsupported
+from ..context import Context
 from ..flow.variation import may_vary, taint
 from ..objects import heap
 from ..parsing.origins import is_library, module_name, package, qualified_name
+from ..signals import OverBudget, Unsupported
 from ..values import MISSING, Bound, Closure, Ref, is_constant, is_text, is_unknown
 from . import purity
 

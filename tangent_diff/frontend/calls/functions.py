@@ -16,7 +16,7 @@ from ...ir.types import Speculation
 from ...runtime.calls.channels import is_installed
 from ...runtime.errors import Location, running_chain
 from ...runtime.roles import Role, role_of
-from ..context import MAX_OPERATIONS, Budget, Context, Declined, Frame, OverBudget, Restart, Unsupported
+from ..context import MAX_OPERATIONS, Budget, Context, Frame
 from ..flow import generators, iteration
 from ..flow.control import Body, branch
 from ..flow.variation import may_vary
@@ -24,6 +24,7 @@ from ..objects import heap
 from ..parsing import source
 from ..parsing.regions import End
 from ..parsing.scopes import always_exits, walk
+from ..signals import Declined, OverBudget, Restart, Unsupported
 from ..syntax import names
 from ..syntax.expressions import condition, evaluate
 from ..syntax.statements import FLAGS, RESULT, RETURNED, announce, flag, leave, run_block, set_flags

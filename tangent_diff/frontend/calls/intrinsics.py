@@ -18,12 +18,13 @@ from ...rules.core import indexing, logic, objects
 from ...rules.core.arithmetic import constant_copy, identity
 from ...rules.python import builtin, instances
 from ...runtime import Generator, as_sequence, call_method, digest
-from ..context import Context, Declined, NeedsRuntime
+from ..context import Context
 from ..flow import control, generators, iteration
 from ..flow.variation import may_vary
 from ..objects import classes, heap, stand_ins, subscripts
 from ..objects.classes import class_of, special_method
 from ..parsing.origins import is_library
+from ..signals import Declined, NeedsRuntime
 from ..values import (
     CELL,
     MISSING,
@@ -262,15 +263,27 @@ def where(cx: Context, /, *args: Any) -> Any:
     return result
 
 
-def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: Any = None) -> Any:
-    """A copy of a tree's containers, with `leaf` applied to its leaves. MISSING if its structure is unknown."""
-    value = heap.opened(cx, value)
+def map_tree(
+    cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: Any = None, read: Any = heap.read
+) -> Any:
+    """A copy of a tree's containers, with `leaf` applied to its leaves. MISSING if its structure is unknown.
+
+    A `read` of the caller's own may give the members of runs, which are kept as they are.
+    """
+    if isinstance(value, Ref) and value.run is not None and read is not heap.read:
+        return value
+    if isinstance(value, Ref) and issubclass(value.cls, tuple) and (keys := heap.keys(cx, value)) is not None:
+        value = (
+            tuple.__new__(value.cls, [read(cx, value, key) for key in keys])
+            if read is not heap.read
+            else heap.opened(cx, value)
+        )
     if isinstance(value, Ref) and value in memo:
         return memo[value]
     if is_leaf is not None and is_leaf(value):
         return leaf(value)
     if isinstance(value, tuple):
-        parts = [map_tree(cx, leaf, part, memo, is_leaf) for part in value]
+        parts = [map_tree(cx, leaf, part, memo, is_leaf, read) for part in value]
         return MISSING if any(part is MISSING for part in parts) else rebuild(value, parts)
     try:
         original, value = stand_ins.as_branch(cx, value) or (value, value)
@@ -285,7 +298,7 @@ def map_tree(cx: Context, leaf: Any, value: Any, memo: dict[Ref, Ref], is_leaf: 
         return MISSING
     cx.check_limits(len(keys))
     result = memo[original] = heap.new(cx, value.cls, {}, value.option)
-    entries = {key: map_tree(cx, leaf, heap.read(cx, value, key), memo, is_leaf) for key in keys}
+    entries = {key: map_tree(cx, leaf, read(cx, value, key), memo, is_leaf, read) for key in keys}
     heap.replace_all(cx, result, entries.values() if value.is_sequence else entries)
     return MISSING if any(entry is MISSING for entry in entries.values()) else result
 

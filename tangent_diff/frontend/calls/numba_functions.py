@@ -15,10 +15,11 @@ from ...rules.core import objects
 from ...rules.python.numba_functions import over_elements
 from ...runtime import require_as_compiled
 from ...runtime.calls.numba_functions import dispatcher_of
-from ..context import Context, Declined
+from ..context import Context
 from ..flow.variation import may_vary
 from ..objects import heap
 from ..parsing.origins import package
+from ..signals import Declined
 from ..values import MISSING, is_numeric, is_text, rebuild, variables_in
 from . import foreign, intrinsics, numerics
 

@@ -18,10 +18,11 @@ from ...rules.labelled.kinds import kind_of_class
 from ...rules.optional import load_optional_rules
 from ...rules.signatures import UFUNC_OPTIONS, standard_form, with_options
 from ...rules.table import AT_COMPILE_TIME, RULES, Composite
-from ..context import Context, Declined, NeedsRuntime, Unreachable
+from ..context import Context
 from ..flow.guesses import guess_of
 from ..objects import elements, heap
 from ..parsing.origins import package
+from ..signals import Declined, NeedsRuntime, Unreachable
 from ..values import (
     EVERYTHING,
     MISSING,

@@ -302,7 +302,8 @@ def is_same(cx: Context, left: Any, right: Any, /) -> Any:
         is_new = any(isinstance(each, Ref) and each.source is None for each in (left, right))
         if all(isinstance(each, Ref) and each.source is not None for each in (left, right)):
             return cx.emit(logic.same_object, left.source.var, right.source.var)
-        if (is_new or cx.frame.internal) and not any(getattr(each, "is_loaded", False) for each in (left, right)):
+        may_be_any = any(isinstance(each, Ref) and (each.is_loaded or each.is_row) for each in (left, right))
+        if (is_new or cx.frame.internal) and not may_be_any:
             return False
     return cx.emit(logic.same_object, heap.box(cx, left), heap.box(cx, right))
 

@@ -18,12 +18,13 @@ from ...rules.core import objects
 from ...rules.scipy import shortcuts
 from ...runtime.errors import DifferentiationError
 from ...runtime.libraries import is_scipys
-from ..context import Context, Declined, NeedsRuntime, Raised, Unreachable, Unsupported
+from ..context import Context
 from ..flow.variation import may_vary
 from ..inputs import CACHED
 from ..objects import heap
 from ..parsing.followed import is_followed
 from ..parsing.origins import package
+from ..signals import Declined, NeedsRuntime, Raised, Unreachable, Unsupported
 from ..values import MISSING, Partial, is_constant, is_text, parts_of, rebuild
 from . import foreign, functions, numerics, purity
 from .operators import INTRINSICS, intrinsic

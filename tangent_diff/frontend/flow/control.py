@@ -13,8 +13,9 @@ from ...ir.types import BOOL, INT
 from ...rules.core import logic, objects
 from ...rules.core.signs import is_nonnegative
 from ..calls import templates
-from ..context import ActiveLoop, Context, Raised, Retrace, Unreachable, Unroll
+from ..context import ActiveLoop, Context
 from ..objects import heap
+from ..signals import Raised, Retrace, Roll, Unreachable, Unroll
 from ..values import (
     MISSING,
     Compound,
@@ -189,7 +190,7 @@ def _stays_nonnegative(cx: Context, start: Any, stop: Any, step: Any) -> bool:
     return is_nonnegative(lowest, cx.builder.definitions.get, cx.counters)
 
 
-def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callable[[Join], None]) -> None:
+def trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callable[[Join], None]) -> None:
     """Trace the body until the types at its head stop changing."""
     entry, widening = Side(cx.state, cx.builder.nodes), Widening()
     head, outline, params = entry.state, list[Any](), list[Phi]()
@@ -197,6 +198,7 @@ def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callabl
         loop.body, loop.index = [], Var(INT, "k") if loop.bounds else None
         if loop.bounds and loop.index and _stays_nonnegative(cx, *loop.bounds):
             cx.counters.add(loop.index)
+        cx.loops[-1].index = loop.index
         cx.loops[-1].owned = {phi.var for phi in params} | set(variables_in(loop.index))
         cx.state = head.copy()
         _clear_error(cx)
@@ -220,12 +222,14 @@ def _trace_loop(cx: Context, loop: Loop, body: Body, site: Any, on_loss: Callabl
     cx.unsupported("a loop whose variables never settle on a type", "Give each variable one type before the loop.")
 
 
-def _run(cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[], bool], on_loss: Any) -> type | None:
+def _run(
+    cx: Context, loop: Loop, body: Body, site: Any, can_unroll: Callable[[], bool], on_loss: Any, may_roll: bool = False
+) -> type | None:
     """Trace a loop and return None, or roll back and return the signal that says how to trace it instead."""
-    mark, active = cx.mark(), ActiveLoop(can_unroll)
+    mark, active = cx.mark(), ActiveLoop(can_unroll, may_roll=may_roll)
     cx.loops.append(active)
     try:
-        _trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
+        trace_loop(cx, loop, body, site, lambda join: on_loss(join, active))
     except Retrace as signal:
         if signal.args[:1] != (active,):
             raise
@@ -288,7 +292,12 @@ def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool =
     how: type | None = Unroll
     if site not in cx.unrolled or not can_unroll():
         loop = Loop(bounds=(start, stop, step), location=cx.builder.location)
-        how = _run(cx, loop, body, site, can_unroll, on_loss)
+        may_roll = cx.may_roll and not any(cx.peek(part) is MISSING for part in bounds.parts())
+        how = _run(cx, loop, body, site, can_unroll, on_loss, may_roll)
+        if how is Roll:
+            if cx.roll(cx.specialise(bounds), body, token):
+                return
+            how = _run(cx, loop := Loop(bounds=loop.bounds, location=loop.location), body, site, can_unroll, on_loss)
         cx.once_run.update({carry.result: runs for carry in loop.carries if carry.next is True and runs is not None})
     if how is Unroll:
         cx.unrolled.add(site)

@@ -17,10 +17,11 @@ from ...ir.nodes import Var
 from ...ir.types import PYTHON_TYPES, UNKNOWN, Length, Numeric, Object, Speculation, Type, type_of_value
 from ...rules.core import objects
 from ...runtime.patterns import Notes, Same, array_of
-from ..context import Context, Retrace, Unreachable
+from ..context import Context
 from ..inputs import is_container
 from ..objects import elements
 from ..objects.classes import has_member
+from ..signals import Retrace, Unreachable
 from ..values import Contents, Ref
 from .variation import may_be_at_a_tie
 

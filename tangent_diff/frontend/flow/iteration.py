@@ -13,8 +13,9 @@ from ...ir.types import UNKNOWN, Numeric, Object, Speculation
 from ...rules.core import objects
 from ...rules.python import builtin
 from ...runtime import Generator, as_sequence, check_length, has_item, indexable, keys_of
-from ..context import Context, Restart, Retrace
+from ..context import Context
 from ..objects import elements, heap, stand_ins
+from ..signals import Restart, Retrace, Unroll
 from ..values import (
     CELL,
     EVERYTHING,
@@ -86,7 +87,12 @@ def range_item(cx: Context, bounds: Range, position: Any) -> Any:
 
 
 def _of_items(items: list) -> Sequence:
-    return Sequence(items.__getitem__, len(items), unroll=True)
+    def get(position: Any) -> Any:
+        if isinstance(position, Var):
+            raise _NeedsConstant
+        return items[position]
+
+    return Sequence(get, len(items), unroll=True)
 
 
 def _is_pushed(value: Any) -> bool:
@@ -150,6 +156,8 @@ def sequence(cx: Context, value: Any) -> Sequence:
     value = heap.opened(cx, value)
     if is_text(value) and (known := cx.specialise(value)) is not MISSING:
         value = known
+    if type(value) is tuple and cx.rolling.holds_a_run(cx.state, value):
+        return Sequence(lambda k: cx.call(operator.getitem, value, k), len(value), unroll=True)
     if isinstance(value, (tuple, str, frozenset, enum.EnumMeta)):
         return _of_items(list(value))
     if isinstance(value, (Range, range)):
@@ -282,6 +290,8 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
     if _is_pushed(iterable):
         return _push(cx, iterable, body, token)
     items = sequence(cx, iterable)
+    if items.unroll and _rolled(cx, iterable, items, body, token):
+        return None
     if items.unroll:
         mark = cx.mark()
         try:
@@ -300,6 +310,36 @@ def for_each(cx: Context, iterable: Any, body: Body, token: Any) -> None:
             return both(cx, go_on, lambda: has(cx, items, cx.state.slots[counter]))
 
         control.repeat(cx, has(cx, items, 0), step, token)
+
+
+def _sources(iterable: Any) -> tuple:
+    if not isinstance(iterable, Lazy):
+        return (iterable,)
+    return tuple(source for each in iterable.operands[iterable.kind is not reversed :] for source in _sources(each))
+
+
+def _rolled(cx: Context, iterable: Any, items: Sequence, body: Body, token: Any) -> bool:
+    """Trace a loop over layers or heads that are alike as a loop, if it can be one."""
+    sources = _sources(iterable) if cx.may_roll and is_fixed_in_advance(iterable) else ()
+    if not any(cx.rolling.holds_a_run(cx.state, each) for each in sources):
+        return False
+    if not all(map(is_indexed, sources)):
+        return False
+    count = 0
+    while (present := has(cx, items, count)) is True:
+        count += 1
+
+    def get(position: Any) -> Any:
+        try:
+            return items.get(position)
+        except _NeedsConstant:
+            raise Unroll(cx.loops[-1]) from None
+
+    return present is False and cx.roll(range(count), lambda k: body(get(k)), token, sources)
+
+
+class _NeedsConstant(Exception):
+    pass
 
 
 class _LostTrack(Retrace):

@@ -11,7 +11,8 @@ from ...ir.types import BOOL, UNKNOWN
 from ...rules.core import objects
 from ...runtime import require_alike, require_held
 from ...runtime.errors import DifferentiationError
-from ..context import Context, Restart
+from ..context import Context
+from ..signals import Restart
 from ..values import EVERYTHING, Access, Contents, Ref, is_numeric, parts_of
 from .identity import origin
 
@@ -20,7 +21,7 @@ _UNTOUCHED = Contents({}, complete=False, exposed=True)
 
 
 def contents(cx: Context, ref: Ref) -> Contents:
-    return cx.state.heap.get(ref, _UNTOUCHED)
+    return cx.state.heap.get(ref, _UNTOUCHED) if ref.run is None else ref.run.separate(ref)
 
 
 def exists(cx: Context, ref: Ref) -> bool:

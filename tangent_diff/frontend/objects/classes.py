@@ -22,9 +22,10 @@ from ...runtime import Generator, require_current
 from ...runtime.errors import DifferentiationError
 from ...runtime.roles import Role
 from ..calls import foreign
-from ..context import Context, Declined, Restart
+from ..context import Context
 from ..flow.guesses import guess_of
 from ..parsing.origins import ADJOINTS, is_library, is_plain_collection, package, rule_for
+from ..signals import Declined, Restart
 from ..values import (
     MISSING,
     Bound,

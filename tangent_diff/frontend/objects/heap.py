@@ -19,7 +19,8 @@ from ...rules.core.creation import assembled
 from ...runtime import call_method, make_partial
 from ...runtime.calls.reach import is_measured
 from ...runtime.errors import DifferentiationError
-from ..context import Context, Restart
+from ..context import Context
+from ..signals import Restart
 from ..values import (
     CELL,
     EVERYTHING,
@@ -157,14 +158,14 @@ def is_known(cx: Context, ref: Ref, key: Any) -> bool:
     return key in held.items or held.complete or as_on_entry(cx, ref, key)
 
 
-def _is_pristine(cx: Context, ref: Ref) -> bool:
+def is_pristine(cx: Context, ref: Ref) -> bool:
     """Whether an input sequence is as it was on entry, also if another list is the same object."""
     return ref.is_sequence and as_on_entry(cx, ref, None) and not any(kind is ref.cls for kind, *_ in cx.state.changed)
 
 
 def load(cx: Context, ref: Ref, key: Any) -> Any:
     ref = resolved(cx, ref)
-    if type(key) is int and _is_pristine(cx, ref) and -len(ref.source.example) <= key < len(ref.source.example):  # type: ignore[union-attr]
+    if type(key) is int and is_pristine(cx, ref) and -len(ref.source.example) <= key < len(ref.source.example):  # type: ignore[union-attr]
         return cx.inputs.entry(ref, key)  # the guard need not look at the other items
     found = element_type(cx, ref) if has_element_type(ref) else UNKNOWN
     if found is None:
@@ -208,7 +209,7 @@ def element_type(cx: Context, ref: Ref) -> Type | TupleType | None:
     if places is not None and all(is_known(cx, ref, place) for place in places):
         found = [read(cx, ref, place) if ref.is_sequence else (place, read(cx, ref, place)) for place in places]
         return functools.reduce(join_elements, [stored_type(cx, each) for each in found], None)
-    if _is_pristine(cx, ref):
+    if is_pristine(cx, ref):
         return cx.inputs.element_type(ref)
     return UNKNOWN if ref.source is not None else held.element
 

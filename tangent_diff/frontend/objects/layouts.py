@@ -14,9 +14,10 @@ from typing import Any
 from ...ir.nodes import UNSET, Var, type_of
 from ...ir.types import FLOAT, FLOAT64, UNKNOWN, Object, Speculation
 from ...rules.core import objects
-from ..context import Context, Restart
+from ..context import Context
 from ..flow.guesses import guesses_in
 from ..parsing.origins import is_plain_class
+from ..signals import Restart
 from ..values import EVERYTHING, Contents, Family, Ref, is_stand_in
 from . import elements, heap
 

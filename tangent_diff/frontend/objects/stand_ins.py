@@ -12,8 +12,9 @@ from ...ir.types import FLOAT64, Guess, Kind, Numeric, Speculation, sample
 from ...rules.core import arithmetic, creation, indexing, objects, shapes
 from ...rules.core.objects import MEMBERS, PROPERTIES, StandIn
 from ..calls import foreign, numerics, templates
-from ..context import Context, Declined, NeedsRuntime, Restart
+from ..context import Context
 from ..flow.guesses import guess_of
+from ..signals import Declined, NeedsRuntime, Restart
 from ..values import MISSING, Access, Ref, class_in_sight, is_stand_in, is_unknown
 from . import heap
 

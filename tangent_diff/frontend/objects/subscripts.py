@@ -19,9 +19,11 @@ from ...runtime import Generator
 from ...runtime.shadows import Slots
 from ..calls import foreign, numerics
 from ..calls.operators import intrinsic, settled
-from ..context import Context, Declined, NeedsRuntime
+from ..context import Context
 from ..flow import iteration
 from ..flow.variation import may_vary
+from ..layers import loops
+from ..signals import Declined, NeedsRuntime
 from ..values import MISSING, Flat, Range, Ref, is_constant, is_numeric, is_unknown
 from . import heap, stand_ins
 from .classes import class_of, special_method
@@ -88,6 +90,8 @@ def _varies_over_a_table(cx: Context, sequence: Any, key: Any) -> bool:
 
 def _item_of_sequence(cx: Context, sequence: Any, key: Any) -> Any:
     keys = list(range(len(sequence))) if isinstance(sequence, tuple) else heap.keys(cx, sequence)
+    if keys is not None and (found := loops.item(cx, sequence, len(keys), key)) is not MISSING:
+        return found
     place = MISSING if keys is None or _varies_over_a_table(cx, sequence, key) else position(cx, len(keys), key)
     if place is not MISSING and keys is not None:
         if isinstance(sequence, tuple):

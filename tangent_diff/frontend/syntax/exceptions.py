@@ -15,11 +15,12 @@ from ...ir.nodes import UNSET, Var
 from ...rules.core import objects
 from ...rules.python.managers import managing
 from ...runtime.errors import DifferentiationError
-from ..context import Context, Declined, Raised, Unreachable
+from ..context import Context
 from ..flow.control import branch, contained, negate, truth
 from ..flow.raising import Classes
 from ..objects import heap
 from ..parsing.scopes import own_nodes
+from ..signals import Declined, Raised, Unreachable
 from ..values import MISSING, Thrown, is_constant
 from . import handlers, names
 from .expressions import condition, evaluate

@@ -8,9 +8,10 @@ from typing import Any
 from ...ir.nodes import Op, Var, operations
 from ...rules.core import objects
 from ...rules.python.managers import managing
-from ..context import Context, Raised, Unreachable
+from ..context import Context
 from ..flow.control import branch, contained, resume
 from ..objects import heap
+from ..signals import Raised, Unreachable
 from ..values import Thrown
 
 _RUN_OTHER_CODE = (objects.call, objects.query, objects.observe)

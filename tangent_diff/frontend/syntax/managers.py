@@ -19,10 +19,11 @@ from ...rules.python.managers import giving, managing, suppressing
 from ...runtime.floating_point import is_watching
 from ..calls import foreign, functions
 from ..calls.operators import INTRINSICS
-from ..context import Context, Unreachable
+from ..context import Context
 from ..flow.control import contained, resume, variable
 from ..objects import heap
 from ..objects.classes import class_of
+from ..signals import Unreachable
 from ..values import Closure, Manager, Partial, Progress
 from .exceptions import pinned
 from .expressions import assign, evaluate

@@ -20,12 +20,13 @@ from ...ir.types import INT
 from ...rules.core import objects
 from ...runtime.errors import DifferentiationError
 from ..calls import foreign, templates
-from ..context import SIGNALS, Context, OverBudget, Unreachable, Unsupported
+from ..context import Context
 from ..flow.control import branch
 from ..flow.variation import may_be_at_a_tie, may_vary
 from ..parsing import regions, source
 from ..parsing.regions import End
 from ..parsing.scopes import always_exits, bound_by, may_finish, names_in, own_nodes, sees_frame, walk
+from ..signals import SIGNALS, OverBudget, Unreachable, Unsupported
 from ..values import CELL, Closure, is_unknown
 from . import names
 from .expressions import attribute_name

@@ -258,6 +258,7 @@ def _of_front_end(name: str) -> Callable[..., Any]:
 
 specimen = _of_front_end("specimen")  # (list): an item, of which only the type and shape may be used
 typed_by_items = _of_front_end("typed_by_items")  # (array, specimen of its source list)
+as_pieces = _of_front_end("as_pieces")  # (views, their type, array, count, axis): the views, which are its equal parts
 viewed_by = _of_front_end("viewed_by")  # (array): the array that it is a slice or transpose of, or itself
 held_by = _of_front_end("held_by")  # (input, name): an attribute, with its type
 probe = _of_front_end("probe")  # (function, input): the function's result, which the guard checks

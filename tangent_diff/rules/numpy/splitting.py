@@ -9,10 +9,12 @@ from ...ir.nodes import Var, numeric_type
 from ...ir.primitive import Aliasing
 from ...ir.types import Length, Numeric, is_fixed
 from ..arguments import along
+from ..core.objects import as_pieces
 from ..core.shapes import as_dim, as_shape
-from ..table import case, composite, constant, is_array, is_constant, linear, normalize_axis
+from ..table import case, composite, constant, inspects, is_array, linear, normalize_axis
 
 _MOST_UNROLLED = 32
+_UNEQUAL = "array split does not result in an equal division"
 
 
 def sliced(a: Any, axis: int, start: Any, stop: Any) -> Any:
@@ -25,7 +27,16 @@ def _steps(count: Any) -> Any:
 
 
 def _multiple(count: Any, length: Any) -> Any:
-    return None if is_constant(count) and count == 0 else count * length
+    return length if count == 1 else count * length
+
+
+@inspects
+def _share(ary: Any, count: int, axis: int) -> Numeric:
+    """The type of one of `count` equal parts."""
+    found = numeric_type(ary)
+    dim = found.shape[axis]
+    share = dim // count if isinstance(dim, int) else Length(("share", dim, count), True, dim.fixed)
+    return found.array((*found.shape[:axis], share, *found.shape[axis + 1 :]))
 
 
 def _is_count(sections: Any) -> bool:
@@ -65,10 +76,18 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     k = normalize_axis(axis, ary.ndim)
     if not _is_count(indices_or_sections):
         return _between(ary, indices_or_sections, k)
-    if indices_or_sections <= 0 or ary.shape[k] % indices_or_sections != 0:
-        raise ValueError("array split does not result in an equal division")
-    length = ary.shape[k] // int(indices_or_sections)
-    return [sliced(ary, k, _multiple(j, length), (j + 1) * length) for j in _steps(int(indices_or_sections))]
+    count = int(indices_or_sections)
+    if indices_or_sections <= 0:
+        raise ValueError(_UNEQUAL)
+    if ary.shape[k] % indices_or_sections != 0:
+        raise ValueError(_UNEQUAL)
+    length = ary.shape[k] // count
+    if not constant(count <= _MOST_UNROLLED):
+        return [sliced(ary, k, j * length, (j + 1) * length) for j in range(count)]
+    count = constant(count)
+    bounds = None, *[_multiple(j, length) for j in tuple(range(1, count))], None
+    parts = [sliced(ary, k, bounds[j], bounds[j + 1]) for j in tuple(range(count))]
+    return as_pieces(parts, _share(ary, count, k), ary, count, k)
 
 
 @composite(np.hsplit, samples=[case(lambda x: np.hsplit(x, 2), (2, 4)), case(lambda x: np.hsplit(x, [1]), (3,))])

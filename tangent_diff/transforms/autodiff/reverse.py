@@ -25,8 +25,8 @@ from ...ir.nodes import (
     one_sided,
     operations,
 )
-from ...ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type
-from ...rules.core import custom_rules, flags, objects
+from ...ir.types import BOOL, Kind, Numeric, Tape, Type, is_array_type, is_fixed
+from ...rules.core import custom_rules, flags, objects, rows
 from ...rules.core.indexing import is_mask
 from ...runtime.ties import check_ties
 from .. import pipeline
@@ -53,6 +53,7 @@ class Backward:
     aliases: Aliases
     activity: Activity
     split_calls: dict[Op, Var]  # {run-time call: the variable that holds its saved state}
+    in_loops: dict[Var, tuple[Any, Loop]]  # {seed at the head of a loop: (its gradient, the loop that computes that)}
     is_exact: bool  # a lean pass that a careful one could not improve on
 
 
@@ -103,7 +104,8 @@ def reverse(
                     cotangents.add_from_slot(result, d, reached)
                 else:
                     cotangents.add(result, algebra.flagged(d, reached[k] if type(reached) is tuple else reached))
-            _Regions(adjoints, separate).block(function.body)
+            (regions := _Regions(adjoints, separate)).block(function.body)
+            seeds = [seed for seed in seeds if seed not in regions.in_loops]
             builder.location = None
             terms, taken = [], []
             for seed in seeds:
@@ -111,7 +113,7 @@ def reverse(
                 taken.append(algebra.full(terms[-1], seed))
             marks = [care is None or algebra.flags(*pair) for pair in zip(terms, seeds, strict=True)]
     gradients = list(map(cotangents.label, taken, seeds))
-    parts = cotangents.shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls, exact
+    parts = cotangents.shadow, adjoints.may_refuse, aliases, activity, adjoints.split_calls, regions.in_loops, exact
     return Backward(builder.nodes, gradients, marks, *parts)
 
 
@@ -127,16 +129,19 @@ class _Regions:
         self._adjoints, self._seeds = adjoints, seeds
         self._builder, self._saver, self._algebra = adjoints.builder, adjoints.saver, adjoints.algebra
         self._cotangents, self._activity = adjoints.cotangents, adjoints.activity
+        self.in_loops: dict[Var, tuple[Any, Loop]] = {}
 
     def block(self, nodes: list[Node]) -> None:
         for node in reversed(nodes):
-            if isinstance(node, Op) and node.results and node.result in self._seeds:
+            if isinstance(node, Op) and node.results and (node.result in self._seeds or node.primitive is rows.piece):
                 continue
             self._builder.location = node.location
             if is_op(node, checkpoints.outline):
                 checkpoints.replay(node, self._adjoints, reverse)
             elif is_op(node, custom_rules.attach):
                 pull_back_by_rule(node, self._adjoints)
+            elif is_op(node, rows.join):
+                self._cut(node)
             elif isinstance(node, Op):
                 self._adjoints.reverse(node)
             elif isinstance(node, Loop):
@@ -286,6 +291,7 @@ class _Regions:
                 back.next = algebra.full(term, var)
                 if back in flags:
                     flags[back].next = algebra.flags(term, var)
+            gathered = self._gather(node, mirror)
             for read in reads:
                 for entry in self._entries(read.param):
                     mirror.records.append(
@@ -293,11 +299,42 @@ class _Regions:
                     )
                     outer.terms[read.tape].append(tape)
         self._builder.nodes.append(mirror)
+        for op, tape in reversed(gathered):
+            (whole, _, axis, _), emit = op.args, self._builder.emit
+            d = emit(rows.join, emit(rows.flip, tape), axis, type_=replace(numeric_type(whole), length=None))
+            self._cotangents.add(whole, Term(d))
         for carry, back in zip(carried, mirror.carries, strict=False):
             self._give(carry.initial, carry.result, after(back))
         for var, back in zip(threaded, mirror.carries[len(carried) :], strict=True):
             outer.terms[var].append(after(back))
         mirror.carries += flags.values()
+
+    def _gather(self, node: Loop, mirror: Loop) -> list[tuple[Op, Var]]:
+        """Finish the cotangents of a loop's own layer or head. Returns the tape of those of each piece of an array."""
+        gathered = []
+        for op in reversed(node.body):
+            if not (isinstance(op, Op) and op.results and (op.result in self._seeds or op.primitive is rows.piece)):
+                continue
+            if (term := self._cotangents.take(op.result)) is None and op.primitive is rows.piece:
+                continue
+            d = self._cotangents.label(self._algebra.full(term, op.result), op.result)
+            if op.primitive is rows.piece:
+                mirror.records.append(Record(d, tape := Var(Tape(d.type), f"{self._cotangents.name(op.result)}_parts")))
+                gathered.append((op, tape))
+            else:
+                self.in_loops[op.result] = d, mirror
+        return gathered
+
+    def _cut(self, op: Op) -> None:
+        """The adjoint of joining what a loop has appended."""
+        (tape, axis), emit = op.args, self._builder.emit
+        if self._activity.is_active(tape) and (term := self._cotangents.take(op.result)) is not None:
+            d = self._cotangents.label(self._algebra.full(term, op.result), op.result)
+            loop: Any = next(node for node in self._saver.home(tape).forward if tape in node.results)
+            is_even = axis is None or is_fixed(tape.type.item.shape[axis])
+            parts = emit(rows.cut, d, loop.bounds[1] if is_even else self._saver.fetch(tape), axis, type_=tape.type)
+            parts.name = self._cotangents.name(tape)
+            self._saver.scope.terms[tape].append(parts)
 
     def _entries(self, var: Var) -> list:
         """The values to record as a tape entry's cotangent, followed by their mask if it must be kept."""
