@@ -34,7 +34,7 @@ LAYERS = [
 LAYERS += ["checking", "nn", "tree", "optim", "parallel", "__main__"]
 FOLDERS = {
     "rules": ["core", "numpy", "python", "scipy", "labelled"],
-    "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split"],
+    "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split", "helpers"],
 }
 
 

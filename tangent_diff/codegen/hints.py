@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Iterable
 from typing import Any
 
-from ..ir.nodes import Op, Var, variables
+from ..ir.nodes import DerivativeName, Op, Var, variables
 from ..ir.types import Numeric
 from .syntax import Name
 
@@ -18,7 +19,7 @@ _OF_ONE_ARGUMENT = {"exp", "log", "sqrt", "sin", "cos", "tanh", "abs", "inv", "d
 
 def _from_parts(node: Any, vague: Container[Var]) -> str | None:
     def name(part: Any) -> str | None:
-        if not isinstance(part, Name) or part.var in vague or not part.var.name:
+        if not isinstance(part, Name) or part.var in vague or not part.var.name or is_cotangent(part.var.name):
             return None
         return part.var.name.removesuffix("_items")  # an array, seen as Python's floats
 
@@ -61,7 +62,7 @@ def is_cotangent(name: str | None) -> bool:
 def name_results(op: Op, node: ast.AST, vague: set[Var]) -> None:
     """Name unnamed results after the expression `node`. `vague` collects the variables whose names are made up."""
     for var in op.results:
-        if var.named or var.name not in (None, "", op.primitive.hint):
+        if var.named or var.path or var.name not in (None, "", op.primitive.hint):
             continue
         vague.add(var)
         made = _from_parts(node, vague) if len(op.results) == 1 else None
@@ -74,4 +75,31 @@ def name_results(op: Op, node: ast.AST, vague: set[Var]) -> None:
             var.name = "k" if kind != "b" else "mask" if getattr(var.type, "ndim", 0) else "flag"
         else:
             is_view = isinstance(node, ast.Attribute) and not any(is_cotangent(v.name) for v in variables(op.args))
-            var.name = "d_z" if op.derived and not is_view else "z"
+            var.name = "term" if op.derived and not is_view else "z"
+
+
+def _word(key: Any) -> str:
+    return str(key) if type(key) is not int or key >= 0 else "last" if key == -1 else f"last_but_{-1 - key}"
+
+
+def name_from_keys(keys: tuple) -> str:
+    return "_".join(map(_word, keys))
+
+
+def name_leaves(found: Iterable[Var]) -> dict[Var, str]:
+    """Name each part of an input as the user did, if that tells it apart, or else by as much of its path as does."""
+    leaves = [var for var in found if var.path and not isinstance(var.name, DerivativeName)]
+    labels = {var.path: var.name for var in leaves if var.named and var.name}
+    paths, names = {var.path for var in leaves}, dict[tuple, str]()
+    labelled = Counter(labels.values())
+    endings = Counter(path[k:] for path in paths for k in range(len(path)))
+    for path in paths:
+        label = labels.get(path)
+        if label and labelled[label] == 1:
+            names[path] = label
+        elif label and type(path[-1]) is int and len(path) > 2:
+            names[path] = f"{label}_{_word(path[-2])}" if type(path[-2]) is int else label
+        else:
+            starts = (k for k in reversed(range(len(path))) if type(path[k]) is str and endings[path[k:]] == 1)
+            names[path] = name_from_keys(path[next(starts, 0) :])
+    return {var: names[var.path] for var in leaves}

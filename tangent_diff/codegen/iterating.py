@@ -1,11 +1,18 @@
-"""Has a loop go over its items, and not over their positions."""
+"""Has loops and assignments take items by iteration and unpacking, and not by their positions."""
 
 from __future__ import annotations
 
-from ..ir.nodes import Loop, Node, Read, Var, is_op, numeric_type, type_of
-from ..ir.types import Object
-from ..rules.core import indexing, rows, shapes
+from collections import defaultdict
+from typing import Any
+
+from ..ir.nodes import UNUSED, Loop, Node, Op, Read, Var, is_op, numeric_type, type_of
+from ..ir.primitive import Aliasing, Effect, Primitive
+from ..ir.types import UNKNOWN, Object
+from ..rules.core import indexing, objects, rows, shapes
 from ..transforms.rewriter import Rewriter
+
+_MOST_UNPACKED = 12
+_UNPACK = Primitive("unpack", lambda items: None, lambda py, items: items, effect=Effect.LOAD, aliasing=Aliasing.INPUT)
 
 
 def _takes_rows(rw: Rewriter, loop: Loop, op: Node) -> bool:
@@ -39,4 +46,29 @@ def iterate_over_items(rw: Rewriter) -> None:
         if loop.reads and counts[loop.index] == len(reads):
             loop.bounds = loop.index = None
             rw.changed()
+    rw.commit()
+
+
+def unpack_inputs(rw: Rewriter) -> None:
+    """Write `W, b = layer` for the items of a short tuple or list, or put them in the head of the loop over it."""
+    counts = rw.counts
+    for block in rw.blocks():
+        fields: dict[Var, list[Op]] = defaultdict(list)
+        for op in block:
+            if is_op(op, objects.field) and type(op.args[1]) is int and getattr(op.args[0].type, "count", None):
+                fields[op.args[0]].append(op)
+        for whole, own in fields.items():
+            targets = {op.args[1]: op.result for op in own}
+            count: Any = getattr(whole.type, "count", 0)
+            if 1 < len(own) == len(targets) and min(targets) >= 0 and count - len(own) <= 1 and count <= _MOST_UNPACKED:
+                rw.become(own[0], _UNPACK, whole)
+                own[0].results = [targets.get(k) or Var(UNKNOWN, UNUSED) for k in range(count)]
+                block[:] = [node for node in block if node not in own[1:]]
+                counts[whole] -= len(own) - 1
+    for loop in (node for node in rw.every_node if isinstance(node, Loop)):
+        for read in loop.reads:
+            op = next((op for op in loop.body if is_op(op, _UNPACK) and op.args[0] is read.param), None)
+            if op is not None and counts[read.param] == 1:
+                read.param = tuple(op.results)
+                loop.body.remove(op)
     rw.commit()

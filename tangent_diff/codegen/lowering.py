@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import subroutines
 from ..ir.nodes import (
     UNSET,
     Attempt,
+    DerivativeName,
     Function,
     If,
     Loop,
@@ -31,7 +33,7 @@ from ..ir.nodes import (
 )
 from ..ir.primitive import Effect
 from ..ir.types import BOOL
-from ..rules.core import indexing, objects
+from ..rules.core import indexing, objects, rows
 from ..transforms.rewriter import Rewriter
 from .hints import name_results
 from .namespace import Namespace
@@ -40,6 +42,7 @@ from .syntax import Expr, Syntax, name_of, negated
 from .tapes import pack_tapes
 
 _NESTED_WIDTH, _LINE_WIDTH = 60, 88
+_LITERALS = (objects.new, rows.chain)
 _QUIET = (Effect.PURE, Effect.LOAD)
 
 
@@ -57,6 +60,10 @@ class _Pending:
 _PASSED = Line(ast.Pass())  # marks where the `try` body ends in a block
 
 
+def _line(op: Op) -> Any:
+    return op.location and op.location.statement
+
+
 class _Lowering:
     def __init__(self, rw: Rewriter, namespace: Namespace, free: set[Var]) -> None:
         function = rw.function
@@ -69,6 +76,9 @@ class _Lowering:
         self._needs_placeholder.update(carry.result for carry in carries if self._counts[carry.param])
         self._returned, self._is_shown = function.result, not function.shared
         self._vague: set[Var] = set()
+        self.turn: Unpack | None = None
+        self._last = self._only_returned(function)
+        self.carried = [(carry.param, carry.result) for carry in carries]
         self._out: list[Statement] = []
         self._pending: dict[Var, _Pending] = {}
 
@@ -80,6 +90,20 @@ class _Lowering:
             if not isinstance(node, Op) or node.primitive.takes_unset:
                 found.update(variables((node.entry_operands, node.exit_operands)))
         return found
+
+    def _only_returned(self, function: Function) -> set[Var]:
+        """The gradients that are computed last, and so can stand in the `return` under their own comment."""
+        wanted, found = set(variables(function.result)), list[Op]()
+        for op in reversed(function.body):
+            if not (isinstance(op, Op) and len(op.results) == 1 and self._counts[op.result] == 1):
+                break
+            if op.result not in wanted or (op.result.named and not isinstance(op.result.name, DerivativeName)):
+                break
+            if op.result.named and found and _line(found[0]) != _line(op):
+                break
+            found += [op] * op.result.named
+            wanted.update(var for var in variables(op.args) if op.primitive is objects.new or not var.named)
+        return {op.result for op in found}
 
     def _expr(self, operand: Any) -> Any:
         return map_operand(
@@ -166,20 +190,24 @@ class _Lowering:
         node, self._py.op = spelled if isinstance(spelled, ast.stmt) else self._py.node(spelled), None
         return node
 
+    def _may_nest(self, var: Var) -> bool:
+        return not var.named or var in self._last
+
     def _width(self, op: Op, node: ast.AST) -> int:
         """The printed width of `node`, or 0 if no decision about nesting depends on it."""
         if not self._is_shown:  # printing is slow, and an estimate does
             return 16 + sum(self._pending[var].width for var in variables(op.args) if var in self._pending)
-        may_nest = len(op.results) == 1 and self._counts[op.result] == 1 and not op.result.named
+        may_nest = len(op.results) == 1 and self._counts[op.result] == 1 and self._may_nest(op.result)
         return len(ast.unparse(node)) if may_nest or not self._pending.keys().isdisjoint(variables(op.args)) else 0
 
     def _operation(self, op: Op, direct: set[Var]) -> None:
         node = self._spell(op)
+        is_literal = op.primitive in _LITERALS  # it is printed with an item on each line, if need be
         while (width := self._width(op, node)) > _LINE_WIDTH and (
-            nested := [v for v in variables(op.args) if v in self._pending]
+            nested := [v for v in variables(op.args) if v in self._pending and (v in self._last or not is_literal)]
         ):
             longest = max(nested, key=lambda var: self._pending[var].width)
-            if self._pending[longest].width < 24:
+            if self._pending[longest].width < 24 and longest not in self._last:
                 break
             self._flush([longest])
             node = self._spell(op)
@@ -191,6 +219,9 @@ class _Lowering:
             self._before_effects()
         if op.primitive is objects.evaluated and isinstance(node, ast.Name):
             return None
+        if op.primitive is subroutines.TURN:
+            self.turn = Unpack(op.results, node, origin)
+            return self._out.append(self.turn)
         if isinstance(node, ast.stmt) or not any(self._counts[var] for var in op.results):
             return self._out.append(Line(node if isinstance(node, ast.stmt) else ast.Expr(node), origin))
         name_results(op, node, self._vague)
@@ -204,8 +235,8 @@ class _Lowering:
             and op.primitive is not objects.caught
             and self._counts[var] == 1
             and var in direct
-            and not var.named
-            and (width <= _NESTED_WIDTH or var is self._returned)
+            and self._may_nest(var)
+            and (width <= _NESTED_WIDTH or var is self._returned or is_literal)
         ):
             reads_memory = reads_memory or any(map(self._is_mutable, variables(op.args)))
             self._pending[var] = _Pending(node, origin, width, reads_memory)
@@ -308,9 +339,18 @@ class _Lowering:
         self._out.append(Line(ast.Return(self._take(result, origin)), origin))
 
 
-def lower(rw: Rewriter, namespace: Namespace) -> tuple[list[Statement], list[tuple[Var, Var]]]:
-    """Lower to (statements, pairs that should share a name), consuming the function. Captures become globals."""
+@dataclass
+class Lowered:
+    statements: list[Statement]
+    twins: list[tuple[Var, Var]]  # these should share a name
+    carried: list[tuple[Var, Var]]  # (a carried variable at the head of its loop, the same after it)
+    turn: Unpack | None  # in a subroutine: where its results leave, and their cotangents come in
+
+
+def lower(rw: Rewriter, namespace: Namespace) -> Lowered:
+    """Consumes the function. Captures become globals."""
     function = rw.function
     free = set(free_variables(function.body, function.result, function.params))
     lowering = _Lowering(rw, namespace, free)
-    return lowering.block(function.body, function.result, lambda: lowering.finish(function.result)), lowering.twins
+    statements = lowering.block(function.body, function.result, lambda: lowering.finish(function.result))
+    return Lowered(statements, lowering.twins, lowering.carried, lowering.turn)

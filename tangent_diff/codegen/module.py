@@ -19,12 +19,12 @@ from ..rules.core.custom_rules import is_marker
 from ..runtime.errors import BACKWARD_LINES, LOCATIONS, PARTS, Location, annotate
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
-from .iterating import iterate_over_items
-from .lifetimes import free_early
-from .lowering import lower
+from .functions import definition, helper_definitions, subroutines_of
+from .iterating import iterate_over_items, unpack_inputs
+from .lowering import Lowered, lower
 from .namespace import Namespace
 from .naming import choose_names
-from .printing import Printer, Row, comment
+from .printing import Row, comment
 from .watching import switch, watch
 from .wrapping import wrapped
 
@@ -113,6 +113,19 @@ def _header(
     return [comment(part) for line in lines for part in textwrap.wrap(line, 98, subsequent_indent="    ")]
 
 
+def _lower(rw: Rewriter, namespace: Namespace, tune: Tuner | None) -> tuple[Lowered, Tuning]:
+    tuning = tune(rw, namespace) if tune and not switch.is_on else Tuning()
+    _name_shapes(rw)
+    pipeline.tidy(rw, "dead_code")
+    iterate_over_items(rw)
+    pipeline.tidy(rw, "dead_code")
+    unpack_inputs(rw)
+    if switch.is_on:
+        watch(function := rw.function, checks_result=not function.shared or function.name == "pullback")
+        rw = Rewriter(function)
+    return lower(rw, namespace), tuning
+
+
 def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
     """Emit and compile the function, consuming it. `kinds` describes each captured input for the header comment."""
     function, namespace = rw.function, Namespace()
@@ -121,24 +134,25 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
     captures = free_variables(function.body, function.result, function.params)
     inputs = {var: namespace.reserve(var.name or "value") for var in (*function.params, *captures)}
     name = namespace.reserve(function.name)
-    tuning = tune(rw, namespace) if tune and not switch.is_on else Tuning()
-    _name_shapes(rw)
-    pipeline.tidy(rw, "dead_code")
-    iterate_over_items(rw)
-    pipeline.tidy(rw, "dead_code")
-    if switch.is_on:
-        watch(function, checks_result=not function.shared or function.name == "pullback")
-        rw = Rewriter(function)
-    statements, twins = lower(rw, namespace)
-    names = choose_names(statements, twins, inputs, set(captures), namespace.taken)
-    statements = free_early(statements, names, tuning.large) if tuning.large else statements
-    body = Printer(names).block(statements, outermost=True)
+    subroutines = dict.fromkeys(subroutines_of(function))
+    for each in subroutines:
+        stem = namespace.reserve_stem(each.function.name, "_forward", "_backward")
+        each.names = f"{stem}_forward", f"{stem}_backward"
+    lowered, tuning = _lower(rw, namespace, tune)
+    for each in subroutines:
+        _drop_markers(Rewriter(each.function))
+    helpers = {each: _lower(Rewriter(each.function, rw.first_call), namespace, tune) for each in subroutines}
+    names = choose_names(lowered.statements, lowered.twins, lowered.carried, inputs, set(captures), namespace.taken)
+    shared = namespace.taken - {inputs[var] for var in function.params}
+    own = [
+        row for each, (code, tuned) in helpers.items() for row in helper_definitions(each, code, shared, tuned.large)
+    ]
+    own += definition(name, function.params, lowered.statements, names | inputs, tuning.large)
     imports = namespace.import_lines(tuning.imports)
     signature = f"{name}({', '.join(f'{inputs[var]}: {describe(var.type)}' for var in function.params)})"
     named = {inputs[var]: var for var in captures}
     top = [*_header(signature, named, kinds, namespace.constants, tuning.notes), *imports, "", *[""] * bool(imports)]
     top += [line for text, _ in tuning.definitions.values() for line in (*text.splitlines(), "", "")]
-    own = [Row(f"def {name}({', '.join(inputs[var] for var in function.params)}):"), *map(Row.indented, body)]
     rows = [
         *map(Row, top),
         *(Row(part, row.location, row.quoted, row.parts) for row in own for part in wrapped(row.text)),
@@ -178,14 +192,14 @@ def _compile(text: str, name: str, captures: list[str], scope: dict[str, Any], n
     """Compile the text, turning captures from globals into parameters, since they differ from call to call."""
     filename = f"<generated {name} {next(_COUNTER)}>"  # line_profiler knows this prefix
     tree: Any = ast.parse(text)
-    definition = tree.body[-1]
-    definition.args.args += [ast.copy_location(ast.arg(capture), definition) for capture in captures]
-    body = definition.body
-    definition.body = [_noting(body)] if notes else body
+    main = tree.body[-1]
+    main.args.args += [ast.copy_location(ast.arg(capture), main) for capture in captures]
+    body = main.body
+    main.body = [_noting(body)] if notes else body
     try:
         code = compile(tree, filename, "exec", dont_inherit=True)
     except SyntaxError:  # the loops nest as deeply as Python allows
-        definition.body = body
+        main.body = body
         code = compile(tree, filename, "exec", dont_inherit=True)
     exec(code, scope)
     linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename

@@ -45,6 +45,14 @@ class Namespace:
         self.taken.add(numbered(base, k))
         return numbered(base, k)
 
+    def reserve_stem(self, wanted: Any, *endings: str) -> str:
+        """Reserve a name for each of the endings, all with one stem."""
+        base, k = identifier(wanted), 1
+        while not self.taken.isdisjoint(names := [numbered(base, k) + ending for ending in endings]):
+            k += 1
+        self.taken.update(names)
+        return numbered(base, k)
+
     def module(self, name: str) -> ast.expr:
         if name not in self.imports:
             self.imports[name] = self.reserve(_ALIASES.get(name, name.rpartition(".")[2]))

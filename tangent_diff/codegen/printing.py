@@ -197,7 +197,9 @@ class Printer:
     def _loop(self, statement: Repeat, rows: list[Row]) -> list[Row]:
         body, source = self.block(statement.body), self._text(statement.source)
         if statement.target is not None:
-            return self._suite(f"for {self._target(statement.target)} in {source}:", statement.origin, body)
+            target = self._target(statement.target)
+            target = f"({target})" if len(target) > max(WIDTH - 16 - len(source), 40) and "," in target else target
+            return self._suite(f"for {target} in {source}:", statement.origin, body)
         # If the flag is set by the same test before the loop and at its end, use that test as the loop's condition.
         if rows and body and rows[-1].text.startswith(f"{source} = "):
             if rows[-1].text in (body[-1].text, _on_entry(body[-1].text, rows[-9:-1])):
@@ -242,7 +244,9 @@ class Printer:
                 new = [Row(text, statement.origin.location, place, parts) for text in self._simple(statement)]
                 self._order = max(order, statement.origin.order * bool(new))
                 if new and place is not None and place.statement and not _starts_a_sum(statement):
-                    text = comment(f"{place.function}: {place.statement}" if place.caller else place.statement)
+                    text = comment(
+                        f"{place.owner}{place.function}: {place.statement}" if place.caller else place.statement
+                    )
                     if text != self._comment or self._order > order:
                         new.insert(0, Row(text, quoted=place))
                     self._comment = text

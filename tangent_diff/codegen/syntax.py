@@ -258,6 +258,9 @@ class Syntax:
             else self.value(function)(*operands)
         )
 
+    def starred(self, items: Any) -> Expr:
+        return Expr(self, ast.Starred(self.node(items)))
+
     def either(self, first: Any, second: Any) -> Expr:
         return Expr(self, ast.BoolOp(ast.Or(), [self.node(first), self.node(second)]))
 

@@ -16,6 +16,7 @@ import numpy as np
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive, RuleKind
+from ..ir.subroutines import Call
 from ..ir.types import INT, Kind, Numeric, Speculation, maybe_one, possible_types
 from ..rules.core import arithmetic, creation, logic, objects, reductions
 from ..rules.core.shapes import dimension, size
@@ -60,6 +61,8 @@ class Frame:
     depth: int = 0  # how many run-time branches and loops enclose the call
     skeleton: tuple = ()
     statement: str = ""
+    owner: str = ""  # as in a `Location`
+    call: int | None = None
     first_argument: Any = MISSING
     unpacked: Any = None  # the expression that is being assigned to a tuple of targets
     loops: list[Any] = field(default_factory=list)
@@ -158,6 +161,7 @@ class Context(abc.ABC):
         self.cleanups: list[Callable[[], Any]] = []  # to run before an uncaught exception propagates
         self.dropped: list[Op] = []  # removed from inner derivatives; the guard takes over their length checks
         self.inlined = self.recursive_inlinings = 0
+        self.calls: list[Call] = []  # of the user's helpers, if the derivative keeps them as functions
         self.keeps_shape = False  # the program is a lean one, which a person may read
         self.is_lazy = False  # what is costly to compile may be left to run time
         self.surprises = 0  # calls at run time whose result has no known type, or that may have changed anything
@@ -384,6 +388,8 @@ class Context(abc.ABC):
                 (node.col_offset, end),
                 frame.statement,
                 frame.caller,
+                owner=frame.owner,
+                call=frame.call,
             )
 
     def chain(self) -> list[Location]:

@@ -180,7 +180,7 @@ class Inputs:
         def fetch(type_: Type) -> Var:
             primitive = objects.load if may_be_active or (is_generic and self.shared) else objects.field
             var = self.prologue.emit(primitive, parent.var, key, ref.has_attributes, type_=type_)
-            var.name = name
+            var.name, var.path = name, found.path
             return var
 
         found = self._access(guard.bind(expression), held, name, fetch, parent=parent, place=(key, ref.has_attributes))
@@ -195,6 +195,9 @@ class Inputs:
         example, name = ref.source.example, ref.source.expression
         if ref.is_sequence:
             self.guard.require(f"len({name}) == {len(example)}")
+            ref.source.type = Object(ref.cls, len(example))
+            if ref.source.is_fetched:
+                ref.source.var.type = ref.source.type
             return list(range(len(example)))
         if ref.has_attributes:
             example, name = attributes(example), f"{self.guard.constant(attributes)}({name})"

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from .nodes import Carry, Function, Loop, Merge, Node, Op, Read, Record, Var, map_operand, walk
+from .nodes import Carry, DerivativeName, Function, Loop, Merge, Node, Op, Read, Record, Var, map_operand, walk
 
 
 def clone(function: Function) -> Function:
@@ -15,6 +15,11 @@ def clone(function: Function) -> Function:
 
     def rename(var: Var) -> Var:
         return renamed.get(var, var)
+
+    for var in renamed.values():
+        var.became = None
+        if type(name := var.name) is DerivativeName:
+            var.name = DerivativeName(name.prefix, name[len(name.prefix) :], [rename(each.latest) for each in name.of])
 
     def duplicate(original: Node) -> Node:
         node = copy.copy(original)

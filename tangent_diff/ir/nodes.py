@@ -21,9 +21,38 @@ class Var:
     named: bool = False  # the name is meaningful to the user, so the variable keeps its own statement
     optional: bool = False  # some paths leave it unset
     may_be_zero: bool = False  # a Python number that NumPy divides by, so zero must not raise
+    path: tuple = ()  # for a part of an input: the name of the input, and the keys that lead to the part
+    became: Var | None = None  # what a pass has put in its place
 
     def __repr__(self) -> str:
         return f"%{self.name or ''}.{id(self) % 9973}"
+
+    @property
+    def latest(self) -> Var:
+        var = self
+        while var.became is not None:
+            var = var.became
+        return var
+
+    def give_way(self, value: Any) -> None:
+        if type(value) is Var and value.latest is not self:
+            self.became = value
+
+
+class DerivativeName(str):
+    """The name of a derivative. It stays tied to the variables that it is the derivative of, which are named last."""
+
+    prefix: str
+    of: list[Var]
+    is_part = False  # it may be only one of the terms of that derivative
+
+    def __new__(cls, prefix: str, base: str, of: Iterable[Var]) -> DerivativeName:
+        name = super().__new__(cls, prefix + base)
+        name.prefix, name.of = prefix, list(of)
+        return name
+
+    def __reduce__(self) -> tuple:
+        return str, (str(self),)
 
 
 class _Unset:
@@ -32,6 +61,7 @@ class _Unset:
 
 
 UNSET: Any = _Unset()
+UNUSED = "<unused>"  # the name of a result that is only there to be unpacked
 
 
 @dataclass(eq=False, slots=True)
@@ -314,6 +344,8 @@ def substitute(function: Function, replacements: dict[Var, Any]) -> None:
             found = replacements[found]
         return found
 
+    for var, value in replacements.items():
+        var.give_way(value)
     if replacements:
         for node in walk(function.body):
             node.rewrite_entry(final)

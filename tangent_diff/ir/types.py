@@ -82,6 +82,7 @@ class Object:
     """Any other Python object, of class `cls` if that is known."""
 
     cls: type | None = None
+    count: int | None = field(default=None, compare=False)  # of an input's items on entry, if the guard tests that
 
 
 @dataclass(unsafe_hash=True, slots=True)

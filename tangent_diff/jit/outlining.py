@@ -70,7 +70,7 @@ class _Outliner:
         inputs = free_variables(nodes)
         for var in (*inputs, *outputs):
             if var.name is None and (made := chooser.aliases.definition.get(var)):
-                var.name = "d_z" if made.derived and made.primitive.hint == "z" else made.primitive.hint
+                var.name = "term" if made.derived and made.primitive.hint == "z" else made.primitive.hint
         is_loop = any(isinstance(node, Loop) for node in walk(nodes))
         plain = _detached(Function(nodes, tuple(outputs), inputs, "loop" if is_loop else "fused"))
         code = _detached(Function(chooser.expanded(nodes), tuple(outputs), inputs, plain.name))

@@ -35,6 +35,8 @@ class Location:
     statement: str = ""
     caller: Location | None = None
     repeats: Location | None = field(default=None, compare=False)  # in a backward pass: the expression recomputed
+    owner: str = field(default="", compare=False)  # for a method: the class of `self`, and a dot
+    call: int | None = field(default=None, compare=False)  # numbers the inlined calls of one compilation
 
     @staticmethod
     def of_line(file: str, line: int, function: str) -> Location:

@@ -139,6 +139,7 @@ class Rewriter(Builder):
     def replace(self, var: Var, value: Any) -> None:
         """Use `value` wherever `var` is used, once the pass is over."""
         self._replaced[var], self.has_changed = value, True
+        var.give_way(value)
 
     def final(self, var: Var) -> Any:
         while type(var) is Var and var in self._replaced:

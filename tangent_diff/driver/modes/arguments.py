@@ -226,6 +226,7 @@ class Seeds:
             )
         seed = cx.emit(arithmetic.identity, value, type_=replace(numeric_type(value), length=None))
         seed.name, seed.named = name if is_whole else getattr(leaf, "name", None) or name, is_whole
+        seed.path = getattr(leaf, "path", ())
         self.seeds[seed], self.originals[seed] = cx.builder.definitions[seed], leaf
         return seed
 

@@ -14,6 +14,7 @@ from ...frontend.flow import iteration
 from ...frontend.flow.control import branch, truth
 from ...frontend.objects import heap
 from ...frontend.objects.classes import class_of
+from ...frontend.syntax import names
 from ...frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
 from ...ir.nodes import numeric_type, operations
 from ...ir.types import describe, is_array_type, maybe_one
@@ -69,6 +70,8 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         return value, aux, _as_scalar(cx, total, derived.primal)
 
     value, aux, scalar = forward.run(finish)
+    if is_final and options.kind == "value_and_grad":
+        names.label(value, "value", shown=False)
     found = forward.reverse(scalar, 1.0, (value, aux), is_final=is_final)
     cx.builder.nodes += found.nodes
     if any(op.primitive is objects.call for op in operations(found.nodes)):

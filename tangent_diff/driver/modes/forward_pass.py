@@ -43,6 +43,7 @@ from ...transforms import pipeline
 from ...transforms.autodiff.activity import is_inexact
 from ...transforms.autodiff.careful import Care, ends_finite
 from ...transforms.autodiff.reverse import Backward, reverse
+from ...transforms.helpers import extract_helpers
 from ...transforms.rewriter import Rewriter
 from ...transforms.ties.finding import find_ties
 from ..tuning import first_call
@@ -214,6 +215,11 @@ class ForwardPass:
             seed for seed in self.seeds if not self.directions and is_setting(cx, self.arguments.originals[seed])
         }
         ties = Ties(cx, function, self.seeds, settings)
+        if self._keeps_shape and cx.calls and not (cx.jit or ties.are_possible):
+            whole = [*nodes[: self._start], *function.body]
+            estimates, dropped = extract_helpers(rw, whole, cx.calls, seeds, self._reachable(kept))
+            cx.inputs.estimates |= estimates
+            cx.dropped += dropped
         care, device = self._care(function, is_later) if cx.is_careful else None, cx.builder.device
         if care is not None and care.is_fixed is not None and not runs_hooks:
             care = replace(care, varying_pins=False)

@@ -17,7 +17,7 @@ from ...frontend.layers.runs import ROLLING, Run, Visit
 from ...frontend.objects import heap
 from ...frontend.signals import Restart
 from ...frontend.values import Ref
-from ...ir.nodes import Loop, Node, Op, Record, Var, free_variables, is_op, numeric_type
+from ...ir.nodes import DerivativeName, Loop, Node, Op, Record, Var, free_variables, is_op, numeric_type
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import UNKNOWN, Tape, fresh_length, maybe_one
 from ...rules.core import creation, joining, objects, rows
@@ -94,16 +94,21 @@ class Layers:
             if op.tried or not whole:
                 continue
             if len(parts) == 1 and numeric_type(given[0]).dtype == numeric_type(op.result).dtype:
-                rw.become(op, rows.join, self._rolling.tapes[whole[0]], axis)
+                rw.become(op, rows.join, self._tape(whole[0]), axis)
             elif axis is not None:
                 joined = [[self._joined(rw, run, axis)] if run in whole else group for run, group in parts]
                 rw.become(op, op.primitive, [each for group in joined for each in group], axis)
         rw.commit()
 
+    def _tape(self, run: Any) -> Var:
+        tape, items = self._rolling.tapes[run]
+        tape.name = items.label or tape.name
+        return tape
+
     def _joined(self, rw: Rewriter, run: Any, axis: int) -> Var:
         found = numeric_type(run.members[0])
         shape = *found.shape[:axis], fresh_length(maybe_one(found.shape[axis])), *found.shape[axis + 1 :]
-        return rw.emit(rows.join, self._rolling.tapes[run], axis, type_=found.array(shape))
+        return rw.emit(rows.join, self._tape(run), axis, type_=found.array(shape))
 
     def gradients(self, found: Backward, fresh: Callable[[Any, Var], Any], runs: list[Run]) -> dict[Any, Any]:
         """Emit the list of the gradients of each run, at the end of the block that reverses the loops over it."""
@@ -117,7 +122,11 @@ class Layers:
                     leaves = {seed: fresh(found.in_loops[seed][0], seed) for seed in visit.seeds}
                     leaves |= self.gradients(found, fresh, visit.inner)
                     item = heap.box(cx, self._arguments.mirrored(visit.value, leaves, {}, visit.initial))
-                tape = Var(Tape(item.type if isinstance(item, Var) else UNKNOWN), f"d_{visit.label}", True)
+                tape = Var(
+                    Tape(item.type if isinstance(item, Var) else UNKNOWN),
+                    DerivativeName("d_", visit.items.name or "", [visit.items]),
+                    True,
+                )
                 mirror.records.append(Record(item, tape))
                 ordered = cx.builder.emit(rows.listed, tape, not visit.is_reversed)
                 lists[run] = cx.builder.emit(rows.add_trees, lists[run], ordered) if run in lists else ordered

@@ -31,6 +31,10 @@ class Ties:
         ]
         self._tally = Tally(function, found, cx.builder.device) if found else None
 
+    @property
+    def are_possible(self) -> bool:
+        return self._tally is not None
+
     def _settle(self, tie: Tie, roots: set[Var]) -> bool:
         """Move an equality test of settings into the guard. False if its sides are not known on entry."""
         left, right = (self._cx.python_number_on_entry(side) for side in tie.sides)

@@ -6,12 +6,14 @@ import contextlib
 import functools
 import inspect
 import itertools
+import re
 import types
 from typing import Any
 
 import gast
 
-from ...ir.nodes import UNSET
+from ...ir.nodes import UNSET, Var
+from ...ir.subroutines import Call
 from ...ir.types import Speculation
 from ...runtime.calls.channels import is_installed
 from ...runtime.errors import Location, running_chain
@@ -28,7 +30,19 @@ from ..signals import Declined, OverBudget, Restart, Unsupported
 from ..syntax import names
 from ..syntax.expressions import condition, evaluate
 from ..syntax.statements import FLAGS, RESULT, RETURNED, announce, flag, leave, run_block, set_flags
-from ..values import CELL, EVERYTHING, MISSING, Bound, Closure, Compound, Contents, Ref, is_unknown, new_cell
+from ..values import (
+    CELL,
+    EVERYTHING,
+    MISSING,
+    Bound,
+    Closure,
+    Compound,
+    Contents,
+    Ref,
+    is_unknown,
+    new_cell,
+    variables_in,
+)
 from . import foreign
 
 _MAX_NESTING = 48  # activations of one function
@@ -108,6 +122,20 @@ def _recurses(cx: Context, closure: Closure, skeleton: tuple, args: tuple) -> bo
     return same or too_many or any(map(is_unknown, args)) or len({frame.depth for frame in outer}) > 3
 
 
+def _note_call(cx: Context, frame: Frame, values: dict[str, Any]) -> Call | None:
+    name, receiver = frame.code.co_name, frame.first_argument
+    if frame.code.co_varnames[:1] == ("self",) and isinstance(receiver, Ref):
+        frame.owner = f"{receiver.cls.__name__}."
+        owner = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", receiver.cls.__name__).lower()
+        name = owner if name in ("__call__", "forward", "apply") else name
+    if not (cx.keeps_shape and frame.caller and name.isidentifier()):
+        return None
+    parameters = {value: key for key, value in reversed(values.items()) if isinstance(value, Var)}
+    frame.call = len(cx.calls)
+    cx.calls.append(Call(name.strip("_") or "helper", frame.code, frame.caller, dict(reversed(parameters.items()))))
+    return cx.calls[-1]
+
+
 def _run(
     cx: Context,
     closure: Closure,
@@ -124,6 +152,7 @@ def _run(
     frame.surprises = cx.surprises
     frame.depth, frame.skeleton, frame.on_yield = cx.depth, skeleton, on_yield
     frame.first_argument = values[closure.code.co_varnames[0]] if closure.code.co_argcount else MISSING
+    call = None if internal else _note_call(cx, frame, values)
     cx.inlined += not internal
     cx.check_limits()
     with cx.entered(frame):
@@ -143,6 +172,8 @@ def _run(
             result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
             if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
                 result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
+        if call is not None:
+            call.results = {var: var.name if var.named else None for var in variables_in(result)}
         for name in (*FLAGS, *frame.names.locals):
             cx.state.slots.pop((frame, name), None)
         for name in frame.names.may_be_unbound:

@@ -17,7 +17,18 @@ import numpy as np
 
 from ...analysis.sizes import LARGE
 from ...ir.nodes import Var
-from ...ir.types import Dim, Length, Numeric, Speculation, Type, is_array_type, type_of_value
+from ...ir.types import (
+    Dim,
+    Length,
+    Numeric,
+    Object,
+    Speculation,
+    Type,
+    fresh_length,
+    is_array_type,
+    is_fixed,
+    type_of_value,
+)
 from ...rules.core import arithmetic, objects, rows
 from ...runtime.objects import attributes, entries
 from ..context import Context
@@ -152,6 +163,7 @@ class _Column:
             held = guard.bind(f"[*map({guard.constant(attributes if has_slots else vars)}, {local})]")
         if ref.is_sequence:
             guard.require(f"{{*map(len, {local})}} == {{{len(first)}}}")
+            self.type = Object(cls, len(first))
             spans = find_runs(cx, self.key, first) if cls is list else []
         else:
             guard.require(f"{{*map(tuple, {held})}} == {guard.constant({tuple(entries(first))})}")
@@ -166,6 +178,14 @@ class _Column:
                 label = key if isinstance(key, str) else f"{self.label}_{key}"
                 self.parts[key] = _Column(inner, [table[key] for table in tables], (self.key, key), label).guard(cx)
 
+    def fresh_type(self, cx: Context) -> Type:
+        """The type of one entry. Lengths that differ between the items are its own."""
+        if not isinstance(self.type, Numeric):
+            return self.type
+        dims = {dim: dim if is_fixed(dim) else fresh_length(False) for dim in self.type.shape}
+        cx.inputs.estimates |= {new: cx.inputs.estimates[old] for old, new in dims.items() if new is not old}
+        return replace(self.type, shape=tuple(map(dims.__getitem__, self.type.shape)))
+
     def opened(self, cx: Context, var: Var, visit: Visit) -> Any:
         """The value of this column's entry, which `var` holds at run time."""
         inputs, first = cx.inputs, self.examples[0]
@@ -176,14 +196,14 @@ class _Column:
             inputs.known[var] = f"{inputs.guard.constant(_common)}({self.local})", first
         if isinstance(self.type, Numeric) and self.type.inexact and visit.run.is_seeded:
             visit.seeds.append(seed := cx.builder.emit(arithmetic.identity, var))
-            seed.name = var.name
+            seed.name, seed.path = var.name, var.path
             return seed
         if isinstance(self.type, Numeric) or type(first) in _OPAQUE:
             return var
         ref, items = Ref(type(first), label=self.label, is_row=True), dict[Any, Any]()
         for key, column in self.parts.items():
-            part = cx.builder.emit(objects.field, var, key, ref.has_attributes, type_=column.type)
-            part.name = column.label
+            part = cx.builder.emit(objects.field, var, key, ref.has_attributes, type_=column.fresh_type(cx))
+            part.name, part.path = column.label, (*var.path, key)
             items[key] = column.opened(cx, part, visit)
         for span, column in self.runs.items():
             visit.inner.append(run := _make_run(cx, self.key, column, var, span, len(first), visit.run.is_seeded))
@@ -205,9 +225,10 @@ def _make_run(cx: Context, key: Hashable, column: _Column, items: Var, span: ran
         with cx.builder.into(cx.loops[-1].ahead):
             listed = items if len(span) == count else cx.builder.emit(rows.part, items, ends)
             listed = cx.builder.emit(rows.part, listed, slice(None, None, -1)) if is_reversed else listed
-        row = cx.builder.emit(rows.row, listed, index, type_=column.type)
+        row = cx.builder.emit(rows.row, listed, index, type_=column.fresh_type(cx))
         row.name = _singular(column.label)
-        visit = cx.rolling.visits[row] = Visit(run, is_reversed, column.label)
+        row.path = *items.path[:-1], row.name
+        visit = cx.rolling.visits[row] = Visit(run, is_reversed, items)
         visit.value = column.opened(cx, row, visit)
         return visit.value
 

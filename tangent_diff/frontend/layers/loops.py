@@ -124,18 +124,20 @@ def _collect(cx: Context, loop: Loop, mark: Mark, count: int, speculation: Specu
         after = cx.state.heap.get(ref, before)
         if not before.complete or after.complete:
             continue
-        appends = [op for op in loop.body if is_op(op, objects.append) and op.args[0] is after.real]
+        carry = next((each for each in loop.carries if each.result is after.real and each.next is each.param), None)
+        appends = [op for op in loop.body if carry and is_op(op, objects.append) and op.args[0] is carry.param]
         is_own = ref.cls is list and before.real is None and not (after.exposed or ref.original or ref.twins)
-        if not (is_own and len(appends) == 1 and uses(mark.nodes[mark.length :]).count(after.real) == 1):
+        if not (is_own and carry and len(appends) == 1 and uses([loop]).count(carry.param) == 2):
             return False
         if not is_array_type(type_of(value := appends[0].args[1])):
             return False
         loop.body.remove(appends[0])
+        loop.carries.remove(carry)
         loop.records.append(Record(value, tape := Var(Tape(value.type), ref.label or "outputs", True)))
         found = elements.generalise(value.type)
         members = [Var(elements.with_fresh_lengths(found)) for _ in range(count)]
         cx.rolling.add(run := Run(cx.rolling, speculation.site, 0), members)
-        cx.rolling.tapes[run] = tape
+        cx.rolling.tapes[run] = tape, ref
         cx.state.heap[ref] = Contents(dict(enumerate([*before.items.values(), *members])))
     return True
 

@@ -54,7 +54,7 @@ class Visit:
 
     run: Run
     is_reversed: bool
-    label: str  # of the list
+    items: Var  # the list
     value: Any = None
     seeds: list[Var] = field(default_factory=list)
     initial: dict[Ref, dict] = field(default_factory=dict)  # what each of its containers held at first
@@ -69,7 +69,7 @@ class Rolling:
         self.members: dict[Var | Ref, tuple[Run, int]] = {}
         self.runs: list[Run] = []  # those in the differentiated arguments, but not within another
         self.visits: dict[Var, Visit] = {}  # by the variable that holds the row
-        self.tapes: dict[Run, Var] = {}  # for the runs that a loop has appended
+        self.tapes: dict[Run, tuple[Var, Ref]] = {}  # for the runs that a loop has appended, and their lists
         self.containers: list[tuple[str, list]] = []  # (the guard's list of a container in each item, its examples)
         self.loops: dict[Any, Speculation] = {}
         self.is_pending = False  # something relies on `driver.modes.layers` to finish the function

@@ -111,7 +111,7 @@ class _Writer:
 
         for var in (*found.inputs, *(op.result for op in (*found.ops, *found.sums))):
             if var.name is None and (made := self._planner.aliases.definition.get(var)):
-                var.name = "d_z" if made.derived and made.primitive.hint == "z" else made.primitive.hint
+                var.name = "term" if made.derived and made.primitive.hint == "z" else made.primitive.hint
         for var in found.inputs:
             if on_device(var) and not is_in_device_memory(var, self._planner.aliases):
                 emit(_AS_ARGUMENT, (var, numeric_type(var).dtype), [var := Var(var.type, var.name)])

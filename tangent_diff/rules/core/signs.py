@@ -12,7 +12,7 @@ _ALWAYS = {arithmetic.absolute, arithmetic.fabs, arithmetic.square, arithmetic.s
 _ALWAYS |= {transcendental.exp, reductions.root_of_squares}
 _ALWAYS |= {each.math_twin for each in _ALWAYS if each.math_twin}
 _LIKE_FIRST = (arithmetic.identity, arithmetic.cast, arithmetic.to_float, arithmetic.to_int, reductions.summed)
-_LIKE_ALL = (arithmetic.add, arithmetic.multiply, arithmetic.divide, shapes.smaller)
+_LIKE_ALL = (arithmetic.add, arithmetic.multiply, arithmetic.divide, arithmetic.floor_divide, shapes.smaller)
 _DEEPEST = 12
 
 

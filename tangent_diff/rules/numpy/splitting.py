@@ -76,15 +76,16 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     k = normalize_axis(axis, ary.ndim)
     if not _is_count(indices_or_sections):
         return _between(ary, indices_or_sections, k)
-    count = int(indices_or_sections)
-    if indices_or_sections <= 0:
+    is_short = constant(indices_or_sections <= _MOST_UNROLLED)
+    sections = constant(indices_or_sections) if is_short else indices_or_sections
+    if sections <= 0:
         raise ValueError(_UNEQUAL)
-    if ary.shape[k] % indices_or_sections != 0:
+    if ary.shape[k] % sections != 0:
         raise ValueError(_UNEQUAL)
+    count = int(sections)
     length = ary.shape[k] // count
-    if not constant(count <= _MOST_UNROLLED):
+    if not is_short:
         return [sliced(ary, k, j * length, (j + 1) * length) for j in range(count)]
-    count = constant(count)
     bounds = None, *[_multiple(j, length) for j in tuple(range(1, count))], None
     parts = [sliced(ary, k, bounds[j], bounds[j + 1]) for j in tuple(range(count))]
     return as_pieces(parts, _share(ary, count, k), ary, count, k)

@@ -14,10 +14,11 @@ from ...frontend.interpreter import expand_rule
 from ...ir.builder import TO_DEVICE, TO_HOST, Builder
 from ...ir.nodes import If, Op, Var, numeric_type, type_of, variables
 from ...ir.primitive import Complex, Effect, Primitive, RuleKind
+from ...ir.subroutines import BACKWARD, FORWARD, INVOKE
 from ...ir.types import Kind, Numeric, Object, is_array_type, is_fixed
 from ...rules.core import arithmetic, complex_numbers, indexing, objects, products, shapes
 from ...rules.core.selection import select
-from ...rules.table import Only
+from ...rules.table import Only, same_type
 from ...runtime.errors import NO_RULE_REMEDY, DifferentiationError, needed_because, running_chain
 from ...runtime.shadows import KEYS, RESULT
 from .activity import Activity, is_inexact, may_be_scalar
@@ -120,6 +121,8 @@ class Adjoints:
                 self._write(op)
         elif primitive.derivative is RuleKind.COLLECTIVE:
             self._collective(op)
+        elif primitive is INVOKE:
+            self._invoke(op)
         elif primitive.derivative is RuleKind.ZERO or not any(map(is_active, op.results)):
             return
         elif not any(map(is_active, variables(op.args))) or primitive in _HOLDERS:
@@ -254,6 +257,22 @@ class Adjoints:
         assert op.primitive.rule is not None
         for k, value in zip(places, op.primitive.rule(self.emit, given, *self.saver.fetch(op.args)), strict=True):
             self._add_exact(op, op.args[0][k], value)
+
+    def _invoke(self, op: Op) -> None:
+        subroutine, *operands = op.args
+        terms = {op.results[k]: self.cotangents.take(op.results[k]) for k in subroutine.given}
+        saved = self.saver.adopt(Var(Object(tuple), "saved"))
+        op.primitive, op.results = FORWARD, [*op.results, saved]
+        if not any(terms.values()):
+            return
+        given = [self.cotangents.label(self.algebra.full(term, out), out) for out, term in terms.items()]
+        wanted = [operands[k] for k in subroutine.wanted]
+        types = tuple(same_type(var) if is_array_type(var.type) else var.type.shaped(()) for var in wanted)
+        found = self.emit(BACKWARD, subroutine, self.saver.fetch(saved), *given, type_=types if types[1:] else types[0])
+        for var, value in zip(wanted, found if types[1:] else [found], strict=True):
+            value.name = name = self.cotangents.name(var)
+            name.is_part = True
+            self.cotangents.add(var, Term(value))
 
     def _add_exact(self, op: Op, operand: Any, value: Any, mask: Any = None, clean: bool = False) -> None:
         """Add what a rule gave for an operand, or for a list of them."""

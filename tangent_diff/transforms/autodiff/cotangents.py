@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.aliases import Aliases, closure
-from ...ir.nodes import Op, Var, type_of
+from ...ir.nodes import DerivativeName, Op, Var, type_of
 from ...ir.types import FLOAT64, Numeric, Object, is_array_type
 from ...rules.core import arithmetic, complex_numbers, indexing, logic, objects
 from ...rules.core.flags import flags_of
@@ -39,19 +39,26 @@ class Cotangents:
         self._buffers: dict[Var, Var] = {}
         self._reached: dict[Var, Var | None] = {}  # for each buffer, flags of the elements that have a cotangent
 
-    def name(self, var: Var) -> str:
+    def name(self, var: Var) -> DerivativeName:
         op = self._aliases.definition.get(var)
         base = var.name or (op.primitive.hint if op and op.primitive.hint in ("item", "part", "result") else "z")
         order = self._builder.derived
         if self.is_transposing:  # the cotangent of `d_x` is then the tangent of `x`
-            return f"t_{base.removeprefix(_prefix(order - 1))}"
-        return _prefix(order) + base
+            of = var.name.of if isinstance(var.name, DerivativeName) else [var]
+            return DerivativeName("t_", base.removeprefix(_prefix(order - 1)), of)
+        return DerivativeName(_prefix(order), base, [var])
 
     def label(self, value: Any, var: Var) -> Any:
         """Name a cotangent after its variable, unless it comes from elsewhere or is named already."""
         op = self._builder.definitions.get(value) if isinstance(value, Var) else None
-        if op is not None and not value.named and (value.name is None or var.named):
-            value.name, value.named = self.name(var), var.named
+        if op is None:
+            return value
+        name, is_shown = self.name(var), var.named or (bool(var.path) and is_array_type(var.type))
+        if isinstance(value.name, DerivativeName) and value.name.prefix == name.prefix:
+            value.name.of += name.of
+            name.of, value.name.is_part = value.name.of, False
+        if not value.named and (value.name is None or is_shown):
+            value.name, value.named = name, is_shown
         return value
 
     # Buffers
@@ -201,7 +208,7 @@ class Cotangents:
             if term is not None:
                 self.add_at(var, WHOLE, term)
             return self.whole(var)
-        if term is not None and term.number == 1 and term.scale is None:
+        if term is not None and term.number == 1 and term.scale is None and (term.clean or not term.mask):
             self.label(term.value, var)
         return term
 

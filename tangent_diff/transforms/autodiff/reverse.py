@@ -312,14 +312,21 @@ class _Regions:
     def _gather(self, node: Loop, mirror: Loop) -> list[tuple[Op, Var]]:
         """Finish the cotangents of a loop's own layer or head. Returns the tape of those of each piece of an array."""
         gathered = []
-        for op in reversed(node.body):
+        for op in node.body:
             if not (isinstance(op, Op) and op.results and (op.result in self._seeds or op.primitive is rows.piece)):
                 continue
             if (term := self._cotangents.take(op.result)) is None and op.primitive is rows.piece:
                 continue
             d = self._cotangents.label(self._algebra.full(term, op.result), op.result)
             if op.primitive is rows.piece:
-                mirror.records.append(Record(d, tape := Var(Tape(d.type), f"{self._cotangents.name(op.result)}_parts")))
+                mirror.records.append(
+                    Record(
+                        d,
+                        tape := Var(
+                            Tape(d.type), self._cotangents.name(Var(d.type, f"{op.result.name or 'part'}s", True))
+                        ),
+                    )
+                )
                 gathered.append((op, tape))
             else:
                 self.in_loops[op.result] = d, mirror

@@ -45,7 +45,7 @@ class BlockPair:
 
 
 def twin(var: Var, type_: Any = None, optional: bool = False) -> Var:
-    return Var(type_ or var.type, var.name, var.named, var.optional or optional)
+    return Var(type_ or var.type, var.name, var.named, var.optional or optional, path=var.path)
 
 
 class Saver:

@@ -45,7 +45,7 @@ def _is_spent(aliases: Aliases, array: Any, op: Op) -> bool:
 
 
 def _compute_into(rw: Rewriter, op: Op, primitive: Primitive, k: int, args: tuple) -> None:
-    target, result, hint = rw.final(args[k]), op.result, "d_z" if op.derived else op.primitive.hint
+    target, result, hint = rw.final(args[k]), op.result, "term" if op.derived else op.primitive.hint
     rw.become(op, _IN_PLACE, target, WHOLE, primitive, k, args[:k] + args[k + 1 :])
     has_operator = primitive in (add, multiply) or (k == 0 and primitive in (subtract, divide))
     # `x *= y` keeps the name `x`, so use it only where that name will not mislead.

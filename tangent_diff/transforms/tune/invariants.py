@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 
 from ...analysis.aliases import closure
 from ...analysis.sizes import LARGE, shape_of
-from ...ir.nodes import Loop, Node, Op, Var, numeric_type, uses, variables
+from ...ir.nodes import If, Loop, Merge, Node, Op, Var, numeric_type, uses, variables
 from ...ir.primitive import Aliasing, Effect, RuleKind
 from ...ir.types import FLOAT, FLOAT64, INT, Kind, Numeric, Tape
 from ...rules.core import arithmetic, indexing, objects, products, shapes
 from ..rewriter import Rewriter
+
+_FEW_TRIPS = 16
 
 
 def cannot_raise(op: Op) -> bool:
@@ -34,6 +36,13 @@ def cannot_raise(op: Op) -> bool:
         return False
     if primitive.total or primitive.is_math:
         return primitive.total and not (primitive.is_math and INT in types)
+    if (
+        primitive is arithmetic.floor_divide
+        and found.kind is Kind.PYTHON
+        and not found.inexact
+        and type(op.args[1]) is int
+    ):
+        return op.args[1] != 0
     if primitive.derivative is not RuleKind.ELEMENTWISE:
         return False
     if found.kind is not Kind.PYTHON and found.inexact and any(each.kind is not Kind.PYTHON for each in types):
@@ -128,3 +137,30 @@ def postpone_results(rw: Rewriter) -> None:
         else:
             kept.append(node)
     rw.update(rw.function.body, kept[::-1] + late[::-1])
+
+
+def _only_for(rw: Rewriter, block: list[Node], value: Var) -> list[Op]:
+    """The pure operations of a block that serve nothing but its one use of `value`."""
+    needed, found = Counter([value]), list[Op]()
+    for op in reversed(block):
+        if isinstance(op, Op) and len(op.results) == 1 and 0 < needed[op.result] == rw.counts[op.result]:
+            if op.derived and op.primitive.effect is Effect.PURE and not rw.is_mutable(op.args):
+                found.append(op)
+                needed.update(variables(op.args))
+    return found[::-1]
+
+
+def skip_last_steps(rw: Rewriter) -> None:
+    """A backward pass through a few layers need not find the cotangent of the data that went into the first."""
+    for loop in rw.every_node if rw.sizes.most >= LARGE else ():
+        if not (isinstance(loop, Loop) and loop.backward and loop.bounds and loop.bounds[::2] == (0, 1)):
+            continue
+        for carry in loop.carries if type(loop.bounds[1]) is int and loop.bounds[1] <= _FEW_TRIPS else ():
+            steps = (
+                [] if rw.counts[carry.result] or type(carry.next) is not Var else _only_for(rw, loop.body, carry.next)
+            )
+            if any(op.primitive.multilinear and rw.sizes.largest(op) >= LARGE for op in steps):
+                merge = Merge(carry.next, carry.param, Var(carry.next.type, carry.next.name, carry.next.named))
+                rest = [node for node in loop.body if node not in steps]
+                rw.update(loop.body, [*rest, If(loop.index, [*steps], [], [merge], loop.location)])
+                carry.next = merge.result
