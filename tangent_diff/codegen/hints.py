@@ -97,8 +97,10 @@ def name_leaves(found: Iterable[Var]) -> dict[Var, str]:
         label = labels.get(path)
         if label and labelled[label] == 1:
             names[path] = label
-        elif label and type(path[-1]) is int and len(path) > 2:
-            names[path] = f"{label}_{_word(path[-2])}" if type(path[-2]) is int else label
+        elif label and type(path[-1]) is int and (len(path) < 3 or type(path[-2]) is not int):
+            names[path] = label
+        elif label and type(path[-1]) is int:
+            names[path] = f"{label}_{_word(path[-2])}"
         else:
             starts = (k for k in reversed(range(len(path))) if type(path[k]) is str and endings[path[k:]] == 1)
             names[path] = name_from_keys(path[next(starts, 0) :])

@@ -143,6 +143,7 @@ class _Lowering:
         awaited = {record: made.intersection(variables(record.value)) for record in records}
         direct -= {var for record in records if len(record.value) > 1 for var in awaited[record]}
         direct |= {var for record in records if len(record.value) == 1 for var in awaited[record]}
+        last = nodes[-1] if nodes else None
         last_tried = next((node for node in reversed(nodes) if isinstance(node, Op) and node.tried), None)
         entered: list[tuple[With, list[Statement]]] = []
         for node in [None, *nodes]:
@@ -157,7 +158,8 @@ class _Lowering:
                 self._out.append(_PASSED)
             for record in list(awaited):  # append to a tape early, so that these variables' names can be reused
                 awaited[record].difference_update(node.results if node else ())
-                if not awaited[record]:
+                is_filled_later = record.tape.named and any(map(self._is_mutable, variables(record.value)))
+                if not awaited[record] and (not is_filled_later or node is last):
                     self._append(record)
                     del awaited[record]
         finish()

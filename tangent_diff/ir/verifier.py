@@ -69,7 +69,8 @@ def verify(function: Function, inputs: Iterable[Var]) -> None:
             define(node.results)
             if isinstance(node, Op) and (problem := _fault(node)):
                 fail(f"{node.primitive}{node.args} {problem}")
-            for source, target in node.transfers:
+            iterated = [read.param for read in node.reads] if isinstance(node, Loop) else []
+            for source, target in (pair for pair in node.transfers if pair[1] not in iterated):
                 found = type_of(source)
                 if isinstance(found, Numeric) and isinstance(target.type, Numeric) and found.ndim != target.type.ndim:
                     fail(f"{source} and {target} differ in rank")

@@ -172,7 +172,9 @@ class _Extractor:
 
     def _instance(self, call: Call, block: list[Node], nodes: list[Node], loops: list[Loop]) -> _Instance | None:
         activity, inside = self._activity, Counter(uses(nodes))
-        outputs = [var for node in nodes for var in node.results if self._counts[var] > inside[var]]
+        outputs = [
+            var for node in nodes for var in node.results if self._counts[var] > inside[var] or var in call.results
+        ]
         outputs.sort(key=lambda var: [*call.results, var].index(var))
         if not any(map(activity.is_active, outputs)) or not self._at_a_pole.isdisjoint(outputs):
             return None
@@ -243,9 +245,12 @@ class _Extractor:
                 var.path and all(each.path == var.path for each in alike) and alike[0] not in first.call.parameters
             )
             var.name, var.named, var.path = _parameter_name(alike, instances), True, var.path if is_fixed_leaf else ()
+        spare = (
+            "result" if any(var.name == "out" for var in _defined(function) if var not in function.result) else "out"
+        )
         for var, original in zip(function.result, first.outputs, strict=True):
             if original in first.call.results and var not in function.params:
-                var.name, var.named = first.call.results[original] or "out", bool(first.call.results[original])
+                var.name, var.named = first.call.results[original] or spare, bool(first.call.results[original])
         for node in walk(function.body):
             node.location = _within(node.location, first.call)
         return function

@@ -49,6 +49,7 @@ _MAX_NESTING = 48  # activations of one function
 _MAX_RECURSIVE_INLININGS, _MOST_ON_NUMBERS = 2000, 128  # the second for a recursion that no container steers
 _OWN_BUDGET, _INSTALLED_BUDGET = 4000, 200  # operations and calls, for a call that needs no derivative
 _BASE_CASES_BUDGET = 60
+_LONGEST_NAME = 16
 
 
 def own_closure(cx: Context, function: types.FunctionType) -> Closure:
@@ -136,6 +137,18 @@ def _note_call(cx: Context, frame: Frame, values: dict[str, Any]) -> Call | None
     return cx.calls[-1]
 
 
+def _name_result(frame: Frame, result: Any, values: dict[str, Any]) -> None:
+    """Call `sigmoid(f)` `sigmoid_f`, unless the user gives it a name."""
+    if isinstance(result, Var) and result.name is None and not frame.internal and frame.caller and len(values) == 1:
+        (given,) = values.values()
+        if (
+            isinstance(given, Var)
+            and given.named
+            and len(name := f"{frame.code.co_name}_{given.name}") <= _LONGEST_NAME
+        ):
+            result.name = name if name.isidentifier() else None
+
+
 def _run(
     cx: Context,
     closure: Closure,
@@ -172,6 +185,7 @@ def _run(
             result = None if on_yield or flag(cx, RESULT) is UNSET else flag(cx, RESULT)
             if result is not None and (definition.scope.may_fall_off or frame.may_fall_off):
                 result = branch(cx, flag(cx, RETURNED), lambda: flag(cx, RESULT), lambda: None)
+        _name_result(frame, result, values)
         if call is not None:
             call.results = {var: var.name if var.named else None for var in variables_in(result)}
         for name in (*FLAGS, *frame.names.locals):

@@ -8,9 +8,10 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var
+from ...analysis.sizes import shape_of
+from ...ir.nodes import UNSET, Carry, If, Loop, Merge, Node, Var, numeric_type, operations, variables
 from ...ir.types import BOOL, INT
-from ...rules.core import logic, objects
+from ...rules.core import indexing, logic, objects
 from ...rules.core.signs import is_nonnegative
 from ..calls import templates
 from ..context import ActiveLoop, Context
@@ -263,6 +264,17 @@ def unrolled(cx: Context, has: Callable[[int], Any], body: Body) -> None:
         position, least = position + 1, min(least, room - cx.room)
 
 
+def _is_over_heads(cx: Context, bounds: Range, body: list[Node]) -> bool:
+    """Whether a loop that fills a list does enough, in few enough steps, to be worth compiling for their number."""
+    ops = operations(body)
+    if cx.jit or not any(op.primitive.multilinear and len(shape_of(op.result)) > 1 for op in ops):
+        return False
+    if any(numeric_type(var).length is not None for var in variables_in(bounds)):  # such as the length of a sequence
+        return False
+    slices = [part for op in ops if op.primitive is indexing.view for part in op.args[1] if type(part) is slice]
+    return is_constant(bounds.parts()) or bool(variables(slices)) or any(each.trips for each in cx.loops)
+
+
 def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool = True, runs: Any = None) -> None:
     """`for i in range(...)`. `runs` is True if the range is known not to be empty."""
     site = cx.site(token)
@@ -282,6 +294,8 @@ def counted(cx: Context, bounds: Range, body: Body, token: Any, may_peel: bool =
             and cx.peek(runs) not in (MISSING, False)
         ):
             raise _Peel(active)
+        if join.lost_shape and active.may_roll and can_unroll() and _is_over_heads(cx, bounds, join.right.nodes):
+            raise Roll(active)
         if (join.lost_type or join.lost_shape) and is_constant(bounds.parts()) and can_unroll():
             raise Unroll(active)
 

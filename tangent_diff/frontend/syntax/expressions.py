@@ -326,7 +326,8 @@ def _comprehend(cx: Context, node: Any, outer: Frame, first: Any, emit: Callable
             iteration.for_each(cx, iterable, body, generator)
             return cx.state.slots[going]
 
-    level(0, first)
+    with cx.entered(frame):
+        level(0, first)
 
 
 @_handles(gast.ListComp, gast.SetComp, gast.DictComp)
