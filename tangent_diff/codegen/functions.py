@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Iterator
 
 from ..ir.nodes import Function, Var, operations
-from ..ir.subroutines import FORWARD, Subroutine
+from ..ir.subroutines import FORWARD, INVOKE, Subroutine
 from .hints import name_leaves
 from .lifetimes import free_early
 from .liveness import needed_by
@@ -22,7 +22,7 @@ from .syntax import name_of
 def subroutines_of(function: Function) -> Iterator[Subroutine]:
     """Each comes after those that it calls, and may come again."""
     for op in operations(function.body):
-        if op.primitive is FORWARD:
+        if op.primitive in (FORWARD, INVOKE):
             yield from subroutines_of(op.args[0].function)
             yield op.args[0]
 

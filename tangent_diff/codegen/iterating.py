@@ -28,7 +28,7 @@ def _takes_rows(rw: Rewriter, loop: Loop, op: Node) -> bool:
 
 def iterate_over_items(rw: Rewriter) -> None:
     counted = [node for node in rw.every_node if isinstance(node, Loop) and node.bounds and node.index]
-    heads = {
+    heads: dict[Loop, list[Any]] = {
         loop: [op for op in loop.body if is_op(op, rows.piece, rows.row) or _takes_rows(rw, loop, op)]
         for loop in counted
     }
@@ -67,8 +67,8 @@ def unpack_inputs(rw: Rewriter) -> None:
                 counts[whole] -= len(own) - 1
     for loop in (node for node in rw.every_node if isinstance(node, Loop)):
         for read in loop.reads:
-            op = next((op for op in loop.body if is_op(op, _UNPACK) and op.args[0] is read.param), None)
-            if op is not None and counts[read.param] == 1:
-                read.param = tuple(op.results)
-                loop.body.remove(op)
+            first = next((op for op in loop.body if is_op(op, _UNPACK) and op.args[0] is read.param), None)
+            if first is not None and counts[read.param] == 1:
+                read.param = tuple(first.results)
+                loop.body.remove(first)
     rw.commit()

@@ -17,7 +17,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive, RuleKind
 from ..ir.subroutines import Call
-from ..ir.types import INT, Kind, Numeric, Speculation, maybe_one, possible_types
+from ..ir.types import INT, Kind, Numeric, Speculation, is_array_type, maybe_one, possible_types
 from ..rules.core import arithmetic, creation, logic, objects, reductions
 from ..rules.core.shapes import dimension, size
 from ..rules.python import builtin
@@ -249,7 +249,7 @@ class Context(abc.ABC):
 
     def _rule_out_broadcasts(self, operands: tuple) -> None:
         """Where a computed length meets another, have the guard test that it is not 1, so that no code need ask."""
-        arrays = [each for each in operands if type(each) is Var and getattr(each.type, "ndim", 0)]
+        arrays: list[Any] = [each for each in operands if type(each) is Var and is_array_type(each.type)]
         for var in arrays if len(arrays) > 1 else ():
             dims = list(var.type.shape)
             for axis in range(-len(dims), 0):

@@ -38,6 +38,11 @@ class Compiled:
     """Base of the callables that are IR already, and so are differentiated at run time without source."""
 
 
+def key_name(cls: type, key: Any) -> Any:
+    """A key, or for a named tuple the field at that position."""
+    return cls._fields[key] if issubclass(cls, tuple) and hasattr(cls, "_fields") else key
+
+
 @dataclass(eq=False)
 class Access:
     """A way to reach an object from the call: through an argument, a global, a cell or a field."""
@@ -58,7 +63,9 @@ class Access:
 
     @property
     def path(self) -> tuple:
-        return (self.label,) if self.parent is None else (*self.parent.path, self.place[0])
+        if self.parent is None:
+            return (self.label,)
+        return *self.parent.path, key_name(type(self.parent.example), self.place[0])
 
     @property
     def is_fetched(self) -> bool:

@@ -44,7 +44,11 @@ def _spell_backward(py: Any, subroutine: Subroutine, saved: Any, *cotangents: An
     return py.defined(subroutine.names[1])(*cotangents, py.starred(saved))
 
 
-INVOKE = Primitive("invoke", _typed_by_caller, _spell_forward, RuleKind.MEMORY)
+def _spell_results(py: Any, *operands: Any) -> Any:
+    return _spell_forward(py, *operands)[slice(-1) if py.op.results[1:] else 0]
+
+
+INVOKE = Primitive("invoke", _typed_by_caller, _spell_results, RuleKind.MEMORY, aliasing=Aliasing.MAYBE_VIEW)
 # What `INVOKE` becomes when it is reversed. Its last result is what it saves, which may hold any of the others.
 FORWARD = Primitive("forward", _typed_by_caller, _spell_forward, aliasing=Aliasing.ESCAPE)
 BACKWARD = Primitive("backward", _typed_by_caller, _spell_backward)

@@ -63,7 +63,9 @@ class _Instance:
 
 def _steps(nodes: list[Node]) -> float:
     working = [
-        op for op in operations(nodes) if op.primitive.aliasing is Aliasing.FRESH and any(map(is_inexact, op.results))
+        op
+        for op in operations(nodes)
+        if (op.primitive.aliasing is Aliasing.FRESH or op.primitive is INVOKE) and any(map(is_inexact, op.results))
     ]
     return sum(1 if any(map(shape_of, variables((op.args, op.results)))) else _SCALAR_STEP for op in working)
 
@@ -216,11 +218,11 @@ class _Extractor:
 
     def _common(self, dims: tuple) -> Any:
         """A length that equals another only if it does so in every call."""
-        if len(set(dims)) == 1 or None in dims:
-            found = None if None in dims else dims[0]
-        else:
-            found = Length(("either", *dims), any(map(maybe_one, dims)), all(map(is_fixed, dims)))
-        for dim in dims if found is not None else ():
+        if None in dims:
+            return None
+        either = Length(("either", *dims), any(map(maybe_one, dims)), all(map(is_fixed, dims)))
+        found = dims[0] if len(set(dims)) == 1 else either
+        for dim in dims:
             self.estimates[dim] = self._sizes.length(dim)
             self.estimates[found] = max(self.estimates.get(found, 0), self.estimates[dim])
         return found

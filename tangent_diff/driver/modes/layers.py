@@ -17,7 +17,7 @@ from ...frontend.layers.runs import ROLLING, Run, Visit
 from ...frontend.objects import heap
 from ...frontend.signals import Restart
 from ...frontend.values import Ref
-from ...ir.nodes import DerivativeName, Loop, Node, Op, Record, Var, free_variables, is_op, numeric_type
+from ...ir.nodes import DerivativeName, Loop, Node, Op, Record, Var, free_variables, is_op, numeric_type, walk
 from ...ir.primitive import Aliasing, Effect
 from ...ir.types import UNKNOWN, Tape, fresh_length, maybe_one
 from ...rules.core import creation, joining, objects, rows
@@ -115,9 +115,8 @@ class Layers:
         cx, lists = self._cx, dict[Any, Any]()
         for run in runs:
             for visit in self._visits[run]:
-                mirror = next(found.in_loops[seed][1] for seed in self._seeds_of(visit))
-                mirror = next(loop for loop in cx.builder.nodes if mirror in _loops_in(loop))
-                assert isinstance(mirror, Loop)
+                inner = found.in_loops[self._seeds_of(visit)[0]][1]  # it may have arrays only in a run of its own
+                mirror = next(node for node in cx.builder.nodes if isinstance(node, Loop) and inner in walk([node]))
                 with cx.builder.into(mirror.body):
                     leaves = {seed: fresh(found.in_loops[seed][0], seed) for seed in visit.seeds}
                     leaves |= self.gradients(found, fresh, visit.inner)
@@ -138,7 +137,3 @@ class Layers:
 
 def _reads_heap(op: Op) -> bool:
     return op.primitive.effect is Effect.CALL or (op.primitive.aliasing is Aliasing.ESCAPE and is_load(op))
-
-
-def _loops_in(node: Node) -> list[Node]:
-    return [node, *(each for inner in node.body for each in _loops_in(inner))] if isinstance(node, Loop) else []

@@ -35,7 +35,7 @@ from ..context import Context
 from ..inputs import is_library_function
 from ..parsing.origins import ADJOINTS, is_plain_class
 from ..signals import NeedsDevice, Restart
-from ..values import Access, Contents, Ref
+from ..values import Access, Contents, Ref, key_name
 from .runs import ROLLING, Run, Visit
 
 _SHARED = (type(None), type, types.ModuleType, np.ufunc, np.dtype, enum.Enum)
@@ -55,7 +55,7 @@ def _is_shared(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_branch(cls: type) -> bool:
+def _is_branch(cls: Any) -> bool:
     if issubclass(cls, tuple):
         return cls is tuple or hasattr(cls, "_fields")
     members = [member for base in cls.__mro__ for member in vars(base).values()]
@@ -63,9 +63,10 @@ def _is_branch(cls: type) -> bool:
     return cls in (list, dict) or (is_plain_class(cls) and not caches and not issubclass(cls, BaseException))
 
 
-def _outline(value: Any, sizes: list[int], depth: int = 0) -> Hashable:
+def _outline(value: Any, sizes: list[int], depth: int = 0) -> Any:
     """Equal for values that are alike. Adds the sizes of their float arrays to `sizes`."""
-    cls, found = type(value), type_of_value(value)
+    cls: Any = type(value)
+    found = type_of_value(value)
     if isinstance(found, Numeric) and 0 not in found.shape:
         sizes += [value.size] if found.ndim and found.inexact else []
         return cls, found.dtype, tuple(length == 1 for length in found.shape), str(getattr(value, "device", ""))
@@ -152,7 +153,7 @@ class _Column:
                 inputs.estimates[dim] = max(lengths)
         return replace(found, shape=tuple(dims))
 
-    def _branch(self, cx: Context, cls: type) -> None:
+    def _branch(self, cx: Context, cls: Any) -> None:
         guard, first, local = cx.inputs.guard, self.examples[0], self.local
         ref, held, spans = Ref(cls), local, list[range]()
         cx.inputs.watch_class(cls)
@@ -203,7 +204,7 @@ class _Column:
         ref, items = Ref(type(first), label=self.label, is_row=True), dict[Any, Any]()
         for key, column in self.parts.items():
             part = cx.builder.emit(objects.field, var, key, ref.has_attributes, type_=column.fresh_type(cx))
-            part.name, part.path = column.label, (*var.path, key)
+            part.name, part.path = column.label, (*var.path, key_name(ref.cls, key))
             items[key] = column.opened(cx, part, visit)
         for span, column in self.runs.items():
             visit.inner.append(run := _make_run(cx, self.key, column, var, span, len(first), visit.run.is_seeded))
