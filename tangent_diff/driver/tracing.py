@@ -151,7 +151,10 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     sources += [inputs.parameter(f"kwargs[{key!r}]", arg, key) for key, arg in kwargs.items()]
     values = [inputs.value(source) for source in sources]
     watches_errors = cx.watches_errors = _guard_error_settings(guard)
-    cx.keeps_shape, cx.rolling.cuts = tier is Tier.LEAN and request.profile is not None and pipeline.settings.keeps_shape, lessons.cuts
+    cx.keeps_shape, cx.rolling.cuts = (
+        tier is Tier.LEAN and request.profile is not None and pipeline.settings.keeps_shape,
+        lessons.cuts,
+    )
     result = obstacle = None
     try:
         cx.is_careful, cx.is_quiet = tier is Tier.CAREFUL, tier is Tier.BOTH
