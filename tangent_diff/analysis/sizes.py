@@ -62,6 +62,8 @@ class Sizes:
         return parts <= self._units
 
     def trips(self, loop: Loop) -> int:
+        if loop.is_rolled:
+            return self._magnify
         start, stop, step = map(self._value, loop.bounds or (0, _UNKNOWN, 1))
         return max((stop - start) // (step or 1), 1) * self._magnify
 

@@ -82,12 +82,14 @@ def _word(key: Any) -> str:
     return str(key) if type(key) is not int or key >= 0 else "last" if key == -1 else f"last_but_{-1 - key}"
 
 
-def name_from_keys(keys: tuple) -> str:
+def _joined(keys: tuple) -> str:
     return "_".join(map(_word, keys))
 
 
 def name_leaves(found: Iterable[Var]) -> dict[Var, str]:
     """Name each part of an input as the user did, if that tells it apart, or else by as much of its path as does."""
+    found = list(found)
+    others = {var.name for var in found if var.named and not var.path}
     leaves = [var for var in found if var.path and not isinstance(var.name, DerivativeName)]
     labels = {var.path: var.name for var in leaves if var.named and var.name}
     paths, names = {var.path for var in leaves}, dict[tuple, str]()
@@ -103,5 +105,6 @@ def name_leaves(found: Iterable[Var]) -> dict[Var, str]:
             names[path] = f"{label}_{_word(path[-2])}"
         else:
             starts = (k for k in reversed(range(len(path))) if type(path[k]) is str and endings[path[k:]] == 1)
-            names[path] = name_from_keys(path[next(starts, 0) :])
+            fitting = (_joined(path[k:]) for k in starts)
+            names[path] = next((name for name in fitting if name not in others), _joined(path))
     return {var: names[var.path] for var in leaves}

@@ -32,7 +32,7 @@ from ..ir.nodes import (
     walk,
 )
 from ..ir.primitive import Effect
-from ..ir.types import BOOL
+from ..ir.types import BOOL, is_array_type
 from ..rules.core import indexing, objects, rows
 from ..transforms.rewriter import Rewriter
 from .hints import name_results
@@ -77,6 +77,7 @@ class _Lowering:
         self._returned, self._is_shown = function.result, not function.shared
         self._vague: set[Var] = set()
         self.turn: Unpack | None = None
+        self._differentiated = self._with_shown_cotangents() if self._is_shown else set()
         self._last = self._only_returned(function)
         self.carried = [(carry.param, carry.result) for carry in carries]
         self._out: list[Statement] = []
@@ -89,6 +90,21 @@ class _Lowering:
         for node in walk(function.body):
             if not isinstance(node, Op) or node.primitive.takes_unset:
                 found.update(variables((node.entry_operands, node.exit_operands)))
+        return found
+
+    def _with_shown_cotangents(self) -> set[Var]:
+        """Unnamed arrays that need a name all the same, for their cotangents to be named after."""
+        found = set()
+        for var, count in self._counts.items():
+            if (
+                count > 1
+                and isinstance(var.name, DerivativeName)
+                and var.name.prefix == "d_"
+                and is_array_type(var.type)
+            ):
+                computed = [each.latest for each in var.name.of if self._counts[each.latest]]
+                if computed and not any(each.named or self._counts[each] > 1 for each in computed):
+                    found.add(computed[0])
         return found
 
     def _only_returned(self, function: Function) -> set[Var]:
@@ -193,7 +209,7 @@ class _Lowering:
         return node
 
     def _may_nest(self, var: Var) -> bool:
-        return not var.named or var in self._last
+        return (not var.named or var in self._last) and var not in self._differentiated
 
     def _width(self, op: Op, node: ast.AST) -> int:
         """The printed width of `node`, or 0 if no decision about nesting depends on it."""

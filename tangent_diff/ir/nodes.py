@@ -202,6 +202,7 @@ class Loop:
     records: list[Record] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
     location: Location | None = None
+    is_rolled: bool = False  # it goes over layers or heads, and its code should not depend on their number
 
     @property
     def blocks(self) -> tuple[list[Node], ...]:

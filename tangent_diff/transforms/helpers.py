@@ -192,7 +192,7 @@ class _Extractor:
                 return None
         if not all(map(_only_computes, rw.ops)) or _steps(code.body) < _LEAST_STEPS:
             return None
-        if any(not _is_over_a_run(loop) for loop in loops) and any(map(self._gains_in_a_loop, rw.ops)):
+        if not all(loop.is_rolled for loop in loops) and any(map(self._gains_in_a_loop, rw.ops)):
             return None
         return _Instance(call, block, nodes, loops, code, outputs)
 
@@ -214,7 +214,7 @@ class _Extractor:
         first = instances[0]
         if len(instances) > 1:
             return True
-        return any(map(_is_over_a_run, first.loops)) and len(first.code.params) <= _MOST_PARAMETERS
+        return any(loop.is_rolled for loop in first.loops) and len(first.code.params) <= _MOST_PARAMETERS
 
     def _common(self, dims: tuple) -> Any:
         """A length that equals another only if it does so in every call."""
@@ -306,10 +306,6 @@ def _cotangent_type(var: Var) -> Numeric:
     return copy.copy(found) if is_array_type(found) else found.shaped(())
 
 
-def _is_over_a_run(loop: Loop) -> bool:
-    return any(is_op(node, rows.row, rows.piece) for node in loop.body)
-
-
 def _calls_of(node: Node) -> Iterator[int]:
     """The inlined calls that a node is in, innermost first."""
     location = node.location
@@ -327,7 +323,7 @@ def _levels(function: Function, calls: list[Call]) -> list[set[int]]:
             heights[number] = max(heights.get(number, 0), height)
     large = [number for number in sizes if sizes[number] >= _LEAST_STEPS]
     uses_of = Counter(calls[number].code for number in large)
-    has_runs = any(is_op(node, rows.row, rows.piece) for node in walk(function.body))
+    has_runs = any(isinstance(node, Loop) and node.is_rolled for node in walk(function.body))
     levels: dict[int, set[int]] = defaultdict(set)
     for number in large:
         if has_runs or uses_of[calls[number].code] > 1:

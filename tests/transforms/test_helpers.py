@@ -19,7 +19,7 @@ def defined(function, *args, **options):
 
 
 def twice(g, x):
-    return np.sum(np.sin(norm(norm(x, g, g) ** 2, g, g * 2)))
+    return np.sum(np.sin(norm(norm(x, g, -g) ** 2, g, g * 2)))
 
 
 def once(g, x):
@@ -66,7 +66,7 @@ def test_a_method_is_named_after_its_class():
 
 
 def overwrites_a_result(g, x):
-    first, second = norm(x, g, g), norm(x**2, g, g)
+    first, second = norm(x, g, -g), norm(x**2, g, -g)
     total = np.sum(first * second)
     first[0] = 3 * second[1]
     return total + np.sum(first**3)
@@ -129,7 +129,7 @@ def test_an_error_names_the_call_that_raised():
 
 def test_dropped_rows_give_no_nan_and_no_warning():
     def loss(g, x):
-        return np.nansum(np.sin(norm(norm(x, g, g) ** 2, g, g * 2)))
+        return np.nansum(np.sin(norm(norm(x, g, -g) ** 2, g, g * 2)))
 
     gappy = X.copy()
     gappy[0, 1] = np.nan

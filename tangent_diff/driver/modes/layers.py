@@ -41,6 +41,9 @@ class Layers:
         self._join_tapes(rw)
         if any(op.derived or op.primitive in (objects.call, objects.query) or _reads_heap(op) for op in rw.ops):
             raise Restart(ROLLING)
+        visited = {self._rolling.visits[op.result].run for op in rw.ops if op.primitive is rows.row}
+        if unvisited := [run for run in self._rolling.runs if run not in visited]:
+            self._rolling.give_up(unvisited)
         for var in free_variables(rw.function.body, rw.function.result):
             if run := self._rolling.run_of(var):
                 run.separate(var)

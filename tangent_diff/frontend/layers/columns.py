@@ -81,7 +81,8 @@ def _outline(value: Any, sizes: list[int], depth: int = 0) -> Any:
 
 
 def find_runs(cx: Context, key: Hashable, example: Any) -> list[range]:
-    if Speculation(key) in cx.failed:
+    is_record = isinstance(example, tuple) and any(is_array_type(type_of_value(item)) for item in example)
+    if is_record or Speculation(key) in cx.failed:
         return []
     outlines, sizes = list[Any](), list[list[int]]()
     for item in example:

@@ -162,7 +162,7 @@ def _attempt(cx: Context, indices: range, body: Body, speculation: Speculation, 
     try:
         while True:
             try:
-                loop = Loop(bounds=(0, len(indices), 1), location=cx.builder.location)
+                loop = Loop(bounds=(0, len(indices), 1), location=cx.builder.location, is_rolled=True)
                 control.trace_loop(cx, loop, iterate, speculation.site, on_loss)
                 break
             except _Open as signal:

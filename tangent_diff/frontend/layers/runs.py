@@ -16,7 +16,7 @@ from ..signals import Restart
 from ..values import Ref, State
 
 ROLLING = Speculation("loops over runs stay loops")
-_MOST_LESSONS = 6
+_MOST_LESSONS = 8  # each costs a trace
 Cuts = dict[Hashable, list[set[int]]]  # {list: the places at which each earlier attempt found that its runs must end}
 
 
@@ -45,7 +45,7 @@ class Run:
         self.cut(place, place + 1)
 
     def give_up(self) -> NoReturn:
-        raise Restart(Speculation(self.key))
+        self.rolling.give_up([self])
 
 
 @dataclass(eq=False)
@@ -77,6 +77,12 @@ class Rolling:
     def add(self, run: Run, members: list) -> None:
         run.members = members
         self.members.update({member: (run, place) for place, member in enumerate(members)})
+
+    def give_up(self, runs: list[Run]) -> NoReturn:
+        """Restart with the lists that these runs are in written out."""
+        self.cuts.setdefault(None, []).append(set())
+        is_hopeless = sum(map(len, self.cuts.values())) > _MOST_LESSONS
+        raise Restart(ROLLING) if is_hopeless else Restart(*{Speculation(run.key) for run in runs})
 
     def run_of(self, value: Any) -> Run | None:
         return self.members[value][0] if isinstance(value, (Var, Ref)) and value in self.members else None

@@ -249,7 +249,7 @@ class _Regions:
 
     def _loop(self, node: Loop) -> None:
         algebra, outer = self._algebra, self._saver.scope
-        mirror = Loop(location=node.location)
+        mirror = Loop(location=node.location, is_rolled=node.is_rolled)
         carried = [
             c
             for c in node.carries

@@ -93,7 +93,10 @@ class Algebra:
         if not isinstance(value, Var) or not rank(value):
             return value
         found = numeric_type(value)
-        if all(map(spans, found.shape, shape)):
+        if all(
+            have == want or (spans(have, want) and not maybe_one(want))
+            for have, want in zip(found.shape, shape, strict=False)
+        ):
             return value
         return self.emit(arithmetic.identity, value, type_=replace(found, shape=shape))
 

@@ -12,8 +12,6 @@ from ...ir.types import FLOAT, FLOAT64, INT, Kind, Numeric, Tape
 from ...rules.core import arithmetic, indexing, objects, products, shapes
 from ..rewriter import Rewriter
 
-_FEW_TRIPS = 16
-
 
 def cannot_raise(op: Op) -> bool:
     """Whether the operation provably never raises. Hoisting needs that, since the loop may run zero times."""
@@ -151,11 +149,10 @@ def _only_for(rw: Rewriter, block: list[Node], value: Var) -> list[Op]:
 
 
 def skip_last_steps(rw: Rewriter) -> None:
-    """A backward pass through a few layers need not find the cotangent of the data that went into the first."""
+    """A backward pass through layers need not find the cotangent of the data that went into the first."""
     for loop in rw.every_node if rw.sizes.most >= LARGE else ():
-        if not (isinstance(loop, Loop) and loop.backward and loop.bounds and loop.bounds[::2] == (0, 1)):
-            continue
-        for carry in loop.carries if type(loop.bounds[1]) is int and loop.bounds[1] <= _FEW_TRIPS else ():
+        for carry in loop.carries if isinstance(loop, Loop) and loop.is_rolled and loop.backward else ():
+            assert isinstance(loop, Loop)
             steps = (
                 [] if rw.counts[carry.result] or type(carry.next) is not Var else _only_for(rw, loop.body, carry.next)
             )
