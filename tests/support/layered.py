@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tangent_diff import checkpoint, tree
+from tangent_diff import checkpoint, grad, tree
 
 RNG = np.random.default_rng(0)
 CASES = {}  # {name: (function, what makes its arguments)}
@@ -460,3 +460,13 @@ def two_results(W, x):
     h, _ = cell(x, x, W)
     h, n = cell(x, h, W)
     return np.sum(h * n)
+
+
+@case(lambda: ([normal(4, 4) for _ in range(3)], X))
+def gradient_penalty(p, x):
+    return sum(np.sum(d_W**2) for d_W in grad(one_array_thrice)(p, x)) + one_array_thrice(p, x)
+
+
+@case(mlp)
+def input_gradient(p, x):
+    return np.sum(grad(all_layers, 1)(p, x) ** 2)

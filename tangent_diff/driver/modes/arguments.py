@@ -156,7 +156,7 @@ class Seeds:
         self.has_converted |= not has_floats
 
         def seeded(value: Any) -> Any:
-            if cx.rolling.run_of(value):
+            if cx.rolling.run_of(value) in cx.rolling.runs[known:]:
                 return value
             if isinstance(value, Ref):
                 seed = self._seed(cx.call(np.array, value), name, value is tree)
@@ -237,7 +237,7 @@ class Seeds:
         """A tree with the argument's initial structure, with `leaves` for its seeds and runs, and None for the rest."""
         cx, initial = self._cx, self.initial if initial is None else initial
         items = value if isinstance(value, tuple) else initial.get(value, {}).values() if isinstance(value, Ref) else ()
-        if any(map(cx.rolling.run_of, items)):
+        if any(cx.rolling.run_of(item) in leaves for item in items):
             parts = [
                 leaves[run] if run else [heap.box(cx, self.mirrored(each, leaves, made, initial)) for each in group]
                 for run, group in itertools.groupby(items, cx.rolling.run_of)

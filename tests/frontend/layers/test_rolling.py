@@ -15,7 +15,7 @@ from tangent_diff.transforms.pipeline import settings
 
 # These use single layers, change the list or its arrays, or leave the loop early.
 UNROLLED = """activations breaks leaves unused neighbours stacked_rnn writes_weights one_dict_thrice with_acts grows
-    is_last decayed missing helper_twice rk4 two_results""".split()
+    is_last decayed missing helper_twice rk4 two_results gradient_penalty input_gradient""".split()
 
 
 def calls(function, arguments, jit=False):
