@@ -136,6 +136,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     widening = Widening(request.history or History())
     # Rules and the seeding of arguments need the structure, and would only ask run time for it again.
     inputs.is_generic = lambda *fact: any(not frame.internal for frame in cx.stack) and widening.is_generic(*fact)
+    inputs.keeps_changing = widening.is_generic
     cx.is_lazy = shared or request.profile is not None
     locals_ = guard.unpack("args", len(args))
     guard.require(f"[*kwargs] == {list(kwargs)!r}" if kwargs else "not kwargs")

@@ -92,6 +92,7 @@ class Inputs:
         self._compared: dict[type, dict[Access, None]] = collections.defaultdict(dict)
         self._watched: set[type] = set()
         self.is_generic: Callable[[Access, str, Any], bool] = lambda *fact: False
+        self.keeps_changing = self.is_generic  # the same question, wherever it is asked
         self._gpus: dict[int, str] = {}  # {GPU: the first input on it}
 
     # Sources

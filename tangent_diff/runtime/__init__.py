@@ -68,6 +68,7 @@ from .objects import (
     manage,
     ranking,
     with_constants,
+    zeros_for,
 )
 from .patterns import expect, not_compiled, note_type
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows, require_whole_samples

@@ -8,8 +8,13 @@ import types
 from collections import deque
 from typing import Any
 
+import numpy as np
+
+from .arrays import is_array, namespace
 from .calls.numba_functions import dispatcher_of
 from .errors import DifferentiationError
+
+_SCALARS = {type(None), bool, int, float, complex, str, np.bool_, np.int64, np.float32, np.float64}
 
 
 def call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,3 +152,24 @@ def add_trees(first: Any, second: Any) -> Any:
     others = entries(second)
     sums = {key: add_trees(item, others[key]) for key, item in entries(first).items()}
     return tuple.__new__(type(first), sums.values()) if isinstance(first, tuple) else instance(type(first), sums)
+
+
+def zeros_for(tree: Any) -> Any:
+    """The gradient of a tree that the result does not depend on."""
+    if isinstance(tree, (float, complex, np.inexact)):
+        return type(tree)(0)
+    if is_array(tree):
+        return namespace(tree).zeros_like(tree) if tree.dtype.kind in "fc" else None
+    if isinstance(tree, tuple):
+        return tuple.__new__(type(tree), map(zeros_for, tree))
+    if type(tree) is list:
+        return list(map(zeros_for, tree))
+    return {key: zeros_for(item) for key, item in tree.items()} if type(tree) is dict else None
+
+
+def is_plain_data(tree: Any) -> bool:
+    """Whether `zeros_for` can mirror it."""
+    if isinstance(tree, tuple) or type(tree) in (list, dict):
+        items = tree.values() if type(tree) is dict else tree
+        return _SCALARS.issuperset(map(type, items)) or all(map(is_plain_data, items))
+    return type(tree) in _SCALARS or (is_array(tree) and tree.dtype.kind in "biufc")

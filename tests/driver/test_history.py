@@ -5,7 +5,7 @@ import abc
 import numpy as np
 import pytest
 
-from tangent_diff import grad
+from tangent_diff import grad, source
 
 X = np.array([0.3, 0.7, 1.2])
 
@@ -80,3 +80,31 @@ def test_a_class_that_is_registered_between_calls():
     assert derivative(1.0, derived()) == 1
     Doubled.register(derived)
     assert derivative(1.0, derived()) == 2
+
+
+class Logged:
+    def __init__(self):
+        self.w, self.history = np.ones(3), []
+
+    def loss(self, x):
+        self.history.append((len(x), value := np.sum((self.w * x) ** 2)))
+        return value
+
+    def smoothed(self, x):
+        previous = self.history[-1][1] if self.history else 0.0
+        return self.loss(x) + 3 * previous
+
+
+def test_a_history_on_a_model_stops_compiling():
+    model, derivative, texts = Logged(), grad(Logged.loss), set()
+    for k in range(100):
+        gradient = derivative(model, X)
+        assert gradient.history == [(None, 0.0)] * k and gradient.w == pytest.approx(2 * X**2)
+        texts.add(str(source(derivative)))
+    assert len(texts) <= 3 and model.history == [(3, np.sum(X**2))] * 100
+
+
+def test_a_history_that_is_read_keeps_its_derivative():
+    model, derivative = Logged(), grad(Logged.smoothed)
+    for k in range(6):
+        assert derivative(model, X).history == [*[(None, 0.0)] * (k - 1), (None, 3.0)][:k]

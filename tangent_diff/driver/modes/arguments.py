@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...analysis.aliases import is_call, is_load
 from ...frontend.calls.intrinsics import map_tree
 from ...frontend.context import Context
 from ...frontend.layers.columns import find_runs, input_runs
@@ -35,11 +36,13 @@ from ...frontend.values import (
     parts_of,
     rebuild,
 )
-from ...ir.nodes import Op, Var, numeric_type, type_of
-from ...ir.types import FLOAT, FLOAT64, describe, is_array_type
-from ...rules.core import arithmetic, rows
+from ...ir.nodes import Node, Op, Var, is_op, numeric_type, operations, type_of, uses
+from ...ir.primitive import Aliasing
+from ...ir.types import FLOAT, FLOAT64, Speculation, describe, is_array_type
+from ...rules.core import arithmetic, objects, rows
 from ...rules.python import builtin
 from ...runtime.errors import BadArgument, running_chain
+from ...runtime.objects import is_plain_data
 
 
 def parameter_names(cx: Context, callee: Any) -> list[str]:
@@ -106,6 +109,10 @@ def is_cached(cls: type, name: str) -> bool:
     return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
 
 
+def _only_appended_to(items: Ref) -> Speculation:
+    return Speculation((items.source and items.source.path, "log"))
+
+
 class Seeds:
     def __init__(self, cx: Context, widens: bool, has_runs: bool = False) -> None:
         """With `widens`, a long list of floats gets a single vector as its seed. For runs, see `frontend.layers`."""
@@ -113,6 +120,7 @@ class Seeds:
         self._read = self._read_around_runs if has_runs else heap.read
         self._members: dict[Ref, dict[int, Any]] = {}
         self._vectors: dict[Ref, Var] = {}
+        self._logs: dict[Ref, Var | None] = {}  # {list that the function is taken only to append to: its gradient}
         self.seeds: dict[Var, Op] = {}
         self.originals: dict[Any, Any] = {}  # {seed or seeded container: the original}
         self.initial: dict[Ref, dict] = {}  # what each seeded container held at first
@@ -133,10 +141,12 @@ class Seeds:
             problem = f"the argument `{name}` holds a sparse matrix, which only grad and value_and_grad differentiate"
             refuse(cx, problem, "Pass its `data`, and build the matrix in the function.")
         kinds = {numeric_type(leaf).dtype.kind for leaf in leaves if is_numeric(leaf)}
-        kinds.update("f" for leaf in leaves if isinstance(leaf, Ref))
+        kinds.update("f" for leaf in leaves if isinstance(leaf, Ref) and leaf not in self._logs)
         kinds.update("f" for _ in cx.rolling.runs[known:])
         has_floats = not kinds.isdisjoint("fc")
         for leaf in leaves:
+            if not has_floats and isinstance(leaf, Ref):  # whether its integers are converted depends on this list
+                raise Restart(_only_appended_to(leaf))
             if not is_numeric(leaf) and _may_hold_floats(leaf):
                 what = f"the argument `{name}` {'is' if leaf is tree else 'holds'} a {describe(leaf.type)}"
                 remedy = "Convert it with np.asarray, list or dict."
@@ -157,6 +167,9 @@ class Seeds:
 
         def seeded(value: Any) -> Any:
             if cx.rolling.run_of(value) in cx.rolling.runs[known:]:
+                return value
+            if isinstance(value, Ref) and value in self._logs:
+                self._logs[value] = cx.emit(objects.zeros_for, heap.real(cx, value))
                 return value
             if isinstance(value, Ref):
                 seed = self._seed(cx.call(np.array, value), name, value is tree)
@@ -204,9 +217,29 @@ class Seeds:
 
     def _is_long(self, value: Any) -> bool:
         cx = self._cx
-        if not (self._widens and isinstance(value, Ref) and value.cls is list and heap.keys(cx, value) is None):
+        if not (self._widens and isinstance(value, Ref) and value.cls is list):
             return False
-        return heap.element_type(cx, value) in (FLOAT, FLOAT64)
+        if (source := value.source) and not (cx.stack or cx.transforming or cx.inputs.shared):
+            if _only_appended_to(value) not in cx.failed and cx.inputs.keeps_changing(
+                source, "log", len(source.example)
+            ):
+                is_plain = is_plain_data(source.example)
+                cx.inputs.guard.require(f"{cx.inputs.guard.constant(is_plain_data)}({source.expression}) is {is_plain}")
+                if is_plain:
+                    self._logs.setdefault(value)
+                    return True
+        return heap.keys(cx, value) is None and heap.element_type(cx, value) in (FLOAT, FLOAT64)
+
+    def check_logs(self, nodes: list[Node]) -> None:
+        """Restart if the function may read a list whose items have been given no seeds."""
+        ops = operations(nodes) if self._logs else []
+        is_blind = any(op.primitive.aliasing is Aliasing.ESCAPE and (is_call(op) or is_load(op)) for op in ops)
+        for log in self._logs:
+            assert log.source is not None
+            harmless = sum(is_op(op, objects.append, objects.length) and op.args[0] is log.source.var for op in ops)
+            names = [each for each in self._cx.inputs.accesses if each.example is log.source.example]
+            if is_blind or names[1:] or log.source.children or uses(nodes).count(log.source.var) > harmless:
+                raise Restart(_only_appended_to(log))
 
     def fill_long_lists(self) -> None:
         """Fill each long list from its seed vector. This is the first code to be differentiated."""
@@ -248,6 +281,8 @@ class Seeds:
             return rebuild(value, [self.mirrored(part, leaves, made, initial) for part in value])
         if not isinstance(value, Ref):
             return leaves.get(value) if isinstance(value, Var) else None
+        if value in self._logs:
+            return self._logs[value]
         if value in self._vectors:
             return self._as_list(leaves[self._vectors[value]])
         if value not in made and value in initial:

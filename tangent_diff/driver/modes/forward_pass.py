@@ -196,6 +196,7 @@ class ForwardPass:
         """
         cx, nodes = self._cx, self._mark.nodes
         function = Function(nodes[self._start :], result)
+        self.arguments.check_logs(function.body)
         rw = Rewriter(function, first_call(cx.inputs, cx.jit))
         rw.reachable = self._reachable(kept) if rw.has_loops or rw.has_writes else ()
         if rw.has_loops:

@@ -201,6 +201,13 @@ refuse = Primitive(
 )
 check_gradients = Primitive("check", _nothing, lambda py, shadow, pairs: shadow.check(*pairs), effect=Effect.OBSERVE)
 unset = Primitive("unset", _nothing, lambda py: None, effect=Effect.LOAD)
+zeros_for = Primitive(
+    "zeros_for",
+    lambda tree: Object(list),
+    lambda py, tree: py.runtime.zeros_for(tree),
+    effect=Effect.LOAD,
+    hint="zeros",
+)
 zeros_if_bound = Primitive("zeros_if_bound", numeric_type, lambda py, x: py.runtime.zeros_if_bound(x), takes_unset=True)
 runs_hooks = Primitive("runs_hooks", lambda shadow: BOOL, lambda py, shadow: shadow.runs_hooks, effect=Effect.LOAD)
 # A copy of an array, taken before other code runs.
