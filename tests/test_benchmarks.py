@@ -55,3 +55,8 @@ def test_programs_of_run_time_types_are_checked_and_timed():
 def test_each_optimiser_is_timed():
     text = report("optimisers.py", "--scale", "0.01", "--rounds", "1")
     assert re.findall(r"^(\w+) +[\d.]+ s", text, re.M) == ["adamw", "adam", "sgd"]
+
+
+def test_gpt2_is_measured():
+    text = report("gpt2.py", "--depth", "2", "--width", "24", "--vocabulary", "50")
+    assert re.match(r"\d+ lines; the first call takes [\d.]+ s more\ngradient [\d.]+ s", text)

@@ -11,7 +11,7 @@ import inspect
 import math
 import operator
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -98,24 +98,27 @@ def is_finite(tree: Any) -> bool:
         if tree.size > _SMALL or tree.dtype.char not in "fd":
             return tree.dtype.kind not in "fc" or bool(np.isfinite(tree).all())
         return math.isfinite(sum_of_products(tree, tree))
-    leaves = list(_floats(tree, set()))
-    on_device = [each for each in leaves if namespace(each) is not np]
-    on_host = (is_finite(np.asarray(each)) for each in leaves if namespace(each) is np)
-    return all(on_host) and (not on_device or _on_device_are_finite(on_device))
+    pending, seen, on_device = [tree], set(), []
+    for each in pending:
+        if (cls := type(each)) is np.ndarray:
+            if not is_finite(each):
+                return False
+        elif cls is tuple:
+            pending += each
+        elif cls is not list and (isinstance(each, INEXACT) or is_array(each)):
+            if namespace(each) is np:
+                pending.append(np.asarray(each))
+            elif each.dtype.kind in "fc":
+                on_device.append(each)
+        elif each is not None and id(each) not in seen:
+            seen.add(id(each))
+            pending += each if cls is list else entries(each).values()
+    return not on_device or _on_device_are_finite(on_device)
 
 
 def _on_device_are_finite(arrays: list) -> bool:
     """Waits for the device once."""
     return bool(functools.reduce(operator.and_, [namespace(each).isfinite(each).all() for each in arrays]))
-
-
-def _floats(tree: Any, seen: set[int]) -> Iterator[Any]:
-    if isinstance(tree, INEXACT) or (is_array(tree) and tree.dtype.kind in "fc"):
-        yield tree
-    elif not (tree is None or is_array(tree) or id(tree) in seen):
-        seen.add(id(tree))
-        for item in entries(tree).values():
-            yield from _floats(item, seen)
 
 
 def require_finite(*values: Any) -> None:
