@@ -29,6 +29,7 @@ from .namespace import Namespace
 from .syntax import Expr, Name, Syntax, name_of, variables_of
 
 _TO_HOST_IN_ITS_ORDER = replace(TO_HOST, spell=lambda py, x: py.cupy.asnumpy(x, order="A"))
+_NEW_SHADOWS = replace(objects.new_shadows, spell=lambda py, *options: py.runtime.DeviceShadows(*options))
 
 
 def expand(rw: Rewriter, op: Op, body: Callable[..., Any]) -> list[Node]:
@@ -221,7 +222,9 @@ def fit_to_cupy(rw: Rewriter, namespace: Namespace | None = None) -> Tuning:
     _refuse_sparse_matrices(rw.function)
     _refuse_caught_floating_point_errors(rw.function)
     for op in rw.walk():
-        if isinstance(op, Op) and any(map(on_device, variables((op.args, op.results)))):
+        if isinstance(op, Op) and op.primitive is objects.new_shadows:
+            rw.put(op, replace(op, primitive=_NEW_SHADOWS))
+        elif isinstance(op, Op) and any(map(on_device, variables((op.args, op.results)))):
             rw.put(op, *(steps := _fitted(rw, op)))
             for step in operations(steps):
                 step.tried = op.tried

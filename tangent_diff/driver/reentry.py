@@ -195,6 +195,8 @@ def _run_split(outer: Any, operands: tuple, kwargs: dict, callee: Any, args: tup
     if callee is runtime.backward:
         half, inputs = getattr(args[1][0], "half", None), args
         obstacle = args[1][1].error if half is None else None
+        if type(args[0]) is runtime.DeviceShadows:
+            inputs = (*args[:2], args[0].prepare(args[1][0], args[2]))
     elif _is_on_constants(callee, args):
         if not only_computes(callee, args, kwargs):
             tiers.give_up(is_hopeless=True)

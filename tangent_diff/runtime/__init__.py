@@ -73,7 +73,7 @@ from .objects import (
 from .patterns import expect, not_compiled, note_type
 from .refusals import refuse_complex_power, refuse_wide_integer, require_cached, require_rows, require_whole_samples
 from .roles import Role
-from .shadows import Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins
+from .shadows import DeviceShadows, Shadows, as_slot, ends_finite, flags_of, from_slot, slot_key, varying_pins
 from .strides import strided, strided_places, with_shape
 from .tiers import require_finite
 from .ties import check_ties, digest, pass_on_ties, unless_tied

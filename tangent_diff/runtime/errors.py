@@ -20,7 +20,9 @@ _NOTED_CALLS = 8
 _NOT_THE_USERS = ("tangent_diff.", "<derivative", "runpy.", "contextlib.", "functools.", "numpy.", "scipy.")
 _CUPY_REFUSAL = re.compile(
     "Implicit conversion to a NumPy|Unsupported type <|__array_function__: .*cupy|unhashable type: 'ndarray'"
+    "|NotImplemented from __array_ufunc__"
 )
+_NUMBA_REFUSAL = re.compile("Cannot determine Numba type of <class 'cupy|No matching definition for .*pyobject")
 
 
 @dataclass(unsafe_hash=True, slots=True)  # immutable in practice; a frozen dataclass is slower to construct
@@ -152,6 +154,13 @@ def _holds_device_arrays(frame: FrameType) -> bool:
     return any(type(value).__module__.startswith("cupy") for value in frame.f_locals.values())
 
 
+def _why_not_on_the_device(error: BaseException) -> str:
+    """What to tell the user if the error is a library's refusal of a device array. Otherwise it is empty."""
+    if _NUMBA_REFUSAL.search(str(error)):
+        return "Numba compiles it for the host."
+    return str(error) if type(error) is TypeError and _CUPY_REFUSAL.search(str(error)) else ""
+
+
 def _place(entry: TracebackType) -> Location | None:
     """Where the emitted expression that raised came from."""
     scope, code = entry.tb_frame.f_globals, entry.tb_frame.f_code
@@ -180,9 +189,9 @@ def _note_origin(error: BaseException) -> BadArgument | None:
     if not places:
         return None
     chain = _emitted_chain(next(iter(places)).f_back) + [each for at in places.values() for each in at.chain()]
-    if type(error) is TypeError and _CUPY_REFUSAL.search(str(error)) and _holds_device_arrays([*places][-1]):
+    if _holds_device_arrays([*places][-1]) and (why := _why_not_on_the_device(error)):
         remedy = "Use what CuPy has, or pass cupy.asnumpy(x), or int(i) for a key."
-        return BadArgument("this call does not take CuPy arrays", chain, str(error), remedy)
+        return BadArgument("this call does not take CuPy arrays", chain, why, remedy)
     error.add_note(f"{_NOTE}\n{render(chain)}")
     return None
 

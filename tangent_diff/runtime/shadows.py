@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -88,10 +89,12 @@ def _as_floats(twin: Any, array: Any) -> Any:
 class Shadows:
     """`shadow(x)` is the cotangent of `x`. Views of one buffer get the same views of one twin."""
 
+    _new_slots: Callable[[], Slots] = Slots
+
     def __init__(self, runs_hooks: bool = True, ends_finite: Any = None, varying_pins: bool = True) -> None:
         """A careful pass gives `ends_finite`: whether the function's result is finite."""
         self.varying_pins = varying_pins  # whether a value that has a derivative may pin another
-        self.ends_finite, self.flags = ends_finite, None if ends_finite is None else Shadows()
+        self.ends_finite, self.flags = ends_finite, None if ends_finite is None else type(self)()
         self.runs_hooks = runs_hooks  # false for a backward pass that exists only to be transposed
         self._twins: dict[Any, tuple[_Extent, Any]] = {}
         self._lent: list[tuple[_Extent, Any]] = []
@@ -113,7 +116,7 @@ class Shadows:
     def _slots(self, value: Any) -> Any:
         """An attribute is also an item of the instance's `__dict__`."""
         has_dict = type(value).__dictoffset__ and not issubclass(type(value), (dict, list, tuple, deque, type))
-        return self(object.__getattribute__(value, "__dict__")) if has_dict else Slots()
+        return self(object.__getattribute__(value, "__dict__")) if has_dict else self._new_slots()
 
     def _window(self, array: Any) -> Any:
         xp = namespace(array)
@@ -197,6 +200,36 @@ class Shadows:
                 error = errors.get(int(numbers.max()) % _PAYLOADS, errors[len(errors)])
                 error._why = error._why or needed_because(argument)
                 raise bare(error)  # a pullback may have raised it before
+
+
+class _DeviceSlots(Slots):
+    def __init__(self, written: dict[tuple[int, Any], Slots]) -> None:
+        self._written = written
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        if on_device(value):
+            self._written[id(self), key] = self
+
+
+class DeviceShadows(Shadows):
+    """The shadows of a device program. Its scalars stay on the device until a call that ran on the host needs them."""
+
+    def __init__(self, *options: Any) -> None:
+        super().__init__(*options)
+        self._written: dict[tuple[int, Any], Slots] = {}
+        self._new_slots = functools.partial(_DeviceSlots, self._written)
+
+    def prepare(self, backward: Any, d_out: Any) -> Any:
+        """Download the scalars that a call's backward half may read, if it runs on the host. Returns its `d_out`."""
+        if not hasattr(backward, "half") or backward.half.device:
+            return d_out
+        for shadow in (self, self.flags):
+            while isinstance(shadow, DeviceShadows) and shadow._written:
+                (_, key), slots = shadow._written.popitem()
+                if on_device(slots.get(key)):
+                    slots[key] = slots[key].get()[()]
+        return d_out.get()[()] if on_device(d_out) else d_out
 
 
 class _AllReached(Shadows):

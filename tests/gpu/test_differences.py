@@ -1,14 +1,21 @@
 """Where CuPy differs from NumPy, the result is NumPy's or a clear error, and little crosses between the two."""
 
+import functools
+
 import cupy
 import cupyx.scipy.linalg
 import cupyx.scipy.special
+import numba
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
+import scipy.optimize
 import scipy.sparse
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.spatial import cKDTree
 
 from tangent_diff import DifferentiationError, grad, nn, source, value_and_grad, vjp
 
@@ -207,6 +214,85 @@ def test_a_call_that_is_not_followed_and_refuses_device_arrays():
 
     with pytest.raises(DifferentiationError, match=r"(?s)does not take CuPy arrays.*np\.poly1d.*asnumpy"):
         grad(of_polynomial)(cupy.asarray(X))
+
+
+def squares(v):
+    found = np.zeros(len(v))
+    for k in range(len(v)):
+        found[k] = v[k] ** 2
+    return found
+
+
+SERIES, GAPPY = pd.Series(LUMA), np.ma.masked_invalid([1.0, np.nan, 3.0])
+ON_THE_HOST = {
+    "njit": numba.njit(squares),
+    "njit with a signature": numba.njit("f8[:](f8[:])")(squares),
+    "vectorize": numba.vectorize(lambda a: a * a),
+    "vectorize with a signature": numba.vectorize(["f8(f8)"])(lambda a: a * a),
+    "Series": lambda v: ((v - SERIES) ** 2).sum(),
+    "masked array": lambda v: ((GAPPY - v) ** 2).sum(),
+    "search tree": lambda v: len(cKDTree(v[:, None]).query_pairs(0.6)),
+    "source of SciPy": scipy.optimize.rosen,
+    "scalars in a tuple": lambda v: scipy.stats.linregress(LUMA, v).slope,
+}
+
+
+@pytest.mark.parametrize("host_only", ON_THE_HOST.values(), ids=ON_THE_HOST)
+def test_code_for_the_host_is_refused_and_the_remedy_works(host_only):
+    with pytest.raises(DifferentiationError, match=r"(?s)does not take CuPy arrays.*test_differences.*asnumpy"):
+        grad(lambda x: np.sum(host_only(x[0]) * x))(cupy.asarray(X))
+
+    def loss(x, move=cupy.asnumpy):
+        return np.sum(host_only(move(x[0])) * x)
+
+    def masked(x, move=cupy.asnumpy):  # its NaN calls in the careful pass
+        return np.sum(np.where(x > 1, np.sqrt(x - 1) * host_only(move(x[0])), 0.0))
+
+    with np.errstate(all="ignore"):
+        for function in (loss, masked, lambda x, move=cupy.asnumpy: np.sum(grad(loss)(x, move) ** 2)):
+            assert_parity(function, functools.partial(function, move=np.asarray))
+
+
+def test_numba_is_refused_on_a_constant_that_is_made_on_the_device():
+    compiled = ON_THE_HOST["njit"]
+    with pytest.raises(DifferentiationError, match=r"(?s)compiled\(np\.ones.*Numba compiles it for the host"):
+        grad(lambda x: np.sum(compiled(np.ones(3)) * x))(cupy.asarray(X))
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+GROUPS, TAGGED = pd.Series(ROWS, index=[5, 1, 0]), LUMA.view(Tagged)
+
+
+def indexed_by_labelled_data(x):
+    return np.sum(x[GROUPS] ** 3) + np.sum(x[1, GROUPS.index % 3] ** 2) + np.sum(x[GROUPS > 0] ** 2)
+
+
+def beside_a_subclass(x):
+    return float(np.sum(TAGGED * np.exp(x)) + np.sum(x @ TAGGED) + np.sum(np.hypot(x, TAGGED)))
+
+
+def written_result_of_where(x):
+    hue = np.where(x[0, 0] > 1, x[0, 1] - x[1, 1], x[2, 2])
+    hue[np.asarray(hue < 0)] += 1
+    return hue**2
+
+
+def in_a_table_of_objects(x):
+    table = np.empty(2, dtype=object)
+    table[0] = row = x[0] * 2
+    row *= x[1]
+    return np.polyval(table[0], 0.7)
+
+
+@pytest.mark.parametrize(
+    "function", [indexed_by_labelled_data, beside_a_subclass, written_result_of_where, in_a_table_of_objects]
+)
+def test_idioms_of_installed_packages(function):
+    assert_parity(function)
+    assert_parity(lambda x: np.sum(grad(function)(x) ** 2))
 
 
 @pytest.mark.parametrize("make", [scipy.sparse.csr_array, scipy.sparse.dok_array])

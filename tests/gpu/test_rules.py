@@ -68,13 +68,17 @@ def test_form(line, write_module):
 
 
 ONCE_WRONG = {"programs.adaptive_ode", "programs.truss_compliance", "mutation.slice_write_broadcasts"}
-WITH_SPARSE_MATRICES = {
-    "personalised_pagerank",
-    "emission_tomography",
-    "topology_optimisation",
-    "pumping_test",
-    "energy_balance",
+# These hand device arrays to code that runs only on the host: {what the refusal says: the programs}.
+ON_THE_HOST = {
+    "a sparse matrix of SciPy cannot hold CuPy arrays": """personalised_pagerank emission_tomography
+        topology_optimisation energy_balance""",
+    "this call does not take CuPy arrays": """minus_a_series logpdf_of_a_series frame_times_vector minus_a_masked_array
+        hierarchical_with_series pairs_from_a_tree lennard_jones_with_a_tree scipy_function_written_in_python
+        pumping_test""",
+    "Numba compiles it for the host": "calls_njit",
+    "it takes arrays on the host: use sliding_window_view": "im2col_by_strides",
 }
+REFUSALS = {name: message for message, names in ON_THE_HOST.items() for name in names.split()}
 
 
 class WithKernels:
@@ -103,4 +107,8 @@ class WithKernels:
 def test_program(case, tool, monkeypatch):
     monkeypatch.setattr(conformance, "SECONDS_PER_CHECK", 300)
     verdict, detail = conformance.judge(tool, case, conformance.check_cupy)
-    assert verdict == ("refused" if case.fn.__name__ in WITH_SPARSE_MATRICES else "ok"), detail
+    refusal = REFUSALS.get(case.fn.__name__)
+    assert verdict == ("refused" if refusal else "ok"), detail
+    if refusal:
+        assert refusal in detail
+        assert f'File "{case.fn.__code__.co_filename}", line' in detail

@@ -5,6 +5,7 @@ import pickle
 
 import cupy
 import numpy as np
+import pandas as pd
 import pytest
 from cupy._standin import counters
 from numpy.testing import assert_allclose, assert_array_equal
@@ -32,6 +33,7 @@ def on_device(expression):
         "x[i, ::-1]",
         "x[..., None, i]",
         "x[x > 1]",
+        "x[pd.Series([2, 0])]",
         "x[:0].T",
         "x.sum()",
         "x.max(axis=0, keepdims=True)",
@@ -60,7 +62,7 @@ def on_device(expression):
     ],
 )
 def test_agrees_with_numpy_and_stays_on_the_device(expression):
-    want = eval(expression, {"np": np, "special": special, "x": HOST, "v": HOST[0], "i": np.array([2, 0, 2])})
+    want = eval(expression, {"np": np, "pd": pd, "special": special, "x": HOST, "v": HOST[0], "i": np.array([2, 0, 2])})
     got = on_device(expression)
     assert type(got) is cupy.ndarray and not isinstance(got, np.ndarray)
     assert counters.downloads == 0

@@ -75,6 +75,7 @@ _typed(runtime.add_into)(
 _typed(runtime.assign_in_order)(lambda cx, x, index, value: cx.emit(indexing.assign, x, array_index(cx, index), value))
 _typed(runtime.write_back)(lambda cx, x, *rest: cx.emit(objects.write_back, x, indexing.WHOLE, *rest))
 INTRINSICS[runtime.Shadows] = lambda cx, *options: cx.emit(objects.new_shadows, *options)
+INTRINSICS[runtime.DeviceShadows] = INTRINSICS[runtime.Shadows]
 INTRINSICS[runtime.flags_of] = lambda cx, shadow: cx.emit(flags.flags_of, shadow)
 INTRINSICS[runtime.ends_finite] = lambda cx, shadow: cx.emit(flags.ends_finite, shadow)
 INTRINSICS[runtime.varying_pins] = lambda cx, shadow: cx.emit(flags.varying_pins, shadow)

@@ -250,14 +250,14 @@ def add_at(cx: Context, target: Any, index: Any, value: Any, /) -> Any:
 def where(cx: Context, /, *args: Any) -> Any:
     """Scalars give an array without axes. A scalar is faster, and serves until the program could tell them apart."""
     result = numerics.call_rule(cx, np.where, args, {})
-    if not is_numeric(result) or is_array_type(found := numeric_type(result)) or found.device:
+    if not is_numeric(result) or is_array_type(found := numeric_type(result)):
         return result
     if cx.stack and cx.frame.internal or cx.is_alone:
         return result
     if cx.inputs.shared or (speculation := Speculation(np.where)) in cx.failed:
         return cx.call(np.array, result)
     guess = found.guess or Guess(frozenset(), frozenset())
-    guess = Guess(guess.others | {Numeric(found.dtype)}, guess.speculations | {speculation})
+    guess = Guess(guess.others | {found.array(())}, guess.speculations | {speculation})
     result = result if isinstance(result, Var) else cx.emit(identity, result)
     result.type = dataclasses.replace(found, guess=guess)
     return result

@@ -55,7 +55,8 @@ def call(cx: Context, callee: Any, args: tuple, kwargs: dict) -> Any:
         return args[0]
     if dispatcher_of(callee) is None or not (is_inner or may_vary(cx, (*args, *kwargs.values(), _source(cx, callee)))):
         return MISSING
-    if not is_inner and numerics.holds_unknown(cx, (*args, *kwargs.values())):
+    # Inlined in a device program, it would make its arrays on the device.
+    if not is_inner and (cx.builder.device or numerics.holds_unknown(cx, (*args, *kwargs.values()))):
         return foreign.at_runtime(cx, callee, args, kwargs)
     mark = cx.mark()
     cx.transforming.append(_INSIDE)

@@ -17,6 +17,7 @@ import numpy as np
 from ... import runtime
 from ...rules import exclusions
 from ...rules.table import METHODS, RULES
+from ...runtime.arrays import on_device
 from ...runtime.iterators import Stream
 from ..parsing.origins import is_library, module_name, package, qualified_name
 from ..values import parts_of
@@ -94,7 +95,7 @@ def only_moves_items(callee: Any, args: tuple) -> bool:
     table, key, item = args
     index = key if type(key) is tuple else (key,)
     is_one_item = len(index) == table.ndim > 0 and all(isinstance(k, (int, np.integer)) for k in index)
-    return is_one_item and table.dtype.kind == "O" and type(item) is np.ndarray and item.ndim > 0
+    return is_one_item and table.dtype.kind == "O" and (type(item) is np.ndarray or on_device(item)) and item.ndim > 0
 
 
 def is_pure_method(name: str, kwargs: dict) -> bool:

@@ -42,11 +42,18 @@ def _no_slope(out: Any, x: Any) -> Any:
     return math.nan
 
 
+def _spell_zeros(py: Any, x: Any) -> Any:
+    if py.result.ndim:
+        return py.np.zeros_like(x)
+    # A device scalar that a loop starts from may be a number on the host, which CuPy's `zeros_like` refuses.
+    return py.np.zeros_like(py.np.asarray(x) if py.result.device else x)[()]
+
+
 # Zero, with a slope of NaN. It stands for a pinned partial, which has no derivative unless the pin is a constant.
 pinned_partial = Primitive(
     "pinned_partial",
     infer_elementwise(np.sign),
-    lambda py, x: py.np.zeros_like(x) if py.type(x).ndim else py.np.zeros_like(x)[()],
+    _spell_zeros,
     RuleKind.ELEMENTWISE,
     _no_slope,
     on_complex=Complex.HOLOMORPHIC,

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...runtime import call_method
+from ...runtime.arrays import on_device
 from ..table import RULES
-from .kinds import PANDAS, holds, kind_of, parts, same_labels
+from .kinds import PANDAS, Kind, holds, kind_of, parts, same_labels
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.neg, abs)
 _TOTALS = {"sum": lambda x, *name: x.sum(-1), "mean": lambda x, *name: x.mean(-1)}
@@ -41,8 +42,28 @@ def _values(x: Any) -> Any:
     return x.T if holds(x, "fi") and x.itemsize == 8 else x if type(x) in (int, float, np.float64) else None
 
 
+def _bare_index(key: Any) -> Any:
+    is_labelled = kind_of(key) in (Kind.SERIES, Kind.INDEX, Kind.DATA_ARRAY, Kind.ARRAY)
+    return bare if is_labelled and holds(bare := np.asarray(key), "biu") else key
+
+
+def _beside_the_device(callee: Any, args: tuple) -> Plain | None:
+    """A device array cannot take labels, so this covers only the calls whose numbers do not depend on them."""
+    if callee is operator.getitem and on_device(args[0]):
+        key = args[1] if type(args[1]) is tuple else args[1:]
+        plain = tuple(map(_bare_index, key))
+        return Plain(callee, (args[0], plain), []) if any(map(operator.is_not, key, plain)) else None
+    is_ufunc = type(callee) is np.ufunc and len(args) == callee.nin
+    if is_ufunc or any(callee is each for each in (*_OPERATORS, operator.matmul)):
+        plain = tuple(np.asarray(x) if kind_of(x) is Kind.ARRAY else x for x in args)
+        return Plain(callee, plain, []) if any(map(operator.is_not, args, plain)) else None
+    return None
+
+
 def as_plain(callee: Any, args: tuple) -> Plain | None:
     """None for any other call. It has no keywords."""
+    if any(map(on_device, args)):
+        return _beside_the_device(callee, args)
     if callee is call_method or callee is np.sum or callee is np.mean:
         name, count = (args[1], 2) if callee is call_method else (callee.__name__, 1)
         if name not in _TOTALS or len(args) != count or kind_of(x := args[0]) not in PANDAS or x.ndim > count:

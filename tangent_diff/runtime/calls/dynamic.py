@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..shadows import DeviceShadows
+
 MAX_DEPTH = 10_000  # of such calls within each other; past it the C stack could overflow
 _LEVELS_PER_GRANT, _FRAMES_PER_LEVEL = 16, 6
 _ZERO = np.float64(0)
@@ -71,6 +73,8 @@ def backward(shadow: Any, saved: tuple, d_out: Any) -> tuple:
     # A Python float would raise where the forward pass only warned, as in the mean of no elements.
     if type(d_out) is float:
         d_out = np.float64(d_out) if d_out else _ZERO
+    if type(shadow) is DeviceShadows:
+        d_out = shadow.prepare(saved[0], d_out)
     depth = _depth.levels
     level = depth[0] = depth[0] + 1
     try:

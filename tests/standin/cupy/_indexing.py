@@ -19,7 +19,7 @@ def _resolve(a, key):
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, (list, tuple, range)):
             part = asarray(part, None if len(part) else int)
-        if isinstance(part, (ndarray, np.ndarray, bool, np.bool_)):
+        if isinstance(part, (bool, np.bool_)) or (hasattr(part, "__array__") and not np.isscalar(part)):
             part = asarray(part)._host
         elif isinstance(part, slice):
             part = slice(*(int(x) if isinstance(x, ndarray) else x for x in (part.start, part.stop, part.step)))
