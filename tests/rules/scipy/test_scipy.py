@@ -148,7 +148,7 @@ def test_a_refusal_after_a_matrix_exponential_is_reported():
 @pytest.mark.parametrize(
     "loss",
     [
-        lambda y: interpolate.PchipInterpolator([0, 1, 2, 3], y)(1.5),
+        lambda y: interpolate.Akima1DInterpolator([0, 1, 2, 3], y)(1.5),
         lambda y: interpolate.interp1d([0, 1, 2, 3], y, "cubic")(1.5),
         lambda y: interpolate.CubicSpline([0, 1, 2, 3], y).integrate(0, 2),
         lambda x: interpolate.CubicSpline(x, [0.0, 1.0, 0.5, 2.0])(1.5),
