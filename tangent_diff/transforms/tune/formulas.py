@@ -236,6 +236,14 @@ def _as_difference(rw: Rewriter, op: Op) -> None:
             _take_over(rw, op, nodes, found)
 
 
+def _as_double(rw: Rewriter, op: Op) -> None:
+    """`a - b - b` becomes `a - 2 * b`. Such terms are often found to be equal only after sums have been collected."""
+    inner, term = rw.made_by(op.args[0], op.primitive), op.args[1]
+    if inner and inner.derived and inner.args[1] is term and rw.counts[inner.result] == 1:
+        if isinstance(term, Var) and numeric_type(term).dtype == numeric_type(op.result).dtype:
+            rw.become(op, op.primitive, inner.args[0], rw.emit(multiply, 2.0, term))
+
+
 def _scale_sum(rw: Rewriter, op: Op) -> None:
     """A sum whose terms all come from one scaled array is scaled instead, as in `(p * y.sum() - y) / n`."""
     for scaled in variables(op.args):
@@ -313,6 +321,7 @@ def shorten_formulas(rw: Rewriter) -> None:
     for op in rw.find(add, subtract):
         if op.derived and numeric_type(op.result).dtype.char in "fd":
             _as_difference(rw, op)
+            _as_double(rw, op)
             if _is_candidate(rw, op):
                 _without_zero(rw, means, op)
     _tidy(rw)

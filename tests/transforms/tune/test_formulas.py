@@ -1,5 +1,7 @@
 """The textbook's formulas appear for everyday spellings, and are right."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -180,11 +182,22 @@ def test_a_sparse_matrix_that_changes_is_not_used_as_it_ends():
 
 
 def test_an_element_is_not_added_to_an_array_from_outside_its_loop():
-    def f(x, w):
-        total, v = 0.0, 3 * w
+    def f(x):
+        total, v = 0.0, 3 * np.floor(x)
         for i in range(len(x)):
             u = np.sin(x * i)
-            total += np.sum(u * v) + u[i]
+            total += np.sum(u * v) + (2 * u)[i]
         return total
 
-    assert_gradient(f, Z[:, 0], W[:, 0], order=1)
+    assert_gradient(f, Z[:, 0], order=1)
+
+
+def test_a_term_is_not_subtracted_twice():
+    def network(w, x):
+        return np.tanh(np.tanh(x @ w) @ w)
+
+    def f(w, x):
+        return np.sum(elementwise_grad(elementwise_grad(network, 1), 1)(w, x) ** 2)
+
+    assert not re.search(r"(- \w+) \1\b", code(grad(f), W[:3] / 3, Z))
+    assert_gradient(f, W[:3] / 3, Z, order=1)
