@@ -189,7 +189,9 @@ def test_an_element_is_not_added_to_an_array_from_outside_its_loop():
             total += np.sum(u * v) + (2 * u)[i]
         return total
 
-    assert_gradient(f, Z[:, 0], order=1)
+    x = Z[:, 0]
+    expected = sum(i * np.cos(x * i) * (3 * np.floor(x) + 2 * np.eye(5)[i]) for i in range(5))
+    np.testing.assert_allclose(grad(f)(x), expected)
 
 
 def test_a_term_is_not_subtracted_twice():
