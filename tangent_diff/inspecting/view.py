@@ -5,8 +5,12 @@ The page has no script. CSS links the lines, and colours are mixed with that of 
 
 from __future__ import annotations
 
+import contextlib
 import html
+import itertools
+import re
 import types
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +18,7 @@ from typing import Any
 from ..codegen.module import Listing
 from ..driver.compilation import Program
 from ..frontend.parsing import source as source_text
+from ..runtime.errors import PARTS, Location
 
 Line = tuple[str, int]  # (file, line number) in the user's code
 
@@ -39,7 +44,19 @@ background:none;line-height:1.45}
 .td-source pre>span{display:inline-block;box-sizing:border-box;min-width:100%;min-height:1.45em;vertical-align:top;\
 padding:0 10px}
 .td-source pre>span>i{font-style:normal;opacity:.55;user-select:none}
+.td-source.td-source pre a{color:inherit;text-decoration:underline dotted;text-underline-offset:3px}
+.td-source.td-long{flex-wrap:nowrap}
+.td-source.td-long>.td-user{flex-shrink:0;max-width:42%}
+.td-source.td-long pre>span{width:100%;white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;\
+padding-left:calc(10px + 14ch);text-indent:-14ch}
+.td-source pre>span[id]{scroll-margin:6em 0 0!important}
+.td-source:hover>div:not(:hover)>pre{scroll-snap-type:y mandatory}
 """
+# A pane must snap to one of the lines with this style, which scrolls it without a script. Any position is a snap
+# position if a line's margins cover the pane, so it stays still while such a line is near its middle.
+_IN_SIGHT = "scroll-snap-align:center;scroll-margin:28em 0"
+_PANE_LINES = 31  # a pane with more scrolls
+_VIEWS = itertools.count()  # a page may show one source twice, and its anchors must differ
 _STYLE += "".join(
     f".td-source .td-{name}{{color:color-mix(in srgb,{colour} 82%,currentColor)!important}}"
     for name, colour in dict(_COLOURS.values()).items()
@@ -53,6 +70,7 @@ class Excerpt:
     file: str
     first: int
     lines: list[str]
+    owner: str  # the class of a method
 
     def places(self) -> list[Line]:
         return [(self.file, self.first + k) for k in range(len(self.lines))]
@@ -76,6 +94,16 @@ class Source(str):
         """The function that runs this text, for a profiler to watch."""
         return self._listing.function
 
+    @property
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """By name: the forward and backward function of each helper, and then `function`."""
+        file = self.function.__code__.co_filename
+        return {
+            name: each
+            for name, each in self.function.__globals__.items()
+            if isinstance(each, types.FunctionType) and each.__code__.co_filename == file
+        }
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -83,32 +111,60 @@ class Source(str):
         return str, (str(self),)
 
     def _repr_html_(self) -> str:
-        origins = {
-            number: [(step.file, step.line) for location in locations for step in location.chain()]
-            for number, locations in self._listing.origins.items()
-        }
-        used = {place for places in origins.values() for place in places}
+        chains = _chains(self._listing)
+        starts = {name: each.__code__.co_firstlineno for name, each in self.functions.items()}
+        helpers = _helpers(starts, chains, self._codes)
+        paths = {k: [[(step.file, step.line) for step in chain] for chain in found] for k, found in chains.items()}
+        paths |= {starts[name]: [[place]] for name, place in helpers.items()}
+        used = {place for found in paths.values() for path in found for place in path}
         excerpts = _excerpts(self._codes, used)
         links = {place: k for k, place in enumerate(p for each in excerpts for p in each.places() if p in used)}
-        function: list[str] = []
-        for excerpt in excerpts:
-            width = max(len(str(each.places()[-1][1])) for each in excerpts)
-            function += [""] * bool(function)
-            for place, text in zip(excerpt.places(), _highlighted(excerpt.lines), strict=True):
-                function.append(_row(f"<i>{place[1]:>{width}}  </i>{text}", [place], links))
-        derivative = [
-            _row(text, origins.get(number, []), links)
-            for number, text in enumerate(_highlighted(self.rstrip("\n").split("\n")), 1)
-        ]
-        marks = ",".join(f".td-source:has(.td-{k}:hover) .td-{k}" for k in links.values())
-        style = _STYLE + f"{marks}{{background:#f5b70040}}" * bool(marks)
-        panes = _pane("function", function) * bool(function) + _pane("derivative", derivative)
-        return f'<div class="td-source">{panes}</div><style>{style}</style>'
+        prefix = f"td-{zlib.crc32(self.encode()):x}-{next(_VIEWS)}-"
+        anchors = {starts[name]: f' id="{prefix}{name}"' for name in helpers}
+
+        def call(match: re.Match[str]) -> str:
+            if (name := match[0]) not in helpers:
+                return name
+            return f'<a href="#{prefix}{name}"{_classes([[helpers[name]]], links)}>{name}</a>'
+
+        derivative = []
+        for k, text in enumerate(_highlighted(self.rstrip("\n").split("\n")), 1):
+            text = text if k in anchors else re.sub(r"(?<![\w.])\w+(?=\()", call, text)
+            derivative.append(f"<span{anchors.get(k, '')}{_classes(paths.get(k, []), links)}>{text}</span>")
+        function = _users_rows(excerpts, links)
+        panes = _pane("function", "td-user", function) * bool(function) + _pane("derivative", "td-made", derivative)
+        # One above the other, two panes of full height would not fit a screen.
+        kind = "td-source td-long" if max(len(function), len(derivative)) > _PANE_LINES else "td-source"
+        return f'<div class="{kind}">{panes}</div><style>{_STYLE}{_marks(len(links))}</style>'
 
 
 def listing_of(program: Program) -> Listing:
     assert isinstance(program.text, Listing)
     return program.text
+
+
+def _chains(listing: Listing) -> dict[int, list[list[Location]]]:
+    """For each emitted line, the places that it came from, each with the calls that lead there."""
+    parts = listing.function.__globals__[PARTS]  # a small helper may be only a part of a line
+    return {
+        k: [location.chain() for location in (*locations, *(at for _, at in parts.get(k, ())))]
+        for k, locations in listing.origins.items()
+    }
+
+
+def _helpers(
+    starts: dict[str, int], chains: dict[int, list[list[Location]]], codes: list[types.CodeType]
+) -> dict[str, Line]:
+    """For each forward and backward function, the `def` line of the user's helper. Its chains start in that helper."""
+    found: dict[str, Line] = {}
+    for (name, start), (_, end) in itertools.pairwise(starts.items()):
+        if inside := next((chains[k][0][0] for k in range(start, end) if k in chains), None):
+            named = [code for code in codes if (code.co_filename, code.co_name) == (inside.file, inside.function)]
+            above = [code for code in named if code.co_firstlineno <= inside.line]
+            with contextlib.suppress(source_text.NoSource):
+                if code := max(above, key=lambda code: code.co_firstlineno, default=None):
+                    found[name] = inside.file, source_text.find(code, {}).node.lineno
+    return found
 
 
 def _excerpts(codes: list[types.CodeType], used: set[Line]) -> list[Excerpt]:
@@ -121,21 +177,49 @@ def _excerpts(codes: list[types.CodeType], used: set[Line]) -> list[Excerpt]:
             continue
         lines = definition.unit.lines[code.co_firstlineno - 1 : definition.node.end_lineno]
         margin = min(len(line) - len(line.lstrip()) for line in lines if line.strip())
-        excerpt = Excerpt(code.co_filename, code.co_firstlineno, [line[margin:] for line in lines])
+        owner = code.co_qualname.rpartition("<locals>.")[2].rpartition(".")[0]
+        excerpt = Excerpt(code.co_filename, code.co_firstlineno, [line[margin:] for line in lines], owner)
         places = set(excerpt.places())
         if (not found or places & used) and not any(places <= set(each.places()) for each in found):
             found = [*(each for each in found if not places >= set(each.places())), excerpt]
     return found
 
 
-def _row(text: str, places: list[Line], links: dict[Line, int]) -> str:
-    classes = " ".join(f"td-{links[place]}" for place in dict.fromkeys(places) if place in links)
-    return f'<span class="{classes}">{text}</span>' if classes else f"<span>{text}</span>"
+def _users_rows(excerpts: list[Excerpt], links: dict[Line, int]) -> list[str]:
+    rows: list[str] = []
+    width = max((len(str(each.places()[-1][1])) for each in excerpts), default=0)
+    for excerpt in excerpts:
+        rows += [""] * bool(rows)
+        rows += [f"<span><i>{'':{width}}  class {html.escape(excerpt.owner)}</i></span>"] * bool(excerpt.owner)
+        for place, text in zip(excerpt.places(), _highlighted(excerpt.lines), strict=True):
+            rows.append(f"<span{_classes([[place]], links)}><i>{place[1]:>{width}}  </i>{text}</span>")
+    return rows
 
 
-def _pane(title: str, rows: list[str]) -> str:
+def _classes(paths: list[list[Line]], links: dict[Line, int]) -> str:
+    """`td-3` for what comes from the user's line 3 or from a call there, and `td-at3` for the former alone."""
+    shown = [[links[place] for place in path if place in links] for path in paths]
+    names = [f"td-{k}" for path in shown for k in path] + [f"td-at{path[-1]}" for path in shown if path]
+    return f' class="{" ".join(dict.fromkeys(names))}"' if names else ""
+
+
+def _marks(count: int) -> str:
+    """A call and what it leads to are marked faintly. An emitted line does not mark all else that its callers make."""
+    rules = [
+        (":has(.td-#:hover) .td-user .td-#", "background:#f5b70024"),
+        (":has(.td-user .td-#:hover) .td-made span.td-#", f"background:#f5b70024;{_IN_SIGHT}"),
+        (":has(.td-at#:hover) .td-at#", "background:#f5b70048!important"),
+        (":has(.td-at#:hover) span.td-at#", _IN_SIGHT),
+    ]
+    return "".join(
+        ",".join(".td-source" + selector.replace("#", str(k)) for k in range(count)) + f"{{{style}}}"
+        for selector, style in rules * bool(count)
+    )
+
+
+def _pane(title: str, kind: str, rows: list[str]) -> str:
     body = "\n".join(rows)
-    return f"<div><b>{title}</b><pre>{body}</pre></div>"
+    return f'<div class="{kind}"><b>{title}</b><pre>{body}</pre></div>'
 
 
 def _tokens(text: str) -> Iterator[tuple[Any, str]]:

@@ -1,14 +1,18 @@
 """What `source` returns is a string, which a notebook shows beside the function."""
 
+import functools
 import html
+import io
 import json
 import os
+import pdb
 import pickle
 import pydoc
 import re
 import shutil
 import subprocess
 import sys
+import traceback
 from html.parser import HTMLParser
 
 import numpy as np
@@ -29,6 +33,52 @@ def loss(W, x):
 
 def view():
     return source(grad(loss), np.ones((3, 2)), np.ones((4, 3)))
+
+
+def scaled(x, gain):
+    return x * gain
+
+
+class Norm:
+    def __init__(self):
+        self.gain = np.ones(3)
+
+    def __call__(self, x):
+        centred = x - x.mean(axis=1, keepdims=True)
+        std = np.sqrt((centred**2).mean(axis=1, keepdims=True) + 1e-5)
+        return scaled(centred / std, self.gain) + np.sin(x)
+
+
+def mix(x, w):
+    e = np.exp(x @ w)
+    p = e / e.sum(axis=1, keepdims=True)
+    return np.cos(p) * x + p
+
+
+def layers(params, x):
+    for norm, w in params:
+        x = norm(x)
+        x = mix(x, w)
+    return np.sum(x**3)
+
+
+d_layers = grad(layers)
+
+
+def arguments(width=3):
+    return [(Norm(), np.ones((3, width))) for _ in range(3)], np.eye(4, 3)
+
+
+@functools.cache
+def model():
+    return source(d_layers, *arguments())
+
+
+def beside(text, pane):
+    """The lines that share a link with the first line that has this text, in the other pane."""
+    panes = Page(model()._repr_html_()).panes
+    links = next(links for line, links in panes[pane] if text in line)
+    return [line.strip() for line, own in panes[1 - pane] if own & links]
 
 
 class Page(HTMLParser):
@@ -83,6 +133,59 @@ def test_a_line_is_linked_to_those_that_came_from_it():
     assert not any(text.startswith("d_h =") for text in linked)
 
 
+def test_every_helper_is_shown_and_a_method_has_its_class():
+    text = model()._repr_html_()
+    shown = [line for line, _ in Page(text).panes[0] if line.startswith("def ")]
+    assert [re.split("[ (]", line)[1] for line in shown] == ["layers", "__call__", "scaled", "mix"]
+    assert "class Norm</i>" in text
+    assert beside("return x * gain", 0)[0].endswith("np.sin(x)")  # it is only a part of that line
+
+
+def test_a_helpers_line_is_linked_to_both_of_its_functions():
+    linked = beside("e = np.exp(x @ w)", 0)
+    assert any(line.startswith("e = np.exp(") for line in linked) and any("w.T" in line for line in linked)
+    assert not any("mix_" in line for line in linked)
+
+
+def test_a_call_is_linked_to_the_emitted_calls():
+    assert re.findall(r"(\w+ward)\(", " ".join(beside("x = mix(x, w)", 0))) == ["mix_forward", "mix_backward"]
+
+
+@pytest.mark.parametrize(("stem", "helper"), [("mix", "def mix(x, w):"), ("norm", "def __call__(self, x):")])
+def test_the_def_lines_are_linked(stem, helper):
+    assert [line.partition("(")[0] for line in beside(helper, 0)] == [f"def {stem}_forward", f"def {stem}_backward"]
+    assert beside(f"def {stem}_backward", 1) == [helper]
+
+
+def test_an_emitted_call_leads_to_its_function_in_the_same_view():
+    first, second = (model()._repr_html_() for _ in range(2))
+    targets = dict(re.findall(r'id="(.*?)".*?(\w+ward)\b', first))
+    calls = re.findall(r'<a href="#(.*?)".*?>(\w+)</a>', first)
+    assert len(calls) == 4 and all(targets[anchor] == name for anchor, name in calls)
+    assert not any(anchor in second for anchor in targets)
+    assert [line for line, _ in Page(first).panes[1]] == model().splitlines()
+
+
+def test_a_line_profiler_counts_the_lines_of_helpers():
+    assert list(model().functions) == ["norm_forward", "norm_backward", "mix_forward", "mix_backward", "d_layers"]
+    profiler = pytest.importorskip("line_profiler").LineProfiler(*model().functions.values())
+    profiler.runcall(d_layers, *arguments())
+    profiler.print_stats(stream=(report := io.StringIO()))
+    assert [line.split()[1] for line in report.getvalue().splitlines() if "  e = np.exp" in line] == ["3"]
+
+
+def test_an_error_in_a_helper_has_its_frame_and_the_users_calls():
+    with pytest.raises(ValueError) as caught:
+        d_layers(*arguments(width=5))
+    assert [frame.name for frame in traceback.extract_tb(caught.tb)[-2:]] == ["d_layers", "mix_forward"]
+    quoted = [line.strip() for line in caught.value.__notes__[0].splitlines()[2::2]]
+    assert quoted == ["x = mix(x, w)", "return np.cos(p) * x + p"]
+    session = pdb.Pdb(stdin=io.StringIO("p w.shape\nlonglist\nup\nquit"), stdout=io.StringIO(), readrc=False)
+    session.reset()
+    session.interaction(None, caught.tb)
+    assert re.search(r"(?s)\(3, 5\).*def mix_forward.*d_layers\(\)\n-> .*mix_forward\(", session.stdout.getvalue())
+
+
 def test_without_pygments_it_is_only_less_colourful(monkeypatch):
     coloured = view()._repr_html_()
     monkeypatch.setitem(sys.modules, "pygments.lexers", None)
@@ -121,9 +224,9 @@ document.title = JSON.stringify({
 </script>"""
 
 
-def rendered(tmp_path, body):
+def rendered(tmp_path, body, probe=PROBE):
     browser = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    (page := tmp_path / "page.html").write_text(f"<!doctype html><meta charset=utf-8>{body}{PROBE}")
+    (page := tmp_path / "page.html").write_text(f"<!doctype html><meta charset=utf-8>{body}{probe}")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
     flags += " --disable-component-update --window-size=1800,900 --dump-dom"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
@@ -141,3 +244,21 @@ def test_in_a_browser(tmp_path):
     assert [line.split(None, 1)[1] for line in light["backward"]] == ["h = squash(x @ W)", "return np.tanh(z)"]
     on_light, on_dark = (sum(map(float, re.findall(r"[\d.]+", each["keyword"]))) for each in (light, dark))
     assert on_light < on_dark
+
+
+SCROLL_PROBE = """<script>
+const [left, right] = document.querySelectorAll("pre");
+const row = (pane, text) => [...pane.children].findLast(row => row.textContent.includes(text));
+const seen = () => row(right, "np.sum(x**3)").getBoundingClientRect().bottom < right.getBoundingClientRect().bottom;
+const before = seen();
+for (let each = row(left, "np.sum(x**3)"); each; each = each.parentElement) each.classList.add("pointed");
+const beside = left.getBoundingClientRect().right <= right.getBoundingClientRect().left;
+document.title = JSON.stringify({before, after: seen(), beside});
+</script>"""
+
+
+@pytest.mark.thorough
+def test_pointing_scrolls_the_other_pane(tmp_path):
+    text = model()._repr_html_().replace(":hover", ".pointed")
+    found = rendered(tmp_path, f'<body style="width:900px">{text}', SCROLL_PROBE)
+    assert found == {"before": False, "after": True, "beside": True}
