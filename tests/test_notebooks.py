@@ -14,6 +14,7 @@ def private_profile(monkeypatch, tmp_path):
     """Keeps the developer's IPython settings out of the tests, and the tests out of their history."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # the committed outputs are those without a GPU
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))  # this checkout, and no stand-in for CuPy
 
 
 def shown(cell):
@@ -30,7 +31,8 @@ def outputs(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_shows_its_committed_output(path):
     notebook = nbformat.read(path, as_version=4)
-    nbclient.NotebookClient(notebook, kernel_name="python3", timeout=300, record_timing=False).execute()
+    options = {"kernel_name": "python3", "timeout": 300, "record_timing": False, "coalesce_streams": True}
+    nbclient.NotebookClient(notebook, **options).execute()
     if os.environ.get("RENEW_SNAPSHOTS"):
         nbformat.write(notebook, path)
     committed = outputs(nbformat.read(path, as_version=4))
