@@ -15,7 +15,7 @@ from .lowering import Lowered
 from .namespace import identifier, numbered
 from .naming import choose_names, definitions
 from .printing import Printer, Row
-from .statements import Line, Statement
+from .statements import Assign, Branch, Line, Repeat, Statement
 from .syntax import name_of
 
 
@@ -44,6 +44,12 @@ def _parameter_names(params: list[Var], taken: set[str]) -> dict[Var, str]:
     return names
 
 
+def _always_set(statements: list[Statement], names: dict[Var, str]) -> set[str]:
+    found = {names[var] for var in definitions([each for each in statements if type(each) not in (Branch, Repeat)])}
+    sides = [(each.then, each.otherwise) for each in statements if isinstance(each, Branch)]
+    return found.union(*(_always_set(then, names) & _always_set(otherwise, names) for then, otherwise in sides))
+
+
 def helper_definitions(subroutine: Subroutine, lowered: Lowered, taken: set[str], large: dict[Var, bool]) -> list[Row]:
     """Both functions have one set of names. The first saves what the second needs, which takes that as parameters."""
     params, statements, turn = subroutine.function.params, lowered.statements, lowered.turn
@@ -53,6 +59,8 @@ def helper_definitions(subroutine: Subroutine, lowered: Lowered, taken: set[str]
     forward, backward = statements[:cut], statements[cut + 1 :]
     needed = needed_by(backward)
     saved = list({names[var]: var for var in (*params, *definitions(forward)) if var in needed}.values())
+    bound = _always_set(forward, names) | {names[var] for var in params}
+    forward[:0] = [Assign([(var, ast.Constant(None))]) for var in saved if names[var] not in bound]
     forward.append(Line(ast.Return(ast.Tuple([*turn.value.elts, ast.Tuple(list(map(name_of, saved)))])), turn.origin))
     first = definition(subroutine.names[0], params, forward, names, large)
     return [

@@ -101,6 +101,23 @@ def test_the_code_around_a_call_may_do_anything(function):
     assert_gradient(function, G, X)
 
 
+def wavy(x, s):
+    if s > 0:
+        x = np.sin(x) * x + np.cos(x * s) * x
+    for _ in range(int(s)):
+        x = np.sin(x) * x
+    return x * s
+
+
+def test_a_helper_may_skip_the_steps_whose_values_it_saves():
+    def loss(g, s):
+        return np.sum(wavy(wavy(g, s) * 2, -s) ** 2)
+
+    assert defined(loss, G, 0.5) == ["wavy_forward", "wavy_backward"]
+    for s in 0.5, 2.5:
+        assert_gradient(loss, G, s)
+
+
 def test_cotangents_that_pass_through_are_separate_arrays():
     point = {k: normal(3) for k in range(4)}
     assert_gradient(same_cotangent, point)
