@@ -147,7 +147,9 @@ def entries(container: Any) -> dict[Any, Any]:
 
 def add_trees(first: Any, second: Any) -> Any:
     """The sum of two gradients with the same structure."""
-    if first is None or hasattr(first, "dtype") or isinstance(first, (float, complex)):
+    if is_array(first):
+        return namespace(first).asarray(first + second)  # the sum of two 0-d arrays is a scalar
+    if first is None or isinstance(first, (float, complex, np.generic)):
         return first if first is None else first + second
     others = entries(second)
     sums = {key: add_trees(item, others[key]) for key, item in entries(first).items()}

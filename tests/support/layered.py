@@ -234,6 +234,29 @@ def grows(p, x):
     return np.sum(x)
 
 
+@case(lambda: ([normal(4, 4) for _ in range(3)], X))
+def joined_in_a_loop(p, x):
+    outs = [x @ W for W in p]
+    return sum(np.sum(np.concatenate(outs) ** 2 * row) for row in x)
+
+
+@case(lambda: ([normal(4, 4) for _ in range(3)], X))
+def joined_in_a_branch(p, x):
+    outs = [x @ W for W in p]
+    return np.sum(np.concatenate(outs, 1) ** 2) if x[0, 0] > -5 else np.sum(np.stack(outs))
+
+
+@case(lambda: ([[{"w": normal(4, 4), "h": np.zeros((5, 4))} for _ in range(2)] for _ in range(2)], X))
+def stores_on_heads(p, x):
+    for block in p:
+        for head in block:
+            x = head["h"] = np.tanh(x @ head["w"])
+    for block in p:
+        for head in block:
+            x = x + head["h"] * head["w"][0]
+    return np.sum(x**2)
+
+
 FROZEN = [{"w": normal(4, 4), "b": normal(4)} for _ in range(3)]
 
 

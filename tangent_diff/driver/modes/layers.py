@@ -60,7 +60,7 @@ class Layers:
             if op.primitive is rows.row and op.result not in found:
                 self._rolling.visits[op.result].run.give_up()
         for run, visits in self._visits.items():
-            containers = {var for visit in visits for var in visit.containers}
+            containers = {var for visit in visits for each in self._within(visit) for var in each.containers}
             if visits[1:] and any(op.primitive.effect is Effect.STORE and op.args[0] in containers for op in rw.ops):
                 run.give_up()
 
@@ -89,12 +89,16 @@ class Layers:
         return found
 
     def _join_tapes(self, rw: Rewriter) -> None:
-        for op in rw.find(joining.joined, creation.assembled) if self._rolling.tapes else ():
+        if not self._rolling.tapes:
+            return
+        # A tape takes a cotangent only in the block of its loop.
+        homes = {each: id(block) for block in rw.blocks() for node in block for each in (node, *node.results)}
+        for op in rw.find(joining.joined, creation.assembled):
             given, axis = op.args if op.primitive is joining.joined else (op.args[0], None)
             groups = itertools.groupby(given if type(given) in (list, tuple) else (), self._rolling.run_of)
             parts = [(run, list(group)) for run, group in groups]
             whole = [run for run, group in parts if run in self._rolling.tapes and group == run.members]
-            if op.tried or not whole:
+            if op.tried or not whole or any(homes.get(self._tape(run)) != homes[op] for run in whole):
                 continue
             if len(parts) == 1 and numeric_type(given[0]).dtype == numeric_type(op.result).dtype:
                 rw.become(op, rows.join, self._tape(whole[0]), axis)
@@ -118,7 +122,8 @@ class Layers:
         cx, lists = self._cx, dict[Any, Any]()
         for run in runs:
             for visit in self._visits[run]:
-                inner = found.in_loops[self._seeds_of(visit)[0]][1]  # it may have arrays only in a run of its own
+                seeds = [seed for each in self._within(visit) for seed in each.seeds]  # its own may be none
+                inner = found.in_loops[seeds[0]][1]
                 mirror = next(node for node in cx.builder.nodes if isinstance(node, Loop) and inner in walk([node]))
                 with cx.builder.into(mirror.body):
                     leaves = {seed: fresh(found.in_loops[seed][0], seed) for seed in visit.seeds}
@@ -134,8 +139,10 @@ class Layers:
                 lists[run] = cx.builder.emit(rows.add_trees, lists[run], ordered) if run in lists else ordered
         return lists
 
-    def _seeds_of(self, visit: Visit) -> list[Var]:
-        return [*visit.seeds, *(s for run in visit.inner for each in self._visits[run] for s in self._seeds_of(each))]
+    def _within(self, visit: Visit) -> list[Visit]:
+        """A visit, and those to the runs that its item holds."""
+        inner = [each for run in visit.inner for each in self._visits.get(run, ())]
+        return [visit, *itertools.chain.from_iterable(map(self._within, inner))]
 
 
 def _reads_heap(op: Op) -> bool:

@@ -99,7 +99,8 @@ def _split(rw: Rewriter, block: list[Node], views: list[Op]) -> None:
     count = shape_of(views[0].result)[axis].key[2]  # type: ignore[union-attr,index]
     starts = [(_stretch(op.args[1]) or (0, None))[1] for op in views]
     places = {_multiple(rw, start)[0] if start else 0: op.result for start, op in zip(starts, views, strict=True)}
-    if 1 < len(views) == len(places) >= count - 1 and max(places) < count:
+    units = {_multiple(rw, start)[1] for start in starts if start}  # a constant start does not tell its place
+    if None not in units and len(units) == 1 and 1 < len(views) == len(places) >= count - 1 and max(places) < count:
         rw.become(views[0], _SPLIT, whole, count, axis)
         views[0].results = [places.get(k) or Var(views[0].result.type, UNUSED) for k in range(count)]
         rw.update(block, [node for node in block if node not in views[1:]])

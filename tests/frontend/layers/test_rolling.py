@@ -15,7 +15,8 @@ from tangent_diff.transforms.pipeline import settings
 
 # These use single layers, change the list or its arrays, or leave the loop early.
 UNROLLED = """activations breaks leaves unused neighbours stacked_rnn writes_weights one_dict_thrice with_acts grows
-    is_last decayed missing helper_twice rk4 two_results gradient_penalty input_gradient""".split()
+    is_last decayed missing helper_twice rk4 two_results gradient_penalty input_gradient joined_in_a_loop
+    joined_in_a_branch stores_on_heads""".split()
 
 
 def calls(function, arguments, jit=False):
@@ -131,6 +132,24 @@ def test_a_change_to_one_layer_is_seen(change):
     expected = unrolled(Net.loss, (changed, X))[0][0]
     derivative(net, X)
     assert_same(derivative(changed, X), expected)
+
+
+def test_the_gradients_of_two_loops_are_added_in_the_form_of_the_layers():
+    def loss(layers, x):
+        for layer in layers:
+            x = np.sin(x * layer.w) * layer.scale
+        for layer in layers:
+            x = x * layer.scale + layer.w
+        return np.sum(x**2)
+
+    class Layer:
+        def __init__(self):
+            self.w, self.scale, self.dtype = normal(4), np.array(0.5), np.float64
+
+    layers = [Layer() for _ in range(3)]
+    found, _, text = calls(loss, (layers, X))
+    assert_same(found, unrolled(loss, (layers, X))[0])
+    assert "add_trees" in text and type(found[0][1][0].scale) is np.ndarray
 
 
 SECOND = {}
