@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tangent_diff.transforms.pipeline import settings
 
+from . import models
 from .campaign import Campaign
 from .grammar import FAMILIES
 from .oracles import Fault, Plan, Undecided, check
@@ -28,7 +29,9 @@ def replay(paths: list[Path]) -> int:
         text = path.read_text()
         plan = ast.literal_eval(text.rpartition("PLAN = ")[2])
         try:
-            if "calls" in plan:
+            if models.HEADER in text:
+                models.check(text)
+            elif "calls" in plan:
                 semantics.check(text, semantics.Plan(**plan))
             else:
                 check(text, Plan(**plan))
@@ -50,6 +53,7 @@ def main() -> int:
     add("--statements", type=int, default=Campaign.max_statements, help="program size (default: %(default)s)")
     add("--semantics", action="store_true", help="small programs on types, identities, errors and earlier calls")
     add("--planted", action="store_true", help="programs that drop or pin NaNs, infinities and zeros in their data")
+    add("--models", action="store_true", help="loops over layers and helpers, compared with the unrolled code")
     add("--careful", action="store_true", help="skip the lean tier, so that every program tests the careful one")
     add("--families", nargs="+", choices=[*FAMILIES, *SemanticsCampaign.families], help="the kinds of statement to use")
     add("--shrink-seconds", type=float, help="per fault (default: 15, or 1 with --semantics)")
@@ -68,7 +72,12 @@ def main() -> int:
         path = options.out / kind / f"{hashlib.sha1(report.encode()).hexdigest()[:8]}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(report)
-        print(f"program {campaign.tally.total()}: {path}", flush=True)
+        print(path if options.models else f"program {campaign.tally.total()}: {path}", flush=True)
+
+    if options.models:
+        tally = models.run(options.seed, options.count, save)
+        print(f"seed {options.seed}: {dict(tally)}")
+        return 1 if tally["faulty"] else 0
 
     def show_progress() -> None:
         if (done := campaign.tally.total()) % PROGRESS_EVERY == 0:

@@ -4,9 +4,10 @@ import pytest
 
 import tangent_diff
 from tangent_diff.driver import lean_calls
+from tangent_diff.rules.core import rows
 from tangent_diff.transforms import pipeline
 
-from . import numerical
+from . import models, numerical
 from .campaign import Campaign
 from .oracles import Fault, Plan, Undecided, check
 from .planting import PlantingCampaign
@@ -35,6 +36,19 @@ def test_programs_with_planted_data(seed):
     campaign.run(PROGRAMS_PER_SEED)
     assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
     assert sum(campaign.tally[f"right to order {k}"] for k in (1, 2)) >= 0.9 * PROGRAMS_PER_SEED, campaign.summary()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2, 3))])
+def test_random_models(seed):
+    reports = []
+    tally = models.run(seed, 5, reports.append)
+    assert not reports, "\n\n".join(reports)
+    assert tally["kept"]
+
+
+def test_gradients_of_layers_in_the_wrong_order_are_found(monkeypatch):
+    monkeypatch.setattr(rows.listed, "spell", lambda py, tape, is_reversed: tape if is_reversed else tape[::-1])
+    assert models.run(0, 3, [].append)["faulty"]
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2))])
