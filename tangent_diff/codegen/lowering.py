@@ -77,7 +77,7 @@ class _Lowering:
         self._returned, self._is_shown = function.result, not function.shared
         self._vague: set[Var] = set()
         self.turn: Unpack | None = None
-        self._differentiated = self._with_shown_cotangents() if self._is_shown else set()
+        self._differentiated = self._with_shown_cotangents(function) if self._is_shown else set()
         self._last = self._only_returned(function)
         self.carried = [(carry.param, carry.result) for carry in carries]
         self._out: list[Statement] = []
@@ -92,7 +92,7 @@ class _Lowering:
                 found.update(variables((node.entry_operands, node.exit_operands)))
         return found
 
-    def _with_shown_cotangents(self) -> set[Var]:
+    def _with_shown_cotangents(self, function: Function) -> set[Var]:
         """Unnamed arrays that need a name all the same, for their cotangents to be named after."""
         found = set()
         for var, count in self._counts.items():
@@ -105,7 +105,7 @@ class _Lowering:
                 computed = [each.latest for each in var.name.of if self._counts[each.latest]]
                 if computed and not any(each.named or self._counts[each] > 1 for each in computed):
                     found.add(computed[0])
-        return found
+        return found.difference(variables([op.args for op in function.body if is_op(op, subroutines.TURN)]))
 
     def _only_returned(self, function: Function) -> set[Var]:
         """The gradients that are computed last, and so can stand in the `return` under their own comment."""
@@ -233,6 +233,8 @@ class _Lowering:
         if op.location and (written := op.location.repeats if op.derived else op.location):
             origin.parts.append((node, written))
         reads_memory = self._consume(op.args, origin) or op.primitive.effect is Effect.LOAD or op.may_fail
+        if op.primitive is subroutines.BACKWARD:
+            origin.adjoint_of = op.location
         if op.primitive.effect not in _QUIET:
             self._before_effects()
         if op.primitive is objects.evaluated and isinstance(node, ast.Name):

@@ -107,7 +107,7 @@ class _Namer:
         shown = [each for each in shown if each is not group and each.members and _order(each) < _order(group)]
         unseen = [var for each in group.of for var in (each.latest, each) if var.named or var.path]
         unseen = [var for var in unseen if not isinstance(var.name, DerivativeName)]
-        if shown and (not unseen or any(each.rank for each in shown)):
+        if shown and (not unseen or any(each.rank or each.base == unseen[0].name for each in shown)):
             primal = max(shown, key=lambda each: (bool(each.rank), not each.base.endswith("_prev")))
         elif unseen:
             primal = self.groups.get(unseen[0]) or self.groups.setdefault(unseen[0], self._group(unseen[0]))

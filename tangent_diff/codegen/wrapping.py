@@ -72,7 +72,11 @@ def wrapped(line: str) -> list[str]:
             ]
     group = max(_outermost(text), key=lambda each: each.end - each.start, default=None)
     # Breaking short brackets leaves the line as long, and harder to read.
-    if group is None or len(line) - (group.end - group.start) > WIDTH or group.end - group.start < 30:
+    if (
+        group is None
+        or len(line) - (group.end - group.start) > WIDTH
+        or group.end - group.start < (30 if len(line) < WIDTH + 10 else 12)
+    ):
         return [line]
     inner, inside = margin + _INDENT, text[group.start + 1 : group.end]
     if len(inner + inside) <= WIDTH or not group.commas or " for " in inside:

@@ -501,6 +501,7 @@ class Inputs:
 _LENGTHS: dict[Any, Any] = {
     "less": lambda length, lost: max(length - lost, 0),
     "share": lambda length, count: length // count,
+    "least": min,
     "sum": lambda *lengths: sum(lengths),
     "product": lambda *lengths: math.prod(lengths),
 }

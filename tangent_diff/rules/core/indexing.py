@@ -40,6 +40,8 @@ def _sliced(dim: Dim, part: slice) -> Dim:
     bounds = start, stop, step = part.start, part.stop, part.step
     if any(b is not None and (numeric_type(b).dtype.kind not in "iub" or numeric_type(b).ndim) for b in bounds):
         raise TypeError("slice indices must be integers or None")
+    if start is step is None and isinstance(stop, Var) and (most := numeric_type(stop).length) is not None:
+        return dim if dim == most else Length(("least", dim, most), True, is_fixed(dim) and is_fixed(most))
     if variables(bounds):
         return Length(("slice", dim, *bounds))
     if isinstance(dim, int):

@@ -43,7 +43,7 @@ def _mapped(rw: Rewriter, operand: Any, function: Any, of_exponent: Any, times: 
     first = _mapped(rw, op.args[0], function, of_exponent, times, over)
     if op.primitive in _READS:
         read = rw.emit(op.primitive, first, *op.args[1:], type_=op.result.type)
-        if op.may_fail and not rw.around and all(each.effect is Effect.PURE for each in rw.primitives):
+        if op.may_fail and not rw.around and all(each.effect in (Effect.PURE, Effect.LOAD) for each in rw.primitives):
             op.may_fail, rw.definitions[read].may_fail = False, True  # the proxy's adjoint checks the same index
         return read
     return rw.emit(

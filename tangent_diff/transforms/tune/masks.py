@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from ...analysis.sizes import shape_of
-from ...ir.nodes import Op, Var, numeric_type, type_of
+from ...ir.nodes import Loop, Op, Var, numeric_type, type_of
 from ...ir.primitive import Aliasing, Primitive
 from ...ir.types import is_array_type
 from ...rules.core import arithmetic, logic
@@ -110,6 +110,13 @@ def _select(rw: Rewriter, op: Op, factors: dict[tuple, Var]) -> None:
             rw.become(op, arithmetic.multiply, factors[key], sides[k])
 
 
+def _is_sum_of_products(rw: Rewriter, value: Any) -> bool:
+    """A value that a loop carries is judged by what the loop hands on."""
+    carries = [carry for node in rw.around if isinstance(node, Loop) for carry in node.carries]
+    made = rw.made_by(next((carry.next for carry in carries if carry.param is value), value))
+    return made is not None and made.primitive.multilinear
+
+
 def _as_step(rw: Rewriter, op: Op) -> None:
     """The slope of `np.maximum(x, 0)` is `np.heaviside(x, 0.5)`, which is slow on large arrays.
 
@@ -125,10 +132,9 @@ def _as_step(rw: Rewriter, op: Op) -> None:
         return
     if not any(type(each) in (int, float) and each == 0 for each in equal):
         return
-    made = rw.made_by(factor)
     if factor is None:
         rw.become(op, arithmetic.heaviside, test[0], 0.5)
-    elif made and made.primitive.multilinear and rw.first_call and rw.first_call.is_tested:
+    elif _is_sum_of_products(rw, factor) and rw.first_call and rw.first_call.is_tested:
         rw.become(op, arithmetic.multiply, factor, rw.emit(arithmetic.heaviside, test[0], 0.5))
 
 

@@ -10,6 +10,7 @@ from ...ir.nodes import Op, Var, is_op, numeric_type, type_of, uses, variables
 from ...ir.types import Numeric, spans
 from ...rules.core import arithmetic, creation, indexing, reductions
 from ...rules.core.arithmetic import add, divide, multiply, negative, subtract
+from ...runtime.errors import Location
 from ..rewriter import Rewriter
 
 
@@ -18,6 +19,7 @@ class _Scatter:
     lengths: tuple  # of the array
     index: tuple  # a vector for each axis
     values: Any
+    location: Location | None  # of the read that it reverses
 
 
 def never_repeats(rw: Rewriter, index: tuple) -> bool:
@@ -48,7 +50,7 @@ def _start(rw: Rewriter, op: Op) -> _Scatter | None:
     if rw.aliases.is_exposed(target) or rw.is_mutable(index, values) or made not in rw.nodes:
         return None
     is_only_write = [each for each in rw.aliases.writes if each.args[0] is target] == [op]
-    return _Scatter(made.args[0], index, values) if is_only_write else None
+    return _Scatter(made.args[0], index, values, op.location) if is_only_write else None
 
 
 def _added(rw: Rewriter, array: Var, index: tuple, combine: Any, values: Any) -> Var:
@@ -103,6 +105,7 @@ def _rewrite(rw: Rewriter, op: Op, k: int, found: _Scatter) -> _Scatter | Var | 
         array = rest  # a temporary, which nothing else reads, not even the next iteration
     else:
         array = rw.emit(creation.filled, rest, found.lengths, own.dtype, type_=own)
+    rw.location = found.location
     return _added(rw, array, found.index, subtract if primitive is subtract and k else add, found.values)
 
 
