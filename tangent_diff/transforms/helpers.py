@@ -303,7 +303,7 @@ class _Extractor:
 
 def _cotangent_type(var: Var) -> Numeric:
     found = numeric_type(var)
-    return copy.copy(found) if is_array_type(found) else found.shaped(())
+    return copy.copy(found) if found.ndim else found.shaped(())
 
 
 def _calls_of(node: Node) -> Iterator[int]:

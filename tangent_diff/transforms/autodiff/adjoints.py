@@ -267,7 +267,7 @@ class Adjoints:
             return
         given = [self.cotangents.label(self.algebra.full(term, out), out) for out, term in terms.items()]
         wanted = [operands[k] for k in subroutine.wanted]
-        types = tuple(same_type(var) if is_array_type(var.type) else var.type.shaped(()) for var in wanted)
+        types = tuple(same_type(var) if var.type.ndim else var.type.shaped(()) for var in wanted)
         found = self.emit(BACKWARD, subroutine, self.saver.fetch(saved), *given, type_=types if types[1:] else types[0])
         for var, value in zip(wanted, found if types[1:] else [found], strict=True):
             value.name = name = self.cotangents.name(var)
