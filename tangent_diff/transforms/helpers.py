@@ -38,7 +38,7 @@ from ..ir.subroutines import INVOKE, TURN, Call, Subroutine
 from ..ir.types import Dim, Length, Numeric, Tape, is_array_type, is_fixed, maybe_one
 from ..rules.core import arithmetic, creation, indexing, objects, products, rows, selection, transcendental
 from ..rules.core.custom_rules import is_marker
-from ..runtime.errors import Location
+from ..runtime.errors import DifferentiationError, Location
 from . import pipeline
 from .autodiff.activity import Activity, is_inexact
 from .autodiff.reverse import reverse
@@ -257,7 +257,8 @@ class _Extractor:
             node.location = _within(node.location, first.call)
         return function
 
-    def _subroutine(self, instances: list[_Instance], device: bool) -> Subroutine:
+    def _subroutine(self, instances: list[_Instance], device: bool) -> Subroutine | None:
+        """None if a step has no derivative, since only the whole program can tell whether that matters."""
         function, is_active = self._template(instances), self._activity.is_active
         given = [
             k
@@ -276,7 +277,12 @@ class _Extractor:
             )
             for var in function.result
         )
-        found = reverse(function, seeds, cotangents, device)
+        try:
+            found = reverse(function, seeds, cotangents, device)
+        except DifferentiationError:
+            return None
+        if found.may_refuse:
+            return None
         function.body += [Op(TURN, (outputs,), list(cotangents)), *found.nodes]
         builder = Builder(function.body, device, derived=1)
         gradients = {seed: d for seed, d in zip(seeds, found.gradients, strict=True) if found.activity.is_active(seed)}
@@ -289,7 +295,8 @@ class _Extractor:
         return Subroutine(function, given, [function.params.index(seed) for seed in gradients])
 
     def _extract(self, instances: list[_Instance], device: bool) -> None:
-        subroutine = self._subroutine(instances, device)
+        if (subroutine := self._subroutine(instances, device)) is None:
+            return
         for each in instances:
             ops, start = operations(each.nodes), each.block.index(each.nodes[0])
             call = Op(INVOKE, (subroutine, *each.code.params), each.outputs, each.call.site)

@@ -9,6 +9,7 @@ from differences import assert_gradient
 from layered import CASES, X, norm, normal, softmax
 
 from tangent_diff import grad, hessian, source
+from tangent_diff.rules.core.transcendental import sin
 
 G = normal(4)
 
@@ -116,6 +117,29 @@ def test_a_helper_may_skip_the_steps_whose_values_it_saves():
     assert defined(loss, G, 0.5) == ["wavy_forward", "wavy_backward"]
     for s in 0.5, 2.5:
         assert_gradient(loss, G, s)
+
+
+def test_the_gradients_of_0d_arrays_are_arrays():
+    def loss(p, x):
+        a, b = passes_through(p["a"], x)
+        c, d = passes_through(p["b"], a)
+        return np.sum(c * b * d)
+
+    point = {"a": np.array(0.3), "b": np.array(0.4)}
+    assert defined(loss, point, G) and {*map(type, grad(loss)(point, G).values())} == {np.ndarray}
+
+
+def rough(x):
+    y = np.sin(x) * np.cos(x) + np.exp(x) * x
+    return y * np.real(np.sin(y * 1j + 2))
+
+
+def test_a_step_without_a_derivative_matters_only_if_it_runs(monkeypatch):
+    def loss(g, s):
+        return np.sum(rough(rough(g)) if s > 3 else g**2)
+
+    monkeypatch.setattr(sin, "on_complex", None)
+    np.testing.assert_allclose(grad(loss)(G, 1.0), 2 * G)
 
 
 def test_cotangents_that_pass_through_are_separate_arrays():

@@ -169,6 +169,9 @@ class _Column:
             spans = find_runs(cx, self.key, first) if cls is list else []
         else:
             guard.require(f"{{*map(tuple, {held})}} == {guard.constant({tuple(entries(first))})}")
+        source = Access(local, first, repr(self.key), Var)
+        if cls in (list, dict) and not spans and cx.inputs.keeps_changing(source, "column", len(first)):
+            raise Restart(ROLLING)  # a history, for whose every length the guard would ask for new code
         for span in spans:
             inner = guard.bind(f"[item for each in {local} for item in each[{span.start}:{span.stop}]]")
             examples = [item for each in self.examples for item in each[span.start : span.stop]]

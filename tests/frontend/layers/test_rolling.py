@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -150,6 +151,20 @@ def test_the_gradients_of_two_loops_are_added_in_the_form_of_the_layers():
     found, _, text = calls(loss, (layers, X))
     assert_same(found, unrolled(loss, (layers, X))[0])
     assert "add_trees" in text and type(found[0][1][0].scale) is np.ndarray
+
+
+def test_layers_with_growing_histories_are_not_compiled_for_at_each_call():
+    def loss(layers, x):
+        for layer in layers:
+            x = np.tanh(x @ layer["w"])
+            layer["history"].append(float(x.sum()))
+        return np.sum(x)
+
+    layers, derivative = [{"w": normal(4, 4), "history": []} for _ in range(2)], grad(loss)
+    with warnings.catch_warnings(action="error"):  # of many compilations
+        first, *_, last = [derivative(layers, X) for _ in range(20)]
+    assert_allclose(last[0]["w"], first[0]["w"])
+    assert len(layers[1]["history"]) == 20
 
 
 SECOND = {}
