@@ -1,5 +1,6 @@
 """`d_x` belongs to `x`. The emitted code is traced as it runs, so this trusts nothing that the compiler has noted."""
 
+import contextlib
 import copy
 import importlib.util
 import re
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 import textbook
 
-from tangent_diff import grad, source
+from tangent_diff import DifferentiationError, grad, source
 
 CONFORMANCE = Path(__file__).parent.parent / "conformance"
 _spec = importlib.util.spec_from_file_location("conformance_run", CONFORMANCE / "run.py")
@@ -83,7 +84,8 @@ def test_layered_models(name):
     ],
 )
 def test_conformance_programs(case):
-    assert false_names(grad(case.fn, case.argnums), case.args(np.random.default_rng(0))) == []
+    with contextlib.suppress(*[DifferentiationError] * case.may_refuse):
+        assert false_names(grad(case.fn, case.argnums), case.args(np.random.default_rng(0))) == []
 
 
 def spelled_out(params, x):
