@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import random
+import re
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -113,6 +115,23 @@ LOOPS = [
 ]
 UNARY = ["np.sin({})", "np.tanh({})", "np.exp(-{}**2)", "-{}", "{}[::-1]", "{} * s", "np.maximum({}, 0.1)", "{} + g"]
 UNARY += ["{} * g", "{}.T.T", "np.cumsum({}, 0) / 4", "1 / (2 + {}**2)", "{}.copy()"]
+UNARY += ["np.sort({}, -1)", "{}[..., np.arange(x.shape[-1]) // 2]", "np.roll({}, 1)", "np.clip({}, -0.3, 0.4)"]
+# Each rebinds `v`, and may read the earlier value `u`.
+STEPS = [
+    "if s > 0: v = np.sin(v) * u",
+    "if g[0] > 0: v = v * np.cos(u)",
+    "if g[0] > 0: v = u",
+    "for _ in range(int(2 * s)): v = np.sin(v) * u",
+    "for k in range(len(g)): v = v * np.cos(g[k]) + u / 4",
+    "while 1 < np.sum(v**2) < 1e9: v = v * np.cos(u) / 2",
+    "v = v * 1.5; v[0] = v[-1] * u[0]; v = v + u",
+    "v = v + 0.5; v *= u; v = np.sin(v)",
+    "v = v * u; v[v > 0.2] = s; v = v * v",
+    "v = np.where(u > 0, v, np.sin(u)) * 2",
+    "v = np.concatenate([v[..., 1:], u[..., :1]], -1)",
+    "v = v @ np.tanh(np.outer(g, g)) / 2",
+    "v = np.exp(v - v.max(-1, keepdims=True)); v = v / v.sum(-1, keepdims=True)",
+]
 BINARY = ["{} + {}", "{} - {}", "{} * {}", "{} - {}.mean(-1, keepdims=True)", "{} * np.cos({}.sum())"]
 # What happens to the arguments before a later call.
 CHANGES = [
@@ -143,9 +162,8 @@ def _helper(rng: random.Random, name: str, count: int) -> str:
         form = rng.choice(rng.choice([UNARY, BINARY]))
         form = "first({}, g, s)" if count > 1 and rng.random() < 0.08 else form
         lines.append(f"    v{k} = {form.format(names[-1], rng.choice(names))}")
-        if rng.random() < 0.15:
-            head = rng.choice(["if s > 0:", "if g[0] > 0:", "for _ in range(int(2 * s)):"])
-            lines.append(f"    {head} v{k} = {rng.choice(UNARY).format(f'v{k}')} * np.cos({rng.choice(names)})")
+        if rng.random() < 0.25:
+            lines.append("    " + re.sub(r"\bu\b", rng.choice(names), re.sub(r"\bv\b", f"v{k}", rng.choice(STEPS))))
         names.append(f"v{k}")
     last = rng.choice(["np.tanh({})", "{} * g", "np.tanh({}) + x", "np.exp(-{}**2)[::-1]"]).format(names[-1])
     return "\n".join([*lines, f"    return {', '.join([last, rng.choice(names)][:count])}"])
@@ -188,7 +206,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def _outcomes(module: Any, calls: list, keeps_shape: bool) -> tuple[dict[str, Any], str]:
     """What each call returns or raises and leaves in its arguments, and the source of the first."""
     found, text = [], ""
-    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
         patch.setattr(settings, "keeps_shape", keeps_shape)
         patch.setattr(settings, "magnify", module.PLAN["magnify"] if keeps_shape else 1)
         forget_all()
@@ -196,7 +214,7 @@ def _outcomes(module: Any, calls: list, keeps_shape: bool) -> tuple[dict[str, An
         for arguments in map(copy.deepcopy, calls):
             try:
                 result = derivative(*arguments)
-            except (ValueError, IndexError, DifferentiationError) as error:
+            except (ValueError, IndexError, OverflowError, DifferentiationError) as error:
                 found.append({"error": type(error), "arguments": arguments})
                 continue
             text = text or source(derivative)
