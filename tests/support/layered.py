@@ -493,3 +493,44 @@ def gradient_penalty(p, x):
 @case(mlp)
 def input_gradient(p, x):
     return np.sum(grad(all_layers, 1)(p, x) ** 2)
+
+
+class Settings:
+    def __init__(self):
+        self.gain, self.width = 1.5, 4
+
+
+class Configured:
+    def __init__(self, settings):
+        self.settings, self.W = settings, normal(4, 4)
+
+    def __call__(self, x):
+        return np.tanh(self.settings.gain * x @ self.W)
+
+
+def configured():
+    net = Net(*map(Configured, [settings := Settings()] * 3))
+    net.settings = settings
+    return net, X
+
+
+@case(configured)
+def shared_settings(net, x):
+    for layer in net.layers:
+        x = layer(x)
+    return net.settings.gain * np.sum(x)
+
+
+@case(configured)
+def changed_settings(net, x):
+    for layer in net.layers:
+        layer.settings.width += 1
+        x = layer(x)
+    return np.sum(x)
+
+
+@case(lambda: (Net(*[Linear(4, 4)] * 3), X))
+def one_layer_thrice(net, x):
+    for layer in net.layers:
+        x = np.tanh(layer(x))
+    return np.sum(x)

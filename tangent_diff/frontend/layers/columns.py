@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from ...analysis.sizes import LARGE
-from ...ir.nodes import Var
+from ...ir.nodes import Var, operations, type_of
+from ...ir.primitive import Effect
 from ...ir.types import (
     Dim,
     Length,
@@ -33,6 +34,7 @@ from ...rules.core import arithmetic, objects, rows
 from ...runtime.objects import attributes, entries
 from ..context import Context
 from ..inputs import is_library_function
+from ..objects.identity import is_model
 from ..parsing.origins import ADJOINTS, is_plain_class
 from ..signals import NeedsDevice, Restart
 from ..values import Access, Contents, Ref, key_name
@@ -111,6 +113,7 @@ class _Column:
     examples: list
     key: Hashable
     label: str
+    is_seeded: bool
     type: Type = field(init=False)
     shared: Access | None = None
     parts: dict[Any, _Column] = field(default_factory=dict)
@@ -159,7 +162,7 @@ class _Column:
         ref, held, spans = Ref(cls), local, list[range]()
         cx.inputs.watch_class(cls)
         if not issubclass(cls, tuple):
-            cx.rolling.containers.append((local, self.examples))
+            cx.rolling.containers.append(self)
         if ref.has_attributes:
             has_slots = any(vars(base).get("__slots__") for base in cls.__mro__) or not hasattr(first, "__dict__")
             held = guard.bind(f"[*map({guard.constant(attributes if has_slots else vars)}, {local})]")
@@ -175,13 +178,15 @@ class _Column:
         for span in spans:
             inner = guard.bind(f"[item for each in {local} for item in each[{span.start}:{span.stop}]]")
             examples = [item for each in self.examples for item in each[span.start : span.stop]]
-            self.runs[span] = _Column(inner, examples, (self.key, span.start), self.label).guard(cx)
+            self.runs[span] = _Column(inner, examples, (self.key, span.start), self.label, self.is_seeded).guard(cx)
         tables = list(map(entries, self.examples))
         for key in tables[0]:
             if not any(key in span for span in spans):
                 inner = guard.bind(f"[each[{guard.literal(key)}] for each in {held}]")
                 label = key if isinstance(key, str) else f"{self.label}_{key}"
-                self.parts[key] = _Column(inner, [table[key] for table in tables], (self.key, key), label).guard(cx)
+                self.parts[key] = _Column(
+                    inner, [table[key] for table in tables], (self.key, key), label, self.is_seeded
+                ).guard(cx)
 
     def fresh_type(self, cx: Context) -> Type:
         """The type of one entry. Lengths that differ between the items are its own."""
@@ -199,7 +204,7 @@ class _Column:
         inputs.columns[var] = Access(self.local, first, self.label, Var)
         if type(first) in (bool, int, str) and len(set(self.examples)) == 1:
             inputs.known[var] = f"{inputs.guard.constant(_common)}({self.local})", first
-        if isinstance(self.type, Numeric) and self.type.inexact and visit.run.is_seeded:
+        if isinstance(self.type, Numeric) and self.type.inexact and self.is_seeded:
             visit.seeds.append(seed := cx.builder.emit(arithmetic.identity, var))
             seed.name, seed.path = var.name, var.path
             return seed
@@ -211,7 +216,7 @@ class _Column:
             part.name, part.path = column.label, (*var.path, key_name(ref.cls, key))
             items[key] = column.opened(cx, part, visit)
         for span, column in self.runs.items():
-            visit.inner.append(run := _make_run(cx, self.key, column, var, span, len(first), visit.run.is_seeded))
+            visit.inner.append(run := _make_run(cx, self.key, column, var, span, len(first)))
             items.update(zip(span, run.members, strict=True))
         items = dict(sorted(items.items())) if ref.is_sequence else items
         cx.state.heap[ref], visit.initial[ref] = Contents(items, True, var, True), items
@@ -223,7 +228,7 @@ class _Column:
         return whole
 
 
-def _make_run(cx: Context, key: Hashable, column: _Column, items: Var, span: range, count: int, is_seeded: bool) -> Run:
+def _make_run(cx: Context, key: Hashable, column: _Column, items: Var, span: range, count: int) -> Run:
     def open_item(index: Var, is_reversed: bool) -> Any:
         """Only the two ends of the list are counted from, so that the code is the same for any depth."""
         ends = slice(span.start or None, span.stop - count or None)
@@ -237,7 +242,7 @@ def _make_run(cx: Context, key: Hashable, column: _Column, items: Var, span: ran
         visit.value = column.opened(cx, row, visit)
         return visit.value
 
-    run = Run(cx.rolling, key, span.start, open=open_item, is_seeded=is_seeded)
+    run = Run(cx.rolling, key, span.start, open=open_item, is_seeded=column.is_seeded)
     cls, is_array = type(column.examples[0]), isinstance(column.type, Numeric)
     cx.rolling.add(run, [Var(column.type) if is_array else Ref(cls, run=run, is_row=True) for _ in span])
     cx.rolling.is_pending = True
@@ -254,14 +259,34 @@ def input_runs(cx: Context, source: Access, spans: list[range], is_seeded: bool)
     for span in spans:
         local = guard.bind(f"{source.expression}[{span.start}:{span.stop}]")
         guard.labels[local] = source.label
-        column = _Column(local, list(example[span.start : span.stop]), (key, span.start), source.label).guard(cx)
-        yield span, _make_run(cx, key, column, source.var, span, len(example), is_seeded)
+        column = _Column(
+            local, list(example[span.start : span.stop]), (key, span.start), source.label, is_seeded
+        ).guard(cx)
+        yield span, _make_run(cx, key, column, source.var, span, len(example))
+
+
+def _may_be_shared(cx: Context, cls: type, stored: list) -> bool:
+    """Whether several layers may hold one object of this class, as they do a configuration.
+
+    Each place then has a gradient of its own. That is right unless the object changes, or is a model that is also
+    read from outside the differentiated arguments.
+    """
+    if any(other is None or issubclass(cls, other) for other in stored):
+        return False
+    is_seeded = all(each.is_seeded for each in cx.rolling.containers if type(each.examples[0]) is cls)
+    own = cx.identities.seeded_sources(cls)
+    return (
+        not is_model(cls) or is_seeded and all(each in own for each in cx.inputs.accesses if type(each.example) is cls)
+    )
 
 
 def guard_identities(cx: Context) -> None:
-    """Guard that each container in a run is met only there, so that no other name can see or change it."""
-    guard, columns = cx.inputs.guard, cx.rolling.containers
-    classes = {type(examples[0]) for _, examples in columns}
+    """Guard that each container in a run is met only there, if another name could see it change or hold it constant."""
+    ops, guard = operations(cx.builder.nodes), cx.inputs.guard
+    stored = [getattr(type_of(op.args[0]), "cls", None) for op in ops if op.primitive.effect is Effect.STORE]
+    classes = {type(each.examples[0]) for each in cx.rolling.containers}
+    classes = {cls for cls in classes if not _may_be_shared(cx, cls, stored)}
+    columns = [(each.local, each.examples) for each in cx.rolling.containers if type(each.examples[0]) in classes]
     others = {id(each.example): each.expression for each in cx.inputs.accesses if type(each.example) in classes}
     own = [id(each) for _, examples in columns for each in examples]
     if len({*own, *others}) < len(own) + len(others):

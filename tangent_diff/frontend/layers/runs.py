@@ -70,7 +70,7 @@ class Rolling:
         self.runs: list[Run] = []  # those in the differentiated arguments, but not within another
         self.visits: dict[Var, Visit] = {}  # by the variable that holds the row
         self.tapes: dict[Run, tuple[Var, Ref]] = {}  # for the runs that a loop has appended, and their lists
-        self.containers: list[tuple[str, list]] = []  # (the guard's list of a container in each item, its examples)
+        self.containers: list[Any] = []  # the columns that hold lists, dicts or instances
         self.loops: dict[Any, Speculation] = {}
         self.is_pending = False  # something relies on `driver.modes.layers` to finish the function
 

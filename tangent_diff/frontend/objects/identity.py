@@ -57,6 +57,10 @@ class Identities:
     def all_seeded(self) -> list[Ref]:
         return [ref for each in self._seeded.values() for ref in each]
 
+    def seeded_sources(self, cls: type) -> list:
+        """The inputs of this class that are parts of a differentiated argument."""
+        return [ref.source for ref in self._origins.get(cls, ())]
+
     def seeded_as(self, ref: Ref) -> list[Ref]:
         """The seeded aliases of this object. The guard checks that the aliasing is the same at each call."""
         if (first := origin(ref)).source is not None and ref.cls in self._origins and ref.rebindable is None:

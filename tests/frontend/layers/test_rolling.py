@@ -15,9 +15,9 @@ from tangent_diff.driver.cache import forget_all
 from tangent_diff.transforms.pipeline import settings
 
 # These use single layers, change the list or its arrays, or leave the loop early.
-UNROLLED = """activations breaks leaves unused neighbours stacked_rnn writes_weights one_dict_thrice with_acts grows
+UNROLLED = """activations breaks leaves unused neighbours stacked_rnn writes_weights with_acts grows
     is_last decayed missing helper_twice rk4 two_results gradient_penalty input_gradient joined_in_a_loop
-    joined_in_a_branch stores_on_heads""".split()
+    joined_in_a_branch stores_on_heads changed_settings""".split()
 
 
 def calls(function, arguments, jit=False):
