@@ -37,7 +37,7 @@ def test_source_matches_its_snapshot(name):
     assert emitted(name) == path.read_text(), "if the change is intended, run with RENEW_SNAPSHOTS=1"
 
 
-def test_source_has_at_most_twice_the_lines_of_an_experts():
+def test_source_has_at_most_twice_the_lines_of_a_textbook():
     ratios = [code_lines(emitted(name)) / lines for name, (*_, lines) in FUNCTIONS.items() if lines]
     assert statistics.geometric_mean(ratios) <= 2
 

@@ -1,4 +1,4 @@
-"""Functions whose derivatives are in textbooks, with the number of lines that an expert takes for each."""
+"""Functions whose derivatives are in textbooks, with the number of lines that each takes in a textbook's style."""
 
 import gpt2_model
 import numpy as np
@@ -142,7 +142,7 @@ def layers(*widths):
 
 
 LABELS = np.array([0, 1, 2, 1, 0])
-# {name: (derivative, arguments, the expert's lines or None)}. The count for GPT-2 is an estimate.
+# {name: (derivative, arguments, those lines or None)}. The count for GPT-2 is an estimate.
 FUNCTIONS = {
     "attention": (grad(attention, (0, 1, 2)), (normal(5, 4), normal(6, 4), normal(6, 3), normal(5, 3)), 5),
     "layer_norm": (grad(layer_norm, (0, 1, 2)), (normal(5, 4), normal(4), normal(4), normal(5, 4)), 5),
