@@ -42,6 +42,7 @@ from .syntax import Expr, Syntax, name_of, negated
 from .tapes import pack_tapes
 
 _NESTED_WIDTH, _LINE_WIDTH = 60, 88
+_DEEPEST_LITERAL = 8
 _LITERALS = (objects.new, rows.chain)
 _QUIET = (Effect.PURE, Effect.LOAD)
 
@@ -54,6 +55,7 @@ class _Pending:
     origin: Origin
     width: int
     reads_memory: bool
+    depth: int  # of the literals in it
     position: int = field(default_factory=itertools.count().__next__)
 
 
@@ -220,7 +222,8 @@ class _Lowering:
 
     def _operation(self, op: Op, direct: set[Var]) -> None:
         node = self._spell(op)
-        is_literal = op.primitive in _LITERALS  # it is printed with an item on each line, if need be
+        depth = 1 + max((self._pending[v].depth for v in variables(op.args) if v in self._pending), default=0)
+        is_literal = op.primitive in _LITERALS and depth <= _DEEPEST_LITERAL  # printed with an item a line, if need be
         while (width := self._width(op, node)) > _LINE_WIDTH and (
             nested := [v for v in variables(op.args) if v in self._pending and (v in self._last or not is_literal)]
         ):
@@ -259,7 +262,7 @@ class _Lowering:
             and (width <= _NESTED_WIDTH or var is self._returned or is_literal)
         ):
             reads_memory = reads_memory or any(map(self._is_mutable, variables(op.args)))
-            self._pending[var] = _Pending(node, origin, width, reads_memory)
+            self._pending[var] = _Pending(node, origin, width, reads_memory, depth * (op.primitive in _LITERALS))
             return None
         return self._out.append(Assign([(var, node)], origin))
 

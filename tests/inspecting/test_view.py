@@ -138,7 +138,7 @@ def test_every_helper_is_shown_and_a_method_has_its_class():
     shown = [line for line, _ in Page(text).panes[0] if line.startswith("def ")]
     assert [re.split("[ (]", line)[1] for line in shown] == ["layers", "__call__", "scaled", "mix"]
     assert "class Norm</i>" in text
-    assert beside("return x * gain", 0)[0].endswith("np.sin(x)")  # it is only a part of that line
+    assert "* gain + np.sin(x)" in beside("return x * gain", 0)[0]  # it is only a part of that line
 
 
 def test_a_helpers_line_is_linked_to_both_of_its_functions():
