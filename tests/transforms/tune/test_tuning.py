@@ -143,7 +143,13 @@ def diffused(x, k):
     return np.sum(np.sin(A @ (k * x[:2])))
 
 
+def in_thirds(x, k):
+    first, second, third = np.split(np.sin(np.tile(x, 3)) * k, 3)
+    return np.sum(first * np.cos(second) / (2 + third))
+
+
 CASES = [
+    ("splits", in_thirds, (X, 0.3), "np.concatenate"),
     ("scatters", labelled, (WIDE[0], 0.3), "rows % 2"),
     ("formulas", centred, (WIDE[0, :8, :8], 0.3), "xhat"),
     ("spellings", centred, (WIDE[0, :8, :8], 0.3), ".mean("),
@@ -157,7 +163,7 @@ CASES = [
     ("masks", thresholded, (WIDE, -0.7), "runtime.clipped"),
     ("lists", trajectory, (X, 0.1), "states = np.empty("),
     ("updates", echo, (X, 0.5), "for t"),
-    ("vectorising", stencil, (X, 0.3), "u[2:]"),
+    ("vectorising", stencil, (X, 0.3), "[2:]\n"),
     ("vectorising", pairs, (X, 0.3), "x[:i]"),
     ("invariants", smoothed, (X, 1.3), "inverse"),
     ("floats", recurrence, (X, 1.3), "runtime.floats"),
@@ -186,7 +192,20 @@ def untuned(monkeypatch):
 
 
 def test_every_pass_has_a_case():
-    assert {case[0] for case in CASES} == set(TUNING)
+    assert {case[0] for case in CASES} | {"last_steps"} == set(TUNING)
+
+
+def test_last_steps(untuned):
+    def f(layers, k):
+        x = WIDE.reshape(-1, WIDE.shape[-1])
+        for weights in layers:
+            x = np.tanh(x @ weights)
+        return k * np.sum(x)
+
+    args = [RNG.normal(size=(WIDE.shape[-1],) * 2) / 9 for _ in range(3)], 0.3
+    without, tuned = untuned(f, args, ["last_steps"]), value_and_grad(f, (0, 1))
+    np.testing.assert_allclose(tuned(*args)[1][0], without(*args)[1][0], rtol=1e-12)
+    assert "if " in source(tuned) and "if " not in source(without)
 
 
 @pytest.mark.parametrize("name, f, args, sign", CASES, ids=[f"{case[0]}-{case[1].__name__}" for case in CASES])
