@@ -12,7 +12,7 @@ PACKAGES := $(VENV)/packages
 .PHONY: test test-all test-oldest test-packages demo lint docs notebooks bench fuzz test-gpu bench-gpu
 
 test: $(VENV)/.installed-dev $(WHEEL)
-	$(BIN)/python -m pytest -n 2 --one-in 16 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --one-in 32 $(ARGS)
 
 test-all: $(VENV)/.installed-dev $(WHEEL)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
