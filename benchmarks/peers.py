@@ -174,14 +174,20 @@ def torch_ports():
     return overlay(w, black_scholes, logistic, lstm, lotka, mlp, masked_chain, gmm, transformer)
 
 
+def configure_jax():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # every call is waited for
+
+
 @functools.cache
 def jax_ports():
     import jax
     import jax.numpy as jnp
     from jax import lax, nn
 
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # every call is waited for
+    configure_jax()
     logsumexp = functools.partial(nn.logsumexp, keepdims=True)
     w = shared_ports(jnp, lax.erf, sigmoid=nn.sigmoid, softmax=nn.softmax, logsumexp=logsumexp)
 
@@ -223,15 +229,17 @@ def jax_ports():
     return overlay(w, lstm, lotka, gmm, burgers, garch)
 
 
-def convert(name, args, to_array):
+def convert(argnums, args, to_array):
     """Apply `to_array(value, is_differentiated)` to all but the constant Python numbers."""
 
     def one(arg, active):
         if isinstance(arg, dict):
             return {key: to_array(value, active) for key, value in arg.items()}
+        if isinstance(arg, list):
+            return [one(item, active) for item in arg]
         return to_array(np.asarray(arg), active) if active or np.ndim(arg) else arg
 
-    return [one(arg, i in WORKLOADS[name].argnums) for i, arg in enumerate(args)]
+    return [one(arg, i in argnums) for i, arg in enumerate(args)]
 
 
 def autograd_gradient(name, args):
@@ -244,7 +252,7 @@ def torch_gradient(name, args):
     import torch
 
     fn = torch_ports()[name]
-    args = convert(name, args, lambda a, active: torch.tensor(a, requires_grad=active))
+    args = convert(WORKLOADS[name].argnums, args, lambda a, active: torch.tensor(a, requires_grad=active))
     inputs = []
     for arg in (args[i] for i in WORKLOADS[name].argnums):
         inputs += [arg[key] for key in sorted(arg)] if isinstance(arg, dict) else [arg]
@@ -252,17 +260,24 @@ def torch_gradient(name, args):
 
 
 def jax_gradient(name, args):
+    return jitted(jax_ports()[name], WORKLOADS[name].argnums, args)
+
+
+def jitted(port, argnums, args):
     import jax
 
-    gradient = jax.grad(jax_ports()[name], WORKLOADS[name].argnums)
-    args = convert(name, args, lambda a, _: jax.numpy.asarray(a))
+    configure_jax()
+    gradient = jax.grad(port, argnums)
+    args = convert(argnums, args, lambda a, _: jax.numpy.asarray(a))
     static = [i for i, arg in enumerate(args) if isinstance(arg, (int, float))]
     compiled = jax.jit(gradient, static_argnums=static)
 
     def call():
         result = compiled(*args)
         first = result[0]  # all outputs of one computation become ready together
-        (next(iter(first.values())) if isinstance(first, dict) else first).block_until_ready()
+        while isinstance(first, (dict, list)):
+            first = next(iter(first.values())) if isinstance(first, dict) else first[0]
+        first.block_until_ready()
         return result
 
     return call

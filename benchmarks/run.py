@@ -45,7 +45,7 @@ THREAD_VARIABLES = [
     "PJRT_NPROC",
 ]
 BATCH_SECONDS = 0.004
-STEP = 1e-7
+STEPS = 1e-7, 1e-5  # the longer is for a scalar whose effect the shorter loses in rounding
 TOLERANCE = {"float32": 2e-3, "float64": 1e-5}
 
 
@@ -57,6 +57,16 @@ def use_one_thread():
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[os.getpid() % len(cores)]})
     return time.process_time
+
+
+def warm_heap():
+    """Free one large block, after which glibc keeps smaller ones for reuse, as it does in any long-running process.
+
+    Without this, times depend on which workloads ran before.
+    """
+    import numpy as np
+
+    np.empty(31 << 20, np.uint8)
 
 
 # ---- tools
@@ -115,16 +125,23 @@ def reference(workload, args):
     def value():
         return workload.fn(*[arg[()] if isinstance(arg, np.ndarray) else arg for arg in wide])
 
+    def around(leaf, original, shift):
+        leaf[...] = np.float64(original) + shift
+        above = value()
+        leaf[...] = np.float64(original) - shift
+        below = value()
+        leaf[...] = original
+        return above, below
+
     wide, rng, found = [widen(arg) for arg in args], np.random.default_rng(1), []
     originals = leaves([args[i] for i in workload.argnums])
     for original, leaf in zip(originals, leaves([wide[i] for i in workload.argnums]), strict=True):
         direction = rng.normal(size=leaf.shape) if leaf.ndim else 1.0
-        leaf[...] = np.float64(original) + STEP * direction
-        above = value()
-        leaf[...] = np.float64(original) - STEP * direction
-        below = value()
-        leaf[...] = original
-        found.append((np.asarray(original), direction, (above - below) / (2 * STEP)))
+        for step in STEPS:
+            above, below = around(leaf, original, step * direction)
+            if leaf.ndim or abs(above - below) > 1e-9 * abs(above):
+                break
+        found.append((np.asarray(original), direction, (above - below) / (2 * step)))
     return found
 
 
@@ -145,7 +162,7 @@ def fault(gradient, expected, exact_dtype):
     return None
 
 
-def prepare(tool, name, args, expected, clock):
+def prepare(tool, name, args, expected, clock, load):
     """Return a tool's record and its checked call (None if it is not to be timed)."""
     import numpy as np
 
@@ -198,13 +215,13 @@ def peak_memory(call):
     return peak
 
 
-def measure(name, tools, scale, seconds, clock):
+def measure(name, workload, tools, scale, seconds, clock, load=load):
     """Check and time one workload. Return {tool: record}."""
-    args = programs()[name].make_args(scale)
-    expected = reference(programs()[name], args)
+    args = workload.make_args(scale)
+    expected = reference(workload, args)
     records, calls = {}, {}
     for tool in tools:
-        records[tool], call = prepare(tool, name, args, expected, clock)
+        records[tool], call = prepare(tool, name, args, expected, clock, load)
         if call:
             calls[tool] = call
     gc.collect()
@@ -326,10 +343,11 @@ def versions():
     return found
 
 
-def main():
-    def names(text):
-        return text.split(",")
+def names(text):
+    return text.split(",")
 
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", type=names, help="workloads or kinds, comma-separated")
     parser.add_argument("--tools", type=names, default=TOOLS, help=", ".join(TOOLS + EXTRA_TOOLS))
@@ -342,8 +360,6 @@ def main():
     options = parser.parse_args()
     clock = use_one_thread() if options.threads == "1" else time.perf_counter
 
-    import numpy as np
-
     kinds = {name: each.kind for name, each in programs().items() if options.respellings or "/" not in name}
     if options.respellings:
         options.tools = [tool for tool in options.tools if tool.startswith(("primal", "tangent_diff"))]
@@ -352,10 +368,8 @@ def main():
     if unknown:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
 
-    # Freeing one large block makes glibc keep smaller ones for reuse, as it does in any
-    # long-running process. Without this, times depend on which workloads ran before.
     if not options.cold:
-        np.empty(31 << 20, np.uint8)
+        warm_heap()
     kernels = tempfile.TemporaryDirectory()
     os.environ["TANGENT_DIFF_CACHE"] = kernels.name
 
@@ -367,7 +381,7 @@ def main():
     }
     print(", ".join(f"{key} {value}" for key, value in setup.items()), flush=True)
     results = {
-        name: measure(name, options.tools, options.scale, options.seconds, clock)
+        name: measure(name, programs()[name], options.tools, options.scale, options.seconds, clock)
         for name, kind in sorted(kinds.items(), key=lambda item: list(kinds).index(item[0].partition("/")[0]))
         if only & {name, name.partition("/")[0], kind}
     }

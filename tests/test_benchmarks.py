@@ -8,7 +8,11 @@ from pathlib import Path
 
 import overhead
 import pytest
+import run
 import scaling
+from kernels.fresh import programs
+
+from tangent_diff import grad
 
 
 def report(script, *args):
@@ -39,6 +43,24 @@ def test_every_respelling_has_the_gradient_that_differences_give(tmp_path):
     report("run.py", "--respellings", "--tools", "tangent_diff", "--seconds", "0", "--json", tmp_path / "results.json")
     results = json.loads((tmp_path / "results.json").read_text())["results"]
     assert [records["tangent_diff"]["status"] for name, records in results.items() if "/" in name] == ["ok"] * 24
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("name", programs())
+def test_a_kernel_has_the_gradient_that_differences_give(name, jit):
+    kernel = programs()[name]
+    args = kernel.make_args(0.001 if kernel.kind == "threaded" else 0.05)
+    found = grad(kernel.fn, kernel.argnums, jit=jit)(*args)
+    assert run.fault(found, run.reference(kernel, args), exact_dtype=True) is None
+
+
+@pytest.mark.thorough
+def test_the_kernels_report():
+    text = report("kernels", "--only", "equaliser", "--tools", "primal,tangent_diff_jit", "--seconds", "0")
+    assert re.search(r"^equaliser +[\d.]+ ms +- +[\d.]+ +- +- +[\d.]+ +- +[\d.]+$", text, re.M)
+    text = report("kernels", "--threads", "--only", "all_pairs", "--scale", "0.01", "--seconds", "0")
+    assert re.search(r"^all_pairs(?: +[\d.]+ \w+){2} +[\d.]+ +yes$", text, re.M)
 
 
 @pytest.mark.thorough

@@ -1,0 +1,1 @@
+"""Kernels from many fields. `python benchmarks/kernels` measures them."""
