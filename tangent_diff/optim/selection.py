@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..rules.table import static
-from ..tree.layers import is_within
+from ..tree.layers import is_read, is_within
 from .sharing import OVERLAPPING, TRANSPOSED
 
 _SHOWN = 8
@@ -34,6 +34,11 @@ class Leaf(NamedTuple):
         paths = [path for path, _ in self.steps]
         parts = [path[len(before) :] for before, path in zip(paths, paths[1:], strict=False)]
         return [re.sub(r"""^\.|^\[['"]?|['"]?\]$""", "", part) for part in parts]
+
+    @property
+    def is_read(self) -> bool:
+        pairs = zip(self.steps, self.steps[1:], self.names, strict=False)
+        return is_read([(cls, name) for (before, cls), (path, _), name in pairs if path[len(before)] == "."])
 
 
 def _depths(pattern: Any, leaf: Leaf) -> list[int]:
@@ -167,6 +172,11 @@ class _Selection:
             raise ValueError(f"nothing is left to train: each of {self._paths(sorted(everything))} is frozen or stored")
         return trained
 
+    def sure_weights(self, train: tuple) -> set[int]:
+        """The parameters that a forward method reads, or that `train` names. The others may be unused or stored."""
+        named = self._matches("train", tuple(pattern for pattern in train if pattern != "*"))[1]
+        return {self.owners[k] for k, leaf in enumerate(self.leaves) if k in named or leaf.is_read}
+
 
 def _tie_groups(tie: Any) -> Any:
     if tie is None or isinstance(tie, bool):
@@ -180,7 +190,7 @@ def _tie_groups(tie: Any) -> Any:
 def select(leaves: tuple, pairs: tuple, train: Any, freeze: Any, tie: Any) -> tuple[Any, tuple, tuple]:
     """(error, roles, copies). An error is its class and message, since one raised here would be a refusal.
 
-    A role is (path of the owner, whether transposed) for a trained leaf, and None for another.
+    A role is (path of the owner, whether transposed, whether surely a weight) for a trained leaf, and None for another.
     `copies` has the positions of leaves that are tied, and have yet to be found equal.
     """
     selection = _Selection([Leaf(*leaf) for leaf in leaves], pairs)  # the compiler passes plain tuples
@@ -190,8 +200,10 @@ def select(leaves: tuple, pairs: tuple, train: Any, freeze: Any, tie: Any) -> tu
     except (TypeError, ValueError) as error:
         return (type(error), str(error)), (), ()
     turned = {(j, k) for j, k, relation in pairs if relation == TRANSPOSED}
+    sure = selection.sure_weights(train or ())
     roles = [
-        (selection.leaves[j].path, (j, k) in turned) if k in trained else None for k, j in enumerate(selection.owners)
+        (selection.leaves[j].path, (j, k) in turned, j in sure) if k in trained else None
+        for k, j in enumerate(selection.owners)
     ]
     return None, tuple(roles), tuple(selection.copies)
 

@@ -3,10 +3,11 @@
 | place | state |
 |---|---|
 | a trained leaf | a dict of `step` and the buffers |
+| one that no forward method reads, and that `train` does not name | the same, and `UNREAD: None` |
 | a later place of a tied leaf | `{(TIED, path of the first, whether transposed): None}` |
 | anything else | None |
 
-A tie is a key, so it is no leaf: `tree.map`, `tree.save` and the collectives pass over it.
+These marks are keys, so they are no leaves: `tree.map`, `tree.save` and the collectives pass over them.
 """
 
 from typing import Any
@@ -21,7 +22,7 @@ from .numbers import working, zeros
 from .selection import Leaf, first_path, select
 from .sharing import shared_pairs
 
-TIED = "tied to"
+TIED, UNREAD = "tied to", "unread"
 
 
 def tie_of(state: Any) -> Any:
@@ -95,8 +96,10 @@ def init(slots: tuple, params: Any, *, train: Any = None, freeze: Any = None, ti
             raise ValueError(f"two leaves have the path params{place.path}: use names or positions as keys")
         if role is not None and role[0] == place.path:
             states[place.path] = {"step": 0, **{name: zeros(working(leaf)) for name in slots}}
+            if not role[2]:
+                states[place.path][UNREAD] = None
         elif role is not None:
-            states[place.path] = {(TIED, *role): None}
+            states[place.path] = {(TIED, *role[:2]): None}
     return _mirrored(params, states, "", ())
 
 

@@ -1,5 +1,6 @@
 """Applies an update rule to each trained leaf of a tree."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,25 @@ import numpy as np
 from ..driver.modes.trees import is_complex, is_float
 from ..frontend.calls.operators import INTRINSICS
 from ..runtime.arrays import on_device
-from ..tree.mapping import as_differentiated, cast_like, inlined, is_number, is_scalar, walk
+from ..tree.mapping import as_differentiated, cast_like, inlined, is_number, walk
 from .blocks import in_blocks
 from .matching import Place, is_idle, places, tied_groups, total_gradient
 from .numbers import working
-from .states import replaced
+from .states import UNREAD, is_slots, replaced
 
 
-def _unless_idle(decay: Any, d_x: Any) -> Any:
-    """No decay for an array that the loss does not depend on: it may be a buffer, or have been overwritten."""
-    if on_device(d_x) or is_scalar(d_x):
+def _unless_idle(decay: Any, d_x: Any, path: str) -> Any:
+    """The decay of a leaf that no forward method reads. Only a slope shows that other code uses it as a weight."""
+    if on_device(d_x):
         return _masked(decay, d_x)
-    return decay if d_x.size and (d_x.flat[0] != 0 or d_x.any()) else None
+    if decay == 0 or not np.size(d_x) or np.any(d_x):
+        return decay
+    warnings.warn(
+        f"params{path} gets no weight decay, because no forward method reads it and its gradient is zero. "
+        "If it is a weight, name it in opt.init's `train`; if not, in `freeze`.",
+        stacklevel=4,
+    )
+    return None
 
 
 def _masked(decay: Any, d_x: Any) -> Any:
@@ -26,7 +34,7 @@ def _masked(decay: Any, d_x: Any) -> Any:
     return decay * cast_like(np.any(d_x != 0), d_x)
 
 
-INTRINSICS[_unless_idle] = lambda cx, decay, d_x: cx.call(_masked, decay, d_x)
+INTRINSICS[_unless_idle] = lambda cx, decay, d_x, path: cx.call(_masked, decay, d_x)
 
 
 def _has_slots(state: Any, slots: tuple) -> bool:
@@ -45,7 +53,7 @@ def _check_gradient(place: Place) -> None:
 
 
 def _fits(old: dict, shape: tuple) -> Any:
-    return all([np.shape(old[name]) == shape for name in old if name != "step"])
+    return all([np.shape(old[name]) == shape for name in old if name not in ("step", UNREAD)])
 
 
 def _was_overwritten(place: Place) -> Any:
@@ -63,7 +71,7 @@ def _was_overwritten(place: Place) -> Any:
 def _advanced(rule: tuple, first: Place, others: list) -> tuple[Any, dict]:
     """The next value and state of one parameter."""
     update, layouts, decay, maximize = rule
-    leaf, old = first.leaf, first.state
+    leaf, old, is_unread = first.leaf, first.state, is_slots(first.state) and UNREAD in first.state
     if not others and _was_overwritten(first):
         return leaf, old
     for place in [first, *[place for place, _ in others]]:
@@ -74,16 +82,19 @@ def _advanced(rule: tuple, first: Place, others: list) -> tuple[Any, dict]:
             raise ValueError(f"params{place.path} is tied to params{first.path}, but has another shape")
     if (gradient := total_gradient(first, others)) is None:
         return leaf, old
+    if is_unread:
+        old = {name: old[name] for name in old if name != UNREAD}
     if not any([_has_slots(old, slots) for slots in layouts]):
         raise ValueError(f"state{first.path} is not from this optimiser: make it with opt.init(params)")
     x, d_x = working(leaf), working(gradient)
     if not _fits(old, np.shape(x)):
         raise ValueError(f"state{first.path} was made for a parameter of another shape")
-    if decay is not None and first.is_in_layer:
-        decay = _unless_idle(decay, d_x)
+    if decay is not None and is_unread:
+        decay = _unless_idle(decay, d_x, first.path)
     moved, new = in_blocks(update, decay, x, -d_x if maximize else d_x, old)
     moved = moved[0] + 1j * moved[1] if is_complex(leaf) else moved
-    return cast_like(moved, leaf), {name: new[name] if name == "step" else cast_like(new[name], x) for name in new}
+    new = {name: new[name] if name == "step" else cast_like(new[name], x) for name in new}
+    return cast_like(moved, leaf), {**new, UNREAD: None} if is_unread else new
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Which objects are layers, and what their forward methods store on them, as read from their source."""
+"""Which objects are layers, and what their forward methods read and store, as read from their source."""
 
 from __future__ import annotations
 
@@ -169,6 +169,68 @@ def _stored_by(cls: type) -> tuple[str, ...]:
 def stored_paths(cls: type, path: str) -> tuple[str, ...]:
     """Where the forward methods of an instance at `path` store their inputs, results and statistics."""
     return tuple(path + suffix for suffix in _stored_by(cls))
+
+
+def _readers(cls: type, name: str) -> list[tuple[types.FunctionType, bool]]:
+    """The methods or getters that `self.name` may run, each with whether it is given `self`."""
+    members = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+    getters = [each.fget for each in members if isinstance(each, property)]
+    getters += [each.func for each in members if isinstance(each, functools.cached_property)]
+    is_bound = not any(isinstance(each, (staticmethod, classmethod)) for each in members)
+    return [(each, is_bound) for each in [*_methods(cls, name), *getters] if isinstance(each, types.FunctionType)]
+
+
+def _hands_on_self(node: ast.FunctionDef) -> bool:
+    """Whether a method uses `self` other than through a named attribute, as `helper(self)` and `vars(self)` do."""
+    own = [each.arg for each in [*node.args.posonlyargs, *node.args.args]][:1]
+    harmless = list[ast.expr]()
+    for each in ast.walk(node):
+        match each:
+            case ast.Attribute(value=holder, attr=name) if name != "__dict__":
+                harmless.append(holder)
+            case ast.Call(func=ast.Name(id="super" | "type" | "hasattr" | "isinstance"), args=args):
+                harmless += args
+            case ast.Call(func=callee):
+                harmless.append(callee)
+    return any(isinstance(each, ast.Name) and each.id in own and each not in harmless for each in ast.walk(node))
+
+
+def _attributes_read(node: ast.AST) -> list[str]:
+    """Not those that are read only to be updated, as in `self.count = self.count + 1`."""
+    names = [name for child in ast.iter_child_nodes(node) for name in _attributes_read(child)]
+    match node:
+        case ast.Attribute(attr=name, ctx=ast.Load()):
+            return [*names, name]
+        case ast.Assign(targets=[ast.Attribute(attr=updated)]):
+            return [name for name in names if name != updated]
+    return names
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_read(cls: type, from_outside: frozenset[str]) -> frozenset[str] | None:
+    """The attributes, of any object, that the forward methods and the named ones read. None if any may be read."""
+    if not any(_methods(cls, name) for name in _FORWARD_METHODS):
+        return None
+    found = {*_FORWARD_METHODS, *from_outside}
+    pending = list(found)
+    while pending:
+        for method, is_bound in _readers(cls, pending.pop()):
+            if (node := _syntax(method)) is None or (is_bound and _hands_on_self(node)):
+                return None
+            pending += set(_attributes_read(node)) - found
+            found.update(pending)
+    return frozenset(found)
+
+
+def is_read(attributes: list[tuple[type, str]]) -> bool:
+    """Whether forward methods can reach a leaf, given the holder's class and the name of each attribute on the way."""
+    names = frozenset[str]()
+    for cls, name in attributes:
+        if (found := _names_read(cls, names)) is not None:
+            if name not in found:
+                return False
+            names = found
+    return True
 
 
 @static

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tangent_diff import check_grads, grad, optim, tree
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*gets no weight decay")  # see test_decay.py
+
 X = np.array([[1.0, -2.0], [0.5, 1.0], [-1.0, 0.25], [2.0, 1.5]])
 W = np.array([[0.5, -1.0], [0.25, 2.0]])
 OPT = optim.adamw(0.1, weight_decay=0.5)
@@ -150,9 +152,7 @@ class Scale(Spring):
 
 def test_physical_parameters_need_no_declaration():
     for params in (Spring(1.0, np.ones(2)), {"k": 1.0, "w": np.ones(2)}, Pendulum()):
-        assert moved(params, OPT.step(params, tree.map(np.zeros_like, params), OPT.init(params))[0]) == (
-            [] if isinstance(params, Pendulum) else [0, 1]
-        )
+        assert moved(params, OPT.step(params, tree.map(np.zeros_like, params), OPT.init(params))[0]) == [0, 1]
         assert moved(params, OPT.step(params, params, OPT.init(params))[0]) == [0, 1]
     with pytest.raises(ValueError, match="stiffness"):
         OPT.init(Scale(1.0, np.ones(2)))
