@@ -1,5 +1,6 @@
 """The operations behind `@adjoint`, `on_grad`, `stop_gradient` and `checkpoint`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,10 @@ class CustomRule:
     is_hook: bool
     is_linear: bool  # as far as the compiler can tell
     matrices: int = 0  # how many trailing inputs are sparse; for each, `pullback` also returns whether it has no answer
+    # A deferred rule has an empty `pullback`, and is traced only when it is reversed. This takes the operation, the
+    # cotangents, a test of activity and whether the pass is careful. It gives code for the forward pass, and a pullback
+    # that reads that code's variables.
+    derive: Callable[[Op, list, Callable[[Any], bool], bool], tuple[list[Node], Function]] | None = None
 
 
 # Attaches a rule. Operands: the values, the inputs that the rule covers, other inputs, what it reads, and the rule.

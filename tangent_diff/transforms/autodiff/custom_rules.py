@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import runtime
 from ...ir.cloning import instantiate
-from ...ir.nodes import If, Merge, Node, Op, Var, operations, variables
+from ...ir.nodes import Function, If, Merge, Node, Op, Var, free_variables, operations, variables
 from ...rules.core import custom_rules, flags, logic, objects
 from ...runtime.errors import DifferentiationError
 from .adjoints import Adjoints
@@ -38,7 +38,10 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
         and (rule.is_hook or not rule.is_linear)
     ):
         builder.emit(flags.require_finite, *variables(given))
-    code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
+    if rule.derive is None:
+        code = instantiate(rule.pullback, [*given, *adjoints.saver.value((*op.results, *saved), op)])
+    else:
+        code = _deferred(op, adjoints, given)
     for inner in operations(code.body):
         inner.derived, inner.may_fail = builder.derived, False
     found: Any = code.result
@@ -59,6 +62,18 @@ def pull_back_by_rule(op: Op, adjoints: Adjoints) -> None:
     for values, is_unanswered in zip(inputs[len(inputs) - rule.matrices :], found[len(inputs) :], strict=False):
         if is_active(values) and is_unanswered is not False:
             _refuse_matrix(op, adjoints, values, given, is_unanswered)
+
+
+def _deferred(op: Op, adjoints: Adjoints, given: list) -> Function:
+    """The pullback of a deferred rule. What it needs for any cotangent is computed once, in the forward pass."""
+    saver, cotangents = adjoints.saver, [Var(result.type, "d_out") for result in op.results]
+    ahead, pullback = op.args[-1].derive(op, cotangents, adjoints.activity.is_active, adjoints.care is not None)
+    for inner in operations(ahead):
+        inner.derived, inner.may_fail = adjoints.builder.derived, False
+    made = saver.insert_after(op, ahead)
+    read = free_variables(pullback.body, pullback.result, cotangents)
+    pullback.params = cotangents + read
+    return instantiate(pullback, [*given, *(saver.fetch(v) if v in made else saver.value(v, op) for v in read)])
 
 
 def _refuse_matrix(op: Op, adjoints: Adjoints, values: Var, given: list, is_unanswered: Any) -> None:

@@ -89,6 +89,11 @@ class Saver:
     def insert_before(self, op: Op, new: Op) -> None:
         self._before[op].append(new)
 
+    def insert_after(self, op: Op, nodes: list[Node]) -> set[Var]:
+        """Add code to the forward pass, and return the variables that it defines."""
+        self._after[op] += nodes
+        return {self.adopt(var) for node in nodes for var in node.results}
+
     def adopt(self, var: Var) -> Var:
         """Register a new variable as defined in the forward block that is being reversed."""
         self._homes[var] = self.scope
