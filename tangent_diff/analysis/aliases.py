@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..ir.nodes import Function, Loop, Node, Op, Var, variables
@@ -58,9 +58,9 @@ def closure(start: Iterable[Any], edges: Any) -> set:
 
 
 class Aliases:
-    def __init__(self, function: Function, separate: Collection[Var] = ()) -> None:
-        """Variables in `separate` are taken to own their memory, whatever defines them."""
-        self._separate = separate
+    def __init__(self, function: Function, separate: Collection[Var] = (), groups: Mapping | None = None) -> None:
+        """Variables in `separate` own their memory, whatever defines them. Inputs in different `groups` share none."""
+        self._separate, self._groups = separate, groups or {}
         self.definition: dict[Var, Op] = {}
         self.parents: dict[Var, list[Var]] = defaultdict(list)
         self.children: dict[Var, list[Var]] = defaultdict(list)
@@ -84,7 +84,8 @@ class Aliases:
         if function.shared:
             self.escaping |= self.returned
         self._roots = self._find_roots()
-        self._exposed = {_INPUT, _LOADED}.union(*map(self.roots, self.escaping | self.returned | self._identified))
+        self._exposed = {_INPUT, _LOADED, *self._groups.values()}
+        self._exposed.update(*map(self.roots, self.escaping | self.returned | self._identified))
         self._exposed |= {Earlier(key) if isinstance(key, Var) else getattr(key, "root", key) for key in self._exposed}
         self._times: dict[Hashable, list[int]] = defaultdict(list)
         for op in self.writes:
@@ -188,7 +189,7 @@ class Aliases:
         return found
 
     def _root_key(self, var: Var) -> Hashable:
-        return _INPUT if var in self.inputs else _LOADED if var in self.loaded else var
+        return self._groups.get(var, _INPUT) if var in self.inputs else _LOADED if var in self.loaded else var
 
     def roots(self, var: Var) -> set:
         """The allocations that a variable may view."""
@@ -204,6 +205,11 @@ class Aliases:
             return set()
         keys = self.roots(var) | {Earlier(key) for key in self.roots(var) if isinstance(key, Var)}
         return keys | {_ESCAPED} if self.is_exposed(var) else keys
+
+    def may_overlap(self, one: Var, other: Var) -> bool:
+        first, second = ({getattr(key, "root", key) for key in self.roots(var)} for var in (one, other))
+        is_unknown = _LOADED in first | second and self.is_exposed(one) and self.is_exposed(other)
+        return is_unknown or not first.isdisjoint(second)
 
     def hit_by(self, op: Op) -> set:
         if op.primitive.effect is Effect.CALL or _LOADED in self.roots(op.args[0]):

@@ -24,14 +24,14 @@ class AxisIndex:
     position: int
 
 
-def _own(name: str, **options: Any) -> Primitive:
+def kernel_primitive(name: str, **options: Any) -> Primitive:
     return Primitive(name, lambda *operands: None, lambda py, *operands: None, **options)
 
 
-require = _own("require", effect=Effect.OBSERVE)  # (a condition,) or (a length, an equal one)
-take = _own("take", hint="item")  # (array, index)
-scatter = _own("scatter", effect=Effect.WRITE)  # (array, index, value, adds, the type of what is indexed)
-counter = _own("counter", hint="indices")  # (length,)
+require = kernel_primitive("require", effect=Effect.OBSERVE)  # (a condition,) or (a length, an equal one)
+take = kernel_primitive("take", hint="item")  # (array, index)
+scatter = kernel_primitive("scatter", effect=Effect.WRITE)  # (array, index, value, adds, the type of what is indexed)
+counter = kernel_primitive("counter", hint="indices")  # (length,)
 REDUCTIONS = {
     reductions.summed: "sum",
     reductions.multiplied: "prod",
@@ -50,7 +50,7 @@ def is_mapped(op: Op) -> bool:
         return False
     is_step = primitive.derivative is RuleKind.ZERO and primitive.evaluate is not None
     return bool(shape_of(op.result)) and (
-        is_step or primitive.derivative is RuleKind.ELEMENTWISE or primitive is creation.filled
+        is_step or primitive.derivative is RuleKind.ELEMENTWISE or primitive.formula is not None
     )
 
 
@@ -137,6 +137,19 @@ class _Fuser:
             for other in self.nests[position].ops if position in self.nests else [node] * (node not in self.fused):
                 their_reads, their_writes, is_seen = self._touches(other)
                 if is_seen or not reads.isdisjoint(their_writes) or not writes.isdisjoint(their_reads):
+                    if position < nest.position or not all(self._meet_in_step(op, other) for op in ops):  # type: ignore[arg-type]
+                        return False
+        return True
+
+    def _meet_in_step(self, one: Op, other: Op) -> bool:
+        """Whether what each writes, the other touches only through the same variable and at the current index."""
+        for write, op in ((one, other), (other, one)):
+            if write.primitive.effect is Effect.WRITE:
+                target, hit = write.args[0], self._aliases.hit_by(write)
+                touched = [var for var in variables(op.args) if not hit.isdisjoint(self._aliases.storage(var))]
+                in_step = aligned(op).count(target) + (op.primitive in WRITES and op.args[0] is target)
+                is_plain = write.primitive in WRITES and not write.args[3:] and space(op) == space(write)
+                if touched and not (is_plain and len(touched) == in_step):
                     return False
         return True
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,6 +43,17 @@ class Sizes:
         self._units: set[Dim] = {1}
         self._successors: dict[Var, Any] = {}  # {i + 1: i}
         self.most = 0  # the element count of the largest result
+        self._block(function.body)
+
+    def within(self, function: Function, inputs: dict[Var, Var]) -> Sizes:
+        """The estimates for a part of the function that has been copied. `inputs` has the original of each parameter."""
+        found = copy.copy(self)
+        found._values = {var: self._value(original) for var, original in inputs.items() if _is_integer(var)}
+        found._block(function.body)
+        return found
+
+    def update(self, function: Function) -> None:
+        """Estimate what has been added to the function."""
         self._block(function.body)
 
     def length(self, dim: Dim) -> int:

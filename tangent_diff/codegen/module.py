@@ -59,7 +59,6 @@ class Tuning:
 
     notes: list[str] = field(default_factory=list)
     definitions: dict[str, tuple[str, Callable[..., Any]]] = field(default_factory=dict)  # {name: (text, what runs)}
-    imports: list[str] = field(default_factory=list)
     large: dict[Var, bool] = field(default_factory=dict)  # the arrays to free early
 
 
@@ -148,7 +147,7 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
         row for each, (code, tuned) in helpers.items() for row in helper_definitions(each, code, shared, tuned.large)
     ]
     own += definition(name, function.params, lowered.statements, names | inputs, tuning.large)
-    imports = namespace.import_lines(tuning.imports)
+    imports = namespace.import_lines()
     signature = f"{name}({', '.join(f'{inputs[var]}: {describe(var.type)}' for var in function.params)})"
     named = {inputs[var]: var for var in captures}
     top = [*_header(signature, named, kinds, namespace.constants, tuning.notes), *imports, "", *[""] * bool(imports)]

@@ -9,6 +9,7 @@ import re
 import sys
 import types
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from .. import runtime
@@ -86,7 +87,7 @@ class Namespace:
             self.constants[self._names[id(value)]] = value
         return ast.Name(self._names[id(value)])
 
-    def import_lines(self, others: list[str]) -> list[str]:
+    def import_lines(self, others: Iterable[str] = ()) -> list[str]:
         lines = list(others)
         for module, name in self.imports.items():
             package, _, last = module.rpartition(".")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import operator
-import random
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from ..ir.nodes import Op, Var, is_op, map_operand, operations, type_of, variabl
 from ..ir.primitive import Aliasing, Effect, RuleKind
 from ..ir.types import Numeric, Object, is_array_type
 from ..rules.core import custom_rules, objects
+from ..rules.numpy.random import GENERATORS, generator_of
 from ..runtime import tiers
 from ..runtime.calls import hooks
 from ..runtime.objects import unwrapped
@@ -154,13 +154,8 @@ class _Finder:
             raise _Irreversible
 
     def _draw(self, op: Op) -> None:
-        callee = op.args[0]
-        generator = op.args[1][0] if callee is runtime.call_method else getattr(callee, "__self__", callee)
-        if module_name(generator) == "numpy.random" and not isinstance(generator, Var):
-            generator = np.random.random.__self__  # type: ignore[attr-defined]
-        for source in self._reached(generator):
-            kinds = np.random.Generator, np.random.RandomState, random.Random
-            if type(source.example) not in kinds:
+        for source in self._reached(generator_of(op)):
+            if type(source.example) not in GENERATORS:
                 raise _Irreversible
             self._keep(tiers.keep_state, source)
 

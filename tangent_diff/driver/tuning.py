@@ -10,7 +10,6 @@ from ..codegen.lifetimes import large_arrays
 from ..codegen.module import Tuning
 from ..codegen.namespace import Namespace
 from ..frontend.inputs import Inputs
-from ..jit.interrupts import deferring_interrupt
 from ..runtime.errors import MissingExtra
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
@@ -33,24 +32,23 @@ def tune(rw: Rewriter, namespace: Namespace) -> Tuning:
 
         tuning = outline_for_device(rw, namespace)
     elif rw.first_call.jit:
-        _require_numba()
+        _require_llvmlite()
         from ..jit.outlining import outline
 
         tuning = outline(rw, namespace)
     pipeline.run(rw, pipeline.Stage.SPELL)
     if rw.sizes.most >= LARGE and "buffers" not in pipeline.settings.disabled:
         tuning.large = large_arrays(rw.function, rw.sizes)
-        if not device:
-            reserve_room()
+    if not device and (rw.sizes.most >= LARGE or tuning.definitions):  # a kernel's tapes come from the same heap
+        reserve_room()
     return tuning
 
 
-def _require_numba() -> None:
+def _require_llvmlite() -> None:
     try:
-        with deferring_interrupt():
-            importlib.import_module("numba")
-    except ImportError as error:
+        importlib.import_module("llvmlite.binding")
+    except (ImportError, OSError) as error:
         raise MissingExtra(
-            f"jit=True needs Numba, which could not be imported ({error})",
-            remedy="Install it with `pip install numba` (the extra tangent-diff[jit]), or leave jit=True out.",
+            f"jit=True needs llvmlite, which could not be imported ({error})",
+            remedy="Install it with `pip install llvmlite` (the extra tangent-diff[jit]), or leave jit=True out.",
         ) from None

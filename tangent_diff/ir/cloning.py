@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .nodes import Carry, DerivativeName, Function, Loop, Merge, Node, Op, Read, Record, Var, map_operand, walk
+from .primitive import Primitive
+
+_PARAMETERS = Primitive("parameters", lambda: None, lambda py: None)
 
 
 def clone(function: Function) -> Function:
@@ -48,3 +51,9 @@ def instantiate(template: Function, args: Iterable[Any]) -> Function:
         node.rewrite_entry(lambda var: values.get(var, var))
         node.rewrite_exit(lambda var: values.get(var, var))
     return Function(function.body, map_operand(lambda var: values.get(var, var), function.result))
+
+
+def detached(function: Function) -> Function:
+    """A copy that shares no variable with the original."""
+    found = clone(Function([Op(_PARAMETERS, (), function.params), *function.body], function.result))
+    return Function(found.body[1:], found.result, found.body[0].results, function.name)

@@ -67,7 +67,6 @@ class Formula(NamedTuple):
     on_cpu: bool = True
     on_gpu: bool = True
     is_compound: bool = False  # CuPy needs several launches for it
-    reassociates: bool = False  # fast-math would change its rounding
     domain: str = ""  # a test under which `math` does not raise; it is all that an unused result needs
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,32 @@ from ..analysis.sizes import Sizes, shape_of
 from ..frontend.interpreter import expand_rule
 from ..frontend.signals import Declined
 from ..ir.builder import Builder
-from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, type_of, variables
+from ..ir.cloning import detached
+from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, operations, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
-from ..ir.types import is_array_type
-from ..rules.core import arithmetic, creation, indexing, joining, logic, objects, products, reductions, shapes
+from ..ir.types import Object, is_array_type
+from ..rules.core import (
+    arithmetic,
+    complex_numbers,
+    creation,
+    expansions,
+    indexing,
+    joining,
+    logic,
+    objects,
+    products,
+    reductions,
+    shapes,
+)
 from ..rules.core.indexing import WHOLE
 from ..rules.core.selection import maximum, minimum, select
+from ..rules.numpy.random import GENERATORS, generator_of
+from ..rules.table import RULES
 from ..runtime.numerics.scatters import MOST_REPEATS
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
-from .formulas import FLOAT, INT, calls_library, converts, formula, is_plain, is_plain_operand
+from .formulas import calls_library, is_plain, is_plain_operand, is_pointwise
+from .instructions import FLOAT, INT, Callback, call_numpy, draw_by_numpy, view_by_numpy
 
 _LIBRARY_ELEMENTS = 2048  # from this size, NumPy's own loop over sines or powers is faster
 _FORM_ELEMENTS = 1024
@@ -34,16 +51,13 @@ _MATRIX_STEPS = 1 << 16  # multiplications in a product, from which BLAS wins
 _TOTALS_PER_TERM = 256  # past this, NumPy is faster, since it keeps totals only for the rows in use
 
 
+_COPIED_PARTS = {
+    each: replace(each, aliasing=Aliasing.FRESH) for each in (complex_numbers.real_part, complex_numbers.imaginary_part)
+}
+
+
 class StaysInNumPy(Exception):
     """An operation cannot be compiled. The message completes the sentence "it was not compiled, because"."""
-
-
-def is_pointwise(op: Op) -> bool:
-    if len(op.results) != 1 or op.primitive.effect is not Effect.PURE or not is_plain(op.result.type):
-        return False
-    numbers = op.args[:1] if converts(op) else op.args
-    is_typed = all(arg is None or is_plain_operand(arg) for arg in numbers)
-    return is_typed and formula(op, lambda var: "x") is not None
 
 
 def _is_position(part: Any) -> bool:
@@ -85,6 +99,9 @@ class Expander:
             objects.throw: lambda op: self._emit(require, False),
             objects.evaluated: lambda op: None,
             objects.observe: self._check,
+            objects.discrete: self._rounded,
+            arithmetic.identity: self._same,
+            **dict.fromkeys(_COPIED_PARTS, self._part),
         }
 
     def expand(self, op: Op, in_loop: bool) -> list[Node]:
@@ -95,10 +112,52 @@ class Expander:
             raise StaysInNumPy("it catches exceptions")
         is_opaque = op.primitive in (objects.throw, objects.evaluated, objects.enter, objects.leave)
         for var in () if is_opaque else variables((op.args, op.results)):
-            if not is_plain(var.type):
+            if not is_plain(var.type) and not (isinstance(var.type, Object) and var not in op.results):
                 raise StaysInNumPy(_describe(op, var))
         if any(map(self._shows_its_layout, op.results)):
             raise StaysInNumPy("it writes through a reshaped array, which depends on the memory layout")
+        try:
+            if odd := next((var for var in variables(op.args) if not (is_opaque or is_plain(var.type))), None):
+                raise StaysInNumPy(_describe(op, odd))
+            self._natively(op, in_loop)
+        except StaysInNumPy:
+            if (primitive := self._callback(op)) is None:
+                raise
+            inputs = list(dict.fromkeys(variables(op.args)))
+            callback = Callback(detached(Function([op], tuple(op.results), inputs, "call")))
+            nodes = [Op(primitive, (callback, *inputs), list(op.results), op.location, op.derived)]
+        for each in operations(nodes):
+            each.may_fail |= op.may_fail and each.results == op.results
+        return nodes
+
+    def _callback(self, op: Op) -> Primitive | None:
+        """How a kernel can call NumPy for an operation, if a second run would not show that it has."""
+        primitive = op.primitive
+        if not op.results or primitive.identifies or primitive.takes_unset:
+            return None
+        if primitive.draws:
+            source = generator_of(op)
+            is_known = getattr(type_of(source), "cls", None) in GENERATORS
+            return draw_by_numpy if is_known and not any(map(self._aliases.is_mutable, variables(op.args))) else None
+        if primitive.effect is not Effect.PURE or primitive.aliasing in (Aliasing.ESCAPE, Aliasing.INPUT):
+            return None
+        if primitive.aliasing is Aliasing.FRESH:
+            return call_numpy
+        return view_by_numpy if all(map(self._may_be_a_copy, op.results)) else None
+
+    def _may_be_a_copy(self, view: Var) -> bool:
+        aliases = self._aliases
+        if not aliases.is_mutable(view):
+            return True
+        family = closure([view], aliases.children)
+        is_written = any(op.args[0] in family for op in aliases.writes if op.primitive.effect is Effect.WRITE)
+        is_seen = not family.isdisjoint(aliases.escaping | aliases.returned)
+        last = max(aliases.last_use.get(var, -1) for var in family)
+        return not (
+            is_written or is_seen or aliases.written_between(view, min(map(aliases.born.__getitem__, family)), last + 1)
+        )
+
+    def _natively(self, op: Op, in_loop: bool) -> None:
         if op.primitive in self._ways:
             try:
                 self._ways[op.primitive](op)
@@ -114,26 +173,28 @@ class Expander:
             raise StaysInNumPy(f"NumPy's `{op.primitive.name}` is faster on large arrays")
         else:
             self._keep(op)
-        return nodes
 
     def _by_form(self, op: Op, form: Callable[..., Any], in_loop: bool) -> None:
         if not (in_loop and self._sizes.largest(op) <= _FORM_ELEMENTS):
             raise StaysInNumPy(f"NumPy's `{op.primitive.name.strip('_')}` is as fast here")
-        if op.primitive.aliasing is not Aliasing.FRESH and self._aliases.is_mutable(op.result):
+        if op.primitive.aliasing is not Aliasing.FRESH and not self._may_be_a_copy(op.result):
             raise StaysInNumPy("it views an array that is written")
-        builder = Builder(derived=op.derived)
-        builder.location = op.location
         try:
-            function = Function(builder.nodes, expand_rule(builder, form, op.args))
+            self._as(op, arithmetic.cast, self._inlined(form, *op.args), numeric_type(op.result).dtype)
         except Declined:
             raise StaysInNumPy(_describe(op)) from None
+
+    def _inlined(self, form: Callable[..., Any], *args: Any) -> Any:
+        builder = Builder(derived=self._builder.derived)
+        builder.location = self._builder.location
+        function = Function(builder.nodes, expand_rule(builder, form, args))
         pipeline.tidy(rw := Rewriter(function), "dead_code")
         expander = Expander(rw.aliases, self._sizes)
         for node in rw.walk():
             if isinstance(node, Op):
                 rw.put(node, *expander.expand(node, True))
         self._builder.nodes += function.body
-        self._as(op, arithmetic.cast, function.result, numeric_type(op.result).dtype)
+        return function.result
 
     def _shows_its_layout(self, var: Var) -> bool:
         """Whether a write could reveal that a kernel's arrays are in C order, where NumPy's follow their operands."""
@@ -150,6 +211,23 @@ class Expander:
 
     def _as(self, op: Op, primitive: Primitive, *args: Any) -> None:
         self._builder.nodes.append(Op(primitive, args, list(op.results), op.location, op.derived))
+
+    def _same(self, op: Op) -> None:
+        if rank := len(shape_of(op.result)):
+            return self._as(op, indexing.view, op.args[0], (slice(None),) * rank)
+        return self._as(op, arithmetic.cast, op.args[0], numeric_type(op.result).dtype)
+
+    def _part(self, op: Op) -> None:
+        is_view = shape_of(op.result) and not self._may_be_a_copy(op.result)
+        self._as(op, op.primitive if is_view else _COPIED_PARTS[op.primitive], *op.args)
+
+    def _rounded(self, op: Op) -> None:
+        callee, args, options = op.args
+        if callee not in (round, np.round, np.around) or options or len(args) > 1:
+            raise StaysInNumPy(_describe(op))
+        if not isinstance(args[0], Var) or numeric_type(args[0]).dtype.kind != "f":
+            raise StaysInNumPy(_describe(op))
+        self._as(op, arithmetic.cast, self._emit(RULES[np.rint], args[0]), numeric_type(op.result).dtype)  # type: ignore[arg-type]
 
     def _extreme(self, op: Op) -> None:
         """The builtin `min` or `max` of integers."""
@@ -182,11 +260,24 @@ class Expander:
                 bounds = [bound for bound in (part.start, part.stop) if bound is not None]
                 if isinstance(part.step, Var) or part.step == 0 or not all(map(_is_position, bounds)):
                     raise StaysInNumPy("the step of a slice is not a constant")
-            elif not (part is None or part is Ellipsis or _is_position(part)):
-                raise StaysInNumPy("it indexes with a mask")
+            elif not (
+                part is None or part is Ellipsis or _is_position(part) or (indexing.is_mask(part) and shape_of(part))
+            ):
+                raise StaysInNumPy("it has an unusual index")
         if not is_array_type(type_of(array)):
             raise StaysInNumPy("it indexes a scalar")
-        return _spelled_out(index, len(shape_of(array)))
+        marked: list = []  # with (a mask, one of its axes) for each axis that it covers
+        for part in index:
+            marked += [(part, k) for k in range(len(shape_of(part)))] if indexing.is_mask(part) else [part]
+        found, axes, places = list(_spelled_out(tuple(marked), len(shape_of(array)))), itertools.count(), ()
+        for place, part in enumerate(found):
+            axis = None if part is None else next(axes)
+            if type(part) is tuple:
+                mask, k = part
+                self._require_equal(self._emit(shapes.dimension, mask, k), self._emit(shapes.dimension, array, axis))
+                places = self._inlined(expansions.set_places, mask) if k == 0 else places
+                found[place] = places[k]
+        return tuple(found)
 
     def _advanced(self, array: Any, index: tuple) -> tuple[Any, tuple]:
         """An equivalent (view, index) for advanced indexing, in which each part is an `AxisIndex` or broadcasts."""
@@ -209,7 +300,8 @@ class Expander:
         aliases, (target, index, value) = self._aliases, op.args[:3]
         have, want = numeric_type(value), numeric_type(target).dtype
         adds = op.primitive is indexing.accumulate
-        fits = want.kind == "f" or (np.can_cast(have.dtype, want) and (want == INT or want.kind == "b" or not adds))
+        fits = want.kind == "c" or (want.kind == "f" and have.dtype.kind != "c")
+        fits = fits or (np.can_cast(have.dtype, want) and (want == INT or want.kind == "b" or not adds))
         if not (fits and is_plain_operand(value)) or have.ndim > indexing.infer_index(target, index).ndim:
             raise StaysInNumPy("a stored value needs converting")
         made = [aliases.definition.get(each) for each in closure([target], aliases.parents)]
@@ -265,22 +357,26 @@ class Expander:
         source, aliases = op.args[0], self._aliases
         made = aliases.definition.get(source)
         is_packed = made is not None and made.primitive in (creation.zeros, creation.empty)
-        if not shape_of(source) or (aliases.is_mutable(op.result) and not is_packed):
+        if not shape_of(source) or not (is_packed or self._may_be_a_copy(op.result)):
             raise StaysInNumPy("it reshapes an array that is written")
         self._as(op, shapes.reshaped, source, op.args[1] if op.args[1:] else (-1,))
 
     def _stretch(self, op: Op) -> None:
-        """Expand a broadcast or an unbroadcast into sums and a copy. The result must never be written."""
+        """Expand a broadcast or an unbroadcast into sums and a copy, or into a view if it usually changes nothing."""
         source, lengths = op.args[:2]
-        if self._aliases.is_mutable(op.result):
-            raise StaysInNumPy("it broadcasts an array that is written")
         have, want = shape_of(source), shape_of(op.result)
+        if not self._may_be_a_copy(op.result):
+            if list(map(self._sizes.is_unit, have)) != list(map(self._sizes.is_unit, want)) or not have:
+                raise StaysInNumPy("it broadcasts an array that is written")
+            for pair in zip(self._lengths(source), lengths, strict=True):
+                self._require_equal(*pair)
+            return self._same(op)
         if op.primitive is shapes.unbroadcast:
             extra = len(have) - len(want)
             source = self._emit(reductions.summed, source, tuple(range(extra)), False) if extra else source
             axes = tuple(k for k, dim in enumerate(want) if self._sizes.is_unit(dim))
             source = self._emit(reductions.summed, source, axes, True) if axes else source
-        self._as(op, creation.filled, source, lengths, numeric_type(op.result).dtype)
+        return self._as(op, creation.filled, source, lengths, numeric_type(op.result).dtype)
 
     def _range(self, op: Op) -> None:
         if len(op.args) > 1 or numeric_type(op.result).dtype != INT:
@@ -334,7 +430,8 @@ class Expander:
 
     def _reduction(self, op: Op) -> None:
         dtype = numeric_type(op.result).dtype
-        if not shape_of(op.args[0]) or (dtype.kind == "u" and REDUCTIONS[op.primitive] in ("sum", "prod")):
+        is_extreme = REDUCTIONS[op.primitive] in ("max", "min")
+        if not shape_of(op.args[0]) or dtype.kind == ("c" if is_extreme else "u"):
             raise StaysInNumPy(_describe(op))
         self._keep(op)
 

@@ -1,24 +1,39 @@
-"""Scalar formulas for a kernel's operations, written to round as NumPy does."""
+"""Lowers one element of an elementwise operation to instructions that round as NumPy does."""
 
 from __future__ import annotations
 
+import ast
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import Op, Var, numeric_type, type_of
-from ..ir.primitive import Operands
+from ..analysis.fusion import require
+from ..ir.nodes import Op, Var, numeric_type, type_of, variables
+from ..ir.primitive import Effect, Operands
 from ..ir.types import Kind, Numeric, sample
-from ..rules.core.arithmetic import add, divide, floor_divide, multiply, power, remainder, subtract
+from ..rules.core.arithmetic import divide, floor_divide, power, remainder
 from ..rules.core.selection import clamp, select
+from .instructions import BOOL, COMPARISONS, FLOAT, INT, Instructions, compute, dtype_of
 
-BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
-_DTYPES = {np.dtype(name) for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 float32 float64".split()}
+_NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 float32 float64 complex64 complex128"
+_DTYPES = {np.dtype(name) for name in _NUMBERS.split()}
 _LARGEST_INTEGER = 1 << 62
+_OPERATORS = {
+    **{"Add": "add", "Sub": "subtract", "Mult": "multiply", "Div": "divide", "Pow": "power", "USub": "negative"},
+    **{"Mod": "remainder", "FloorDiv": "floor_divide", "Not": "logical_not"},
+    **{"BitAnd": "bitwise_and", "BitOr": "bitwise_or", "BitXor": "bitwise_xor"},
+    **{"LShift": "left_shift", "RShift": "right_shift"},
+    **dict(zip(("Lt", "LtE", "Gt", "GtE", "Eq", "NotEq"), COMPARISONS, strict=True)),
+}
+_ON_COMPLEX = {
+    *"cast where add subtract multiply divide negative equal not_equal conj real imag abs angle".split(),
+    *"exp log sqrt sin cos sinh cosh isnan isinf isfinite".split(),
+}
+_EXACT_POWERS = range(-8, 9)
 
-
-Spell = Callable[[Var], str]
+Element = Callable[[Var], Any]
 
 
 def is_plain(found: Any) -> bool:
@@ -35,7 +50,7 @@ def is_plain_operand(operand: Any) -> bool:
 def calls_library(op: Op) -> bool:
     """Whether a kernel makes a library call for each element, where NumPy may use SIMD."""
     if op.primitive is power:
-        return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *range(-8, 9))
+        return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *_EXACT_POWERS)
     return bool(op.primitive.formula and op.primitive.formula.is_slow)
 
 
@@ -44,30 +59,35 @@ def converts(op: Op) -> bool:
     return bool(op.primitive.formula and op.primitive.formula.operands in (Operands.CONVERTED, Operands.ROUNDED))
 
 
-def _literal(value: Any, dtype: np.dtype) -> str:
-    number = value.item() if isinstance(value, np.generic) else value
-    number = bool(number) if dtype.kind == "b" else float(number) if dtype.kind == "f" else int(number)
-    text = repr(number).replace("inf", "np.inf").replace("nan", "np.nan")
-    return f"({text})" if text.startswith("-") else text
+@functools.cache
+def _parsed(template: str) -> ast.expr:
+    return ast.parse(template.format("x0", "x1", "x2"), mode="eval").body
 
 
-def converted(operand: Any, dtype: np.dtype, spell: Spell) -> str:
-    text = spell(operand) if isinstance(operand, Var) else _literal(operand, dtype)
-    is_exact = numeric_type(operand).dtype == dtype if isinstance(operand, Var) else dtype in (BOOL, INT, FLOAT)
-    return text if is_exact else f"np.{dtype.name}({text})"
+def _filled(code: Instructions, node: Any, operands: list) -> Any:
+    """The value of a formula's template."""
+    if isinstance(node, ast.Constant):
+        return node.value
+    if isinstance(node, ast.Name):
+        return operands[int(node.id[1:])]
+    if isinstance(node, ast.Attribute):
+        return getattr(np, node.attr)
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", None) or node.func.id  # type: ignore[attr-defined]
+        args = [_filled(code, arg, operands) for arg in node.args]
+        return code.cast(args[0], INT) if name == "int" else code.apply(name.replace("arc", "a"), *args)
+    parts = [_filled(code, part, operands) for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
+    if isinstance(node, ast.IfExp):
+        return code.apply("where", *parts)
+    name = _OPERATORS[type(node.ops[0] if isinstance(node, ast.Compare) else node.op).__name__]
+    return _raised(code, *parts) if name == "power" else code.apply(name, *parts)
 
 
-def _alike(operands: Any, dtype: np.dtype, spell: Spell) -> list[str]:
-    """Spell the operands in `dtype`, omitting casts that promotion makes: of literals, and of integers to float64."""
-    dtypes = [numeric_type(each).dtype for each in operands if isinstance(each, Var)]
-
-    def one(operand: Any) -> str:
-        if not isinstance(operand, Var):
-            return _literal(operand, dtype) if dtypes else converted(operand, dtype, spell)
-        is_widened = dtype == FLOAT and (FLOAT in dtypes or len(dtypes) < len(operands))
-        return spell(operand) if is_widened and numeric_type(operand).dtype == INT else converted(operand, dtype, spell)
-
-    return list(map(one, operands))
+def _raised(code: Instructions, base: Any, exponent: Any) -> Any:
+    """A small whole exponent stays a Python integer, which asks for a product."""
+    if isinstance(exponent, Var) or exponent not in _EXACT_POWERS:
+        return code.apply("power", base, exponent)
+    return code.emit(compute, "power", base, int(exponent.real), type_=numeric_type(base).shaped(()))
 
 
 def _common(operands: tuple) -> np.dtype:
@@ -75,63 +95,90 @@ def _common(operands: tuple) -> np.dtype:
     return INT if dtype.kind in "iu" else dtype
 
 
-def _power(op: Op, dtype: np.dtype, spell: Spell) -> str | None:
-    base, exponent = op.args
-    if isinstance(exponent, Var):
-        return None
-    if dtype.kind == "f" and abs(exponent) == 0.5 and numeric_type(base).ndim:  # NumPy does this for arrays only
-        return f"{'1 / ' * (exponent < 0)}np.sqrt({converted(base, dtype, spell)})"
-    is_product = exponent in range(-8, 9) if dtype.kind == "f" else (dtype, exponent) == (INT, 2)
-    return f"{converted(base, dtype, spell)} ** ({int(exponent)})" if is_product else None
+def _power(code: Instructions, op: Op, base: Any, on_gpu: bool) -> Any:
+    exponent, dtype = op.args[1], dtype_of(op.result)
+    # NumPy takes roots for arrays only, and CuPy none for -0.5. They differ from powers at -0 and -inf.
+    if dtype.kind == "f" and exponent in ((0.5,) if on_gpu else (0.5, -0.5)) and numeric_type(op.args[0]).ndim:
+        root = code.apply("sqrt", code.cast(base, dtype))
+        return root if exponent > 0 else code.apply("divide", 1, root)
+    is_product = exponent in _EXACT_POWERS if dtype.kind in "fc" else dtype == INT and exponent in range(4)
+    return _raised(code, code.cast(base, dtype), exponent) if is_product else None
 
 
-def formula(op: Op, spell: Spell, on_gpu: bool = False) -> str | None:
+def formula(code: Instructions, op: Op, element: Element, on_gpu: bool = False) -> Any:
     """One element of the result, or None if the operation is not one of those that kernels take."""
-    primitive, args, dtype = op.primitive, op.args, numeric_type(op.result).dtype
-    is_number = dtype.kind == "f" or dtype == INT
+    primitive, dtype = op.primitive, dtype_of(op.result)
+    args = [element(arg) if isinstance(arg, Var) else arg for arg in (op.args[:1] if converts(op) else op.args)]
+    is_number = dtype.kind in "fc" or dtype == INT
     if primitive is select:
-        then, otherwise = _alike(args[1:], dtype, spell)
-        return f"{then} if {converted(args[0], BOOL, spell)} else {otherwise}"
+        return code.apply("where", args[0], *(code.cast(arg, dtype) for arg in args[1:]))
     if primitive is clamp and is_number:
-        text, *bounds = _alike([each for each in args if each is not None], dtype, spell)
-        for function, bound in zip(("maximum", "minimum"), args[1:], strict=True):
-            text = text if bound is None else f"np.{function}({text}, {bounds.pop(0)})"
-        return text
-    if primitive is power and (found := _power(op, dtype, spell)):
+        value = code.cast(args[0], dtype)
+        for name, bound in zip(("maximum", "minimum"), args[1:], strict=True):
+            value = value if bound is None else code.apply(name, value, code.cast(bound, dtype))
+        return value
+    if primitive is power and not isinstance(args[1], Var) and (found := _power(code, op, args[0], on_gpu)) is not None:
         return found
     if (own := primitive.formula) is None or not (own.on_gpu if on_gpu else own.on_cpu):
         return None
     if converts(op):
-        fits = dtype.kind not in "iu" or dtype == INT or np.can_cast(numeric_type(args[0]).dtype, dtype)
-        operand = converted(args[0], FLOAT if own.operands is Operands.ROUNDED else dtype, spell)
-        return own.text.format(operand) if fits else None
-    common = _common(args)
-    is_taken, wanted = {
-        Operands.FLOATS: (dtype.kind == "f", dtype),
-        Operands.NUMBERS: (is_number, dtype),
-        Operands.BITS: (dtype in (BOOL, INT), dtype),
-        Operands.COMPARED: (True, common),
-        Operands.TESTED: (True, common if common.kind == "f" else FLOAT),
-        Operands.TRUTH: (dtype == BOOL, BOOL),
-    }[own.operands]
-    return own.text.format(*_alike(args, wanted, spell)) if is_taken else None
+        have = dtype_of(args[0])
+        fits = dtype.kind not in "iu" or dtype == INT or np.can_cast(have, dtype)
+        is_taken = fits and (have.kind != "c" or dtype.kind == "c")
+        wanted = FLOAT if own.operands is Operands.ROUNDED and have.kind == "f" else dtype
+        if own.operands is Operands.ROUNDED and wanted != FLOAT:  # an integer is round already
+            return code.cast(args[0], dtype) if is_taken else None
+    else:
+        common = _common(op.args)
+        is_taken, wanted = {
+            Operands.FLOATS: (dtype.kind in "fc", common if common.kind == "c" else dtype),
+            Operands.NUMBERS: (is_number, common if common.kind == "c" else dtype),
+            Operands.BITS: (dtype in (BOOL, INT), dtype),
+            Operands.COMPARED: (True, common),
+            Operands.TESTED: (True, common if common.kind in "fc" else FLOAT),
+            Operands.TRUTH: (dtype == BOOL, BOOL),
+        }[own.operands]
+    if not is_taken:
+        return None
+    return code.cast(_filled(code, _parsed(own.text), [code.cast(arg, wanted) for arg in args]), dtype)
 
 
-def precondition(op: Op, spell: Spell, may_overflow: bool) -> str | None:
-    """The condition to assert, if Python or NumPy could raise, warn or widen where machine code cannot."""
-    primitive, args, found = op.primitive, op.args, numeric_type(op.result)
-    is_python = found.kind is Kind.PYTHON
-    if primitive in (remainder, floor_divide, divide) and (is_python or found.dtype.kind != "f"):
-        return f"{spell(args[1])} != 0" if isinstance(args[1], Var) else None if args[1] else "False"
-    if found.dtype.kind in "iu" and converts(op) and numeric_type(args[0]).inexact:
-        return f"abs({converted(args[0], FLOAT, spell)}) < 4e18"
-    if is_python and found.dtype == INT and may_overflow and primitive in (add, subtract, multiply, power):
-        text = primitive.formula.text if primitive.formula and primitive is not power else "{0} ** 2"
-        return f"abs({text.format(*(converted(arg, FLOAT, spell) for arg in args))}) < 4e18"
-    return None
+def has_formula(op: Op, on_gpu: bool = False) -> bool:
+    code = Instructions()
+    if formula(code, op, lambda var: Var(numeric_type(var).shaped(())), on_gpu) is None:
+        return False
+    steps: list[Any] = code.nodes
+    if any(step.args[0] in ("real", "imag", "conj", "angle") and dtype_of(step.args[1]).kind != "c" for step in steps):
+        return False
+    return all(
+        step.args[0] in _ON_COMPLEX or (step.args[0] == "power" and type(step.args[2]) is int)
+        for step in steps
+        if any(dtype_of(arg).kind == "c" for arg in step.args[1:])
+    )
 
 
-def raises_unless_finite(op: Op) -> bool:
-    found, primitive = numeric_type(op.result), op.primitive
-    is_partial = (primitive.is_math or primitive is power) and not primitive.total
-    return is_partial and found.kind is Kind.PYTHON and found.inexact
+def is_pointwise(op: Op) -> bool:
+    if len(op.results) != 1 or op.primitive.effect is not Effect.PURE or not is_plain(op.result.type):
+        return False
+    numbers = op.args[:1] if converts(op) else op.args
+    return all(arg is None or is_plain_operand(arg) for arg in numbers) and has_formula(op)
+
+
+def checked_formula(code: Instructions, op: Op, element: Element, is_used: bool = True) -> Any:
+    """As `formula`. The kernel bails out wherever Python or NumPy could raise, warn or widen."""
+    primitive, found = op.primitive, numeric_type(op.result)
+    is_python, first = found.kind is Kind.PYTHON, op.args[0]
+    first = element(first) if isinstance(first, Var) else first
+    if not is_used and primitive.formula and primitive.formula.domain and found.dtype.kind == "f":
+        return code.emit(require, _filled(code, _parsed(primitive.formula.domain), [code.cast(first, FLOAT)]))
+    if primitive in (remainder, floor_divide, divide) and (is_python or not found.inexact):
+        if isinstance(divisor := op.args[1], Var) or not divisor:
+            code.emit(require, isinstance(divisor, Var) and code.apply("not_equal", element(divisor), 0))
+    if found.dtype.kind in "iu" and converts(op) and numeric_type(first).inexact:
+        code.emit(require, code.apply("less", code.apply("abs", code.cast(first, FLOAT)), 4e18))
+    value = formula(code, op, element)
+    if is_python and found.dtype == INT and value in code.definitions and value not in map(element, variables(op.args)):
+        value.type = Numeric(INT, (), Kind.PYTHON)
+    if is_python and found.inexact and (primitive.is_math or primitive is power) and not primitive.total:
+        code.emit(require, code.apply("isfinite", value))
+    return value

@@ -1,4 +1,4 @@
-"""Chooses what to compile: loops, runs of work on small arrays, and nests over large ones."""
+"""Chooses what to compile: loops, and runs of work on arrays."""
 
 from __future__ import annotations
 
@@ -9,29 +9,28 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..analysis.aliases import item_type
-from ..analysis.fusion import REDUCTIONS, Nest, fuse, require
-from ..analysis.sizes import LARGE, shape_of
+from ..analysis.fusion import REDUCTIONS, require
+from ..analysis.sizes import shape_of
 from ..ir.nodes import UNSET, Attempt, If, Loop, Node, Op, Var, is_op, operations, uses, variables, walk
 from ..ir.primitive import Aliasing, Effect
 from ..rules.core import indexing, objects, shapes
 from ..rules.core.selection import select
 from ..transforms.rewriter import Rewriter
 from ..transforms.tune.buffers import measure_earlier
-from .expansion import Expander, StaysInNumPy, is_pointwise, is_silencer
+from .expansion import Expander, StaysInNumPy, is_silencer
 from .formulas import is_plain, is_plain_operand
+from .instructions import CALLBACKS
 
-_HUGE = 1 << 19  # elements from which threads gain more than compiling the enclosing loop
-# Counts of array operations. Each costs about 40 ms to compile, and more in a long kernel.
-_MOST_IN_A_KERNEL, _MOST_IN_A_PIECE, _MOST_IN_A_LOOP = 60, 25, 120
-_MOST_IN_ALL_LOOPS, _MOST_OUTSIDE_LOOPS = 300, 200
+_MOST_IN_ALL_LOOPS, _MOST_OUTSIDE_LOOPS = 1200, 500  # array operations, each of which takes a few ms to compile
 _CALL_COST, _ARGUMENT_COST, _COPIED_PER_OPERATION = 3.0, 0.25, 2000  # in operations on small arrays
+_FUSED_PER_OPERATION = 4000  # elements that need not go through memory
 _TOO_LONG = "Some code outside loops was not compiled, because there is so much that it would take too long."
+_ONLY_INSIDE = objects.enter, objects.leave, objects.throw, objects.unset
 
 
 @dataclass
 class Region:
     nodes: list[Node]
-    nest: Nest | None = None  # if it is one pass over large arrays
     copy_limit: float = math.inf
 
 
@@ -49,21 +48,6 @@ def _is_trivial(op: Op) -> bool:
 
 def _array_operations(nodes: list[Node]) -> int:
     return sum(not _is_trivial(op) and any(map(shape_of, op.results)) for op in operations(nodes))
-
-
-def _pieces(run: list[Node]) -> list[list[Node]]:
-    if _array_operations(run) <= _MOST_IN_A_KERNEL:
-        return [run]
-    pieces: list[list[Node]] = [[]]
-    length = 0
-    for node in run:
-        added = _array_operations([node])
-        if added and length and length + added > _MOST_IN_A_PIECE:
-            pieces.append([])
-            length = 0
-        pieces[-1].append(node)
-        length += added
-    return pieces
 
 
 def _only_raises(node: Node, block: list[Node]) -> bool:
@@ -105,7 +89,7 @@ class Chooser:
         self._obstacles: dict[Node, tuple[str, Node]] = {}  # why it is not compiled, and the node that is to blame
         self.choice, self._budget = Choice(), _MOST_OUTSIDE_LOOPS
         self._examine(function.body)
-        groups = _tape_groups(function.body)
+        groups = self._groups = _tape_groups(function.body)
         self._ration(function.body, groups)
         while mixed := [group for group in groups if len({loop in self._obstacles for loop in group}) > 1]:
             for group in mixed:
@@ -163,13 +147,9 @@ class Chooser:
         own = variables((node.transfers, node.results, node.params))
         are_plain = all(map(is_plain_operand, tests + handed)) and all(is_plain(item_type(var.type)) for var in own)
         if not are_plain or any(map(shape_of, tests)):
-            raise StaysInNumPy("it hands on values that are not real numbers or arrays")
-        inner = [each for block in node.blocks for each in block]
-        if isinstance(node, Loop) and _array_operations(inner) > _MOST_IN_A_LOOP:
-            raise StaysInNumPy("it is so long that compiling it would take too long")
-        if not any(isinstance(each, Loop) for each in walk(inner)):
-            if isinstance(node, Loop) and any(self._is_over(op, _HUGE) for op in operations(inner)):
-                raise StaysInNumPy("its arrays are so large that threads gain more")
+            raise StaysInNumPy("it hands on values that are not numbers or arrays")
+        if isinstance(node, Loop) and any(read.is_forward for read in node.reads):
+            raise StaysInNumPy("it handles Python objects")
 
     def _spread(self, nodes: list[Node], is_deep: bool = True) -> None:
         for node in nodes:
@@ -199,10 +179,14 @@ class Chooser:
                 self._obstacles.update({each: (reason, each) for each in walk([loop]) if isinstance(each, Loop)})
         self._spread(nodes)
 
-    def _is_over(self, op: Op, elements: int) -> bool:
-        read = op.results if op.primitive is indexing.gather else (op.args, op.results)
-        moved = op.args[2:3] if op.primitive.effect is Effect.WRITE else read
-        return not _is_trivial(op) and any(self._sizes.elements(var) >= elements for var in variables(moved))
+    def _calls_numpy(self, node: Node) -> bool:
+        return any(is_op(each, *CALLBACKS) for each in self._expansions.get(node, ()))  # type: ignore[call-overload]
+
+    def _elements(self, op: Op) -> int:
+        moved = op.args[2:3] if op.primitive.effect is Effect.WRITE else (op.args, op.results)
+        return max(
+            map(self._sizes.elements, variables(op.results if op.primitive is indexing.gather else moved)), default=1
+        )
 
     def _weight(self, nodes: list[Node]) -> float:
         """The estimated cost of interpreting the nodes, in operations on small arrays."""
@@ -210,68 +194,59 @@ class Chooser:
         for node in nodes:
             if isinstance(node, Op):
                 is_array = node.primitive in REDUCTIONS or any(map(shape_of, variables((node.args[1:], node.results))))
-                total += 0.05 if not is_array else 0.2 if _is_trivial(node) else 1.0
+                total += (
+                    -0.5 if self._calls_numpy(node) else 0.05 if not is_array else 0.2 if _is_trivial(node) else 1.0
+                )
             else:
                 trips = self._sizes.trips(node) if isinstance(node, Loop) else 1
                 total += trips * sum(map(self._weight, node.blocks))
         return total
 
-    def _joins_a_run(self, node: Node) -> bool:
-        if node in self._obstacles or is_op(node, objects.enter, objects.leave, objects.throw, objects.unset):
-            return False
-        steps = [*node.then, *node.otherwise] if isinstance(node, If) else [node]
-        return not any(isinstance(step, Op) and self._is_over(step, LARGE) for step in steps)
+    def _passes_saved(self, nodes: list[Node]) -> float:
+        """What a kernel gains on large arrays, where NumPy's own loops are as good: fewer passes over memory."""
+        inside, saved = Counter(uses(nodes)), 0
+        for op in operations(nodes):
+            is_stored = any(self.counts[var] > inside[var] for var in op.results) or not op.results
+            is_slow = op.primitive is select or (op.primitive in REDUCTIONS and op.args[0].type.ndim > 1)
+            if not (_is_trivial(op) or op.primitive in REDUCTIONS and not is_slow):
+                saved += self._elements(op) * (3 * is_slow + (not is_stored))
+        return saved / _FUSED_PER_OPERATION
 
     def _runs(self, run: list[Node], in_loop: bool) -> list[Node | Region]:
         end = len(run)
         while end and isinstance(last := run[end - 1], Op) and self._weight([last]) < 1 and last.results:
             end -= 1
-        nodes, weight = run[:end], self._weight(run[:end])
+        nodes = run[:end]
         inside, defined = Counter(uses(nodes)), {var for node in walk(nodes) for var in node.results}
         crossing = sum(var not in defined for var in inside) + sum(self.counts[var] > inside[var] for var in defined)
         targets = {op.args[0] for op in operations(nodes) if op.primitive.effect is Effect.WRITE} - defined
-        copying = sum(2 + self._sizes.elements(var) / _COPIED_PER_OPERATION for var in targets)
-        cost = _CALL_COST + _ARGUMENT_COST * crossing + copying
+        weight = self._weight(nodes) + self._passes_saved(nodes)
         if not any(isinstance(node, Loop) for node in walk(nodes)):
-            if weight <= cost:
+            if weight <= _CALL_COST + _ARGUMENT_COST * crossing + 3 * len(targets):
                 return list(run)
             if _array_operations(nodes) > self._budget:
                 self.choice.notes += [_TOO_LONG] * (_TOO_LONG not in self.choice.notes)
                 return list(run)
             self._budget -= _array_operations(nodes)
-        return [Region(nodes, None, _COPIED_PER_OPERATION * (weight + 8) if in_loop else math.inf), *run[end:]]
-
-    def _is_worth_fusing(self, nest: Nest) -> bool:
-        """NumPy's loops are as good as a kernel's, so a nest has to save passes over memory."""
-        inside = Counter(variables([op.args for op in nest.ops]))
-        stored = sum(self.counts[op.result] > inside[op.result] for op in nest.ops)
-        saved = len(nest.ops) - max(stored, 1) + 3 * sum(op.primitive is select for op in nest.ops)
-        return saved * self._sizes.largest(nest.ops[0]) >= _HUGE
+        return [Region(nodes, _COPIED_PER_OPERATION * (max(weight, 0) + 8) if in_loop else math.inf), *run[end:]]
 
     def _plan(self, nodes: list[Node], in_loop: bool) -> None:
-        def is_large(op: Op) -> bool:
-            expansion = self._expansions.get(op, ())
-            is_own = len(expansion) == 1 and expansion[0].primitive is op.primitive and op not in self._obstacles  # type: ignore[union-attr]
-            return is_own and (op.primitive in REDUCTIONS or is_pointwise(op)) and self._is_over(op, LARGE)
-
-        has_attempt = any(isinstance(node, Op) and node.tried for node in nodes)
+        # A call of NumPy costs less outside a kernel, unless it would part a tape's loops.
+        places = [[k for k, node in enumerate(nodes) if node in group] for group in self._groups]
+        spans = [range(each[0], each[-1]) for each in places if each and nodes[each[0]] not in self._obstacles]
         steps: list[Node | Region] = []
         run: list[Node] = []
-        for step in [*(nodes if has_attempt else fuse(nodes, self.aliases, self._sizes, is_large)), None]:
-            if step is not None and not isinstance(step, Nest) and self._joins_a_run(step):
-                run.append(step)
+        for place, node in enumerate(nodes):
+            is_apart = self._calls_numpy(node) and not any(place in span for span in spans)
+            if not (is_apart or node in self._obstacles or is_op(node, *_ONLY_INSIDE)):
+                run.append(node)
                 continue
-            steps += [each for piece in _pieces(run) for each in self._runs(piece, in_loop)]
-            run = []
-            if isinstance(step, Nest):
-                steps += [Region(list(step.ops), step)] if self._is_worth_fusing(step) else step.ops
-            elif step is not None:
-                steps.append(step)
-                if isinstance(step, Loop):
-                    self._note(step)
-                for block in step.blocks:
-                    self._plan(block, in_loop or isinstance(step, Loop))
-        self.choice.plans.append((nodes, steps))
+            steps, run = [*steps, *self._runs(run, in_loop), node], []
+            if isinstance(node, Loop):
+                self._note(node)
+            for block in node.blocks:
+                self._plan(block, in_loop or isinstance(node, Loop))
+        self.choice.plans.append((nodes, [*steps, *self._runs(run, in_loop)]))
 
     def _note(self, loop: Loop) -> None:
         reason, culprit = self._obstacles[loop]

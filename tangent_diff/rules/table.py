@@ -57,7 +57,7 @@ AT_COMPILE_TIME: dict[Body, bool] = {}  # {function: whether its arguments must 
 
 REAL, POSITIVE, UNIT, ABOVE_ONE = (-2.0, 2.0), (0.3, 2.0), (-0.8, 0.8), (1.3, 3.0)
 CALL, SLOW_CALL, GPU_CALL = Formula(), Formula(is_slow=True), Formula(on_cpu=False)
-LOGISTIC = Formula("1 / (1 + np.exp(-{0}))", is_compound=True, reassociates=True)
+LOGISTIC = Formula("1 / (1 + np.exp(-{0}))", is_compound=True)
 CONVERSION = Formula("{0}", Operands.CONVERTED)
 
 

@@ -52,7 +52,7 @@ def test_every_formula_is_numpys(dtype, write_module, fallbacks):
     x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL))
     found, wanted = np.zeros((2, len(calls), len(x)), dtype)
     td.grad(f, jit=True)(1.0, x, y, found), f(1.0, x, y, wanted)
-    assert "Compiled with Numba" in td.source(td.grad(f, jit=True), 1.0, x, y, found) and not fallbacks
+    assert "Compiled to machine code" in td.source(td.grad(f, jit=True), 1.0, x, y, found) and not fallbacks
     for call, got, want in zip(calls, found, wanted, strict=True):
         np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps, err_msg=call)
 

@@ -139,7 +139,7 @@ PROGRAMS = [
 def check(make, fallbacks, *args):
     compiled = make(True)
     assert_same_calls(compiled, make(False), *args, tolerance=3e-5 if args[0].dtype == np.float32 else None)
-    assert "Compiled with Numba" in source(compiled) and not fallbacks
+    assert "Compiled to machine code" in source(compiled) and not fallbacks
     return source(compiled)
 
 
@@ -165,7 +165,7 @@ def test_every_mode(fallbacks):
 
 
 def test_a_derivative_of_a_compiled_one_is_compiled():
-    assert "Compiled with Numba" in source(td.jacobian(td.grad(walk, jit=True)), X, M)
+    assert "Compiled to machine code" in source(td.jacobian(td.grad(walk, jit=True)), X, M)
 
 
 def test_other_lengths_and_layouts(fallbacks):

@@ -101,7 +101,7 @@ def f(x):
 
 def work():
     x, derivative = np.linspace(0, 1, 1 << 20), grad(f, jit=True)
-    print("slope", round(derivative(x)[-1], 3), "Compiled with Numba" in source(derivative))
+    print("slope", round(derivative(x)[-1], 3), "Compiled to machine code" in source(derivative))
 
 def after_main():
     threading.main_thread().join()

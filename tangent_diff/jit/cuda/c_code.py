@@ -1,17 +1,17 @@
-"""Translates the formulas of kernels, which are Python expressions, into CUDA C."""
+"""Prints the instructions of the kernel IR as CUDA C."""
 
 from __future__ import annotations
 
-import ast
 import math
 import re
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.nodes import Op, Var, numeric_type, variables
-from ...rules.core.arithmetic import power
-from ..formulas import BOOL, FLOAT, INT, converted, formula
+from ..formulas import formula
+from ..instructions import BOOL, COMPARISONS, FLOAT, INT, SYMBOLS, Instructions, dtype_of, scalar
 
 C_TYPES = {
     np.dtype(name): spelled
@@ -52,21 +52,8 @@ _RESERVED = {
 }
 # C's precedence, from the loosest to the tightest.
 _CHOICE, _BITS, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
-_OPERATORS: dict[type, tuple[str, int]] = {
-    ast.Add: ("+", _SUM),
-    ast.Sub: ("-", _SUM),
-    ast.Mult: ("*", _PRODUCT),
-    ast.Div: ("/", _PRODUCT),
-    ast.BitAnd: ("&", _BITS),
-    ast.BitOr: ("|", _BITS),
-    ast.BitXor: ("^", _BITS),
-    ast.Lt: ("<", _COMPARISON),
-    ast.LtE: ("<=", _COMPARISON),
-    ast.Gt: (">", _COMPARISON),
-    ast.GtE: (">=", _COMPARISON),
-    ast.Eq: ("==", _COMPARISON),
-    ast.NotEq: ("!=", _COMPARISON),
-}
+_LEVELS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "&": _BITS, "|": _BITS, "^": _BITS}
+_LEVELS |= dict.fromkeys(COMPARISONS.values(), _COMPARISON)
 _NESTED_WIDTH = 44
 
 
@@ -77,14 +64,6 @@ class Code(NamedTuple):
 
     def within(self, precedence: int) -> str:
         return self.text if self.precedence >= precedence else f"({self.text})"
-
-
-def element(op: Op, spell: Any = lambda var: "x") -> str | None:
-    """The formula for one element of an operation, or None if C has none."""
-    dtype = numeric_type(op.result).dtype
-    if op.primitive is power and dtype.kind == "f" and not isinstance(op.args[1], Var) and op.args[1] == -0.5:
-        return f"{converted(op.args[0], dtype, spell)} ** -0.5"  # a root differs at -0 and -inf
-    return formula(op, spell, on_gpu=True)
 
 
 def _literal(value: Any, dtype: np.dtype) -> Code:
@@ -102,9 +81,7 @@ def _literal(value: Any, dtype: np.dtype) -> Code:
     return Code(f"-{text}", dtype, _UNARY) if math.copysign(1, value) < 0 else Code(text, dtype)
 
 
-def _cast(value: Any, dtype: np.dtype) -> Code:
-    if not isinstance(value, Code):
-        return _literal(value, dtype)
+def _cast(value: Code, dtype: np.dtype) -> Code:
     if value.dtype == dtype:
         return value
     if " " in C_TYPES[dtype]:
@@ -112,63 +89,44 @@ def _cast(value: Any, dtype: np.dtype) -> Code:
     return Code(f"{C_TYPES[dtype]}({value.text})", dtype)
 
 
-def _promoted(*values: Any) -> list[Code]:
-    dtype = np.result_type(*(value.dtype if isinstance(value, Code) else value for value in values))
-    return [_cast(value, dtype) for value in values]
-
-
-def _binary(operator: type, left: Any, right: Any) -> Code:
-    symbol, precedence = _OPERATORS[operator]
-    left, right = _promoted(left, right)
-    first = left.within(precedence if precedence >= _SUM else _SUM)
-    text = f"{first} {symbol} {right.within(max(precedence + 1, _SUM))}"
+def _binary(symbol: str, left: Code, right: Code) -> Code:
+    precedence = _LEVELS[symbol]
+    text = f"{left.within(max(precedence, _SUM))} {symbol} {right.within(max(precedence + 1, _SUM))}"
     return Code(text, BOOL if precedence == _COMPARISON else left.dtype, precedence)
 
 
-def _power(base: Any, exponent: Any) -> Code:
-    if type(exponent) is not int:
-        return _call("pow", [base, exponent])
+def _product(base: Code, exponent: int) -> Code:
     product = base if exponent else _literal(1, base.dtype)
     for _ in range(abs(exponent) - 1):
-        product = _binary(ast.Mult, product, base)
-    return _binary(ast.Div, 1, product) if exponent < 0 else product
+        product = _binary("*", product, base)
+    return _binary("/", _literal(1, base.dtype), product) if exponent < 0 else product
 
 
-def _call(name: str, values: list) -> Code:
-    if name in ("bool", *(dtype.name for dtype in C_TYPES)):
-        return _cast(values[0], np.dtype(name))
-    args = _promoted(*values)
-    dtype, name = args[0].dtype, name.replace("arc", "a")
-    name = name if name != "abs" else "fabs" if dtype.kind == "f" else "llabs"
+def _call(name: str, args: list[Code]) -> Code:
+    dtype = args[0].dtype
+    name = "pow" if name == "power" else name if name != "abs" else "fabs" if dtype.kind == "f" else "llabs"
     name += "f" * (name in _OF_FLOATS and dtype == _SINGLE)
     # A template takes its type from all its arguments, and a plain literal is an `int`.
     texts = [f"{arg.text}LL" if dtype == INT and arg.text.lstrip("-").isdigit() else arg.text for arg in args]
     return Code(f"{name}({', '.join(texts)})", BOOL if name in _TESTS else dtype)
 
 
-def _translate(node: Any, operands: dict[str, Code]) -> Any:
-    """C code, or a Python number, which has no dtype until it meets a variable."""
-    if isinstance(node, ast.Constant):
-        return node.value
-    if isinstance(node, ast.Name):
-        return operands[node.id]
-    if isinstance(node, ast.Attribute):
-        return getattr(np, node.attr)
-    if isinstance(node, ast.Call):
-        name = node.func.attr if isinstance(node.func, ast.Attribute) else node.func.id  # type: ignore[attr-defined]
-        return _call(name, [_translate(arg, operands) for arg in node.args])
-    parts = [_translate(part, operands) for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
-    if isinstance(node, ast.IfExp):
-        then, otherwise = _promoted(*parts[1:])
-        text = f"{_cast(parts[0], BOOL).within(_COMPARISON)} ? {then.within(_BITS)} : {otherwise.within(_BITS)}"
-        return Code(text, then.dtype, _CHOICE)
-    if isinstance(node, ast.Compare):
-        return _binary(type(node.ops[0]), *parts)
-    if isinstance(node, ast.BinOp):
-        return _power(*parts) if isinstance(node.op, ast.Pow) else _binary(type(node.op), *parts)
-    if isinstance(node.op, ast.Not):
-        return Code(f"!{_cast(parts[0], BOOL).within(_ATOM)}", BOOL, _UNARY)
-    return Code(f"-{parts[0].within(_ATOM)}", parts[0].dtype, _UNARY) if isinstance(parts[0], Code) else -parts[0]
+def _is_product(op: Op) -> bool:
+    return op.args[0] == "power" and type(op.args[2]) is int
+
+
+def _instruction(op: Op, args: list[Code]) -> Code:
+    name, first = op.args[0], args[0]
+    if name == "cast":
+        return _cast(first, dtype_of(op.result))
+    if name == "where":
+        text = f"{first.within(_COMPARISON)} ? {args[1].within(_BITS)} : {args[2].within(_BITS)}"
+        return Code(text, args[1].dtype, _CHOICE)
+    if name in ("negative", "logical_not"):
+        return Code(f"{'-' if name == 'negative' else '!'}{first.within(_ATOM)}", first.dtype, _UNARY)
+    if _is_product(op):
+        return _product(first, op.args[2])
+    return _binary(SYMBOLS[name], *args) if SYMBOLS.get(name) in _LEVELS else _call(name, args)
 
 
 class Body:
@@ -196,22 +154,41 @@ class Body:
 
     def compute(self, ops: list[Op], kept: list[Var]) -> None:
         """Emit statements for `ops`, assigning to results that are declared already. `kept` are read afterwards."""
-        formulas = {op: element(op, lambda var: f"v{id(var)}") or "" for op in ops}
-        text = " ".join([*formulas.values(), *(f"v{id(var)}" for var in kept)])
-        repeated = {var for op in ops if "**" in formulas[op] for var in variables(op.args)}
+        code, elements = Instructions(), {var: Var(scalar(dtype_of(var))) for var in self._values}
+        self._values |= {element: self._values[var] for var, element in elements.items()}
+        stored = {op.result for op in ops if op.result in self._values}
+        ends: dict[int, list[Var]] = defaultdict(list)  # {a count of instructions: the results that they complete}
         for op in ops:
-            var, dtype = op.result, numeric_type(op.result).dtype
-            operands = {f"v{id(each)}": self._values[each] for each in variables(op.args)}
-            code = _cast(_translate(ast.parse(formulas[op], mode="eval").body, operands), dtype)
-            is_shared = var in repeated or text.count(f"v{id(var)}") > 1
-            # An integer literal would give a nested expression a narrower C type than its dtype.
-            is_nested = not (var.named or is_shared) and dtype in (BOOL, _SINGLE, FLOAT)
-            if var in self._values:
-                self.lines.append(f"{self._values[var].text} = {code.text};")
-            elif is_nested and len(code.text) <= _NESTED_WIDTH and not (dtype == BOOL and code.precedence == _BITS):
-                self._values[var] = code
-            else:
-                self.lines.append(f"{C_TYPES[dtype]} {self.declare(var)} = {code.text};")
+            elements[op.result] = formula(code, op, elements.__getitem__, on_gpu=True)
+            ends[len(code.nodes)].append(op.result)
+        steps: list[Any] = code.nodes
+        again = [step.args[1] for step in steps if _is_product(step)]
+        counts = Counter(variables(([step.args for step in steps], again, [elements[var] for var in kept])))
+        for place, step in enumerate([None, *steps]):
+            own = [var for var in ends[place] if step and elements[var] is step.result]
+            if step is not None:
+                self._values[step.result] = _instruction(step, list(map(self._code, step.args[1:])))
+                if not (own and own[0] in stored):
+                    self._name(step.result, own[0] if own else step.result, counts[step.result] > 1)
+            for var in ends[place]:
+                if var in stored:
+                    self.lines.append(f"{self._values[var].text} = {self._code(elements[var]).text};")
+                    self._values |= {step.result: self._values[var]} if var in own else {}
+                else:
+                    self._values[var] = self._code(elements[var])
+
+    def _code(self, operand: Any) -> Code:
+        return self._values[operand] if isinstance(operand, Var) else _literal(operand, dtype_of(operand))
+
+    def _name(self, element: Var, var: Var, is_shared: bool) -> None:
+        """Give an element of `var` a statement of its own, unless it reads better inside its use."""
+        code = self._values[element]
+        # An integer literal would give a nested expression a narrower C type than its dtype.
+        is_nested = not (var.named or is_shared) and code.dtype in (BOOL, _SINGLE, FLOAT)
+        is_short = len(code.text) <= _NESTED_WIDTH and not (code.dtype == BOOL and code.precedence == _BITS)
+        if not (is_nested and (is_short or var is element)):
+            self.lines.append(f"{C_TYPES[code.dtype]} {self.declare(var)} = {code.text};")
+            self._values[element] = self._values[var]
 
     def helpers(self) -> list[str]:
         """The helper definitions and includes that the statements need."""

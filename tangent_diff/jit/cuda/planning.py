@@ -18,8 +18,8 @@ from ...ir.primitive import Aliasing, Effect
 from ...ir.types import Dim, Numeric, is_array_type, maybe_one
 from ...rules.core import arithmetic, reductions
 from ...transforms.rewriter import Rewriter
-from ..formulas import converts, is_plain_operand
-from .c_code import C_TYPES, element
+from ..formulas import converts, has_formula, is_plain_operand
+from .c_code import C_TYPES
 
 _MOST_REPEATED = 24  # the most operations that a kernel recomputes for one value
 _MOST_ARGUMENTS = 32  # CUDA allows 4 KiB of arguments, and an array needs 16 bytes for each axis and 16 more
@@ -52,7 +52,7 @@ def is_pointwise(op: Op) -> bool:
     if primitive is arithmetic.copy and op.args[1] != "C":
         return False
     numbers = op.args[:1] if converts(op) else [arg for arg in op.args if arg is not None]
-    return on_device(op.result) and all(map(_has_c_type, (op.result, *numbers))) and element(op) is not None
+    return on_device(op.result) and all(map(_has_c_type, (op.result, *numbers))) and has_formula(op, on_gpu=True)
 
 
 def _is_sum(op: Op) -> bool:

@@ -1,5 +1,5 @@
-"""Compiles a kernel's text with Numba. Importing any of this imports Numba.
+"""Turns the kernel IR into machine code, through llvmlite.
 
-The text is typed already, so it enters Numba as one intrinsic that writes LLVM code itself. That skips
-Numba's analysis of bytecode, which would take ten times as long.
+The code is written in its final form: vectorised, with invariants hoisted and repeats merged. So LLVM only selects
+instructions and registers, which takes a fraction of the time of its optimiser.
 """

@@ -39,7 +39,7 @@ _POLYNOMIAL: dict[str, Any] = {"total": True, "piecewise_polynomial": True}
 
 
 def _arithmetic(symbol: str) -> Formula:
-    return Formula(f"{{0}} {symbol} {{1}}", Operands.NUMBERS, reassociates=True)
+    return Formula(f"{{0}} {symbol} {{1}}", Operands.NUMBERS)
 
 
 def _division(symbol: str) -> Formula:
@@ -84,7 +84,7 @@ def multiply(out: Any, x: Any, y: Any) -> Any:
     singular=True,
     raises_at_poles=True,
     pins=pinned_by_zero,
-    formula=Formula("{0} / {1}", reassociates=True),
+    formula=Formula("{0} / {1}"),
 )
 def divide(out: Any, x: Any, y: Any) -> Any:
     return 1.0 / y, -(out / y)
@@ -173,7 +173,7 @@ def cbrt(out: Any, x: Any) -> Any:
     return 1.0 / (3.0 * out * out)
 
 
-@holomorphic(np.reciprocal, POSITIVE, singular=True, formula=Formula("1 / {0}", reassociates=True))
+@holomorphic(np.reciprocal, POSITIVE, singular=True, formula=Formula("1 / {0}"))
 def reciprocal(out: Any, x: Any) -> Any:
     return -(out * out)
 

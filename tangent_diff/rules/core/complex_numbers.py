@@ -8,11 +8,12 @@ import numpy as np
 
 from ... import runtime
 from ...ir.nodes import numeric_type
-from ...ir.primitive import Aliasing, Complex, Primitive, RuleKind
+from ...ir.primitive import Aliasing, Complex, Formula, Primitive, RuleKind
 from ...ir.types import FLOAT64, PYTHON_TYPES, Kind, Numeric
 from ..table import (
     ABOVE_ONE,
     ATTRIBUTES,
+    CONVERSION,
     METHODS,
     POSITIVE,
     UNIT,
@@ -41,6 +42,10 @@ def _real_valued(name: str, infer: Any, spell: Any, slope: Any, **options: Any) 
     return Primitive(name, infer, spell, RuleKind.ELEMENTWISE, slope, on_complex=Complex.HOLOMORPHIC, **options)
 
 
+def _on_cpu(text: str) -> Formula:
+    return Formula(text, on_gpu=False)
+
+
 def _slope_of_imag(out: Any, z: Any) -> Any:
     return -1j
 
@@ -57,22 +62,44 @@ def _spell_conjugate(py: Any, z: Any) -> Any:
     return z.conj() if py.type(z).ndim else z.conjugate() if py.result.kind is Kind.PYTHON else py.np.conj(z)
 
 
-real_part = unit_slope("real", _infer_part, lambda py, z: z.real, aliasing=Aliasing.VIEW, evaluate=np.real)
-imaginary_part = _real_valued(
-    "imag", _infer_part, lambda py, z: z.imag, _slope_of_imag, aliasing=Aliasing.VIEW, evaluate=np.imag
+real_part = unit_slope(
+    "real", _infer_part, lambda py, z: z.real, aliasing=Aliasing.VIEW, evaluate=np.real, formula=_on_cpu("np.real({0})")
 )
-_angle = _real_valued("angle", infer_elementwise(np.angle), lambda py, z: py.np.angle(z), _slope_of_angle, hint="angle")
+imaginary_part = _real_valued(
+    "imag",
+    _infer_part,
+    lambda py, z: z.imag,
+    _slope_of_imag,
+    aliasing=Aliasing.VIEW,
+    evaluate=np.imag,
+    formula=_on_cpu("np.imag({0})"),
+)
+_angle = _real_valued(
+    "angle",
+    infer_elementwise(np.angle),
+    lambda py, z: py.np.angle(z),
+    _slope_of_angle,
+    hint="angle",
+    formula=_on_cpu("np.angle({0})"),
+)
 # `abs(z) ** 2` becomes this, which is smooth at zero.
 squared_modulus = _real_valued(
     "squared_modulus",
     arithmetic.absolute.infer,
     lambda py, z: py.operator(arithmetic.power.evaluate, py.builtin("abs")(z), 2),
     _slope_of_squared_modulus,
+    formula=_on_cpu("np.real({0}) ** 2 + np.imag({0}) ** 2"),
 )
 _infer_conjugate = infer_elementwise(lambda z: z.conjugate())
 
 
-@linear(_infer_conjugate, _spell_conjugate, evaluate=lambda z: z.conjugate(), on_complex=Complex.ADJOINT)
+@linear(
+    _infer_conjugate,
+    _spell_conjugate,
+    evaluate=lambda z: z.conjugate(),
+    on_complex=Complex.ADJOINT,
+    formula=_on_cpu("np.conj({0})"),
+)
 def conjugated(d: Any, z: Any) -> Any:
     return d.conjugate()
 
@@ -159,7 +186,9 @@ def continued_power(x: Any, p: Any) -> Any:
 
 
 _COMPLEX = PYTHON_TYPES[complex]
-_to_complex = unit_slope("complex", lambda z: _COMPLEX, lambda py, z: py.builtin("complex")(z), evaluate=complex)
+_to_complex = unit_slope(
+    "complex", lambda z: _COMPLEX, lambda py, z: py.builtin("complex")(z), evaluate=complex, formula=CONVERSION
+)
 
 
 def _slopes_of_pair(out: Any, x: Any, y: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..table import constant, normalize_axes, static
 
+_NOTHING: tuple = ()
 _LARGEST_SYSTEM = 48  # LAPACK is faster on larger ones
 _LARGEST_EXPONENT = 700.0  # bounds log|det|, so that the determinant neither overflows nor underflows
 
@@ -236,3 +237,16 @@ def contraction(inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
     factors = tuple([lined_up(operands[k], inputs[k], letters) for k in tuple(range(len(inputs)))])
     terms = factors[0] * factors[1] if len(factors) == 2 else factors[0]
     return terms.sum(tuple(range(len(output), len(letters))))
+
+
+def set_places(mask: Any) -> Any:
+    """`np.nonzero`, without a branch on each element."""
+    flat = mask.reshape(-1) if mask.ndim > 1 else mask
+    places, count = np.empty(len(flat) + 1, int), 0
+    for k in range(len(flat)):
+        places[count] = k
+        count += int(flat[k])
+    rest, found = places[:count], _NOTHING
+    for axis in tuple(range(mask.ndim - 1, 0, -1)):
+        rest, found = rest // mask.shape[axis], (rest % mask.shape[axis], *found)
+    return rest, *found

@@ -29,8 +29,9 @@ not_equal = _binary(np.not_equal, operator.ne, "!=", Operands.COMPARED)
 both = _binary(np.bitwise_and, operator.and_, "&", Operands.BITS)
 either = _binary(np.bitwise_or, operator.or_, "|", Operands.BITS)
 _binary(np.bitwise_xor, operator.xor, "^", Operands.BITS)
-pointwise(np.left_shift, domains=PAIR, operator=operator.lshift)
-pointwise(np.right_shift, domains=PAIR, operator=operator.rshift)
+for _shift, _spelled, _symbol in ((np.left_shift, operator.lshift, "<<"), (np.right_shift, operator.rshift, ">>")):
+    _formula = Formula(f"{{0}} {_symbol} {{1}}", Operands.BITS, on_gpu=False)
+    pointwise(_shift, domains=PAIR, operator=_spelled, formula=_formula)
 
 
 def _spell_not(py: Any, x: Any) -> Any:

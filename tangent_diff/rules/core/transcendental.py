@@ -147,12 +147,12 @@ def logaddexp2(out: Any, x: Any, y: Any) -> Any:
     return share_of_sum(math.log(2) * x, math.log(2) * out), share_of_sum(math.log(2) * y, math.log(2) * out)
 
 
-@holomorphic(np.sin, scalar=math.sin, hint="sin", formula=SLOW_CALL)
+@holomorphic(np.sin, scalar=math.sin, hint="sin", formula=CALL)
 def sin(out: Any, x: Any) -> Any:
     return np.cos(x)
 
 
-@holomorphic(np.cos, scalar=math.cos, hint="cos", formula=SLOW_CALL)
+@holomorphic(np.cos, scalar=math.cos, hint="cos", formula=CALL)
 def cos(out: Any, x: Any) -> Any:
     return -np.sin(x)
 

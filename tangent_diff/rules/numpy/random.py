@@ -4,16 +4,31 @@ Each is written as a function of a standard draw that takes the same numbers fro
 sees the values that it would have seen.
 """
 
+import random
 from typing import Any
 
 import numpy as np
 
+from ...ir.nodes import Op, Var
 from ...ir.primitive import Effect, Primitive, RuleKind
 from ...ir.types import INT, Numeric
+from ...runtime import call_method
 from ..arguments import numeric, require_inexact, require_real, written
 from ..core.arithmetic import as_dtype, astype
 from ..core.shapes import as_dim, as_shape, common_shape
 from ..table import POSITIVE, Body, Input, case, composite, constant, is_array, is_constant, is_numeric, same_type
+
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random  # those whose state can be put back
+
+
+def generator_of(draw: Op) -> Any:
+    """What a draw advances: a variable or a constant."""
+    callee = draw.args[0]
+    if isinstance(callee, Var) or callee is call_method:
+        return callee if isinstance(callee, Var) else draw.args[1][0]
+    owner = getattr(callee, "__self__", callee)
+    is_global = owner is np.random or getattr(owner, "__module__", None) == "numpy.random"
+    return np.random.random.__self__ if is_global and not isinstance(owner, GENERATORS) else owner  # type: ignore[attr-defined]
 
 
 def _parameters(size: Any, *values: Any) -> Any:
