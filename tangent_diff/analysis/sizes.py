@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,6 +52,11 @@ class Sizes:
         found._values = {var: self._value(original) for var, original in inputs.items() if _is_integer(var)}
         found._block(function.body)
         return found
+
+    def as_first_call(self, inputs: dict[Var, Var]) -> FirstCall:
+        """For a function that is compiled later, when the guard can take no more tests."""
+        known: dict[Any, int] = {var: self._value(original) for var, original in inputs.items() if _is_integer(var)}
+        return FirstCall((known | self._lengths).get, lambda *bounds: False, operator.eq, self._magnify, False, True)
 
     def update(self, function: Function) -> None:
         """Estimate what has been added to the function."""

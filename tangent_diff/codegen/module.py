@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.nodes import Op, Var, free_variables
+from ..ir.nodes import Loop, Op, Var, free_variables, variables
 from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
 from ..rules.core import arithmetic, custom_rules, objects, shapes
@@ -19,12 +19,14 @@ from ..rules.core.custom_rules import is_marker
 from ..runtime.errors import BACKWARD_LINES, LOCATIONS, PARTS, Location, annotate
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
+from ..transforms.split import spill
 from .functions import definition, helper_definitions, subroutines_of
 from .iterating import iterate_over_items, unpack_inputs
 from .lowering import Lowered, lower
 from .namespace import Namespace
 from .naming import choose_names
 from .printing import Row, comment
+from .tapes import is_tape
 from .watching import switch, watch
 from .wrapping import wrapped
 
@@ -112,8 +114,20 @@ def _header(
     return [comment(part) for line in lines for part in textwrap.wrap(line, 98, subsequent_indent="    ")]
 
 
+def _lends_tapes(rw: Rewriter) -> bool:
+    """Whether a tape that no kernel has taken passes between `vjp` and its pullback."""
+    stored = variables([op.args for op in rw.ops if op.primitive is objects.new])
+    lent = {var for var in stored if is_tape(var)} - {var for op in rw.ops for var in op.results}
+    lent.difference_update(*(node.results for node in rw.every_node if isinstance(node, Loop) and node.is_rolled))
+    return bool(lent) or any(op.primitive is objects.load and is_tape(op.result) for op in rw.ops)
+
+
 def _lower(rw: Rewriter, namespace: Namespace, tune: Tuner | None) -> tuple[Lowered, Tuning]:
     tuning = tune(rw, namespace) if tune and not switch.is_on else Tuning()
+    if _lends_tapes(rw):
+        spill(rw.function.body)
+        rw.changed()
+        rw.commit()
     _name_shapes(rw)
     pipeline.tidy(rw, "dead_code")
     iterate_over_items(rw)

@@ -95,12 +95,12 @@ class _Packer:
         values = layout.values
         packed = self._holder(layout, node.records[0].tape.name)
         for record in reversed(node.records):  # the backward pass added them, so they are in reverse order
-            is_tape = _is_tape(record.value)
-            value, path = self._places[record.value] if is_tape else (record.value, ())
-            if not (is_tape and value in values):
+            is_inner = is_tape(record.value)
+            value, path = self._places[record.value] if is_inner else (record.value, ())
+            if not (is_inner and value in values):
                 values.append(value)
-                layout.fields.append(self._layouts[value] if is_tape else None)
-            self._places[record.tape] = packed, (values.index(value) if is_tape else len(values) - 1, *path)
+                layout.fields.append(self._layouts[value] if is_inner else None)
+            self._places[record.tape] = packed, (values.index(value) if is_inner else len(values) - 1, *path)
         node.records = [Record(tuple(values), packed), *plain]
 
 
@@ -110,13 +110,13 @@ def plain_tapes(nodes: list[Node]) -> set[Var]:
         var for op in operations(nodes) if op.primitive is not objects.unset for var in variables((op.args, op.results))
     ]
     links: dict[Var, list[Var]] = defaultdict(list)
-    for pair in (pair for node in walk(nodes) for pair in node.transfers) if any(map(_is_tape, own)) else ():
-        for one, other in (pair, pair[::-1]) if all(map(_is_tape, pair)) else ():
+    for pair in (pair for node in walk(nodes) for pair in node.transfers) if any(map(is_tape, own)) else ():
+        for one, other in (pair, pair[::-1]) if all(map(is_tape, pair)) else ():
             links[one].append(other)
-    return {var for var in closure(filter(_is_tape, own), links) if not isinstance(var.type.item, Tape)}
+    return {var for var in closure(filter(is_tape, own), links) if not isinstance(var.type.item, Tape)}
 
 
-def _is_tape(operand: Any) -> bool:
+def is_tape(operand: Any) -> bool:
     return isinstance(getattr(operand, "type", None), Tape)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..analysis.sizes import FirstCall
 from ..codegen.device import fit_to_cupy
 from ..codegen.module import emit
 from ..frontend.values import Compiled
@@ -15,6 +16,7 @@ from ..ir.nodes import Function
 from ..transforms.rewriter import Rewriter
 from ..transforms.split import split
 from .locking import compiling
+from .tuning import tune
 
 
 @dataclass(eq=False, repr=False)
@@ -25,12 +27,14 @@ class Half(Compiled):
     count: int  # how many of its parameters are the caller's arguments
     padding: int  # how many of the caller's operands precede those arguments
     device: bool
+    tuned: tuple[Function, FirstCall] | None = None  # the same function with its tapes, for `jit=True`
     _forwards: dict[bool, Half] = field(default_factory=dict)
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
         with compiling():
-            compiled: Any = emit(Rewriter(clone(self.function)), {}, tune=fit_to_cupy if self.device else None).function
+            rw = Rewriter(*self.tuned) if self.tuned else Rewriter(clone(self.function))
+            compiled: Any = emit(rw, {}, tune if self.tuned else fit_to_cupy if self.device else None).function
         compiled.half = self
         return compiled
 

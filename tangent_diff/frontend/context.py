@@ -7,7 +7,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,9 +15,9 @@ import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.nodes import UNSET, Attempt, If, Node, Op, Var, type_of, variables
-from ..ir.primitive import Aliasing, Effect, Primitive, RuleKind
+from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.subroutines import Call
-from ..ir.types import INT, Kind, Numeric, Speculation, is_array_type, maybe_one, possible_types
+from ..ir.types import INT, Kind, Numeric, Speculation, possible_types
 from ..rules.core import arithmetic, creation, logic, objects, reductions
 from ..rules.core.shapes import dimension, size
 from ..rules.python import builtin
@@ -27,6 +27,7 @@ from .flow.guesses import guess_of, propagate
 from .flow.raising import READS, Classes, fails_for_some_values, fewest, may_raise, meeting_lengths, overlap
 from .inputs import Inputs
 from .layers.runs import Rolling
+from .lengths import Lengths
 from .objects.identity import Identities
 from .parsing.scopes import Scope
 from .parsing.source import Definition
@@ -132,7 +133,8 @@ class Context(abc.ABC):
         self.inputs = inputs
         self.failed = failed  # the speculations that earlier attempts have proved wrong
         self.jit = jit
-        self.identities = Identities(inputs)
+        self.identities, self.lengths = Identities(inputs), Lengths(inputs)
+        inputs.on_entry = self.on_entry
         self.rolling = Rolling({})
         self.state = State()
         self.stack: list[Frame] = []
@@ -228,13 +230,13 @@ class Context(abc.ABC):
             self._require_one_kind(args[0])
         if primitive is creation.assembled and args[1] is None and not self.builder.derived:
             self._require_narrow(args[0])
-        if primitive.derivative is RuleKind.ELEMENTWISE and len(args) > 1 and not self.inputs.shared:
-            self._rule_out_broadcasts(args)
+        self.lengths.before(primitive, args)
         nodes, count = self.builder.nodes, len(self.builder.nodes)
         try:
             result = self.builder.emit(primitive, *args, type_=type_)
         except (TypeError, ValueError, IndexError) as error:
             raise Declined(str(error)) from error
+        self.lengths.after(primitive, args, result)
         if not self.builder.derived and len(nodes) > count and isinstance(op := nodes[-1], Op):
             propagate(op)
             op.is_test = bool(self.stack) and (not self.frame.internal or self.frame.scope is vars(builtin))
@@ -246,17 +248,6 @@ class Context(abc.ABC):
                 self._keep_errors(op)
         self.effects += primitive.effect not in (Effect.PURE, Effect.LOAD)
         return result
-
-    def _rule_out_broadcasts(self, operands: tuple) -> None:
-        """Where a computed length meets another, have the guard test that it is not 1, so that no code need ask."""
-        arrays: list[Any] = [each for each in operands if type(each) is Var and is_array_type(each.type)]
-        for var in arrays if len(arrays) > 1 else ():
-            dims = list(var.type.shape)
-            for axis in range(-len(dims), 0):
-                met = {each.type.shape[axis] for each in arrays if each.type.ndim >= -axis} - {1, dims[axis]}
-                if met and maybe_one(dims[axis]) and self.inputs.is_between(dims[axis], 2, None):
-                    dims[axis] = replace(dims[axis], maybe_one=False)
-                    var.type = replace(var.type, shape=tuple(dims))
 
     def _keep_errors(self, op: Op) -> None:
         """Keep the errors that `op` may raise, even if its result turns out to be unused."""

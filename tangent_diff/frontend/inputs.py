@@ -93,6 +93,7 @@ class Inputs:
         self._watched: set[type] = set()
         self.is_generic: Callable[[Access, str, Any], bool] = lambda *fact: False
         self.keeps_changing = self.is_generic  # the same question, wherever it is asked
+        self.on_entry: Callable[[Any], tuple[str, Any] | None] = lambda value: None  # as the interpreter's
         self._gpus: dict[int, str] = {}  # {GPU: the first input on it}
 
     # Sources
@@ -489,7 +490,7 @@ class Inputs:
             return self.known.get(dim)
         operation, *operands = dim.key
         combine = _LENGTHS.get(operation)
-        parts = [self.length(part) for part in operands] if combine else []
+        parts = [self.length(p) if isinstance(p, (int, Length)) else self.on_entry(p) for p in operands if combine]
         known = [part for part in parts if part]
         if combine is None or len(known) < len(parts):
             return None
@@ -502,6 +503,8 @@ _LENGTHS: dict[Any, Any] = {
     "less": lambda length, lost: max(length - lost, 0),
     "share": lambda length, count: length // count,
     "least": min,
+    "slice": lambda length, *bounds: len(range(length)[slice(*bounds)]) if bounds[2] != 0 else 0,
+    "value": int,
     "sum": lambda *lengths: sum(lengths),
     "product": lambda *lengths: math.prod(lengths),
 }

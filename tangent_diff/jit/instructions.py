@@ -64,7 +64,8 @@ class Program:
     function: Function
     result_types: list[Type]
     kept: set[Var] = field(default_factory=set)  # arrays whose memory may outlive an iteration, or go to Python
-    nests: dict[Loop, int] = field(default_factory=dict)  # loops over the elements of arrays, and their usual counts
+    nests: set[Loop] = field(default_factory=set)  # loops over the elements of arrays
+    trips: dict[Loop, int] = field(default_factory=dict)  # as in the first call
     schedules: dict[Loop, Schedule] = field(default_factory=dict)
     outlined: set[Loop] = field(default_factory=set)  # long enough to be functions of their own
     sites: dict[Var, int] = field(default_factory=dict)  # arrays with one number take turns in one block of memory

@@ -15,7 +15,7 @@ from ..rules.core import arithmetic, indexing, shapes
 from .instructions import CALLBACKS
 
 _SHORT, _LANES = 16, 8
-_STRIDED, _ROW, _ROW_TOTAL = 6, 4, 8  # costs, in contiguous accesses
+_STRIDED, _ROW, _ROW_TOTAL = 10, 3, 5  # costs, in contiguous accesses
 _MOST_INSIDE = 64  # terms of a sum that is taken inside the vectorised loop
 
 

@@ -191,7 +191,8 @@ class NestLowering:
             self._step(op)
         for level, axis in enumerate(self._order):
             self._code.blocks[level].append(self.loops[axis])
-            program.nests[self.loops[axis]] = self._sizes.length(self._nest.shape[axis])
+            program.nests.add(self.loops[axis])
+            program.trips[self.loops[axis]] = self._sizes.length(self._nest.shape[axis])
         for op, total in self._totals:
             self._code.derived = op.derived
             self._deliver(op, total)

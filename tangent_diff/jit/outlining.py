@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -15,8 +16,10 @@ from ..ir.nodes import Function, Loop, Node, Op, Var, free_variables, operations
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Object, Tape, Type
 from ..rules.numpy.random import generator_of
+from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from ..transforms.split import spill
+from ..transforms.tune.recomputing import recompute
 from .kernel import Kernel
 from .printing import kernel_text
 from .regions import Chooser, Region
@@ -42,6 +45,11 @@ def _in_numpy(function: Function) -> Callable[..., Any]:
     return emit(Rewriter(function), {}).function
 
 
+def _tidy(rw: Rewriter) -> None:
+    rw.commit()
+    pipeline.tidy(rw, "dead_code")
+
+
 def _groups(aliases: Aliases, inputs: list[Var]) -> list[Hashable]:
     """A key for each input, which is the same for those that may share memory."""
     arrays = list(filter(holds_array, inputs))
@@ -52,6 +60,12 @@ def _groups(aliases: Aliases, inputs: list[Var]) -> list[Hashable]:
 class _Outliner:
     def __init__(self, rw: Rewriter, namespace: Namespace) -> None:
         self._sizes, self._namespace, self._chooser = rw.sizes, namespace, Chooser(rw)
+        version, tidy = rw.version, functools.partial(_tidy, rw)
+        if "recomputing" not in pipeline.settings.disabled:
+            recompute(rw, self._chooser.compiles, tidy)
+        if rw.version != version:
+            rw.sizes.update(rw.function)
+            self._chooser = Chooser(rw)
         self.tuning = Tuning(self._chooser.choice.notes)
         self._tapes: list[Var] = []
         replacements = [

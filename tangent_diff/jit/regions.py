@@ -98,6 +98,9 @@ class Chooser:
             self._spread(function.body)
         self._plan(function.body, False)
 
+    def compiles(self, node: Node) -> bool:
+        return node not in self._obstacles
+
     def expanded(self, nodes: list[Node]) -> list[Node]:
         """Copies of the nodes, with each operation expanded into kernel primitives. The variables are shared."""
         found: list[Node] = []

@@ -12,7 +12,7 @@ from ..analysis.fusion import WRITES, Nest, aligned, fuse, is_mapped, require
 from ..analysis.sizes import Sizes, shape_of
 from ..codegen.tapes import pack_tapes
 from ..ir.builder import Builder
-from ..ir.nodes import UNSET, Function, If, Loop, Node, Op, Var, map_operand, numeric_type, substitute, uses, variables
+from ..ir.nodes import UNSET, Function, If, Loop, Node, Op, Var, is_op, map_operand, numeric_type, substitute, uses, variables
 from ..ir.types import Numeric, Tape
 from ..rules.core import arithmetic, creation, indexing, objects, shapes
 from ..transforms.rewriter import Rewriter
@@ -46,25 +46,24 @@ def _length(code: Builder, made: Mapping[Var, Op], sizes: Sizes, array: Var, axi
     return known[array, axis]
 
 
-def _prepare(function: Function, sizes: Sizes) -> None:
+def _prepare(rw: Rewriter, block: list[Node], sizes: Sizes, known: dict) -> None:
     """Resolve lengths, and give equal views one variable, so that operations on them can fuse."""
-    rw = Rewriter(function)
     made = rw.definition
-    for op in rw.find(*shapes.MEASURES, indexing.view):
-        array = op.args[0]
-        if op.primitive is indexing.view:
-            key = key_of(map_operand(rw.final, op.args))
-            found = rw.notes.setdefault(key, op.result)
-            made[found].may_fail |= op.may_fail
-        else:
-            axes = op.args[1:] or range(len(shape_of(array)))
-            lengths = [_length(rw, made, sizes, array, axis, rw.notes) for axis in axes]
+    for node in rw.walk(block, descends=False):
+        for inner in node.blocks:
+            _prepare(rw, inner, sizes, dict(known))
+        if is_op(node, indexing.view):
+            found = known.setdefault(key_of(map_operand(rw.final, node.args)), node.result)
+            made[found].may_fail |= node.may_fail
+        elif is_op(node, *shapes.MEASURES):
+            axes = node.args[1:] or range(len(shape_of(node.args[0])))
+            lengths = [_length(rw, made, sizes, node.args[0], axis, known) for axis in axes]
             found = functools.reduce(functools.partial(rw.emit, arithmetic.multiply), lengths)
-        if found is not op.result:
-            rw.replace(op.result, found)
-            rw.put(op)
-    rw.commit()
-    remove_dead_code(rw)
+        else:
+            continue
+        if found is not node.result:
+            rw.replace(node.result, found)
+            rw.put(node)
 
 
 class _Scalariser:
@@ -175,6 +174,7 @@ class _Scalariser:
                 merge.then = handed(node.then, merge.then, merge.result)
                 merge.otherwise = handed(node.otherwise, merge.otherwise, merge.result)
         else:
+            self.program.trips[node] = self._sizes.trips(node)
             node.bounds = self._integers(code, node.bounds)
             node.enter = node.enter is True or code.cast(node.enter, BOOL)
             node.go_on = node.go_on is True or handed(node.body, node.go_on, Var(scalar(BOOL)))
@@ -210,7 +210,10 @@ def _assign_sites(program: Program, aliases: Aliases, sizes: Sizes, nodes: list[
 
 def scalarise(function: Function, groups: Mapping[Var, Hashable], sizes: Sizes) -> Program:
     """Consumes `function`. Parameters in different `groups` share no memory."""
-    _prepare(function, sizes)
+    _prepare(rw := Rewriter(function), function.body, sizes, {})
+    rw.commit()
+    remove_dead_code(rw)
+    sizes.update(function)
     (scalariser := _Scalariser(function, groups, sizes)).block(function.body)
     substitute(function, scalariser.values)
     program, rw = scalariser.program, Rewriter(function)
@@ -219,7 +222,6 @@ def scalarise(function: Function, groups: Mapping[Var, Hashable], sizes: Sizes) 
             bool(op.args[2]) if op.primitive is load else op.primitive in (shapes.reshaped, allocate, *CALLBACKS)
         )
     remove_dead_code(rw)
-    sizes.update(function)
     schedule(program, Aliases(function, groups=groups), sizes, scalariser.vector_loops, scalariser.ordered)
     aliases = Aliases(function, groups=groups)
     handed_on = [source for node in Rewriter(function).every_node for source, _ in node.transfers]

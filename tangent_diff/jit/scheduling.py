@@ -30,7 +30,7 @@ class _Scheduler:
         self._vectors, self._ordered = vectors, ordered
 
     def _trips(self, loop: Loop) -> int:
-        return self._program.nests[loop] if loop in self._program.nests else self._sizes.trips(loop)
+        return self._program.trips.get(loop, 1)
 
     def _work(self, nodes: list[Node]) -> float:
         """Roughly, the cycles that the nodes take."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ... import runtime
+from ...analysis.sizes import Sizes
 from ...frontend.calls import templates
 from ...frontend.context import Context
 from ...frontend.flow.control import branch
@@ -21,9 +22,9 @@ from ...frontend.objects import heap
 from ...frontend.signals import Retrace
 from ...frontend.values import MISSING, Derived, Partial, Template, is_unknown
 from ...ir.builder import Builder
-from ...ir.cloning import instantiate
+from ...ir.cloning import clone, instantiate
 from ...ir.nodes import Function, Node, Op, Var, free_variables, is_op, numeric_type, operations
-from ...ir.types import INT, Numeric, Object, fresh_length, is_array_type
+from ...ir.types import INT, Numeric, Object, Tape, fresh_length, is_array_type
 from ...rules.core import custom_rules, flags, logic, objects
 from ...runtime.calls import hooks
 from ...transforms import pipeline
@@ -35,6 +36,7 @@ from ...transforms.rewriter import Rewriter
 from ...transforms.split import spill
 from ..options import make_options
 from ..split_calls import Half
+from ..tuning import first_call
 from . import trees
 from .arguments import locate, refuse
 from .forward_pass import ForwardPass
@@ -120,32 +122,42 @@ def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _R
         return Function(found.nodes, tuple(map(forward.fresh, found.gradients, params)), tangents)
 
 
-def _as_code(cx: Context, template: Function) -> tuple[Template, tuple]:
+def _for_kernels(cx: Context, pullback: Function) -> tuple[Function, Sizes] | None:
+    if cx.watches_errors:
+        return None
+    copy = clone(pullback)
+    return copy, Sizes(Function([*cx.builder.nodes, *copy.body], None), first_call(cx.inputs, True))
+
+
+def _as_code(cx: Context, template: Function, for_kernels: tuple[Function, Sizes] | None = None) -> tuple[Template, tuple]:
     """A linear map as a value, and the variables that it reads."""
-    saved = free_variables(template.body, template.result, template.params)
-    whole = Function(template.body, template.result, saved + template.params)
-    return Template(whole, functools.cache(functools.partial(_compiled, whole, len(saved), cx.builder.device))), tuple(
-        saved
-    )
+    saved, device = free_variables(template.body, template.result, template.params), cx.builder.device
+
+    @functools.cache
+    def compiled() -> Half:
+        half = Half(_standalone(template, saved, Object(list))[0], 2, 1, device)
+        if for_kernels is not None:
+            function, originals = _standalone(for_kernels[0], saved, None)
+            half.tuned = function, for_kernels[1].as_first_call(originals)
+        return half
+
+    return Template(Function(template.body, template.result, saved + template.params), compiled), tuple(saved)
 
 
-def _compiled(template: Function, count: int, device: bool) -> Half:
-    params = [Var(Object(tuple), name, True) for name in ("saved", "d_outs")]
-    builder = Builder()
-    places = [(params[0], k) if k < count else (params[1], k - count) for k in range(len(template.params))]
-    loaded = [
-        builder.emit(objects.load, *place, False, type_=var.type)
-        for place, var in zip(places, template.params, strict=True)
-    ]
-    for new, old in zip(loaded, template.params, strict=True):
-        new.name, new.optional = old.name, old.optional
-    code = instantiate(template, loaded)
+def _standalone(template: Function, saved: list[Var], for_tapes: Object | None) -> tuple[Function, dict[Var, Var]]:
+    """The map as a function of two tuples, and the variable that each of its inputs stands for."""
+    params, builder = [Var(Object(tuple), name, True) for name in ("saved", "d_outs")], Builder()
+    originals = {}
+    for holder, given in zip(params, (saved, template.params), strict=True):
+        for k, old in enumerate(given):
+            found = for_tapes if for_tapes and isinstance(old.type, Tape) else old.type
+            new = builder.emit(objects.load, holder, k, False, type_=found)
+            new.name, new.optional, originals[new] = old.name, old.optional, old
+    code = instantiate(Function(template.body, template.result, list(originals.values())), originals)
     builder.nodes += code.body
-    function = Function(
-        builder.nodes, builder.emit(objects.new, tuple, dict(enumerate(code.result))), params, "pullback", True
-    )
-    pipeline.run(Rewriter(function), pipeline.Stage.SIMPLIFY)
-    return Half(function, 2, 1, device)
+    result = builder.emit(objects.new, tuple, dict(enumerate(code.result)))
+    pipeline.run(Rewriter(function := Function(builder.nodes, result, params, "pullback", True)), pipeline.Stage.SIMPLIFY)
+    return function, originals
 
 
 def _spill(forward: ForwardPass, *templates: Function) -> None:
@@ -166,7 +178,8 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     if not all(forward.vary(place, _may_be_real(cx, args[place])) for place in places):
         return MISSING
     result = _run(cx, forward)
-    is_final = not (cx.is_careful or cx.transforming or cx.stack or cx.inputs.shared)
+    is_nested = bool(cx.transforming or cx.stack or cx.inputs.shared)
+    is_final = not (cx.is_careful or is_nested)
     cx.is_quiet |= is_final
     pullback, found = _reverse(cx, forward, result, is_later=True)
     pullbacks = [pullback]
@@ -178,10 +191,14 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         pullbacks.append(Function(second.nodes, tuple(second.gradients), cotangents))
         cx.is_exact = True
     forward.protect_inputs(found)
-    _spill(forward, *pullbacks)
+    for_kernels = _for_kernels(cx, pullback) if cx.jit and not (is_nested or cx.builder.device) else None
+    if for_kernels is None:
+        _spill(forward, *pullbacks)
+    else:  # the forward pass keeps its tapes, which serve as lists too
+        spill(*(each.body for each in pullbacks))
     inputs = _positions(forward, places)
     forward.close()
-    tiers = tuple(_as_code(cx, each) for each in pullbacks)
+    tiers = tuple(_as_code(cx, each, for_kernels if each is pullback else None) for each in pullbacks)
     return result.out, Partial(trees.pull, (tiers, result.tree, result.is_flat, inputs), ())
 
 

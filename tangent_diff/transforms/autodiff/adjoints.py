@@ -119,6 +119,7 @@ class Adjoints:
         elif primitive.effect is Effect.WRITE:
             if is_active(op.args[0]):
                 self._write(op)
+            self.saver.undo(op)
         elif primitive.derivative is RuleKind.COLLECTIVE:
             self._collective(op)
         elif primitive is INVOKE:

@@ -145,7 +145,8 @@ class _Regions:
             elif isinstance(node, Op):
                 self._adjoints.reverse(node)
             elif isinstance(node, Loop):
-                self._loop(node)
+                with self._saver.undoing(node):
+                    self._loop(node)
             elif not _checks_ties(node):
                 self._branch(node)
 

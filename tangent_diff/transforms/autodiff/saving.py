@@ -11,9 +11,10 @@ from typing import Any
 from ...analysis.aliases import Aliases
 from ...ir.builder import Builder
 from ...ir.nodes import If, Loop, Node, Op, Read, Record, Var, map_operand, one_sided, variables
-from ...ir.primitive import Aliasing, Primitive
+from ...ir.primitive import Aliasing, Effect, Primitive
 from ...ir.types import INT, Tape, is_array_type
 from ...rules.core import arithmetic, indexing, objects, shapes
+from .undoing import undone_arrays, whole_array
 
 _CHEAP = {
     arithmetic.add,
@@ -55,6 +56,7 @@ class Saver:
         self._before: dict[Node, list[Node]] = defaultdict(list)
         self._after: dict[Node, list[Node]] = defaultdict(list)
         self._scopes: list[BlockPair] = []
+        self._undone: dict[Var, Var] = {}  # {array: its copy, in which the backward pass undoes the writes}
 
     @property
     def scope(self) -> BlockPair:
@@ -106,10 +108,49 @@ class Saver:
             if not (is_array_type(var.type) and self._aliases.written_after(var, op)):
                 return self.fetch(var)
             snapshot = Var(var.type, var.name and f"{var.name}_then")
+            if op.primitive.effect is not Effect.WRITE and whole_array(self._aliases, var, self._undone):
+                self._builder.nodes.append(Op(arithmetic.snapshot, (self._as_then(var),), [snapshot], *self._origin))
+                return snapshot
             self.beside(op, arithmetic.snapshot, var, after=var in op.results, result=snapshot)
             return self.fetch(snapshot)
 
         return map_operand(keep, operand)
+
+    @property
+    def _origin(self) -> tuple:
+        return self._builder.location, self._builder.derived
+
+    def _as_then(self, var: Var) -> Var:
+        if var in self._undone:
+            return self._undone[var]
+        op = self._aliases.definition[var]
+        return self._builder.emit(op.primitive, self._as_then(op.args[0]), *self.fetch(op.args[1:]), type_=var.type)
+
+    @contextlib.contextmanager
+    def undoing(self, loop: Loop) -> Iterator[None]:
+        """While the loop is reversed, some arrays are brought back to their earlier contents instead of being saved."""
+        arrays = [
+            var
+            for var in undone_arrays(loop, self._aliases)
+            if not any(self._aliases.may_overlap(var, other) for other in self._undone)
+        ]
+        for var in arrays:
+            self._after[loop].append(Op(arithmetic.snapshot, (var,), [end := self.adopt(twin(var))], *self._origin))
+            self._undone[var] = self._builder.emit(arithmetic.snapshot, self.fetch(end))
+            self._undone[var].name = f"{var.name or 'z'}_then"
+        yield
+        for var in arrays:
+            del self._undone[var]
+
+    def undo(self, write: Op) -> None:
+        if whole_array(self._aliases, target := write.args[0], self._undone):
+            primitive = indexing.read(write.args[1], target)
+            old = self.beside(write, primitive, *write.args[:2])
+            old = self.beside(write, arithmetic.snapshot, old) if primitive is indexing.view else old
+            old.name = "overwritten"
+            self._builder.emit(
+                indexing.assign, self._as_then(target), self.value(write.args[1], write), self.fetch(old)
+            )
 
     def fetch(self, operand: Any) -> Any:
         """The operand, made available to the current backward block by recomputing, merging or taping it."""

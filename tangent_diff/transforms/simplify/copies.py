@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ...analysis.aliases import END, closure
+from ...analysis.ownership import Ownership
 from ...ir.nodes import Node, Op, Var, is_op, numeric_type, type_of, uses
 from ...ir.primitive import Aliasing
 from ...ir.types import is_array_type, spans
@@ -20,6 +22,7 @@ class _Elider:
         self._rw, self._aliases = rw, rw.aliases
         self.first_writes: list[tuple[list[Node], Op, Op]] = []  # (block, zeros, the sum that could be a copy)
         self._starts: list[int] = []  # the start positions of the enclosing blocks
+        self._blocks: list[list[Node]] = []
         self._touched: set[Var] = set()  # variables whose alias analysis this round has invalidated
 
     def _family(self, var: Var) -> set[Var]:
@@ -30,6 +33,8 @@ class _Elider:
         aliases = self._aliases
         if not is_array_type(type_of(value)) or value.optional:
             return False
+        if value not in aliases.definition and self._is_owned(value, op):
+            return True
         sources = closure([value], aliases.parents)
         start = self._starts[-1]
         for var in sources:
@@ -45,6 +50,20 @@ class _Elider:
             return False
         self._touched |= family
         return True
+
+    @functools.cached_property
+    def _ownership(self) -> Ownership:
+        return Ownership(self._rw.function, self._aliases, set())
+
+    def _is_owned(self, value: Var, op: Op) -> bool:
+        """Whether it is an array that a loop carries under no other name, and is dead after `op`."""
+        if value not in self._aliases.parents or value in self._touched or value not in self._ownership.owners:
+            return False
+        if is_owned := self._ownership.is_last_use(value, self._blocks[-1], self._aliases.position[op]):
+            self._touched |= closure(
+                closure([value], self._aliases.parents), self._aliases.children
+            ) - self._ownership.owners | {value}
+        return is_owned
 
     def _is_needless(self, op: Op) -> bool:
         aliases, source, family = self._aliases, op.args[0], self._family(op.result)
@@ -80,7 +99,9 @@ class _Elider:
 
     def _serves_as_buffer(self, op: Op) -> bool:
         target, _, value = op.args[:3]
-        is_own = value not in self._aliases.parents  # the buffer's layout may matter
+        is_own = (
+            value not in self._aliases.parents or value not in self._aliases.definition
+        )  # the buffer's layout may matter
         if target in self._touched:
             return False
         return self._is_only_read(target, value, op) or (is_own and self._is_spent(value, op))
@@ -98,6 +119,7 @@ class _Elider:
     def block(self, nodes: list[Node]) -> None:
         members, used, kept = set(nodes), set[Var](), list[Node]()
         self._starts.append(self._aliases.position[nodes[0]] if nodes else 0)
+        self._blocks.append(nodes)
         for node in nodes:
             for inner in node.blocks:
                 self.block(inner)
@@ -120,6 +142,7 @@ class _Elider:
             kept.append(node)
         self._rw.update(nodes, kept)
         self._starts.pop()
+        self._blocks.pop()
 
     def _stand_in(self, var: Var, value: Any) -> None:
         self._rw.replace(var, value)

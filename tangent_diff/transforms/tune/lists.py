@@ -26,9 +26,10 @@ from ...ir.nodes import (
     type_of,
     uses,
     variables,
+    walk,
 )
 from ...ir.primitive import Effect
-from ...ir.types import Kind, Numeric, is_array_type, is_fixed
+from ...ir.types import INT, Kind, Numeric, is_array_type, is_fixed
 from ...rules.core import arithmetic, creation, indexing, logic, objects, shapes
 from ...rules.core.custom_rules import is_marker
 from ..rewriter import Rewriter
@@ -53,6 +54,7 @@ class _List:
     names: set[Var]  # its aliases through merges and carries
     uses: list[Op]
     filler: Loop | None = None
+    is_regular: bool = True  # each iteration appends once, so the index tells the length
     element: Numeric = field(init=False)
 
     def having(self, primitive: Any) -> list[Op]:
@@ -72,6 +74,7 @@ class _Survey:
         self._handed_to: dict[Var, list[Var]] = defaultdict(list)
         self._sources: dict[Var, list] = defaultdict(list)
         self._users: dict[Var, list[Op]] = defaultdict(list)
+        self._indices = {node.index for node in rw.every_node if isinstance(node, Loop)}
         self._written = {op.args[0] for op in self._aliases.writes if op.primitive.effect is Effect.WRITE}
         for node in rw.every_node:
             for source, target in node.transfers:
@@ -103,10 +106,12 @@ class _Survey:
         if not appends:
             return _require(found.first_items)
         first = next(node for node in later if not found.names.isdisjoint(uses([node])))
-        _require(isinstance(first, Loop) and len(appends) == 1)
-        assert isinstance(first, Loop)
-        _require(appends[0] in first.body and first.bounds is not None and first.enter is first.go_on is True)
-        _require(first.bounds and type(first.bounds[2]) is int and abs(first.bounds[2]) == 1 and not first.backward)
+        _require(isinstance(first, Loop) and first.bounds and type(first.bounds[2]) is int and not first.backward)
+        assert isinstance(first, Loop) and first.bounds
+        inner = operations([node for node in walk(first.body) if isinstance(node, Loop)])
+        _require(set(operations(first.body)).difference(inner).issuperset(appends))
+        is_counted = abs(first.bounds[2]) == 1 and first.enter is first.go_on is True
+        found.is_regular = is_counted and len(appends) == 1 and appends[0] in first.body
         found.filler = first
         return None
 
@@ -116,6 +121,8 @@ class _Survey:
         _require(loaded and all(isinstance(type_of(each), Numeric) for each in (*stored, *loaded)))
         _require(not any(var.optional or numeric_type(var).device for var in variables((stored, loaded))))
         found.element = element = numeric_type(loaded[0])
+        if element == INT and all(isinstance(each, Var) and each in self._indices for each in stored):
+            return None
         for each in (*stored, *loaded):
             have = numeric_type(each)
             is_whole_number = type(each) is int and abs(each) < 2**53 and element.dtype == np.float64
@@ -165,10 +172,14 @@ class _Converter:
         self._length: Any = count
         if found.filler and found.filler.bounds:
             start, stop, step = found.filler.bounds
-            low, high = (start, stop)[::step]
+            low, high = (start, stop) if step > 0 else (stop, start)
             trips = high if type(low) is int and low == 0 else self._emit(arithmetic.subtract, high, low)
             is_length = isinstance(trips, Var) and numeric_type(trips).length is not None
-            self._length = self._plus(trips if is_length else self._emit(shapes.larger, trips, 0), count)
+            trips, each = trips if is_length else self._emit(shapes.larger, trips, 0), len(found.having(objects.append))
+            self._length = self._plus(trips if each == 1 else self._emit(arithmetic.multiply, trips, each), count)
+        if not found.is_regular:  # the array has room for the most that the loop can append
+            self._filled = self._emit(creation.filled, count, (1,), INT.dtype)
+            self._filled.name, self._filled.named = "count", True
         lengths = [n if isinstance(n, int) else self._emit(shapes.dimension, *n) for n in self._lengths]
         self._array = self._emit(creation.empty, (self._length, *lengths), found.element.dtype)
         self._array.name, self._array.named = found.made.result.name, found.made.result.named
@@ -178,6 +189,8 @@ class _Converter:
     def _count(self, added: int) -> Any:
         loop = self._list.filler
         assert loop is not None and loop.bounds is not None
+        if not self._list.is_regular:
+            return self._emit(arithmetic.to_int, self._emit(indexing.gather, self._filled, (0,)))
         start, _, step = loop.bounds
         added += len(self._list.first_items)
         if step == 1 and type(start) is int:
@@ -189,11 +202,12 @@ class _Converter:
         if op.primitive is objects.length:
             return self._define(op.result, self._length if added is None else self._count(added))
         if op.primitive is objects.append:
-            return self._store(self._count(0), op.args[1])
+            self._store(self._count(0), op.args[1])
+            return None if self._list.is_regular else self._emit(indexing.accumulate, self._filled, (0,), 1)
         array, key = self._array, op.args[1]
         if added is not None:
             least = len(self._list.first_items) + added
-            if type(key) is not int or not -least <= key < least:
+            if type(key) is not int or not -least <= key < least or not self._list.is_regular:
                 array = self._emit(indexing.view, array, (slice(None, self._count(added)),))
             elif key < 0:
                 key = self._count(added + key)
@@ -201,7 +215,8 @@ class _Converter:
             return self._store(key, op.args[3], array)
         item = self._emit(indexing.read((key,), array), array, (key,))
         is_python = numeric_type(op.result).kind is Kind.PYTHON
-        return self._define(op.result, self._emit(arithmetic.to_float, item) if is_python else item)
+        to_python = arithmetic.to_float if numeric_type(item).inexact else arithmetic.to_int
+        return self._define(op.result, self._emit(to_python, item) if is_python else item)
 
     def _define(self, var: Var, value: Any) -> None:
         self._rw.nodes.append(Op(arithmetic.identity, (value,), [var], self._rw.location))
@@ -224,8 +239,18 @@ class _Converter:
                         self._count_over(node)
                 for block in node.blocks:
                     self.block(block, 0 if node is found.filler else added)
+                if node is found.filler and not found.is_regular:
+                    self._trim(node)
                 continue
             rw.put(node)
+
+    def _trim(self, filler: Node) -> None:
+        whole, name = self._array, (self._array.name, self._array.named)
+        with self._rw.into([]) as after:
+            self._length = self._count(0)
+            self._array = self._emit(indexing.view, whole, (slice(None, self._length),))
+        (self._array.name, self._array.named), whole.name = name, f"{whole.name or 'items'}_room"
+        self._rw.put(filler, filler, *after)
 
     def _is_length(self, operand: Any) -> bool:
         return isinstance(operand, Var) and operand in self._measures
