@@ -29,8 +29,8 @@ def rows_times(stack: Any, matrix: Any) -> Any:
 
 
 @composite(runtime.outer_sum, arrays=0, samples=[case(lambda x, y: runtime.outer_sum([x, -x], [y, y * y]), (2,), (3,))])
-def outer_sum(columns: Any, rows: Any) -> Any:
-    return np.array(columns).T @ np.array(rows) if len(columns) else 0.0
+def outer_sum(columns: Any, rows: Any, shape: Any = (), dtype: Any = float) -> Any:
+    return np.array(columns).T @ np.array(rows) if len(columns) else np.zeros(shape, dtype)
 
 
 @composite(runtime.floats, samples=[case(lambda x: np.multiply(runtime.floats(x)[0], x), (2,))])

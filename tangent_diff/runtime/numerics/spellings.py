@@ -25,9 +25,9 @@ def rows_times(stack: Any, matrix: Any) -> Any:
     return (stack.reshape(-1, stack.shape[-1]) @ matrix).reshape(*stack.shape[:-1], matrix.shape[1])
 
 
-def outer_sum(columns: list, rows: list) -> Any:
-    """The sum of the outer products of these pairs of vectors."""
-    return np.array(columns).T @ np.array(rows) if columns else 0.0
+def outer_sum(columns: Any, rows: Any, shape: Any = (), dtype: Any = float) -> Any:
+    """The sum of the outer products of these pairs of vectors, or zeros of `shape` if there are none."""
+    return np.array(columns).T @ np.array(rows) if columns else np.zeros(shape, dtype)
 
 
 def floats_if_empty(vector: Any) -> Any:

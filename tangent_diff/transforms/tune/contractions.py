@@ -8,21 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ... import runtime
-from ...analysis.aliases import closure
 from ...analysis.sizes import shape_of
 from ...frontend.interpreter import expand_rule
-from ...ir.builder import Builder
-from ...ir.nodes import Loop, Node, Op, Var, is_op, numeric_type, uses, variables
+from ...ir.nodes import Loop, Op, Var, is_op, numeric_type, variables
 from ...ir.primitive import Primitive
 from ...ir.types import Numeric, maybe_one
-from ...rules.core import arithmetic, creation, indexing, objects, products, reductions, shapes
+from ...rules.core import arithmetic, creation, indexing, products, reductions, shapes
 from ...rules.core.shapes import index_with
 from ..rewriter import Rewriter
 
-_LARGE, _SHORT = 4096, 32  # elements in all, and along an axis
+LARGE, _SHORT = 4096, 32  # elements in all, and along an axis
 _LONGEST_IN_FLOAT32 = 1 << 15  # NumPy adds a longer run pairwise, which keeps more digits
-_MANY_TRIPS = 16
+MANY_TRIPS = 16
 
 
 def _untyped(name: str, spell: Any) -> Primitive:
@@ -36,7 +33,7 @@ _EINSUM = _untyped("einsum", lambda py, *operands: py.np.einsum(*operands))
 _ROWS_TIMES = _untyped("rows_times", lambda py, x, y: py.runtime.rows_times(x, y))
 
 
-def _is_blas(*operands: Any) -> bool:
+def is_blas(*operands: Any) -> bool:
     types = [getattr(operand, "type", None) for operand in operands]
     is_real = all(
         isinstance(each, Numeric) and each.dtype.char in "fd" and each.ndim and not each.device for each in types
@@ -44,7 +41,7 @@ def _is_blas(*operands: Any) -> bool:
     return is_real and len({each.dtype for each in types}) == 1  # type: ignore[union-attr]
 
 
-def _cannot_broadcast(first: tuple, second: tuple) -> bool:
+def cannot_broadcast(first: tuple, second: tuple) -> bool:
     pairs = zip(first, second, strict=False)
     return len(first) == len(second) and all(
         a == b or not any(d == 1 or maybe_one(d) for d in (a, b)) for a, b in pairs
@@ -57,29 +54,27 @@ class _Contractor:
 
     def run(self) -> None:
         for node in self._rw.walk():
-            if isinstance(node, Loop) and self._sizes.trips(node) >= _MANY_TRIPS:
-                self._stack_outer_products(node)
-            elif is_op(node, reductions.summed, products.matmul):
+            if is_op(node, reductions.summed, products.matmul):
                 trips = math.prod(self._sizes.trips(each) for each in self._rw.around if isinstance(each, Loop))
                 if node.primitive is reductions.summed and not node.tried:
                     self._sum(node, trips)
-                elif node.primitive is products.matmul and _is_blas(*node.args):
+                elif node.primitive is products.matmul and is_blas(*node.args):
                     self._product(node, trips)
 
     def _product(self, op: Op, trips: int) -> None:
         left, right = map(shape_of, op.args)
-        if len(left) > 2 and len(right) == 2 and self._sizes.elements(op.args[1]) >= _LARGE:
+        if len(left) > 2 and len(right) == 2 and self._sizes.elements(op.args[1]) >= LARGE:
             self._rw.become(op, _ROWS_TIMES, *op.args)
         elif len(left) > 2 and self._is_small_and_turned(op.args[1], op.args[0]):
             self._rw.become(op, op.primitive, op.args[0], self._rw.emit(arithmetic.copy, op.args[1], "C"))
-        elif max(len(left), len(right)) <= 2 and trips >= _MANY_TRIPS and self._sizes.largest(op) <= _LARGE:
+        elif max(len(left), len(right)) <= 2 and trips >= MANY_TRIPS and self._sizes.largest(op) <= LARGE:
             self._rw.become(op, _DOT, *op.args)  # `x.dot(y)` has half the call overhead
 
     def _is_small_and_turned(self, matrices: Var, other: Var) -> bool:
         """Whether to copy small transposed matrices: BLAS is fastest on those if their rows are contiguous."""
         op, elements = self._rw.definition.get(matrices), self._sizes.elements(matrices)
         is_turned = op is not None and op.primitive is shapes.transposed and op.args[0] not in self._rw.aliases.parents
-        return is_turned and self._sizes.elements(other) >= max(_SHORT * elements, _LARGE)
+        return is_turned and self._sizes.elements(other) >= max(_SHORT * elements, LARGE)
 
     def _factors(self, operand: Var) -> tuple | None:
         """The factors of `operand`, if it is a product that has no other use."""
@@ -90,11 +85,11 @@ class _Contractor:
             op.primitive is arithmetic.power and type(op.args[1]) is int and op.args[1] == 2
         )
         factors = (op.args[0],) * 2 if is_square else op.args if op.primitive is arithmetic.multiply else None
-        return factors if factors and _is_blas(*factors) and _cannot_broadcast(*map(shape_of, factors)) else None
+        return factors if factors and is_blas(*factors) and cannot_broadcast(*map(shape_of, factors)) else None
 
     def _sum(self, op: Op, trips: int) -> None:
         array, axes, keepdims = op.args
-        if not _is_blas(array) or not axes or (self._sizes.elements(array) < _LARGE and trips < _MANY_TRIPS):
+        if not is_blas(array) or not axes or (self._sizes.elements(array) < LARGE and trips < MANY_TRIPS):
             return
         lengths, found = list(map(self._sizes.length, shape_of(array))), numeric_type(array)
         last, factors = found.ndim - 1, self._factors(array)
@@ -102,7 +97,7 @@ class _Contractor:
             return
         if factors and len(axes) == found.ndim and (found.ndim == 1 or shape_of(factors[0]) == shape_of(factors[1])):
             primitive, args = _DOT if found.ndim == 1 else _VDOT, factors
-        elif self._sizes.elements(array) < _LARGE:
+        elif self._sizes.elements(array) < LARGE:
             return
         elif factors and axes == (last,) and lengths[last] >= _SHORT:
             primitive, args = _VECDOT, factors
@@ -121,55 +116,15 @@ class _Contractor:
         elif not keepdims:
             self._rw.become(op, primitive, *args)
 
-    def _outer_factors(self, op: Node, loop: Loop) -> tuple | None:
-        """(column, row), if the operation adds their outer product to a matrix that the loop does not otherwise use."""
-        if not (is_op(op, indexing.accumulate) and op.derived and op.args[1] == indexing.WHOLE):
-            return None
-        aliases, target = self._rw.aliases, op.args[0]
-        product = aliases.definition.get(op.args[2]) if isinstance(op.args[2], Var) else None
-        if product is None or product.primitive is not arithmetic.multiply or not _is_blas(target, *product.args):
-            return None
-        lifted = aliases.definition.get(product.args[0])
-        if not (lifted and lifted.primitive is indexing.view and lifted.args[1] in ((..., None), (slice(None), None))):
-            return None
-        factors = lifted.args[0], product.args[1]
-        shape, made = shape_of(target), aliases.definition.get(target)
-        if len(shape) != 2 or not _cannot_broadcast(shape_of(factors[0]) + shape_of(factors[1]), shape):
-            return None
-        is_new = made and made.primitive is creation.zeros and aliases.born[target] < aliases.position[loop]
-        is_private = is_new and target not in aliases.parents and not (aliases.has_calls or aliases.has_loads)
-        family = closure([target], aliases.children)
-        if not is_private or op.args[3:] or sum(var in family for var in uses([loop])) > 1:
-            return None
-        return None if any(aliases.written_after(var, product) for var in factors) else factors
-
-    def _stack_outer_products(self, loop: Loop) -> None:
-        emit, body, after = self._rw.emit, Builder(), Builder()
-        for node in loop.body:
-            if (factors := self._outer_factors(node, loop)) is None:
-                body.nodes.append(node)
-                continue
-            assert isinstance(node, Op)
-            body.location, body.derived = after.location, after.derived = node.location, node.derived
-            stacks = [emit(objects.new, list, {}) for _ in factors]
-            for stack, vector, name in zip(stacks, factors, ("columns", "rows"), strict=True):
-                stack.name = name
-                body.emit(objects.append, stack, vector)
-            total = after.emit(objects.observe, runtime.outer_sum, tuple(stacks), {}, type_=node.args[0].type)
-            total.name = "outer"
-            after.emit(indexing.accumulate, node.args[0], indexing.WHOLE, total)
-        self._rw.update(loop.body, body.nodes)
-        self._rw.put(loop, loop, *after.nodes)
-
 
 def contract(rw: Rewriter) -> None:
     for op in rw.find(*(each for each in rw.primitives if each.large_form)):
         # The result may get another memory layout, which a write through a reshaped array would show.
-        is_large = _is_blas(*variables(op.args)) and rw.sizes.largest(op) >= _LARGE
+        is_large = is_blas(*variables(op.args)) and rw.sizes.largest(op) >= LARGE
         if op.primitive.large_form and is_large and not op.derived and not rw.aliases.has_identity(op.result):
             rw.replace(op.result, found := expand_rule(rw, op.primitive.large_form, op.args))
             found.name, found.named = op.result.name, op.result.named
             rw.put(op)
     rw.commit()
-    if rw.has(reductions.summed, products.matmul, indexing.accumulate):
+    if rw.has(reductions.summed, products.matmul):
         _Contractor(rw).run()

@@ -167,7 +167,7 @@ CASES = [
     ("vectorising", pairs, (X, 0.3), "x[:i]"),
     ("invariants", smoothed, (X, 1.3), "inverse"),
     ("floats", recurrence, (X, 1.3), "runtime.floats"),
-    ("contractions", recurrent, (WIDE[0, :8, :8] / 3, WIDE[1, :40, :8]), "runtime.outer_sum"),
+    ("outer_products", recurrent, (WIDE[0, :8, :8] / 3, WIDE[1, :40, :8]), "runtime.outer_sum"),
     ("contractions", normalised, (WIDE, WIDE[0, :80]), "np.vecdot"),
     ("masks", normalised, (WIDE, WIDE[0, :80]), "runtime.halved_where"),
     ("masks", huber, (WIDE, 0.2), "np.float64(1.0), slope)"),
