@@ -39,6 +39,7 @@ from .nn.activations import log_softmax, normal_cdf, select, sigmoid, softmax, s
 from .nn.convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad
 from .nn.pooling import avg_pool, avg_pool_grad, max_pool, max_pool_indices, resize, resize_grad, scatter_add
 from .nn.validation import check_indices, check_shapes
+from .numerics.factorisations import cholesky_cotangent, lu_cotangent
 from .numerics.linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
 from .numerics.polynomials import series
 from .numerics.recurrences import fold_back

@@ -110,7 +110,7 @@ def determinants(x, m):
         a = m[k : k + 3, :3] + np.diag(x[:3])
         sign, size = np.linalg.slogdet(a)
         total += sign * size * np.linalg.det(a.T) + np.linalg.cholesky(a @ a.T).sum()
-    return total
+    return total + np.sum(np.tanh(x * x + 1) * x)  # in float32 only this is compiled
 
 
 def tables(x, m):

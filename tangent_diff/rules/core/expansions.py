@@ -94,8 +94,8 @@ def determinant(a: Any) -> Any:
     return sign * np.exp(logarithm)  # as NumPy computes it
 
 
-def cofactors(a: Any) -> Any:
-    return determinant(a) * inverse(a).T
+def cofactors(a: Any, value: Any) -> Any:
+    return value * inverse(a).T
 
 
 def cholesky(a: Any, upper: bool) -> Any:

@@ -83,6 +83,18 @@ def _totals(columns: Any, edges: Any, weights: Any) -> Any:
     return bincount(cells[inside], weights[inside], size_of_shape(shape)).reshape(shape)
 
 
+def _totals_of_equal_bins(values: Any, edges: Any, weights: Any, has_range: bool) -> Any:
+    """As NumPy does, find each bin by a division, and mend the rounding by comparing with its edges."""
+    count, weights = len(edges) - 1, np.ones(len(values)) if weights is None else np.ravel(weights)
+    if has_range:
+        inside = (values >= edges[0]) & (values <= edges[-1])
+        values, weights = values[inside], weights[inside]
+    low, high = np.float64(edges[0]), np.float64(edges[-1])
+    bins = np.minimum(astype((values - low) / (high - low) * count, np.intp), count - 1)
+    bins = np.minimum(bins - (values < edges[bins]) + (values >= edges[1:][bins]), count - 1)
+    return bincount(bins, weights, count)
+
+
 def _density(totals: Any, edges: Any) -> Any:
     result = totals
     for k in tuple(builtins.range(len(edges))):
@@ -100,7 +112,10 @@ def _density(totals: Any, edges: Any) -> Any:
 )
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     edges = histogram_bin_edges(a, bins, range)
-    totals = _totals([np.ravel(a)], [edges], weights)
+    if isinstance(bins, str) or not numeric(bins).ndim:
+        totals = _totals_of_equal_bins(np.ravel(a), edges, weights, range is not None)
+    else:
+        totals = _totals([np.ravel(a)], [edges], weights)
     totals = astype(totals, np.intp if weights is None else numeric(weights).dtype, copy=False)
     return _density(totals, [edges]) if constant(density) else totals, edges
 

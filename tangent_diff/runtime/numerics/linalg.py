@@ -25,10 +25,10 @@ def _products_of_others(values: Any) -> Any:
     return before * after[..., ::-1]
 
 
-def cofactors(a: Any) -> Any:
-    """The gradient of `det` at `a`."""
+def cofactors(a: Any, determinant: Any) -> Any:
+    """The gradient of `det` at `a`, given its value there."""
     xp = namespace(a)
-    determinant = xp.linalg.det(a)[..., None, None]
+    determinant = xp.asarray(determinant)[..., None, None]
     if (abs(determinant) >= xp.finfo(determinant.dtype).tiny).all() or not xp.isfinite(a).all():
         return determinant * xp.linalg.inv(a).swapaxes(-1, -2)
     u, s, vh, sign = _oriented_svd(a)

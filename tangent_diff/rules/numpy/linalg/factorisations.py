@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .... import runtime
 from ....ir.nodes import numeric_type
 from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric, maybe_one
 from ...arguments import adjoint, numpy_call, refused
 from ...core import expansions
-from ...table import Body, case, composite, constant, general, inspects, same_type, static
-from ..matrices import SQUARE, STACK, as_row, halved_diagonal, hermitian_from, lower_part, onto_triangle, shorter
+from ...table import Body, Only, case, composite, constant, general, inspects, same_type, static
+from ..matrices import SQUARE, STACK, as_row, halved_diagonal, hermitian_from, lower_part, shorter, tri
 from .gaps import reciprocal_gaps, require_distinct
 
 RECTANGLES = (4, 3), (3, 3), (2, 3, 4)
@@ -60,10 +61,54 @@ def factor(position: int, **options: Any) -> Callable[[Body], Primitive]:
     )
 
 
-def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
-    d, factor = (d, factor) if lower else (adjoint(d), adjoint(factor))
+def _halved_lower(x: Any) -> Any:
+    return halved_diagonal(lower_part(x, 0))
+
+
+def _mirrored(x: Any) -> Any:
+    """The Hermitian matrix that has the lower triangle of `x`."""
+    half = _halved_lower(x)
+    return half + adjoint(half)
+
+
+def _small_cholesky_cotangent(factor: Any, d: Any) -> Any:
     inverse = np.linalg.inv(factor)
-    return onto_triangle(adjoint(inverse) @ halved_diagonal(lower_part(adjoint(factor) @ d, 0)) @ inverse, lower)
+    whole = adjoint(inverse) @ _halved_lower(adjoint(factor) @ d) @ inverse
+    return _halved_lower(whole + adjoint(whole))
+
+
+def infer_cotangent(factor: Any, d: Any) -> Numeric:
+    return numeric_type(factor).shaped(numeric_type(factor).shape, linalg_dtype(factor, d))
+
+
+@general(
+    infer_cotangent,
+    lambda py, factor, d: py.runtime.cholesky_cotangent(factor, d),
+    reaches=lambda flags, factor, d: (reaches_matrices(flags, factor), reaches_matrices(flags, factor)),
+    on_complex=Complex.ADJOINT,
+    expansion=_small_cholesky_cotangent,
+)
+def _cholesky_cotangent(d: Any, out: Any, factor: Any, d_factor: Any) -> Any:
+    inverse = np.linalg.inv(factor)
+    right = _mirrored(d) @ adjoint(inverse)
+    inner = _halved_lower(inverse @ right)
+    return lower_part(lower_part(d_factor, 0) @ adjoint(inner) - (out + adjoint(out)) @ right, 0), factor @ inner
+
+
+@composite(
+    runtime.cholesky_cotangent,
+    arrays=2,
+    samples=[case(lambda a, d: runtime.cholesky_cotangent(np.tril(a) + 3 * np.eye(3), d), STACK, STACK)],
+)
+def cholesky_cotangent(factor: Any, d: Any) -> Any:
+    return _cholesky_cotangent(factor, d)
+
+
+def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
+    below = tri(factor.shape[-1], dtype=bool)
+    if lower:
+        return Only(below, _cholesky_cotangent(factor, d))
+    return Only(below.T, adjoint(_cholesky_cotangent(adjoint(factor), adjoint(d))))
 
 
 @general(
@@ -241,12 +286,6 @@ def _infer_qr(a: Any, mode: str) -> tuple[Numeric, Numeric]:
 
 
 _qr = Primitive("qr", _infer_qr, numpy_call("linalg.qr", mode="reduced"), static=(1,), hint="qr")
-
-
-def _mirrored(x: Any) -> Any:
-    """The Hermitian matrix that has the lower triangle of `x`."""
-    half = halved_diagonal(lower_part(x, 0))
-    return half + adjoint(half)
 
 
 def _through_q(d: Any, q: Any, r: Any) -> Any:

@@ -101,18 +101,18 @@ def _per_matrix(value: Any) -> Any:
     expansion=expansions.determinant,
 )
 def _determinant(d: Any, out: Any, a: Any) -> Any:
-    return _per_matrix(d) * _cofactors(a)
+    return _per_matrix(d) * _cofactors(a, out)
 
 
 @general(
     square_type,
-    lambda py, a: py.runtime.cofactors(a),
+    lambda py, a, determinant: py.runtime.cofactors(a, determinant),
     hint="cofactors",
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.cofactors,
 )
-def _cofactors(d: Any, out: Any, a: Any) -> Any:
-    return _cofactor_slope(a, d)
+def _cofactors(d: Any, out: Any, a: Any, determinant: Any) -> Any:
+    return _cofactor_slope(a, d), None
 
 
 @general(
@@ -135,9 +135,9 @@ def det(a: Any) -> Any:
     return _determinant(a)
 
 
-@composite(runtime.cofactors, samples=[case(runtime.cofactors, STACK)])
-def cofactors(a: Any) -> Any:
-    return _cofactors(a)
+@composite(runtime.cofactors, arrays=2, samples=[case(lambda a: runtime.cofactors(a, np.linalg.det(a)), STACK)])
+def cofactors(a: Any, determinant: Any) -> Any:
+    return _cofactors(a, determinant)
 
 
 @composite(runtime.cofactor_slope, arrays=2, samples=[case(runtime.cofactor_slope, SQUARE, SQUARE)])

@@ -126,6 +126,14 @@ def _signs_from(function: Any) -> Primitive:
 _tridiagonal_vectors, _banded_vectors = _signs_from(linalg.eigh_tridiagonal), _signs_from(linalg.eig_banded)
 
 
+_tridiagonal = Primitive(
+    "eigh",
+    infer_eigensystem,
+    lambda py, a: py.module(linalg).eigh_tridiagonal(a.diagonal(), a.diagonal(-1)),
+    hint="eigen",
+)
+
+
 def _selected(w: Any, select: Any, limits: Any) -> Any:
     kind = constant(select)
     return _chosen(w, limits if kind in ("i", "index", 2) else None, limits if kind in ("v", "value", 1) else None)
@@ -143,7 +151,9 @@ def _unsigned(results: Any) -> Any:
 )
 def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, select: Any = "a", select_range: Any = None) -> Any:
     require_floats(d, e)
-    w, v = np.linalg.eigh(np.diag(d) + np.diag(e, -1))
+    a = np.diag(d) + np.diag(e, -1)
+    results = _tridiagonal(a)
+    w, v = eigenvalues(results, a, True), eigenvectors(results, a, True)
     chosen = _selected(w, select, select_range)
     if flag(eigvals_only):
         return w[chosen]

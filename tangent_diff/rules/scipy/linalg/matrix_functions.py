@@ -147,7 +147,7 @@ _from_exponentials(linalg.tanm, lambda a: np.linalg.solve(linalg.cosm(a), linalg
 @general(_like_last, lambda py, a: py.module(linalg).polar(a)[0], hint="rotation", on_complex=Complex.ADJOINT)
 def _tall_rotation(d: Any, out: Any, a: Any) -> Any:
     stretch, inner = adjoint(out) @ a, adjoint(out) @ d
-    d_a = out @ _sylvester(stretch, stretch, inner - adjoint(inner))
+    d_a = out @ _continuous_lyapunov(stretch, inner - adjoint(inner))
     if a.shape[0] > a.shape[1]:
         d_a = d_a + adjoint(np.linalg.solve(stretch, adjoint(d - out @ inner)))
     return d_a

@@ -11,7 +11,7 @@ from ....ir.primitive import Complex, Primitive
 from ....ir.types import Numeric
 from ...arguments import library_call, numeric, require_inexact, result_dtype
 from ...core.shapes import common_shape
-from ...numpy.linalg.factorisations import cholesky_pullback, factor, linalg_dtype, square_type
+from ...numpy.linalg.factorisations import cholesky_pullback, factor, infer_cotangent, linalg_dtype, square_type
 from ...numpy.linalg.systems import infer_solution, outer_sum, reaches_columns
 from ...numpy.matrices import SQUARE, eye, hermitian_from, lower_part, shorter, symmetric_from, tri
 from ...table import Body, Input, Only, case, composite, constant, general, static
@@ -255,18 +255,40 @@ def solveh_banded(
     )
 
 
+@general(
+    lambda column, row, b: numeric_type(b).shaped(numeric_type(b).shape, linalg_dtype(column, row, b)),
+    lambda py, column, row, b: solver_call(linalg.solve_toeplitz)(py, (column, row), b),
+    hint="solution",
+    on_complex=Complex.HOLOMORPHIC,
+)
+def _toeplitz_solution(d: Any, out: Any, column: Any, row: Any, b: Any) -> Any:
+    count = len(column)
+    d_b = _toeplitz_solution(np.concatenate([column[:1], row[1:]]), column, d)
+    if out.ndim == 1:
+        diagonals = np.convolve(d_b, out[::-1])
+    else:
+        diagonals = np.zeros(2 * count - 1, d_b.dtype)
+        for k in range(out.shape[1]):
+            diagonals = diagonals + np.convolve(d_b[:, k], out[::-1, k])
+    return -diagonals[count - 1 :], Only(np.arange(count) > 0, -diagonals[:count][::-1]), d_b
+
+
 @composite(
     linalg.solve_toeplitz,
     finite=2,
     arrays=0,
     samples=[
-        case(lambda c, r, b: linalg.solve_toeplitz((c + 4 * np.eye(3)[0], r), b), (3,), Input((3,), -1, 1), (3, 2))
+        case(lambda c, r, b: linalg.solve_toeplitz((c + 4 * np.eye(3)[0], r), b), (3,), Input((3,), -1, 1), (3, 2)),
+        case(lambda c, b: linalg.solve_toeplitz(c + 5 * np.eye(3)[0], b), (3,), (3,)),
     ],
 )
 def solve_toeplitz(c_or_cr: Any, b: Any) -> Any:
-    matrix = linalg.toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else linalg.toeplitz(c_or_cr)
-    _require_system(matrix, numeric(b))
-    return np.linalg.solve(_in_double(matrix), b)
+    column, b = numeric(c_or_cr[0] if isinstance(c_or_cr, tuple) else c_or_cr), numeric(b)
+    row = numeric(c_or_cr[1]) if isinstance(c_or_cr, tuple) else column.conj()
+    if column.ndim != 1 or row.ndim != 1 or b.ndim not in (1, 2):
+        raise NotImplementedError("it is supported only for single systems")
+    dtype = np.promote_types(result_dtype(column, row, b), float)
+    return _toeplitz_solution(np.asarray(column, dtype), np.asarray(row, dtype), np.asarray(b, dtype))
 
 
 @composite(
@@ -337,12 +359,45 @@ def from_bands(bands: Any, lower: bool) -> Any:
     return matrix
 
 
+def _flipped_bands(bands: Any, lower: bool) -> Any:
+    """The band form of the transpose of a triangular matrix. The unused entries change places too."""
+    width, count = bands.shape
+    shifts = np.arange(width)[:, None] - (0 if lower else width - 1)
+    return np.take_along_axis(bands, (np.arange(count) - shifts) % count, 1)[::-1]
+
+
+@general(
+    lambda bands: numeric_type(bands).shaped(numeric_type(bands).shape, linalg_dtype(bands)),
+    lambda py, bands: py.module(linalg).cholesky_banded(bands, lower=True, check_finite=False),
+    hint="factor",
+)
+def _narrow_factor(d: Any, out: Any, bands: Any) -> Any:
+    # With the entries taken column by column, dA = dL @ L.T + L @ dL.T is itself a banded, triangular system.
+    width, count = out.shape
+    exists, last = band_places(width, count, True)[2], width - 1
+    entries = np.where(exists, out, 0.0)
+    system = np.zeros((last * last + 1, count, width), out.dtype)
+    for back in range(width):
+        system[last * (last - back), back:, : width - back] += entries[back, : count - back, None]
+        for down in range(width - back):
+            system[last * (last - back) - down, back:, down] += entries[down + back, : count - back]
+    found = _banded_solution(0, last * last, system.reshape(len(system), -1), np.where(exists, d, 0.0).T.ravel())
+    return np.where(exists, found.reshape(count, width).T, d)
+
+
 @composite(
     linalg.cholesky_banded,
     finite=1,
-    samples=[case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(4)[3:].T), _BANDS)],
+    samples=[
+        case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(4)[3:].T), _BANDS),
+        case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(3)[2:].T), Input((3, 27), 0.3, 1.0)),
+        case(lambda ab: linalg.cholesky_banded(ab + 8 * np.eye(2)[:1].T, lower=True), Input((2, 8), 0.3, 1.0)),
+    ],
 )
 def cholesky_banded(ab: Any, *, lower: Any = False) -> Any:
+    require_matrices(ab)
+    if ab.dtype.kind != "c" and ab.shape[0] ** 3 <= ab.shape[1]:  # otherwise the dense matrix is the smaller system
+        return _narrow_factor(ab) if flag(lower) else _flipped_bands(_narrow_factor(_flipped_bands(ab, False)), True)
     rows, columns, exists = band_places(ab.shape[0], ab.shape[1], flag(lower))
     return np.where(exists, cholesky(from_bands(ab, flag(lower)), lower, False, False)[rows, columns], ab)
 
@@ -350,10 +405,15 @@ def cholesky_banded(ab: Any, *, lower: Any = False) -> Any:
 @composite(
     linalg.cho_solve_banded,
     arrays=0,
-    samples=[case(lambda cb, b: linalg.cho_solve_banded((cb + np.eye(4)[:1].T, True), b), _BANDS, (5,))],
+    samples=[
+        case(lambda cb, b: linalg.cho_solve_banded((cb + np.eye(4)[:1].T, True), b), _BANDS, (5,)),
+        case(lambda cb, b: linalg.cho_solve_banded((cb + np.eye(4)[3:].T, False), b), _BANDS, (5, 2)),
+    ],
 )
 def cho_solve_banded(cb_and_lower: Any, b: Any) -> Any:
-    return cho_solve((from_bands(numeric(cb_and_lower[0]), flag(cb_and_lower[1])), cb_and_lower[1]), b)
+    bands, lower = numeric(cb_and_lower[0]), flag(cb_and_lower[1])
+    flipped, last = _flipped_bands(bands, lower).conj(), len(bands) - 1
+    return solve_banded((0, last), flipped if lower else bands, solve_banded((last, 0), bands if lower else flipped, b))
 
 
 def _infer_lu(a: Any) -> tuple[Numeric, Numeric]:
@@ -376,24 +436,40 @@ def _unpack_lu(packed: Any) -> Any:
     return lower_part(packed[:, :count], -1) + eye(rows, count, dtype=packed.dtype), lower_part(packed[:count].T, 0).T
 
 
+@general(infer_cotangent, lambda py, packed, d: py.runtime.lu_cotangent(packed, d), on_complex=Complex.HOLOMORPHIC)
+def _lu_cotangent(d: Any, out: Any, packed: Any, d_packed: Any) -> Any:
+    # A rectangle is completed to a square by the identity, which takes no part in the result.
+    rows, columns = packed.shape
+    side = max(rows, columns)
+    margins = (0, side - rows), (0, side - columns)
+    d, out, d_packed = np.pad(d, margins), np.pad(out, margins), np.pad(d_packed, margins)
+    packed = np.pad(packed, margins) + np.diag(np.arange(side) >= min(rows, columns))
+    lower, upper = _unpack_lu(packed)
+    by_lower, by_upper = _substitute(packed, d, 0, True, True, False), _substitute(packed, d.T, 1, False, check=False)
+    inner = _substitute(packed, by_upper.T, 0, True, True, False)
+    inner_lower, inner_upper = lower_part(inner, -1), lower_part(inner.T, 0).T
+    is_lower = tri(side, None, -1, bool)
+    d_lower = lower_part(d_packed, -1) @ inner_lower.T - out @ by_lower.T
+    d_upper = inner_upper.T @ lower_part(d_packed.T, 0).T - by_upper @ out
+    slope = lower @ inner_lower + inner_upper @ upper
+    return np.where(is_lower, d_lower, d_upper)[:rows, :columns], slope[:rows, :columns]
+
+
+@composite(
+    runtime.lu_cotangent,
+    arrays=2,
+    samples=[
+        case(lambda a, d: runtime.lu_cotangent(a + 3 * np.eye(*a.shape), d), Input(shape, -1, 1), shape)
+        for shape in ((3, 3), (4, 2), (2, 4))
+    ],
+)
+def lu_cotangent(packed: Any, d: Any) -> Any:
+    return _lu_cotangent(packed, d)
+
+
 @factor(0, hint="lu", on_complex=Complex.HOLOMORPHIC)
 def _packed_lu(d: Any, out: Any, results: Any, a: Any) -> Any:
-    # The square corner is factorised alone. The rows below it are solved against its U, the columns beside it its L.
-    count = min(out.shape)
-    corner, below, beside = out[:count, :count], out[count:, :count], out[:count, count:]
-    d_rows, d_corner = np.zeros(out.shape, d.dtype), d[:count, :count]
-    if below.size > 0:
-        d_rows[count:, :count] = _substitute(corner, d[count:, :count].T, 0, False, check=False).T
-    if beside.size > 0:
-        d_rows[:count, count:] = _substitute(corner, d[:count, count:], 1, True, True, False)
-    d_lower = lower_part(d_corner - d_rows[:count, count:] @ beside.T, -1)
-    d_upper = lower_part((d_corner - below.T @ d_rows[count:, :count]).T, 0)
-    lower, upper = _unpack_lu(corner)
-    inner = lower_part(lower.T @ d_lower, -1) + lower_part(upper @ d_upper, 0).T
-    d_rows[:count, :count] = _substitute(
-        corner, _substitute(corner, inner.T, 0, False, check=False).T, 1, True, True, False
-    )
-    return None, d_rows[np.argsort(_row_order(results[1], len(out)))]
+    return None, _lu_cotangent(out, d)[np.argsort(_row_order(results[1], len(out)))]
 
 
 @composite(linalg.lu_factor, samples=[case(linalg.lu_factor, shape) for shape in ((3, 3), (4, 2), (2, 4))])
