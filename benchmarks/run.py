@@ -89,7 +89,7 @@ def load(tool):
 
         peers.PEERS[tool]("rosenbrock", (tiny,))()
         return peers.PEERS[tool]
-    if tool.endswith("_jit"):
+    if tool == "by_hand_jit":
         importlib.import_module("numba").njit(lambda x: x.dot(x))(tiny)
     if tool.startswith("by_hand"):
         gradients = importlib.import_module(tool)

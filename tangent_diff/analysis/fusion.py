@@ -32,6 +32,8 @@ require = kernel_primitive("require", effect=Effect.OBSERVE)  # (a condition,) o
 take = kernel_primitive("take", hint="item")  # (array, index)
 scatter = kernel_primitive("scatter", effect=Effect.WRITE)  # (array, index, value, adds, the type of what is indexed)
 counter = kernel_primitive("counter", hint="indices")  # (length,)
+inside = kernel_primitive("inside", hint="inside")  # (lengths, starts, counts): whether each element is in that box
+padded = kernel_primitive("padded", hint="item")  # (array, starts, where it is inside): moved by `starts`, amid zeros
 REDUCTIONS = {
     reductions.summed: "sum",
     reductions.multiplied: "prod",
@@ -60,12 +62,12 @@ def space(op: Op) -> Shape:
         return shape_of(op.args[0])
     if op.primitive is scatter:
         return op.args[4].shape
-    return shape_of(op.result) if op.primitive in (take, counter) or is_mapped(op) else ()
+    return shape_of(op.result) if op.primitive in (take, counter, inside, padded) or is_mapped(op) else ()
 
 
 def aligned(op: Op) -> list[Var]:
     """The arrays that an operation reads at the current index of its iteration space."""
-    indexes = op.primitive in (take, scatter, *WRITES)
+    indexes = op.primitive in (take, scatter, padded, *WRITES)
     return [var for var in variables(op.args[1:] if indexes else op.args) if shape_of(var)]
 
 
@@ -97,11 +99,15 @@ class Nest:
 
 
 def _own_lengths(op: Op) -> list[tuple[int, Any]]:
-    if op.primitive in (creation.filled, counter):
-        return list(enumerate(op.args[1] if op.primitive is creation.filled else op.args))
+    if op.primitive in (creation.filled, counter, inside):
+        return list(enumerate(op.args if op.primitive is counter else op.args[op.primitive is creation.filled]))
     if op.primitive in (take, scatter):
         return [(part.position, (op.args[0], k)) for k, part in enumerate(op.args[1]) if isinstance(part, AxisIndex)]
     return [(k, (op.args[0], k)) for k in range(len(space(op)))] if op.primitive in WRITES else []
+
+
+def _units(op: Op, sizes: Sizes) -> list[bool]:
+    return list(map(sizes.is_unit, space(op)))
 
 
 class _Fuser:
@@ -148,16 +154,20 @@ class _Fuser:
                 target, hit = write.args[0], self._aliases.hit_by(write)
                 touched = [var for var in variables(op.args) if not hit.isdisjoint(self._aliases.storage(var))]
                 in_step = aligned(op).count(target) + (op.primitive in WRITES and op.args[0] is target)
-                is_plain = write.primitive in WRITES and not write.args[3:] and space(op) == space(write)
+                is_plain = (
+                    write.primitive in WRITES
+                    and not write.args[3:]
+                    and _units(op, self._sizes) == _units(write, self._sizes)
+                )
                 if touched and not (is_plain and len(touched) == in_step):
                     return False
         return True
 
     def _feeds(self, op: Op, nest: Nest) -> bool:
         """Whether the nest reads the result of `op` only at the current index, and without broadcasting it."""
-        shape, is_unit = space(op), self._sizes.is_unit
+        is_unit = self._sizes.is_unit
         users = [user for var in op.results for user in self._users[var] if user in nest.ops]
-        if users and (op.primitive in REDUCTIONS or list(map(is_unit, shape)) != list(map(is_unit, nest.shape))):
+        if users and (op.primitive in REDUCTIONS or _units(op, self._sizes) != list(map(is_unit, nest.shape))):
             return False
         return all(variables(user.args).count(op.result) == aligned(user).count(op.result) for user in users)
 
@@ -201,3 +211,18 @@ def fuse(
     fuser = _Fuser(nodes, aliases, sizes)
     fuser.run(is_wanted)
     return [fuser.nests.get(k, node) for k, node in enumerate(nodes) if k in fuser.nests or node not in fuser.fused]
+
+
+def sink_scalars(block: list[Node], may_wait: Callable[[Op], bool]) -> list[Node]:
+    """The block with operations on scalars moved down to their first use, so that `total / n` does not block fusion."""
+    waiting: dict[Var, Op] = {}
+    moved: list[Node] = []
+    for node in block:
+        if isinstance(node, Op) and may_wait(node) and not shape_of(node.result):
+            waiting[node.result] = node
+            continue
+        needed = set(uses([node])) if waiting else set()
+        for var, op in reversed(waiting.items()):
+            needed.update(variables(op.args) if var in needed else ())
+        moved += [*(waiting.pop(var) for var in list(waiting) if var in needed), node]
+    return [*moved, *waiting.values()]

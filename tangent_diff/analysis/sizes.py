@@ -47,7 +47,7 @@ class Sizes:
         self._block(function.body)
 
     def within(self, function: Function, inputs: dict[Var, Var]) -> Sizes:
-        """The estimates for a part of the function that has been copied. `inputs` has the original of each parameter."""
+        """The estimates for a copy of a part of the function. `inputs` has the original of each parameter."""
         found = copy.copy(self)
         found._values = {var: self._value(original) for var, original in inputs.items() if _is_integer(var)}
         found._block(function.body)

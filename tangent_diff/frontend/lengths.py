@@ -58,7 +58,7 @@ class Lengths:
             result.type = replace(numeric_type(result), shape=tuple(map(self._sharpened, numeric_type(result).shape)))
 
     def _sharpened(self, dim: Dim) -> Dim:
-        """`x[:3]` has three elements if the guard finds `x` long enough, and `x[i + 1 :]` is as long as it was before."""
+        """`x[:3]` has three elements if the guard finds `x` long enough, and `x[i + 1 :]` is as long each time."""
         if not (isinstance(dim, Length) and isinstance(dim.key, tuple) and dim.key[0] == "slice"):
             return dim
         whole, *bounds = dim.key[1:]

@@ -19,7 +19,7 @@ from ..frontend.interpreter import expand_rule
 from ..frontend.signals import Declined
 from ..ir.builder import Builder
 from ..ir.cloning import detached
-from ..ir.nodes import Function, If, Node, Op, Var, numeric_type, operations, type_of, variables
+from ..ir.nodes import Function, If, Node, Op, Var, is_op, numeric_type, operations, type_of, variables
 from ..ir.primitive import Aliasing, Effect, Primitive
 from ..ir.types import Object, is_array_type
 from ..rules.core import (
@@ -46,7 +46,8 @@ from .formulas import calls_library, is_plain, is_plain_operand, is_pointwise
 from .instructions import FLOAT, INT, Callback, call_numpy, draw_by_numpy, view_by_numpy
 
 _LIBRARY_ELEMENTS = 2048  # from this size, NumPy's own loop over sines or powers is faster
-_FORM_ELEMENTS = 1024
+_FORM_ELEMENTS, _TERMS_PER_ELEMENT = 1024, 12  # past these, LAPACK and BLAS are faster
+_SHORT = 16  # BLAS is slow on products in which two of the three lengths are at most this
 _MATRIX_STEPS = 1 << 16  # multiplications in a product, from which BLAS wins
 _TOTALS_PER_TERM = 256  # past this, NumPy is faster, since it keeps totals only for the rows in use
 
@@ -175,7 +176,11 @@ class Expander:
             self._keep(op)
 
     def _by_form(self, op: Op, form: Callable[..., Any], in_loop: bool) -> None:
-        if not (in_loop and self._sizes.largest(op) <= _FORM_ELEMENTS):
+        terms = self._terms(op) if form is expansions.contraction else 0
+        is_small = in_loop and max(self._sizes.largest(op), terms) <= _FORM_ELEMENTS
+        if not is_small and (
+            form in expansions.FOR_SMALL_ARRAYS or terms > _TERMS_PER_ELEMENT * self._sizes.largest(op)
+        ):
             raise StaysInNumPy(f"NumPy's `{op.primitive.name.strip('_')}` is as fast here")
         if op.primitive.aliasing is not Aliasing.FRESH and not self._may_be_a_copy(op.result):
             raise StaysInNumPy("it views an array that is written")
@@ -183,6 +188,11 @@ class Expander:
             self._as(op, arithmetic.cast, self._inlined(form, *op.args), numeric_type(op.result).dtype)
         except Declined:
             raise StaysInNumPy(_describe(op)) from None
+
+    def _terms(self, contraction: Op) -> int:
+        pairs = zip(contraction.args[0], contraction.args[3:], strict=True)
+        lengths = {letter: dim for term, each in pairs for letter, dim in zip(term, shape_of(each), strict=True)}
+        return math.prod(map(self._sizes.length, lengths.values()))
 
     def _inlined(self, form: Callable[..., Any], *args: Any) -> Any:
         builder = Builder(derived=self._builder.derived)
@@ -357,6 +367,7 @@ class Expander:
         source, aliases = op.args[0], self._aliases
         made = aliases.definition.get(source)
         is_packed = made is not None and made.primitive in (creation.zeros, creation.empty)
+        is_packed |= is_op(made, arithmetic.copy, arithmetic.snapshot) and made.args[1:] in ((), ("C",))
         if not shape_of(source) or not (is_packed or self._may_be_a_copy(op.result)):
             raise StaysInNumPy("it reshapes an array that is written")
         self._as(op, shapes.reshaped, source, op.args[1] if op.args[1:] else (-1,))
@@ -379,9 +390,12 @@ class Expander:
         return self._as(op, creation.filled, source, lengths, numeric_type(op.result).dtype)
 
     def _range(self, op: Op) -> None:
-        if len(op.args) > 1 or numeric_type(op.result).dtype != INT:
+        if len(op.args) > 2 or numeric_type(op.result).dtype != INT or not all(map(_is_position, op.args)):
             raise StaysInNumPy(_describe(op))
-        self._as(op, counter, op.args[0])
+        count = self._emit(maximum, self._emit(arithmetic.subtract, *op.args[::-1]) if op.args[1:] else op.args[0], 0)
+        if not op.args[1:]:
+            return self._as(op, counter, count)
+        return self._as(op, arithmetic.add, self._emit(counter, count, type_=op.result.type), op.args[0])
 
     def _assembled(self, op: Op) -> None:
         def leaves(nested: Any, index: tuple) -> list[tuple[tuple, Any]]:
@@ -415,16 +429,25 @@ class Expander:
             self._store(indexing.assign, op.result, (*[slice(None)] * axis, slice(ends[k], ends[k + 1])), part)
 
     def _rolled(self, op: Op) -> None:
-        source, shift, axis = op.args
+        source, shifts, axes = op.args
         ndim = len(shape_of(source))
-        if not _is_position(shift) or shape_of(shift) or not (type(axis) is int or (axis is None and ndim == 1)):
+        shifts, axes = (
+            each if type(each) is tuple else (each,) for each in (shifts, 0 if axes is None and ndim == 1 else axes)
+        )
+        are_plain = all(_is_position(shift) and not shape_of(shift) for shift in shifts) and len(shifts) == len(axes)
+        if not (
+            are_plain and all(type(axis) is int for axis in axes) and len({k % ndim for k in axes}) == len(axes) < 4
+        ):
             raise StaysInNumPy(_describe(op))
-        lengths, before = self._lengths(source), (slice(None),) * ((axis or 0) % ndim)
-        moved = self._emit(arithmetic.remainder, shift, lengths[len(before)])
-        rest = self._emit(arithmetic.subtract, lengths[len(before)], moved)
+        lengths, moves = self._lengths(source), [[(slice(None), slice(None))]] * ndim
+        for shift, axis in zip(shifts, axes, strict=True):
+            moved = self._emit(arithmetic.remainder, shift, lengths[axis])
+            rest = self._emit(arithmetic.subtract, lengths[axis], moved)
+            moves[axis] = [(slice(moved, None), slice(rest)), (slice(moved), slice(rest, None))]
         self._as(op, creation.empty, lengths, numeric_type(op.result).dtype)
-        for there, here in ((slice(moved, None), slice(rest)), (slice(moved), slice(rest, None))):
-            self._store(indexing.assign, op.result, (*before, there), self._view(source, (*before, here)))
+        for pairs in itertools.product(*moves):
+            there, here = zip(*pairs, strict=True)
+            self._store(indexing.assign, op.result, there, self._view(source, here))
 
     # Sums
 
@@ -452,10 +475,13 @@ class Expander:
         inner = self._emit(shapes.dimension, left, ranks[0] - 1)
         self._require_equal(inner, self._emit(shapes.dimension, right, max(ranks[1] - 2, 0)))
         steps = self._sizes.elements(op.result) * self._sizes.length(shape_of(left)[-1])
-        if steps > _MATRIX_STEPS * (1 if min(ranks) > 1 else 16):
+        sides = [(left, ranks[0] - 2), (left, ranks[0] - 1), (right, ranks[1] - 1)] if min(ranks) > 1 else []
+        short = sorted(sides, key=lambda side: self._sizes.length(shape_of(side[0])[side[1]]))[:2]
+        is_thin = short and self._sizes.length(shape_of(short[1][0])[short[1][1]]) <= _SHORT
+        if steps > _MATRIX_STEPS * (1 if sides else 16) and not is_thin:
             raise StaysInNumPy("BLAS is faster on large matrices")
-        if min(ranks) > 1:  # check the size at run time, since a later call may have larger matrices
-            count = self._folded(arithmetic.multiply, self._lengths(right)[-2:])
+        if sides:  # check the size at run time, since a later call may have larger matrices
+            count = self._folded(arithmetic.multiply, [self._emit(shapes.dimension, *side) for side in short])
             self._emit(require, self._emit(logic.less, count, 4 * math.isqrt(_MATRIX_STEPS) ** 2))
         if ranks[1] == 1 and ranks[0] > 1:
             left, right, ranks = right, self._swapped(left) if self._is_transposed(left) else left, (1, ranks[0])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.fusion import require
-from ..ir.nodes import Op, Var, numeric_type, type_of, variables
+from ..ir.nodes import Op, Var, is_op, numeric_type, type_of, variables
 from ..ir.primitive import Effect, Operands
 from ..ir.types import Kind, Numeric, sample
 from ..rules.core.arithmetic import divide, floor_divide, power, remainder
@@ -31,7 +31,7 @@ _ON_COMPLEX = {
     *"cast where add subtract multiply divide negative equal not_equal conj real imag abs angle".split(),
     *"exp log sqrt sin cos sinh cosh isnan isinf isfinite".split(),
 }
-_EXACT_POWERS = range(-8, 9)
+_EXACT_POWERS, _HALF_POWERS = range(-8, 9), (-3.5, -2.5, -1.5, 1.5, 2.5, 3.5)
 
 Element = Callable[[Var], Any]
 
@@ -50,8 +50,8 @@ def is_plain_operand(operand: Any) -> bool:
 def calls_library(op: Op) -> bool:
     """Whether a kernel makes a library call for each element, where NumPy may use SIMD."""
     if op.primitive is power:
-        return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *_EXACT_POWERS)
-    return bool(op.primitive.formula and op.primitive.formula.is_slow)
+        return isinstance(op.args[1], Var) or op.args[1] not in (0.5, -0.5, *_HALF_POWERS, *_EXACT_POWERS)
+    return bool(op.primitive.formula and op.primitive.formula.is_slow) and dtype_of(op.result).kind == "f"
 
 
 def converts(op: Op) -> bool:
@@ -101,6 +101,15 @@ def _power(code: Instructions, op: Op, base: Any, on_gpu: bool) -> Any:
     if dtype.kind == "f" and exponent in ((0.5,) if on_gpu else (0.5, -0.5)) and numeric_type(op.args[0]).ndim:
         root = code.apply("sqrt", code.cast(base, dtype))
         return root if exponent > 0 else code.apply("divide", 1, root)
+    if dtype.kind == "f" and not on_gpu and exponent in _HALF_POWERS and numeric_type(op.args[0]).ndim:
+        base = code.cast(base, dtype)
+        code.emit(require, code.apply("not_equal", base, -np.inf))  # the one number whose root is no guide
+        whole = code.apply(
+            "multiply",
+            _raised(code, code.apply("abs", base), int(abs(exponent))),
+            code.apply("sqrt", code.apply("add", base, 0.0)),
+        )
+        return whole if exponent > 0 else code.apply("divide", 1, whole)
     is_product = exponent in _EXACT_POWERS if dtype.kind in "fc" else dtype == INT and exponent in range(4)
     return _raised(code, code.cast(base, dtype), exponent) if is_product else None
 
@@ -147,7 +156,7 @@ def has_formula(op: Op, on_gpu: bool = False) -> bool:
     code = Instructions()
     if formula(code, op, lambda var: Var(numeric_type(var).shaped(())), on_gpu) is None:
         return False
-    steps: list[Any] = code.nodes
+    steps: list[Any] = [step for step in code.nodes if is_op(step, compute)]
     if any(step.args[0] in ("real", "imag", "conj", "angle") and dtype_of(step.args[1]).kind != "c" for step in steps):
         return False
     return all(

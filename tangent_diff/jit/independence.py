@@ -45,7 +45,7 @@ def _require(condition: Any) -> None:
 class Access(NamedTuple):
     op: Op
     array: Var  # the one that it is made through, once the views inside the loop are undone
-    index: tuple  # None for an axis of which it may touch any element
+    parts: tuple  # of its index; None for an axis of which it may touch any element
 
     @property
     def adds(self) -> bool:
@@ -161,7 +161,7 @@ class _Test:
     def _is_own(self, one: Access, other: Access) -> bool:
         """Whether the two touch an element only in the same iteration."""
         body, code = self._body, self._code
-        pairs = [(k, body.form(a), body.form(b)) for k, (a, b) in enumerate(zip(one.index, other.index, strict=True))]
+        pairs = [(k, body.form(a), body.form(b)) for k, (a, b) in enumerate(zip(one.parts, other.parts, strict=True))]
         known = [(k, first, second) for k, first, second in pairs if first is not None and second is not None]
         for axis, first, second in known:
             if (slope := first[body.loop.index]) and _key(first) == _key(second):
@@ -170,7 +170,7 @@ class _Test:
                 return True
         for axis, first, second in known:
             if not (first[body.loop.index] or second[body.loop.index]) and _key(first) != _key(second):
-                ends = [code.cast(body.ahead(code, each.index[axis]), INT) for each in (one, other)]
+                ends = [code.cast(body.ahead(code, each.parts[axis]), INT) for each in (one, other)]
                 self._guard(
                     (one.array, axis, frozenset(map(_key, (first, second)))), self._differ, one.array, axis, *ends
                 )

@@ -22,8 +22,9 @@ BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 # If the result is a Python integer, the kernel bails out where it would overflow.
 compute = kernel_primitive("compute")
 allocate = kernel_primitive("allocate")  # (lengths, whether it is zeroed, the axis that is contiguous)
-load = kernel_primitive("load", hint="item")  # (array, index, the axes on which the index is checked)
-store = kernel_primitive("store", effect=Effect.WRITE)  # (as for `load`, value, whether it adds)
+# (array, index, the axes on which the index is checked), and perhaps a condition without which it gives zero
+load = kernel_primitive("load", hint="item")
+store = kernel_primitive("store", effect=Effect.WRITE)  # (array, index, axes, value, whether it adds)
 disjoint = kernel_primitive("disjoint", reads_shape=True)  # (array, array): whether they lie apart in memory
 # (a `Callback`, *operands). A draw is kept in order by its effect, and only some results may view their operands.
 call_numpy, view_by_numpy, draw_by_numpy = CALLBACKS = (

@@ -1,7 +1,7 @@
 """Calls a kernel, and falls back to NumPy whenever the kernel bails out.
 
 It bails out on an index that is out of range, an unexpected broadcast, and anything else for which Python
-would raise. Its writes and draws are then undone, so that the call has exactly the effects and errors of the plain code.
+would raise. Its writes and draws are then undone, so that the call has the effects and errors of the plain code.
 """
 
 from __future__ import annotations
@@ -102,14 +102,14 @@ class Kernel:
 
     def _variant(self, args: Any) -> entry.Native | None:
         for is_general in (False, True):
-            key = tuple([_layout(var, arg, is_general) for var, arg in zip(self._params, args, strict=True)])
+            key: tuple = tuple([_layout(var, arg, is_general) for var, arg in zip(self._params, args, strict=True)])
             if key in self._variants or len(self._variants) < _MOST_VARIANTS:
                 break
         if key not in self._variants and not any(each is None for each in key):
             try:
                 self._variants[key] = entry.compile_kernel(
                     self.program, key, functools.cache(self._bind), thread_count()
-                )  # type: ignore[arg-type]
+                )
             except Exception as error:
                 if settings.verify:
                     raise

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 from ..analysis.aliases import Aliases, closure
-from ..analysis.fusion import REDUCTIONS, Nest, aligned, scatter, take
+from ..analysis.fusion import REDUCTIONS, Nest, aligned, scatter, space, take
 from ..analysis.sizes import Sizes, shape_of
 from ..ir.nodes import Function, Loop, Op, Var, map_operand, operations, uses, variables, walk
 from ..ir.primitive import Aliasing
@@ -40,8 +41,21 @@ class Layouts:
             elif op.primitive in CALLBACKS:
                 ordered += [*(var for var in variables(op.args) if len(shape_of(var)) > 2), *op.results]
         self._in_c_order = closure(ordered, aliases.parents)
+        # Arrays that meet each other should agree, unless their rows are so short that rearranging them pays.
+        self._near_c_order = closure(self._in_c_order, self._meetings(function))
         self._copy_results(function)
         self._copy_inputs(function)
+
+    def _meetings(self, function: Function) -> dict[Var, list[Var]]:
+        links: dict[Var, list[Var]] = defaultdict(list)
+        groups = [[var, *parents] for var, parents in self._aliases.parents.items()]
+        groups += [variables((op.args, op.results)) for op in operations(function.body) if space(op)]
+        for group in groups:
+            most = max(map(self._sizes.elements, group))
+            full = [var for var in group if 2 * self._sizes.elements(var) >= most]
+            for var in full:
+                links[var] += full
+        return links
 
     def _copy_results(self, function: Function) -> None:
         """What leaves the kernel is in C order, as it would be from NumPy."""
@@ -93,6 +107,7 @@ class Layouts:
         lengths = [0 if dim in self._picked else self._sizes.length(dim) for dim in shape]
         longest, short = max(reversed(range(len(shape))), key=lengths.__getitem__), self._sizes.length(shape[last])
         is_better = short < _SHORT and lengths[longest] >= max(_SHORT, 4 * short)
+        is_better &= short % _LANES != 0 and (short <= _LANES // 2 or var not in self._near_c_order)
         return longest if is_better and var not in self._in_c_order else last
 
     def _contiguous(self, var: Var) -> int | None:
@@ -132,6 +147,10 @@ class Layouts:
 
         vector = min(reversed(lengths), key=cost)
         inside = [k for k in lengths if k != vector and totals and all(k in op.axes for op in totals)]
-        if math.prod(lengths[k] for k in inside) > _MOST_INSIDE or any(vector in op.axes for op in totals):
+        is_narrow = lengths[vector] <= 4 * _LANES  # so its totals are better kept in registers than in memory
+        is_long = math.prod(lengths[k] for k in inside) > _MOST_INSIDE
+        if (is_long and not is_narrow) or any(vector in op.axes for op in totals):
             inside = []
+        elif inside and not is_narrow:  # what the terms of one sum have loaded is at hand for those of the next
+            inside[:0] = [k for k in lengths if k > vector and k not in inside and lengths[k] <= _SHORT]
         return [*(k for k in lengths if k != vector and k not in inside), vector, *inside], vector

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from ..analysis.fusion import REDUCTIONS, WRITES, AxisIndex, Nest, counter, require, scatter, take
+from ..analysis.fusion import REDUCTIONS, WRITES, AxisIndex, Nest, counter, inside, padded, require, scatter, take
 from ..analysis.sizes import Sizes, shape_of
 from ..ir.nodes import Carry, Loop, Node, Op, Var, variables
 from ..ir.primitive import Primitive
@@ -55,9 +56,9 @@ class _Levels(Instructions):
 class NestLowering:
     def __init__(self, nest: Nest, nodes: list[Node], counts: Counter, sizes: Sizes, layouts: Layouts) -> None:
         self._nest, self._sizes, self._layouts = nest, sizes, layouts
-        inside = Counter(variables([op.args for op in nest.ops]))
+        within = Counter(variables([op.args for op in nest.ops]))
         made = [op for op in nest.ops if op.results and op.primitive not in REDUCTIONS]
-        self._stored = [op.result for op in made if counts[op.result] > inside[op.result]]
+        self._stored = [op.result for op in made if counts[op.result] > within[op.result]]
         self._order, self.vector_axis = layouts.order(nest, self._stored)
         self._code = _Levels(nodes, len(self._order))
         self._code.location = nest.ops[-1].location
@@ -78,6 +79,7 @@ class NestLowering:
         for group in [*sources, [1, *units]]:
             # Axes that have the same symbolic length need no check.
             distinct = {shape_of(each[0])[each[1]] if type(each) is tuple else each: each for each in reversed(group)}
+            first: Any
             first, *others = (
                 key if type(key) is int or type(each) is not tuple else code.emit(shapes.dimension, *each)
                 for key, each in sorted(reversed(distinct.items()), key=lambda pair: type(pair[0]) is not int)
@@ -128,6 +130,11 @@ class NestLowering:
             )
         if primitive is take:
             value = code.emit(load, *self._indexed(op), type_=scalar(dtype_of(op.result)))
+        elif primitive is inside:
+            value = self._is_inside(*op.args[1:])
+        elif primitive is padded:
+            index = tuple(map(self._less, self._index, op.args[1]))
+            value = code.emit(load, op.args[0], index, (), self._element(op.args[2]), type_=scalar(dtype_of(op.result)))
         else:
             value = self._index[0] if primitive is counter else checked_formula(code, op, self._element)
         if isinstance(value, Var) and value in code.definitions and not value.named:
@@ -137,6 +144,21 @@ class NestLowering:
             self._store(op.result, self._position(op.result), (), value, False, innermost)
         self._elements[op.result] = value
         return None
+
+    def _less(self, index: Any, start: Any) -> Any:
+        return (
+            self._code.apply("subtract", index, self._number(start, INT)) if isinstance(start, Var) or start else index
+        )
+
+    def _is_inside(self, starts: tuple, counts: tuple) -> Any:
+        code, tests = self._code, list[Any]()
+        for axis in self._order:
+            if counts[axis] is not None:
+                index, start = self._index[axis], self._number(starts[axis], INT)
+                ends = [code.apply("less", index, code.apply("add", start, self._number(counts[axis], INT)))]
+                ends += [code.apply("greater_equal", index, start)] if isinstance(start, Var) or start else []
+                tests.append(functools.reduce(functools.partial(code.apply, "bitwise_and"), ends))
+        return functools.reduce(functools.partial(code.apply, "bitwise_and"), tests) if tests else np.True_
 
     def _total_level(self, op: Op) -> int:
         """The level at which a reduction's accumulator starts."""

@@ -137,7 +137,8 @@ class _Printer:
 
     def _allocation(self, name: str, lengths: Any, dtype: np.dtype) -> str:
         shape = self.listed(lengths) if len(lengths) == 1 else f"({self.listed(lengths)})"
-        return f"{self._member('numpy', name)}({shape}{'' if dtype == FLOAT else ', ' + self._member('numpy', dtype.name)})"
+        kind = "" if dtype == FLOAT else f", {self._member('numpy', dtype.name)}"
+        return f"{self._member('numpy', name)}({shape}{kind})"
 
     def _expression(self, op: Op) -> _Code:
         primitive, args = op.primitive, op.args
@@ -147,6 +148,8 @@ class _Printer:
             return _Code(self._allocation("zeros" if args[1] else "empty", args[0], dtype_of(op.result)))
         if primitive is objects.unset:
             return _Code("None")
+        if primitive is load and args[3:]:
+            return _Code(f"{self._subscript(*args[:2])} if {self.code(args[3]).within(_NOT)} else 0.0", _CHOICE)
         if primitive in (load, indexing.view):
             return _Code(self._subscript(*args[:2]))
         array = self._codes[args[0]].text
@@ -214,8 +217,10 @@ class _Printer:
         for node in reversed(shown):
             if isinstance(node, Op):
                 self._operation(node, nested)
+            elif isinstance(node, If):
+                self._branch(node)
             else:
-                (self._branch if isinstance(node, If) else self._loop)(node)  # type: ignore[operator]
+                self._loop(node)
         ending()
         if len(self.lines) == count:
             self.lines.pop() if self.lines[-1].endswith("else:") else self.add("pass")
@@ -280,13 +285,9 @@ class _Printer:
 
     def _end_iteration(self, loop: Loop) -> None:
         for record in loop.records:
-            values = [
-                0 if each is UNSET else each
-                for each in (record.value if type(record.value) is tuple else [record.value])
-            ]
-            self.add(
-                f"{self._codes[record.tape].text}.append({f'({self.listed(values)})' if values[1:] else self.listed(values)})"
-            )
+            values = record.value if type(record.value) is tuple else [record.value]
+            entry = self.listed(0 if each is UNSET else each for each in values)
+            self.add(f"{self._codes[record.tape].text}.append({f'({entry})' if values[1:] else entry})")
         if loop.go_on is not True:
             self.add(f"{(go_on := self._names.reserve('go_on'))} = {self.code(loop.go_on).text}")
         self._assign([(self._codes[c.result].text, c.next) for c in loop.carries if c.next is not UNSET])

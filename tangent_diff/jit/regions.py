@@ -183,7 +183,7 @@ class Chooser:
         self._spread(nodes)
 
     def _calls_numpy(self, node: Node) -> bool:
-        return any(is_op(each, *CALLBACKS) for each in self._expansions.get(node, ()))  # type: ignore[call-overload]
+        return isinstance(node, Op) and any(is_op(each, *CALLBACKS) for each in self._expansions.get(node, ()))
 
     def _elements(self, op: Op) -> int:
         moved = op.args[2:3] if op.primitive.effect is Effect.WRITE else (op.args, op.results)

@@ -8,11 +8,25 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from ..analysis.aliases import Aliases, closure
-from ..analysis.fusion import WRITES, Nest, aligned, fuse, is_mapped, require
+from ..analysis.fusion import REDUCTIONS, WRITES, Nest, aligned, fuse, is_mapped, require, sink_scalars
 from ..analysis.sizes import Sizes, shape_of
 from ..codegen.tapes import pack_tapes
 from ..ir.builder import Builder
-from ..ir.nodes import UNSET, Function, If, Loop, Node, Op, Var, is_op, map_operand, numeric_type, substitute, uses, variables
+from ..ir.nodes import (
+    UNSET,
+    Function,
+    If,
+    Loop,
+    Node,
+    Op,
+    Var,
+    is_op,
+    map_operand,
+    numeric_type,
+    substitute,
+    uses,
+    variables,
+)
 from ..ir.types import Numeric, Tape
 from ..rules.core import arithmetic, creation, indexing, objects, shapes
 from ..transforms.rewriter import Rewriter
@@ -23,6 +37,7 @@ from .instructions import BOOL, CALLBACKS, INT, Instructions, Program, allocate,
 from .layouts import Layouts
 from .nests import NestLowering
 from .scheduling import schedule
+from .stencils import gather_stencils
 
 _SMALL = 2048  # bytes of an array that is allocated once, outside the loops around it
 
@@ -72,12 +87,13 @@ class _Scalariser:
         self._aliases, self._sizes = Aliases(function, groups=groups), sizes
         self._counts = Counter(uses(function.body) + variables(function.result))
         self.program, self.values = Program(function, [var.type for var in function.result]), dict[Var, Any]()
+        self._delayed: set[Var] = set()
         self.vector_loops: set[Loop] = set()  # the loop of each nest that is to be vectorised
         self.ordered: set[Loop] = set()  # loops of nests that write into arrays whose elements may overlap
 
     def block(self, nodes: list[Node]) -> None:
         code = Instructions()
-        for step in fuse(nodes, self._aliases, self._sizes):
+        for step in fuse(sink_scalars(nodes, self._follows_a_sum), self._aliases, self._sizes):
             if isinstance(step, Nest):
                 self._nest(step, code.nodes)
                 continue
@@ -87,6 +103,13 @@ class _Scalariser:
             else:
                 self._region(code, step)
         nodes[:] = code.nodes
+
+    def _follows_a_sum(self, op: Op) -> bool:
+        made = self._aliases.definition
+        is_later = any(var in self._delayed or is_op(made.get(var), *REDUCTIONS) for var in variables(op.args))
+        if is_later := is_later and op.primitive.formula is not None and not any(map(shape_of, variables(op.args))):
+            self._delayed.add(op.result)
+        return is_later
 
     def _nest(self, nest: Nest, nodes: list[Node]) -> None:
         lowering = NestLowering(nest, nodes, self._counts, self._sizes, self._layouts)
@@ -210,7 +233,12 @@ def _assign_sites(program: Program, aliases: Aliases, sizes: Sizes, nodes: list[
 
 def scalarise(function: Function, groups: Mapping[Var, Hashable], sizes: Sizes) -> Program:
     """Consumes `function`. Parameters in different `groups` share no memory."""
-    _prepare(rw := Rewriter(function), function.body, sizes, {})
+    rw = Rewriter(function, groups=groups)
+    _prepare(rw, function.body, sizes, {})
+    rw.commit()
+    remove_dead_code(rw)
+    gather_stencils(rw, sizes)
+    _prepare(rw, function.body, sizes, {})
     rw.commit()
     remove_dead_code(rw)
     sizes.update(function)

@@ -43,7 +43,7 @@ from .numerics.factorisations import cholesky_cotangent, lu_cotangent
 from .numerics.linalg import cofactor_slope, cofactors, eigensystem, matrix_slope, passing_nans, real_matrix
 from .numerics.polynomials import series
 from .numerics.recurrences import fold_back
-from .numerics.scatters import add_into
+from .numerics.scatters import add_into, over_segments
 from .numerics.special import bessel_i, polygamma
 from .numerics.spectra import (
     divided_differences,

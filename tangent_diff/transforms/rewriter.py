@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,16 @@ _ANALYSES = ("aliases", "counts", "ops", "definition", "primitives", "every_node
 class Rewriter(Builder):
     """Edits a function. Analyses are computed on first use, and are not refreshed until `commit`."""
 
-    def __init__(self, function: Function, first_call: FirstCall | None = None, separate: Collection[Var] = ()) -> None:
+    def __init__(
+        self,
+        function: Function,
+        first_call: FirstCall | None = None,
+        separate: Collection[Var] = (),
+        groups: Mapping | None = None,
+    ) -> None:
         super().__init__()
         self.function, self.first_call, self._separate = function, first_call, separate
+        self._groups = groups
         self.reachable: Collection[Var] = ()  # variables that code after the function can reach
         self.around: list[If | Loop] = []  # the branches and loops around the walk's current node, outermost first
         self.notes: dict[Any, Any] = {}  # a pass's scratch state for the walk's current block
@@ -36,7 +43,7 @@ class Rewriter(Builder):
 
     @cached_property
     def aliases(self) -> Aliases:
-        return Aliases(self.function, self._separate)
+        return Aliases(self.function, self._separate, self._groups)
 
     @cached_property
     def counts(self) -> Counter[Var]:

@@ -102,6 +102,7 @@ def parted(x, m):
     for i in range(len(m)):
         for j in range(len(x)):
             rows[i] += np.sin(x * m[i, j]) * x[j]
+    print(end="")  # it parts the two kernels
     return np.linalg.det(rows)
 
 
@@ -113,7 +114,7 @@ def test_numpy_and_a_kernel_read_each_others_tapes(which, monkeypatch):
     monkeypatch.setattr(Kernel, "_attempt", lambda self, args: kernels.append(self) or attempt(self, args))
     compiled, m = grad(parted, (0, 1), jit=True), np.random.default_rng(0).normal(size=(4, 4))
     compiled(X, m)
-    failing = [kernel for kernel in kernels if "list[" in kernel.text][which]
+    failing = [kernel for kernel in kernels if kernel._tapes or kernel._special][which]
     monkeypatch.setattr(Kernel, "_attempt", lambda self, args: None if self is failing else attempt(self, args))
     assert_same_calls(compiled, grad(parted, (0, 1)), X, m)
 
@@ -130,8 +131,8 @@ def test_watched_floating_point_errors_are_raised():
         value_and_grad(f, jit=True)(X)
 
 
-def test_without_numba_it_says_how_to_install_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)
+def test_without_llvmlite_it_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
     with pytest.raises(DifferentiationError, match=r"pip install .*\[jit\]") as caught:
         grad(lambda x: x * x, jit=True)(1.0)
     assert isinstance(caught.value, ImportError)

@@ -1,18 +1,18 @@
-"""Machine code does what the kernel's text does in Python, and what NumPy does."""
+"""Machine code does what NumPy does, and is kept between processes."""
 
+import inspect
 import os
-import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from paths import assert_same_calls
 
 import tangent_diff as td
+from tangent_diff.driver.cache import forget_all
 from tangent_diff.ir.primitive import Operands
-from tangent_diff.jit.layout import RELAXED
-from tangent_diff.jit.native import disk, entry
-from tangent_diff.jit.native.entry import compile_kernel
+from tangent_diff.jit.native import disk, linking
 from tangent_diff.rules.optional import load_optional_rules
 from tangent_diff.rules.table import RULES
 
@@ -20,25 +20,64 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-310, 1e-40, 709.7, 88.7, -745.0, -103.0, 1.0, -1.0, 0.75, 2.5]
 
 
+def filled_by(function, x, *rest):
+    """What a kernel computes for `function(x, ...)`."""
+
+    def f(w, out):
+        for _ in range(2):
+            out[...] = function(x, *rest)
+        return w
+
+    derivative, out = td.grad(f, jit=True), np.empty_like(function(x, *rest))
+    derivative(1.0, out)
+    assert "Compiled to machine code" in td.source(derivative) and "NumPy" not in td.source(derivative)
+    return out
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
-def test_vectorised_functions_are_within_three_units_in_the_last_place(name, dtype):
+@pytest.mark.parametrize("function", [np.exp, np.log, np.tanh, np.sin, np.cos, lambda x: np.hypot(x, 0.7 * x)])
+def test_vectorised_functions_are_within_three_units_in_the_last_place(function, dtype, fallbacks):
     rng = np.random.default_rng(0)
-    x = np.concatenate([rng.normal(size=100_000) * np.exp(3 * rng.normal(size=100_000)), SPECIAL]).astype(dtype)
-    kernel = f"""def f(x: '{dtype}[:]') -> 'tuple[{dtype}[:]]':
-    z = np.empty(len(x), np.{dtype})
-    for i in prange(len(x)):
-        z[i] = np.{name}(x[i])
-    return z"""
-    (found,), exact = compile_kernel(kernel)(x), getattr(np, name)(x.astype(np.longdouble))
+    turns = np.arange(60_000) * (np.pi / 2)
+    x = np.concatenate([rng.normal(size=100_000) * np.exp(3 * rng.normal(size=100_000)), turns, SPECIAL]).astype(dtype)
+    found, exact = filled_by(function, x), function(x.astype(np.longdouble))
     rounded = exact.astype(dtype)
     finite = np.isfinite(rounded)
     assert np.all(abs(found - exact)[finite] <= 3 * np.spacing(abs(rounded[finite])))
-    assert np.array_equal(found[~finite], rounded[~finite], equal_nan=True)
+    assert np.array_equal(found[~finite], rounded[~finite], equal_nan=True) and not fallbacks
+
+
+@pytest.mark.parametrize("exponent", [1.5, -1.5, 2.5, -3.5])
+def test_half_powers_are_numpys(exponent, write_module, fallbacks):
+    power, x = write_module(f"def power(x):\n    return x ** {exponent}").power, np.array(SPECIAL)
+    np.testing.assert_allclose(filled_by(power, x[x != -np.inf]), power(x[x != -np.inf]), rtol=1e-15)
+    assert not fallbacks
+    np.testing.assert_allclose(filled_by(power, x), power(x), rtol=1e-15)
+
+
+def test_integers_are_numpys(processor, fallbacks):
+    def mixed(a, b):
+        return (a // b) * 7 + a % b - abs(a) * np.sign(b) + (a << 3 >> 1) + np.maximum(a, b) ** 2 + (a ^ b) + a % 4
+
+    a, b = (grid.ravel() for grid in np.meshgrid(np.arange(-9, 10), [-7, -2, -1, 1, 3, 8]))
+    assert np.array_equal(filled_by(mixed, a, b), mixed(a, b)) and not fallbacks
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+def test_complex_functions_are_numpys(dtype, processor, fallbacks):
+    def every(z, w):
+        parts = [np.exp(z), np.log(z), np.sqrt(z), np.sin(z), np.cos(z), np.sinh(z), np.cosh(z), z / w, z**3, z**-2]
+        return np.stack([*parts, np.conj(z) * w, abs(z) + 0 * z, np.angle(z) + 0 * z, np.where(z == w, z, -w)])
+
+    x, y = (grid.ravel() for grid in np.meshgrid([-2.5, -1.0, 1e-9, 0.7, 1.0, 30.0], [-3.0, -0.0, 0.0, 1e-4, 0.7]))
+    z = np.stack([x, y], 1).view(complex)[:, 0].astype(dtype)
+    np.testing.assert_allclose(filled_by(every, z, z[::-1]), every(z, z[::-1]), rtol=8 * np.finfo(dtype).eps)
+    assert not fallbacks
 
 
 @pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.thorough)])
-def test_every_formula_is_numpys(dtype, write_module, fallbacks):
+@pytest.mark.parametrize("stop", ["", "; stop = x[i] == 0.3\n        if stop: break"], ids=["in vectors", "in turn"])
+def test_every_formula_is_numpys(dtype, stop, write_module, fallbacks):
     load_optional_rules()
     kinds = Operands.FLOATS, Operands.NUMBERS, Operands.COMPARED, Operands.TESTED
     found = {ufunc.__name__: getattr(rule, "formula", None) for ufunc, rule in RULES.items() if type(ufunc) is np.ufunc}
@@ -47,7 +86,7 @@ def test_every_formula_is_numpys(dtype, write_module, fallbacks):
     calls = [
         f"np.{name}({'x[i], y[i]' if getattr(np, name).nin == 2 else 'x[i]'})" for name in names if hasattr(np, name)
     ]
-    body = "".join(f"        out[{k}, i] = {call}\n" for k, call in enumerate(calls))
+    body = "".join(f"        out[{k}, i] = {call}\n" for k, call in enumerate(calls)) + f"        pass{stop}\n"
     f = write_module(f"import numpy as np\ndef f(w, x, y, out):\n    for i in range(len(x)):\n{body}    return w").f
     x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL))
     found, wanted = np.zeros((2, len(calls), len(x)), dtype)
@@ -57,73 +96,88 @@ def test_every_formula_is_numpys(dtype, write_module, fallbacks):
         np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps, err_msg=call)
 
 
-@pytest.mark.parametrize("step", [1, 2, -1, -3])
-def test_slices_are_pythons(step):
-    kernel = compile_kernel(
-        f"def f(x: 'int64[:]', a: 'int64', b: 'int64') -> 'tuple[int64[:]]':\n    return x[a:b:{step}]"
-    )
-    x = np.arange(5)
+def test_slices_are_pythons(fallbacks):
+    def f(x, a, b):
+        total = 0.0
+        for _ in range(1):
+            total += np.sum(x[a:b] ** 2) + np.sum(x[a:b:2] ** 3) + np.sum(x[a:b:-1] ** 4) + np.sum(x[a:b:-3] ** 5)
+        return total
+
+    compiled, plain, x = td.value_and_grad(f, jit=True), td.value_and_grad(f), np.arange(1.0, 6)
+    compiled(x, 0, 5)
     for a, b in np.ndindex(15, 15):
-        assert np.array_equal(kernel(x, a - 7, b - 7)[0], x[a - 7 : b - 7 : step])
-
-
-def test_a_tape_that_is_read_backward_is_checked_at_both_ends():
-    kernel = compile_kernel("""def f(n: 'int64', start: 'int64', steps: 'int64') -> 'tuple[int64]':
-    tape = []
-    for i in range(n):
-        tape.append((i, i + 1))
-    total = 0
-    left = 0
-    left = start
-    for k in range(steps):
-        left -= 1
-        a, b = tape[left]
-        total = 10 * total + b
-    return total""")
-    assert [kernel(3, 3, 3), kernel(3, 2, 1), kernel(0, 0, 0)] == [(321,), (2,), (0,)]
-    assert [kernel(3, 3, 4), kernel(3, 4, 1), kernel(0, 0, 1)] == [None] * 3
+        assert_same_calls(compiled, plain, x, a - 7, b - 7)
+    assert not fallbacks
 
 
 @pytest.mark.parametrize(
-    "setup, step",
+    "step",
     [
-        ("pass", "d[j] += d_x"),
-        ("pass", "d[j] += d[1]"),
-        ("pass", "d[1] = d_x"),
-        ("view = d[1:]", "e[0] += view[0]"),
-        ("moving = e; moving = d", "e[0] += moving[1]"),
-        ("pass", "kept, _ = tape[0]; e[0] += kept[1]"),
+        "a[i] = a[i - 1] * w",
+        "a[i] = b[i + 1] * w",
+        "a[i] = b[i - 1] * w + 1",
+        "a[i - 5] += w * a[i]",
+        "a[i // 2] = w * i",
+        "a[(7 * i) % 5] += w * b[i]",
+        "a[3] += w * b[i]",
+        "a[i] = a[4] + w",
+        "a[-i] = w * a[i]",
+        "m[k, i] = m[k - 1, i - 1] * w + a[i]",
+        "m[1, i] = m[-1, i - 1] * w + 1",
+        "m[i % 2, i] = m[0, i - 1] + w",
+        "total = total * 0.5 + a[i] * w",
+        "total += a[i] * w; a[i] = total",
+        "total -= a[i] * w if a[i] > 0 else -w",
+        "total = a[i] * w - total",
+        "total = np.maximum(total, a[i] * w)",
+        "a[i] = b[i - 30] * w if i > 29 else w",
     ],
 )
-def test_a_sum_into_one_element_is_whole_wherever_the_loop_can_see_it(setup, step):
-    text = f"""def f(x: 'float64[:]', n: 'int64') -> 'tuple[float64[:], float64[:]]':
-    d = np.zeros(3)
-    e = np.zeros(3)
-    tape = []
-    for k in range(1):
-        tape.append((d, k))
-    {setup}
-    {RELAXED}
-    for i in range(2):
-        for j in range(n):
-            d_x = x[j]
-            d[i] -= 2.0 * d_x
-            {step}
-    return d, e"""
-    plain = {"np": np}
-    exec(text, plain)
-    kernel, x = compile_kernel(text), np.array([1.0, 2.0, 4.0])
-    for n in (0, 3):
-        assert np.array_equal(kernel(x, n), plain["f"](x, n))
+def test_a_loop_runs_in_vectors_only_where_that_cannot_show(step, write_module, processor, fallbacks):
+    f = write_module(f"""
+        import numpy as np
+        def f(w, a, b, m):
+            total = 0.0
+            for k in range(2):
+                for i in range(len(a) - 1):
+                    {step}
+            return total + np.sum(np.sin(a)) + np.sum(m)
+        """).f
+    compiled, plain = td.value_and_grad(f, jit=True), td.value_and_grad(f)
+    for shift in (40, 0, 1):  # `b` lies apart from `a`, or on it
+        memories = np.tile(np.random.default_rng(0).normal(size=180), (3, 1))
+        arguments = [(0.7, each[:39], each[shift : shift + 39], each[100:].reshape(2, 40)) for each in memories]
+        value = f(*arguments[0])
+        if shift == 40:
+            np.testing.assert_allclose(compiled(*arguments[1]), plain(*arguments[2]), rtol=1e-11)
+        else:  # the gradient of such a call is refused, so the kernel has only the values to find
+            values = td.value_and_grad(lambda v, *rest: v * f(*rest), jit=True)(1.0, *arguments[1])
+            assert values[0] == pytest.approx(value, rel=1e-12)
+        np.testing.assert_allclose(memories[1], memories[0], rtol=1e-12)
+    assert not fallbacks
 
 
-KERNEL = "def f(x: 'float64[:]', k: 'int64') -> 'tuple[float64]':\n    return x[k] + {}"
+def scaled(w, x):
+    total = 0.0
+    for i in range(len(x)):
+        total += w * x[i]
+    return total
 
 
-def run(number):
-    kernel = compile_kernel(KERNEL.format(number))
-    assert kernel(np.ones(2), -1) == (1 + number,) and kernel(np.ones(2), 2) is None
-    return sum(kernel.stats.cache_hits.values())
+@pytest.fixture
+def run(monkeypatch):
+    """`run(dtype)` compiles a kernel, and tells whether it came from the cache."""
+    td.grad(scaled, jit=True)(1.0, np.ones(9, np.int8))
+    compiled, machine = [], linking._machine
+    monkeypatch.setattr(linking, "_machine", lambda target: compiled.append(target) or machine(target))
+
+    def hits(dtype=float):
+        compiled.clear()
+        forget_all()
+        assert td.grad(scaled, jit=True)(2.0, np.ones(9, dtype)) == 9
+        return int(not compiled)
+
+    return hits
 
 
 @pytest.fixture
@@ -132,28 +186,28 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def test_the_cache_is_keyed_by_content_and_versions(folder, monkeypatch):
-    assert [run(1.0), run(1.0), run(2.0)] == [0, 1, 0]
-    monkeypatch.setattr(disk, "_versions", lambda: "others")
-    assert run(1.0) == 0
+def test_the_cache_is_keyed_by_content_and_versions(run, folder, monkeypatch):
+    assert [run(), run(), run(np.float32)] == [0, 1, 0]
+    monkeypatch.setattr(linking.llvm, "llvm_version_info", (1, 0, 0))
+    assert run() == 0
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-99] + b"\xff" * 99])
-def test_a_damaged_entry_is_replaced(folder, damage):
-    run(1.0)
+def test_a_damaged_entry_is_replaced(run, folder, damage):
+    run()
     (entry,) = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert [run(1.0), run(1.0)] == [0, 1]
+    assert [run(), run()] == [0, 1]
 
 
-def test_an_entry_that_others_can_write_is_not_loaded(folder):
-    run(1.0)
+def test_an_entry_that_others_can_write_is_not_loaded(run, folder):
+    run()
     next(folder.iterdir()).chmod(0o666)
-    assert run(1.0) == 0
+    assert run() == 0
 
 
-def test_the_entry_that_is_read_is_the_one_that_is_checked(folder, monkeypatch):
-    run(1.0)
+def test_the_entry_that_is_read_is_the_one_that_is_checked(run, folder, monkeypatch):
+    run()
     (path,) = folder.iterdir()
     path.chmod(0o666)
     digest = disk._digest
@@ -165,57 +219,30 @@ def test_the_entry_that_is_read_is_the_one_that_is_checked(folder, monkeypatch):
         return digest(data)
 
     monkeypatch.setattr(disk, "_digest", replace_after_reading)
-    assert run(1.0) == 0
+    assert run() == 0
 
 
-def test_where_files_have_no_owner_only_the_home_is_trusted(folder, monkeypatch):
-    run(1.0)
+def test_where_files_have_no_owner_only_the_home_is_trusted(run, folder, monkeypatch):
+    run()
     monkeypatch.delattr(os, "getuid")
     for home, hits in [(folder.parent, 1), (folder.parent / "other", 0)]:
         monkeypatch.setenv("HOME", str(home))
-        assert run(1.0) == hits
+        assert run() == hits
 
 
-@pytest.mark.parametrize("name", ["_rebuild", "_reduce"])
-def test_a_change_in_numbas_own_caching_is_a_miss(folder, monkeypatch, name):
-    monkeypatch.delattr(disk.CompileResult, name)
-    assert [run(1.0), run(1.0)] == [0, 0]
-
-
-def test_a_home_that_cannot_be_written(tmp_path, monkeypatch):
+def test_a_home_that_cannot_be_written(run, tmp_path, monkeypatch):
     (tmp_path / "home").write_text("")  # nothing can be made under a file, whoever runs the test
     for name in ("TANGENT_DIFF_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    assert [run(1.0), run(1.0)] == [0, 0]
+    assert [run(), run()] == [0, 0]
 
 
-def test_processes_share_the_cache(folder):
-    program = f"import numpy as np; from {compile_kernel.__module__} import *\n"
-    program += f"assert compile_kernel({KERNEL.format(3.0)!r})(np.ones(2), 0) == (4.0,)"
-    processes = [subprocess.Popen([sys.executable, "-c", program], env=os.environ) for _ in range(2)]
+def test_processes_share_the_cache(run, folder):
+    program = f"import numpy as np, tangent_diff as td\n{inspect.getsource(scaled)}"
+    (path := folder.parent / "program.py").write_text(
+        program + "assert td.grad(scaled, jit=True)(2.0, np.ones(9)) == 9"
+    )
+    processes = [subprocess.Popen([sys.executable, path], env=os.environ) for _ in range(2)]
     assert [process.wait(120) for process in processes] == [0, 0]
-    assert len(list(folder.iterdir())) == 1 and run(3.0) == 1
-
-
-def test_a_loop_that_reads_many_tapes_is_not_copied_for_each(write_module, monkeypatch, tmp_path):
-    steps = "; ".join(["z = np.array([z[0] * z[1] * rate, z[0] - z[1] * rate])"] * 6)
-    f = write_module(f"""
-        import numpy as np
-        def f(rate, y):
-            t = 0.0
-            while t < 1.0:
-                z = y
-                {steps}
-                if z[0] < 1:
-                    y = z
-                t += 0.25 + np.sin(z[0]) ** 2
-            return y.prod() * t
-        """).f
-    kernels = []
-    monkeypatch.setenv("TANGENT_DIFF_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(entry, "compile_kernel", lambda text: kernels.append(compile_kernel(text)) or kernels[-1])
-    y = np.array([1.1, -0.6])
-    assert td.grad(f, jit=True)(0.7, y) == pytest.approx(td.grad(f)(0.7, y), rel=1e-12)
-    (code,) = kernels[-1].inspect_llvm().values()
-    assert len(re.findall(r"call [a-z ]*double @[a-z.]*cos", code)) == 1
+    assert len(list(folder.iterdir())) == 2 and run() == 1  # the kernel, and the routines that all kernels share

@@ -1,6 +1,9 @@
 """Kernels give what the NumPy source gives, without falling back on it."""
 
+import gc
 import math
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -147,7 +150,7 @@ def check(make, fallbacks, *args):
 @pytest.mark.parametrize("f", PROGRAMS)
 def test_first_order(f, fallbacks):
     text = check(lambda jit: value_and_grad(f, (0, 1), jit=jit), fallbacks, X, M)
-    assert ("not compiled" in text) == (f in (around_numpy, swapped_buffers))  # their outer loops
+    assert "not compiled" not in text and ("# by NumPy" in text) == (f is around_numpy)
 
 
 @pytest.mark.thorough
@@ -183,8 +186,15 @@ def test_the_source_runs_as_plain_python():
 
 
 def test_the_source_says_why_a_loop_was_left():
-    header = " ".join(source(td.grad(around_numpy, jit=True), X, M).partition("import")[0].replace("#", "").split())
-    assert f"The loop at line {around_numpy.__code__.co_firstlineno + 1} of test_programs.py was not compiled" in header
+    def talking(x):
+        for k in range(2):
+            print(k)
+            x = np.sin(x)
+        return x @ x
+
+    header = " ".join(source(td.grad(talking, jit=True), X).partition("import")[0].replace("#", "").split())
+    assert f"The loop at line {talking.__code__.co_firstlineno + 1} of test_programs.py was not compiled" in header
+    assert "because it calls print" in header
 
 
 def chain(x, slope, bias):
@@ -194,23 +204,26 @@ def chain(x, slope, bias):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_large_arrays_are_fused_and_shared_out(threads, fallbacks, monkeypatch):
-    monkeypatch.setattr("tangent_diff.jit.kernel._thread_count", lambda: threads)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
     x = RNG.normal(size=(1001, 400)).astype(np.float32)
     check(lambda jit: value_and_grad(chain, (0, 1, 2), jit=jit), fallbacks, x, np.float32(0.2), x[0])
     assert source(td.grad(chain, (0, 1), jit=True), x, np.float32(0.2), x[0]).count("\ndef fused") == 1
 
 
-def test_no_memory_is_kept(fallbacks):
-    from numba.core.runtime import _nrt_python, rtsys
-
-    compiled = value_and_grad(cholesky, (0, 1), jit=True)
-    compiled(X, M)
-    _nrt_python.memsys_enable_stats()
-    before = rtsys.get_allocation_stats()
-    compiled(X, M)
-    after = rtsys.get_allocation_stats()
-    _nrt_python.memsys_disable_stats()
-    assert after.mi_alloc - before.mi_alloc == after.mi_free - before.mi_free > 0
+@pytest.mark.parametrize("f", [cholesky, walk, around_numpy, overlapping_writes])
+def test_no_memory_is_kept(f, fallbacks):
+    compiled, x = value_and_grad(f, (0, 1), jit=True), X.copy()
+    compiled(x, M)
+    gc.collect()
+    references = np.array([sys.getrefcount(x), sys.getrefcount(M), sys.getrefcount(M.dtype)])
+    tracemalloc.start()
+    for _ in range(200):
+        compiled(x, M)
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 200 * 64 and not fallbacks  # the smallest block has 128 bytes
+    assert abs(references - [sys.getrefcount(x), sys.getrefcount(M), sys.getrefcount(M.dtype)]).max() < 50
 
 
 def test_the_result_of_a_large_kernel_has_a_shadow(fallbacks):

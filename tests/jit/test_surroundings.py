@@ -1,4 +1,4 @@
-"""Kernels on unusual memory, at the end of a process, and under a Numba that does not cooperate."""
+"""Kernels on unusual memory, at the end of a process, and under an LLVM that does not cooperate."""
 
 import io
 import os
@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tangent_diff import grad, source
-from tangent_diff.jit.native import entry
 from tangent_diff.transforms.pipeline import settings
 
 
@@ -45,7 +44,7 @@ def test_a_loop_reads_a_column_from_genfromtxt(fallbacks):
     column = np.genfromtxt(io.StringIO(text), delimiter=",", names=True, dtype=None)["value"]
     derivative = grad(weighted, jit=True)
     assert derivative(2.0, column.repeat(2)[::-2]) == 20000 and not fallbacks
-    assert derivative(2.0, column) == 20000
+    assert derivative(2.0, column) == 20000 and not fallbacks
 
 
 @pytest.mark.parametrize("field", ["f8", pytest.param("(3,)f4", marks=pytest.mark.thorough)])
@@ -60,12 +59,17 @@ def test_a_kernel_that_writes_a_packed_column_leaves_the_other_fields():
     assert (table["id"] == 7).all() and (table["value"] == 1.5).all()
 
 
-def test_a_kernel_takes_only_whole_elements():
-    kernel = entry.compile_kernel("def f(x: 'int32[:, :]') -> 'tuple[int32]':\n    return x[1, 1]")
-    memory = np.ones(16, np.int32)
-    layouts = [(0, (8, 4)), (4, (4, 8)), (4, (16, 0)), (1, (8, 4)), (0, (10, 4)), (0, (16, 6)), (32, (-10, 4))]
-    found = [kernel(np.ndarray((2, 2), np.int32, memory, offset, strides)) for offset, strides in layouts]
-    assert found == [(1,)] * 3 + [None] * 4
+def test_a_kernel_takes_any_layout(fallbacks):
+    def f(w, x):
+        return np.sum(np.sin(w * x) * x + w) + x[1, 1] * w
+
+    derivative, memory = grad(f, jit=True), np.zeros(4000, np.uint8)
+    layouts = [(0, (80, 8)), (8, (8, 80)), (8, (160, 0)), (1, (80, 8)), (0, (90, 9)), (0, (240, 24)), (900, (-90, 8))]
+    for offset, strides in [*layouts, (72, (80, -8))]:
+        x = np.ndarray((10, 10), float, memory, offset, strides)
+        x[...] = np.arange(100).reshape(10, 10)
+        assert derivative(0.3, x) == pytest.approx(grad(f)(0.3, x), rel=1e-12)
+    assert "Compiled to machine code" in source(derivative) and not fallbacks
 
 
 def scaled_logs(scale, x):
@@ -121,17 +125,28 @@ def test_a_shared_pass_runs_after_the_main_thread_has_ended(tmp_path, calls_firs
     assert output_of(tmp_path, ending, NUMBA_NUM_THREADS="2") == "slope 3.182 True\n" * (2 + calls_first)
 
 
-def test_numba_can_be_switched_off(monkeypatch):
-    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+def test_compiling_can_be_switched_off(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     derivative = grad(lambda w, x: weighted(w, x), jit=True)
     assert derivative(2.0, np.ones(3)) == 3 and "NUMBA_DISABLE_JIT is set" in source(derivative)
 
 
-def test_numpy_runs_where_numbas_internals_have_changed(monkeypatch):
-    monkeypatch.delattr("numba.core.base.BaseContext.make_optional_none")
+def test_numpy_runs_where_llvm_fails(monkeypatch):
+    monkeypatch.delattr("llvmlite.binding.parse_assembly")
     monkeypatch.setenv("TANGENT_DIFF_CACHE", os.devnull)
     monkeypatch.setattr(settings, "verify", False)
     derivative = grad(lambda w, x: weighted(w, x), jit=True)
-    with pytest.warns(RuntimeWarning, match="could not compile a kernel.*make_optional_none") as caught:
+    with pytest.warns(RuntimeWarning, match="could not be compiled.*parse_assembly") as caught:
         assert [derivative(2.0, np.ones(count)) for count in (3, 4)] == [3, 4]
     assert len(caught) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_has_threads_of_its_own(tmp_path):
+    ending = "import os, sys\nwork()\nsys.stdout.flush()\nif os.fork():\n    os.wait()\nelse:\n    work()"
+    found = output_of(tmp_path, ending, NUMBA_NUM_THREADS="2", PYTHONWARNINGS="ignore::DeprecationWarning")
+    assert found == "slope 3.182 True\n" * 2
+
+
+def test_numba_is_not_imported(tmp_path):
+    assert output_of(tmp_path, "work()\nimport sys\nprint('numba' in sys.modules)") == "slope 3.182 True\nFalse\n"

@@ -129,7 +129,9 @@ def _for_kernels(cx: Context, pullback: Function) -> tuple[Function, Sizes] | No
     return copy, Sizes(Function([*cx.builder.nodes, *copy.body], None), first_call(cx.inputs, True))
 
 
-def _as_code(cx: Context, template: Function, for_kernels: tuple[Function, Sizes] | None = None) -> tuple[Template, tuple]:
+def _as_code(
+    cx: Context, template: Function, for_kernels: tuple[Function, Sizes] | None = None
+) -> tuple[Template, tuple]:
     """A linear map as a value, and the variables that it reads."""
     saved, device = free_variables(template.body, template.result, template.params), cx.builder.device
 
@@ -156,7 +158,9 @@ def _standalone(template: Function, saved: list[Var], for_tapes: Object | None) 
     code = instantiate(Function(template.body, template.result, list(originals.values())), originals)
     builder.nodes += code.body
     result = builder.emit(objects.new, tuple, dict(enumerate(code.result)))
-    pipeline.run(Rewriter(function := Function(builder.nodes, result, params, "pullback", True)), pipeline.Stage.SIMPLIFY)
+    pipeline.run(
+        Rewriter(function := Function(builder.nodes, result, params, "pullback", True)), pipeline.Stage.SIMPLIFY
+    )
     return function, originals
 
 

@@ -173,7 +173,7 @@ class Body:
             for var in ends[place]:
                 if var in stored:
                     self.lines.append(f"{self._values[var].text} = {self._code(elements[var]).text};")
-                    self._values |= {step.result: self._values[var]} if var in own else {}
+                    self._values |= {elements[var]: self._values[var]} if var in own else {}
                 else:
                     self._values[var] = self._code(elements[var])
 

@@ -23,7 +23,7 @@ from ...transforms.simplify.dead_code import remove_dead_code
 from ...transforms.tune.buffers import measure_earlier, measure_inputs
 from .c_code import C_TYPES, Body
 from .planning import Launch, Planner, is_in_device_memory
-from .scalars import drop_result_copies, sink_scalars
+from .scalars import delay_scalars, drop_result_copies
 
 _WIDTH = 100
 _KERNEL = Primitive(
@@ -137,7 +137,7 @@ def outline_for_device(rw: Rewriter, namespace: Namespace) -> Tuning:
     for op in rw.find(*(each for each in rw.primitives if each.fusible_form)):
         if op.primitive.fusible_form and on_device(op.result) and numeric_type(op.args[0]).dtype.char in "fd":
             rw.put(op, *expand(rw, op, op.primitive.fusible_form))
-    for step in (drop_result_copies, measure_inputs, measure_earlier, remove_dead_code, sink_scalars):
+    for step in (drop_result_copies, measure_inputs, measure_earlier, remove_dead_code, delay_scalars):
         rw.commit()
         step(rw)
     rw.commit()

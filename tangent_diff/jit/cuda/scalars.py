@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...analysis.fusion import sink_scalars
 from ...analysis.sizes import shape_of
-from ...ir.nodes import Node, Op, Var, uses, variables
+from ...ir.nodes import Op, Var
 from ...rules.core import creation, reductions
 from ...transforms.autodiff.terms import dtype_of
 from ...transforms.rewriter import Rewriter
@@ -22,23 +23,7 @@ def drop_result_copies(rw: Rewriter) -> None:
                 rw.replace(op.result, source)
 
 
-def sink_scalars(rw: Rewriter) -> None:
-    """Move scalar operations down to their first use, so that `total / n` does not block fusion."""
+def delay_scalars(rw: Rewriter) -> None:
     for block in rw.blocks():
-        waiting: dict[Var, Op] = {}
-        moved: list[Node] = []
-        for node in block:
-            if (
-                isinstance(node, Op)
-                and is_pointwise(node)
-                and not shape_of(node.result)
-                and not rw.is_mutable(node.args)
-            ):
-                waiting[node.result] = node
-                continue
-            needed = set(uses([node])) if waiting else set()
-            for var, op in reversed(waiting.items()):
-                needed.update(variables(op.args) if var in needed else ())
-            moved += [*(waiting.pop(var) for var in list(waiting) if var in needed), node]
         if not any(isinstance(node, Op) and node.tried for node in block):
-            rw.update(block, [*moved, *waiting.values()])
+            rw.update(block, sink_scalars(block, lambda op: is_pointwise(op) and not rw.is_mutable(op.args)))

@@ -125,7 +125,7 @@ class Value:
 
 @dataclass(eq=False)
 class Scope:
-    """A stretch of code. Those inside it join its lines only once they are whole, so code can still go ahead of them."""
+    """A stretch of code. Those inside it join its lines once they are whole, so code can still go ahead of them."""
 
     procedure: Procedure
     parent: Scope | None
@@ -431,7 +431,7 @@ class Assembly:
     def repeat(
         self, runs: Any, initial: Sequence[Any], body: Callable[[list[Value]], tuple], also: Sequence[Any] = ()
     ) -> list[Value]:
-        """A loop. `body(values)` gives (whether to go on, the next values), and may add conditions of entry to `also`."""
+        """`body(values)` gives (whether to go on, the next values). It may add conditions of entry to `also`."""
         first, scope = [self.value(each) for each in initial], self.nested(self.value(runs, BOOL))
         params = [Value(self, scope.procedure.name(), each.dtype, each.lanes, scope) for each in first]
         with self.inside(scope):

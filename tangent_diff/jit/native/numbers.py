@@ -50,10 +50,10 @@ def cast(code: Assembly, number: Any, dtype: np.dtype) -> Any:
 
 
 class Numbers:
-    """`require` makes a check on the lanes that are in use."""
+    """`require` makes a check on the lanes that are in use, and `in_use` gives their mask."""
 
-    def __init__(self, code: Assembly, require: Callable[[Any], None]) -> None:
-        self._code, self._require = code, require
+    def __init__(self, code: Assembly, require: Callable[[Any], None], in_use: Callable[[], Any]) -> None:
+        self._code, self._require, self._in_use = code, require, in_use
         self.on_arrays = False  # so every element must get the same form of a function, in a vector or not
 
     def apply(self, name: str, *args: Any, is_exact: bool = False) -> Any:
@@ -69,7 +69,7 @@ class Numbers:
         if is_exact and name in (*_OVERFLOWS, "negative", "abs", "left_shift"):
             return self._exact(name, *values)
         if name in COMPARISONS:
-            return code.compare(COMPARISONS[name], *values)
+            return code.compare(COMPARISONS[name], values[0], values[1])
         if special := getattr(self, f"_{name}", None):
             return special(*values)
         if name in SYMBOLS:
@@ -123,6 +123,16 @@ class Numbers:
     def _power(self, base: Value, exponent: Value) -> Value:
         return by_library("pow", base, exponent)
 
+    def _hypot(self, a: Value, b: Value) -> Value:
+        code, square = self._code, a * a + b * b
+        if a.lanes == 1 and not self.on_arrays:
+            return by_library("hypot", a, b)
+        limits, root = np.finfo(a.dtype), code.intrinsic("sqrt", square)
+        is_safe = ((square > float(limits.tiny / limits.eps)) & (square < math.inf)) | ((a == 0) & (b == 0))
+        return code.branch(
+            code.any(~is_safe), lambda: [code.where(is_safe, root, by_library("hypot", a, b))], lambda: [root]
+        )[0]
+
     def _maximum(self, a: Value, b: Value) -> Value:
         return self._code.where((a > b) | (a != a), a, b) if a.dtype.kind == "f" else self._code.larger(a, b)
 
@@ -154,10 +164,14 @@ class Numbers:
 
     def _remainder(self, a: Value, b: Value) -> Value:
         code = self._code
-        if a.dtype.kind == "f" or b.number is not None or code.home(a, b) is not code.scope:
+        if a.dtype.kind == "f":  # within a period of its range, one exact step does it
+            near = code.where(a < 0, a + b, code.where(a >= b, a - b, a + 0.0))
+            is_far = code.any(~((a > -b) & (a < b + b)) & self._in_use())
+            return code.branch(is_far, lambda: self._divmod(a, b)[1:], lambda: [near])[0]
+        if b.number is not None or code.home(a, b) is not code.scope:
             return self._divmod(a, b)[1]
         # A periodic index is nearly always in range already, and a division is slow.
-        is_beyond = code.any((a < 0) | (a >= b))
+        is_beyond = code.any(((a < 0) | (a >= b)) & self._in_use())
         (found,) = code.branch(is_beyond, lambda: self._divmod(a, b)[1:], lambda: [a])
         return found.at_least(0 if b.low is not None and b.low >= 0 else None)
 
@@ -196,7 +210,7 @@ class Numbers:
         if name in ("real", "imag", "conj"):
             return Complex(x, -y) if name == "conj" else getattr(z, name)
         if name in ("abs", "angle"):
-            return by_library("hypot", x, y) if name == "abs" else by_library("atan2", y, x)
+            return self._hypot(x, y) if name == "abs" else by_library("atan2", y, x)
         found = self._elementary(name, x, y)
         self._require(self.apply("isfinite", found))  # NumPy has special cases for the rest
         return found

@@ -25,7 +25,7 @@ class Ramp(NamedTuple):
     """An integer that changes by `step` from each lane to the next, and from `first` to `last` over the whole loop."""
 
     now: Value
-    step: Value
+    step: Any
     first: Value
     last: Value
 
@@ -55,12 +55,12 @@ class Operations:
     def __init__(self, code: Assembly, program: Program, boxing: Boxing, bind: Callable[[Callback], Any]) -> None:
         self.code, self.program, self._boxing, self._bind = code, program, boxing, bind
         self.values: dict[Var, Any] = {}
-        self.lanes, self.numbers = Lanes(), numbers.Numbers(code, self.require)
+        self.lanes, self.numbers = Lanes(), numbers.Numbers(code, self.require, self._in_use)
         self._sites: dict[tuple, Value] = {}
         self._ways: dict[Any, Callable[..., Any]] = {
             compute: self._compute,
             require: lambda op, condition: self.require(self.number(condition)),
-            load: lambda op, *place: accesses.load(self._place(*place), dtype_of(op.result)),
+            load: self._load,
             store: self._store,
             allocate: self._allocate,
             disjoint: self._disjoint,
@@ -110,6 +110,9 @@ class Operations:
             holds = ~self.code.any(~holds if self.lanes.mask is None else ~holds & self.lanes.mask)
         self.code.require(holds)
 
+    def _in_use(self) -> Any:
+        return True if self.lanes.mask is None else self.lanes.mask
+
     def _is_invariant(self, *values: Any) -> bool:
         outside = self.lanes.outside
         scopes = [self.code.value(each).scope for each in values]
@@ -135,7 +138,7 @@ class Operations:
         assert self.lanes.outside is not None
         fixed = [
             each if type(each) is Ramp else Ramp(each, each if name == "multiply" else 0, each, each) for each in values
-        ]  # type: ignore[arg-type]
+        ]
         now, *rest = zip(*fixed, strict=True)
         with self.code.inside(self.lanes.outside):
             ends = [self.numbers.apply(name, *each, is_exact=is_exact and k > 0) for k, each in enumerate(rest)]
@@ -169,6 +172,22 @@ class Operations:
     def _place(self, array: Var, index: tuple, checked: tuple) -> Place:
         held, parts = self.values[array], list(map(self.get, index))
         return self.place(held, [self._checked(p, held.shape[k]) if k in checked else p for k, p in enumerate(parts)])
+
+    def _load(self, op: Op, array: Var, index: tuple, checked: tuple, condition: Any = True) -> Any:
+        code, place, dtype, holds = (
+            self.code,
+            self._place(array, index, checked),
+            dtype_of(array),
+            self.number(condition),
+        )
+        if holds.number:
+            return accesses.load(place, dtype)
+        if place.lanes > 1 and not place.is_single:
+            return accesses.load(place._replace(mask=place.flags & holds), dtype)
+        zero = numbers.parts(numbers.constant(code, 0, dtype))
+        return numbers.from_parts(
+            code.branch(holds, lambda: numbers.parts(accesses.read(place.start, dtype)), lambda: zero)
+        )
 
     def _store(self, op: Op, array: Var, index: tuple, checked: tuple, value: Any, adds: bool) -> None:
         place, number = self._place(array, index, checked), self.number(value, array)
@@ -206,9 +225,8 @@ class Operations:
         held, parts = self.values[array], list[Any]()
         for part in index:
             if isinstance(part, slice):
-                parts.append(
-                    slice(*(None if end is None else self.get(end) for end in (part.start, part.stop)), part.step)
-                )
+                start, stop = (None if end is None else self.get(end) for end in (part.start, part.stop))
+                parts.append(slice(start, stop, part.step))
             else:
                 axis = sum(each is not None for each in parts)
                 parts.append(None if part is None else self._checked(self.get(part), held.shape[axis]))
@@ -223,7 +241,7 @@ class Operations:
     def _reshape(self, op: Op, array: Var, lengths: tuple) -> Array:
         """A view if the array is in C order, and else a copy, which is never written."""
         code, held = self.code, self.values[array]
-        shape = [None if type(length) is int and length == -1 else self.get(length) for length in lengths]
+        shape: list = [None if type(length) is int and length == -1 else self.get(length) for length in lengths]
         known = checked_size([code.value(1), *(each for each in shape if each is not None)], 1)
         if any(each is None for each in shape):
             code.require(known != 0)

@@ -18,7 +18,6 @@ from ..table import (
     POSITIVE,
     REAL,
     SAMPLES,
-    SLOW_CALL,
     Input,
     Only,
     case,
@@ -100,7 +99,7 @@ def positive(out: Any, x: Any) -> Any:
     return 1.0
 
 
-@elementwise(np.remainder, REAL, POSITIVE, operator=operator.mod, formula=_division("%"))
+@elementwise(np.remainder, REAL, POSITIVE, operator=operator.mod, formula=_division("%")._replace(is_slow=False))
 def remainder(out: Any, x: Any, y: Any) -> Any:
     return 1.0, -(x // y)
 
@@ -178,7 +177,7 @@ def reciprocal(out: Any, x: Any) -> Any:
     return -(out * out)
 
 
-@elementwise(np.hypot, REAL, REAL, scalar=math.hypot, formula=SLOW_CALL)
+@elementwise(np.hypot, REAL, REAL, scalar=math.hypot, formula=CALL)
 def hypot(out: Any, x: Any, y: Any) -> Any:
     length = np.where(out == 0, 1.0, out)
     return x / length, y / length

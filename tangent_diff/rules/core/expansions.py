@@ -14,6 +14,15 @@ _LARGEST_SYSTEM = 48  # LAPACK is faster on larger ones
 _LARGEST_EXPONENT = 700.0  # bounds log|det|, so that the determinant neither overflows nor underflows
 
 
+FOR_SMALL_ARRAYS: set[Any] = set()
+
+
+def for_small_arrays(form: Any) -> Any:
+    """Mark a form that takes more steps than the library does, so that it gains only in a loop on small arrays."""
+    FOR_SMALL_ARRAYS.add(form)
+    return form
+
+
 def _require(condition: Any) -> None:
     if not constant(condition):
         raise NotImplementedError("it has no compiled form for such operands")
@@ -56,15 +65,18 @@ def _eliminate(a: Any, x: Any) -> Any:
     return x
 
 
+@for_small_arrays
 def solution(a: Any, b: Any) -> Any:
     _require(a.ndim == 2 and b.ndim <= 2 and a.dtype == b.dtype == np.float64)
     return _eliminate(a, b.copy()) if b.ndim == 2 else _eliminate(a, b[:, None].copy())[:, 0].copy()
 
 
+@for_small_arrays
 def eye(rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
     return (np.arange(rows)[:, None] + k == np.arange(columns)).astype(dtype)
 
 
+@for_small_arrays
 def inverse(a: Any) -> Any:
     _require(a.ndim == 2 and a.dtype == np.float64)
     return _eliminate(a, eye(len(a), len(a), 0, a.dtype))
@@ -81,23 +93,28 @@ def _signed_log_determinant(a: Any) -> Any:
     return sign, total
 
 
+@for_small_arrays
 def sign_of_determinant(a: Any) -> Any:
     return _signed_log_determinant(a)[0]
 
 
+@for_small_arrays
 def log_determinant(a: Any) -> Any:
     return _signed_log_determinant(a)[1]
 
 
+@for_small_arrays
 def determinant(a: Any) -> Any:
     sign, logarithm = _signed_log_determinant(a)
     return sign * np.exp(logarithm)  # as NumPy computes it
 
 
+@for_small_arrays
 def cofactors(a: Any, value: Any) -> Any:
     return value * inverse(a).T
 
 
+@for_small_arrays
 def cholesky(a: Any, upper: bool) -> Any:
     _require(a.ndim == 2 and a.dtype == np.float64 and not upper)
     n, factor = len(a), np.zeros(a.shape)
@@ -123,16 +140,19 @@ def lower_part(x: Any, k: Any) -> Any:
     return np.where(tri(x.shape[0], x.shape[1], k, bool), x, 0.0)
 
 
+@for_small_arrays
 def diagonal(x: Any, k: Any) -> Any:
     _require(x.ndim == 2 and k == 0)
     places = np.arange(min(x.shape[0], x.shape[1]))
     return x[places, places]
 
 
+@for_small_arrays
 def trace(x: Any, k: Any) -> Any:
     return diagonal(x, k).sum()
 
 
+@for_small_arrays
 def diagonal_matrix(v: Any, k: Any) -> Any:
     _require(k == 0 and v.dtype.kind == "f")
     return np.where(eye(len(v), len(v), 0, bool), v, 0.0)
@@ -174,6 +194,7 @@ def places(a: Any, v: Any, side: str) -> Any:
     return low
 
 
+@for_small_arrays
 def interpolated(x: Any, xp: Any, fp: Any) -> Any:
     _require(fp.dtype == np.float64)
     right = places(xp, x, "right")
@@ -232,11 +253,13 @@ def lined_up(x: Any, term: Any, letters: Any) -> Any:
 
 
 def contraction(inputs: Any, output: Any, optimize: Any, *operands: Any) -> Any:
-    _require(len(operands) <= 2 and all([each.ndim and each.dtype.kind == "f" for each in operands]))
+    _require(all([each.ndim and each.dtype.kind == "f" for each in operands]))
     letters = _letters(inputs, output)
     factors = tuple([lined_up(operands[k], inputs[k], letters) for k in tuple(range(len(inputs)))])
-    terms = factors[0] * factors[1] if len(factors) == 2 else factors[0]
-    return terms.sum(tuple(range(len(output), len(letters))))
+    terms = factors[0]
+    for factor in factors[1:]:
+        terms = terms * factor
+    return terms.sum(tuple(range(len(output), len(letters)))) if len(letters) > len(output) else terms
 
 
 def set_places(mask: Any) -> Any:
@@ -250,3 +273,68 @@ def set_places(mask: Any) -> Any:
     for axis in tuple(range(mask.ndim - 1, 0, -1)):
         rest, found = rest // mask.shape[axis], (rest % mask.shape[axis], *found)
     return rest, *found
+
+
+def segment_sums(x: Any, starts: Any, axis: int) -> Any:
+    _require(x.ndim == 1 and x.dtype == np.float64)
+    totals = np.empty(len(starts))
+    for k in range(len(starts)):
+        start, stop = starts[k], starts[k + 1] if k + 1 < len(starts) else len(x)
+        if start < 0:
+            raise ValueError
+        total = x[start]
+        for j in range(start + 1, stop):
+            total += x[j]
+        totals[k] = total
+    return totals
+
+
+def over_segments(totals: Any, starts: Any, length: Any) -> Any:
+    spread = np.zeros(length, totals.dtype)
+    for k in range(len(starts)):
+        start, stop = starts[k], starts[k + 1] if k + 1 < len(starts) else length
+        spread[start : max(stop, start + 1)] += totals[k]
+    return spread
+
+
+def _compressed(layout: Any, turns: bool) -> Any:
+    """(indices, where each row's start, whether those are the rows of the product) of a sparse matrix."""
+    cls, _, _, index, dropped, flipped = layout
+    _require(_format(cls) in ("csr", "csc") and dropped is None)
+    return index[0], index[1], (_format(cls) == "csr") == (flipped == turns)
+
+
+@static
+def _format(cls: Any) -> str:
+    return cls._format
+
+
+def sparse_product(values: Any, layout: Any, x: Any, transpose: bool, length: Any) -> Any:
+    _require(type(layout) is tuple and x.ndim == 1 and np.result_type(values.dtype, x.dtype) == np.float64)
+    indices, starts, by_rows = _compressed(layout, transpose)
+    if len(x) != layout[1][int(layout[5] == transpose)]:
+        raise ValueError
+    product = np.zeros(length)
+    for i in range(len(starts) - 1):
+        if by_rows:
+            total = 0.0
+            for k in range(starts[i], starts[i + 1]):
+                total += values[k] * x[indices[k]]
+            product[i] = total
+        else:
+            for k in range(starts[i], starts[i + 1]):
+                product[indices[k]] += values[k] * x[i]
+    return product
+
+
+def sparse_sample(layout: Any, left: Any, right: Any) -> Any:
+    _require(type(layout) is tuple and left.ndim == 1 and np.result_type(left.dtype, right.dtype) == np.float64)
+    indices, starts, by_rows = _compressed(layout, False)
+    major, minor = (left, right) if by_rows else (right, left)
+    if len(indices) != starts[-1]:
+        raise ValueError
+    found = np.empty(len(indices))
+    for i in range(len(starts) - 1):
+        for k in range(starts[i], starts[i + 1]):
+            found[k] = major[i] * minor[indices[k]]
+    return found

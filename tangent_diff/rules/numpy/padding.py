@@ -35,7 +35,15 @@ def _spell_padded(py: Any, x: Any, widths: tuple) -> Any:
     return py.np.pad(x, widths[0] if len(set(py.operands[1][0])) > 1 else widths[0][0])
 
 
-@linear(_infer_padded, _spell_padded, moves=True, hint="padded")
+def _amid_zeros(x: Any, widths: Any) -> Any:
+    if any([min(pair) < 0 for pair in widths]):
+        raise ValueError
+    padded = np.zeros(tuple([x.shape[k] + widths[k][0] + widths[k][1] for k in tuple(range(x.ndim))]), x.dtype)
+    padded[tuple([slice(widths[k][0], widths[k][0] + x.shape[k]) for k in tuple(range(x.ndim))])] = x
+    return padded
+
+
+@linear(_infer_padded, _spell_padded, moves=True, hint="padded", expansion=_amid_zeros)
 def _zero_padded(d: Any, x: Any, widths: Any) -> Any:
     return d[tuple([_inside(d, k, widths[k][0], widths[k][1]) for k in tuple(range(d.ndim))])]
 
@@ -78,6 +86,12 @@ def _sources(length: Any, before: Any, after: Any, mode: str) -> Any:
     if mode == "reflect":
         return length - 1 - abs(places % max(2 * length - 2, 1) - length + 1)
     return np.minimum(places % (2 * length), (-1 - places) % (2 * length))
+
+
+def _continued(a: Any, k: int, before: Any, after: Any, mode: str) -> Any:
+    """Only the borders are gathered, so only their cotangents need a scatter."""
+    places = _sources(a.shape[k], before, after, mode)
+    return np.concatenate([a[along(k, places[:before])], a, a[along(k, places[before + a.shape[k] :])]], k)
 
 
 def _oddly_reflected(a: Any, k: int, before: Any, after: Any, mode: str) -> Any:
@@ -172,7 +186,7 @@ def _in_mode(
         if mode in ("reflect", "symmetric") and constant(reflect_type) == "odd":
             result = _oddly_reflected(result, k, before, after, mode)
         elif mode in ("edge", "wrap", "reflect", "symmetric"):
-            result = result[along(k, _sources(result.shape[k], before, after, mode))]
+            result = _continued(result, k, before, after, mode)
         else:
             first, last = _borders(result, k, widths[k], mode, _pairs(values, array.ndim)[k])
             result = np.concatenate([first, result, last], k)

@@ -11,8 +11,9 @@ from ...ir.types import Numeric
 from ..arguments import along, laid_along, numpy_call, require_floats, require_inexact
 from ..core import expansions
 from ..core.reductions import in_dtype
+from ..core.shapes import as_dim
 from ..core.transcendental import share_of_sum
-from ..table import case, composite, constant, general, linear, normalize_axis, same_type
+from ..table import case, composite, constant, general, inspects, linear, normalize_axis, same_type
 
 
 def _infer_running(x: Any, axis: int) -> Numeric:
@@ -160,8 +161,26 @@ def _infer_segments(x: Any, starts: Any, axis: int) -> Numeric:
     return found.array((*found.shape[:axis], count, *found.shape[axis + 1 :]))
 
 
-@linear(_infer_segments, numpy_call("add.reduceat", axis=0), static=(2,), hint="totals")
+@inspects
+def _is_host_vector(x: Any) -> bool:
+    return numeric_type(x).ndim == 1 and not numeric_type(x).device
+
+
+@linear(
+    lambda d, starts, length: numeric_type(d).array([as_dim(length)]),
+    lambda py, *operands: py.runtime.over_segments(*operands),
+    expansion=expansions.over_segments,
+)
+def _over_segments(d: Any, totals: Any, starts: Any, length: Any) -> Any:
+    return _segment_sums(d, starts, 0)
+
+
+@linear(
+    _infer_segments, numpy_call("add.reduceat", axis=0), static=(2,), hint="totals", expansion=expansions.segment_sums
+)
 def _segment_sums(d: Any, x: Any, starts: Any, axis: int) -> Any:
+    if _is_host_vector(d):
+        return _over_segments(d, starts, len(x))
     counts = np.maximum(np.diff(starts, append=x.shape[axis]), 1)  # an empty segment gives `x[start]`
     owners = np.repeat(np.arange(len(starts)), counts)
     places = np.arange(len(owners)) + (starts + counts - counts.cumsum())[owners]

@@ -94,3 +94,14 @@ def add_into(target: Any, index: Any, value: Any) -> None:
     if limit is not None and _may_repeat_often(target, arrays, limit):
         return _add_in_double(target, parts, value)
     return _add_at(target, index, value)
+
+
+def over_segments(totals: Any, starts: Any, length: int) -> Any:
+    """The transpose of `np.add.reduceat` on a vector: each element gets the totals of the segments that it is in."""
+    spread, counts = np.zeros(length, totals.dtype), np.diff(starts, append=length)
+    if len(starts) and counts.min() > 0:
+        spread[starts[0] :] = np.repeat(totals, counts)
+    else:
+        for total, start, count in zip(totals, starts, counts, strict=True):
+            spread[start : start + max(count, 1)] += total  # an empty segment gives its first element
+    return spread

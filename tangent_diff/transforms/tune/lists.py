@@ -203,7 +203,9 @@ class _Converter:
             return self._define(op.result, self._length if added is None else self._count(added))
         if op.primitive is objects.append:
             self._store(self._count(0), op.args[1])
-            return None if self._list.is_regular else self._emit(indexing.accumulate, self._filled, (0,), 1)
+            if not self._list.is_regular:
+                self._emit(indexing.accumulate, self._filled, (0,), 1)
+            return None
         array, key = self._array, op.args[1]
         if added is not None:
             least = len(self._list.first_items) + added

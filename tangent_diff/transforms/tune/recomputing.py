@@ -9,7 +9,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ...analysis.sizes import shape_of
 from ...ir.nodes import Loop, Node, Op, Record, Var, map_operand, numeric_type, operations, uses, variables
@@ -41,7 +41,7 @@ def _reachable(capacity: dict[Hashable, dict[Hashable, float]]) -> set[Hashable]
                     pending.append(other)
         if _SINK not in before:
             return set(before)
-        path, node = [], _SINK
+        path, node = list[tuple](), _SINK
         while node is not _SOURCE:
             path.append((before[node], node))
             node = before[node]
@@ -62,8 +62,7 @@ class _Cut:
     def __init__(self, rw: Rewriter, routes: list[Route], blocks: dict[Any, list[list[Node]]]) -> None:
         self._rw, self._routes, self._blocks = rw, routes, blocks
         self._route = routes[0]
-        self._forward: Any = self._route[0].node
-        self._backward: Any = self._route[-1].node
+        self._forward, self._backward = (cast(Loop, step.node) for step in (self._route[0], self._route[-1]))
         self._made = {var: node for node in self._forward.body if isinstance(node, Op) for var in node.results}
         self._inner = {*self._forward.params, *(var for node in self._forward.body for var in node.results)}
         self._capacity: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
@@ -172,7 +171,7 @@ class _Cut:
         return self._brought.setdefault(value, found)
 
     def _place(self, value: _Value) -> int:
-        return self._forward.body.index(value.reader)
+        return self._forward.body.index(cast(Node, value.reader))
 
     def run(self) -> None:
         needed = {route[-1].link.param: _Value(route[0].link.value) for route in self._routes}

@@ -57,4 +57,8 @@ def spell_plainly(rw: Rewriter) -> None:
 def use_plain_forms(rw: Rewriter) -> None:
     for op in rw.find(*(each for each in rw.primitives if each.plain_form)):
         assert op.primitive.plain_form is not None
-        op.primitive.plain_form(rw, op)
+        is_for_a_kernel = (
+            op.primitive.expansion and rw.first_call and rw.first_call.jit and Loop in map(type, rw.around)
+        )
+        if not is_for_a_kernel:
+            op.primitive.plain_form(rw, op)

@@ -71,6 +71,7 @@ def _mirrored(x: Any) -> Any:
     return half + adjoint(half)
 
 
+@expansions.for_small_arrays
 def _small_cholesky_cotangent(factor: Any, d: Any) -> Any:
     inverse = np.linalg.inv(factor)
     whole = adjoint(inverse) @ _halved_lower(adjoint(factor) @ d) @ inverse

@@ -12,7 +12,7 @@ from ....ir.nodes import Op, is_op, numeric_type, variables
 from ....ir.primitive import Complex, Effect, Primitive
 from ....ir.types import INT, UNKNOWN, Numeric, Object, fresh_length
 from ....runtime import sparse
-from ...core import objects, sharing
+from ...core import expansions, objects, sharing
 from ...core.arithmetic import identity
 from ...core.objects import MEMBERS, PROPERTIES, StandIn, held_by, probe
 from ...core.shapes import as_dim
@@ -182,7 +182,15 @@ def _spell_dot(py: Any, values: Any, layout: Any, x: Any, transpose: bool, lengt
     return py.module(sparse).dot(values, layout, x, **({"transpose": True} if transpose else {}))
 
 
-@general(_infer_dot, _spell_dot, on_complex=Complex.HOLOMORPHIC, multilinear=True, static=(3,), plain_form=_as_product)
+@general(
+    _infer_dot,
+    _spell_dot,
+    on_complex=Complex.HOLOMORPHIC,
+    multilinear=True,
+    static=(3,),
+    plain_form=_as_product,
+    expansion=expansions.sparse_product,
+)
 def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, length: Any) -> Any:
     d_values = sample(layout, x, d) if transpose else sample(layout, d, x)
     return d_values, None, dot(values, layout, d, not transpose, len(x))
@@ -193,6 +201,7 @@ def dot(d: Any, out: Any, values: Any, layout: Any, x: Any, transpose: bool, len
     lambda py, *operands: py.module(sparse).sample(*operands),
     multilinear=True,
     plain_form=with_short_layout,
+    expansion=expansions.sparse_sample,
     on_complex=Complex.HOLOMORPHIC,
 )
 def sample(d: Any, out: Any, layout: Any, left: Any, right: Any) -> Any:
