@@ -33,6 +33,7 @@ class FirstCall(NamedTuple):
     device: bool
     jit: bool
     is_tested: bool = False  # a gradient that is not finite is computed again, by a careful pass
+    is_callback: bool = False  # a solver calls the function, so often that a few scalar steps are worth a kernel
 
 
 class Sizes:

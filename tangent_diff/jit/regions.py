@@ -88,6 +88,7 @@ class Chooser:
         self._expansions: dict[Op, list[Node]] = {}
         self._obstacles: dict[Node, tuple[str, Node]] = {}  # why it is not compiled, and the node that is to blame
         self.choice, self._budget = Choice(), _MOST_OUTSIDE_LOOPS
+        self._urgency = 3 if rw.first_call and rw.first_call.is_callback else 1
         self._examine(function.body)
         groups = self._groups = _tape_groups(function.body)
         self._ration(function.body, groups)
@@ -225,7 +226,7 @@ class Chooser:
         targets = {op.args[0] for op in operations(nodes) if op.primitive.effect is Effect.WRITE} - defined
         weight = self._weight(nodes) + self._passes_saved(nodes)
         if not any(isinstance(node, Loop) for node in walk(nodes)):
-            if weight <= _CALL_COST + _ARGUMENT_COST * crossing + 3 * len(targets):
+            if weight * self._urgency <= _CALL_COST + _ARGUMENT_COST * crossing + 3 * len(targets):
                 return list(run)
             if _array_operations(nodes) > self._budget:
                 self.choice.notes += [_TOO_LONG] * (_TOO_LONG not in self.choice.notes)
