@@ -41,7 +41,7 @@ def assert_parity(loss, args):
 
 # Objects of NumPy and SciPy cannot hold device arrays.
 REFUSED = """sparse _sparse sparse_cotangents interpolate poly1d ABCPolyBase series as_strided
-    Polynomial Chebyshev Legendre Hermite HermiteE Laguerre""".split()
+    Polynomial Chebyshev Legendre Hermite HermiteE Laguerre _interpolation Rotation Slerp""".split()
 
 
 def refusal_allowed(is_allowed):

@@ -31,7 +31,7 @@ from tangent_diff.rules.table import RULES, SAMPLES
 NARROWING = (np.float16, np.float32, np.complex64)
 # The type of their result depends on values, or they work through objects that the compiler does not look into.
 UNTYPED = """real_if_close poly groupby eig eigvals roots polyroots scimath poly1d vectorize series ABCPolyBase
-    Polynomial Chebyshev Legendre Hermite HermiteE Laguerre multivariate_normal_frozen interpolate look_up
+    Polynomial Chebyshev Legendre Hermite HermiteE Laguerre multivariate_normal_frozen interpolate Slerp
     _scimath_impl batched""".split()
 # These take complex arguments, but may refuse their derivatives.
 REAL_ONLY = """special stats spatial ndimage interpolate random nn histogram histogram2d histogramdd

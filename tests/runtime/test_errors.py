@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import integrate, ndimage, sparse
+from scipy import integrate, ndimage, signal, sparse
 
 import tangent_diff
 from tangent_diff import DifferentiationError, grad, value_and_grad
@@ -320,4 +320,4 @@ def test_the_functions_own_mistakes_raise_what_they_would_without_grad(function,
 
 
 def test_a_library_function_given_to_grad_names_the_call():
-    assert __file__ in str(refusal(grad(ndimage.spline_filter), np.ones(1)))
+    assert __file__ in str(refusal(grad(signal.medfilt), np.ones(3)))

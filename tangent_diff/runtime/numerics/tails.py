@@ -39,13 +39,22 @@ def gamma_tail(a: Any, x: Any, k: int) -> Any:
     xp, special, dtype, a, x = _prepared(a, x)
     scale, mean = special.gammaln(a), special.digamma(a)
     with np.errstate(all="ignore"):
-        found = _integral(xp, xp.log(x), a - x, x, lambda s: (a * s - xp.exp(s) - scale, (s - mean) ** k))
+        # Above a small `x` the density is flat in the logarithm until that reaches 0, and there it falls off.
+        curvature = x + xp.where(x >= a, xp.log(math.e + 1 / x) ** -2, 0.0)
+        found = _integral(xp, xp.log(x), a - x, curvature, lambda s: (a * s - xp.exp(s) - scale, (s - mean) ** k))
     return found.astype(dtype)[()]
 
 
+def _mean_log(xp: Any, special: Any, a: Any, b: Any) -> Any:
+    """`digamma(a) - digamma(a + b)`. For a large `a` those cancel, so their series are subtracted term by term."""
+    u, v = 1 / a, 1 / (a + b)
+    series = -xp.log1p(b * u) - b * u * v * (0.5 + (u + v) * (1 / 12 - (u * u + v * v) / 120))
+    return xp.where(a > 200, series, special.digamma(a) - special.digamma(a + b))
+
+
 def _by_logit(xp: Any, special: Any, a: Any, b: Any, logit: Any, j: int, k: int) -> Any:
-    scale, both = special.betaln(a, b), special.digamma(a + b)
-    means, x, rest = (special.digamma(a) - both, special.digamma(b) - both), special.expit(logit), special.expit(-logit)
+    scale, means = special.betaln(a, b), (_mean_log(xp, special, a, b), _mean_log(xp, special, b, a))
+    x, rest = special.expit(logit), special.expit(-logit)
 
     def terms(s: Any) -> tuple:
         left, right = -xp.logaddexp(0.0, -s), -xp.logaddexp(0.0, s)

@@ -119,7 +119,7 @@ def test_a_call_on_constants_runs_as_written():
         ("optimize.newton", lambda x: optimize.newton(lambda t: t * t - x[0], 1.0)),
         ("stats.sigmaclip", lambda x: stats.sigmaclip(x)[1]),
         ("stats.expectile", lambda x: stats.expectile(x, 0.3)),
-        ("ndimage.shift", lambda x: np.sum(ndimage.shift(x, 0.5))),
+        ("ndimage.zoom", lambda x: np.sum(ndimage.zoom(x, 1.5))),
         pytest.param("linalg.signm", lambda x: np.sum(linalg.signm(x[:4].reshape(2, 2))), marks=thorough),
         pytest.param("signal.residue", lambda x: np.sum(signal.residue(x[:2], x[2:5])[0].real), marks=thorough),
         pytest.param("signal.upfirdn", lambda x: np.sum(signal.upfirdn(x[:3], x, 2)), marks=thorough),
@@ -145,14 +145,14 @@ def test_a_refusal_in_a_callback_is_the_callbacks():
 @thorough
 def test_a_result_that_needs_no_derivative_is_scipys_own():
     def f(x):
-        return np.sum(x * x), (stats.pearsonr(x, Y), stats.linregress(x, Y), ndimage.shift(x, 0.5))
+        return np.sum(x * x), (stats.pearsonr(x, Y), stats.linregress(x, Y), ndimage.zoom(x, 1.5))
 
-    (_, (correlation, line, shifted)), gradient = value_and_grad(f, has_aux=True)(X)
+    (_, (correlation, line, zoomed)), gradient = value_and_grad(f, has_aux=True)(X)
     assert_allclose(gradient, 2 * X)
     assert type(correlation) is type(stats.pearsonr(X, Y))
     assert_allclose(correlation.confidence_interval(), stats.pearsonr(X, Y).confidence_interval())
     assert_allclose(line.intercept_stderr, stats.linregress(X, Y).intercept_stderr)
-    assert_allclose(shifted, ndimage.shift(X, 0.5))
+    assert_allclose(zoomed, ndimage.zoom(X, 1.5))
 
 
 @thorough

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from differences import assert_gradient
 from numpy.testing import assert_allclose
-from scipy import interpolate, linalg, special, stats
+from scipy import linalg, special, stats
 from scipy.stats import multivariate_normal, norm
 
-from tangent_diff import DifferentiationError, check_grads, grad
+from tangent_diff import DifferentiationError, check_grads, grad, value_and_grad
 from tangent_diff.rules.scipy.stats.distributions import CONTINUOUS
 
 BLOB = stats.multivariate_normal([0.0, 1.0], [[2.0, 0.5], [0.5, 1.0]])
@@ -48,8 +48,7 @@ def test_a_parameter_with_no_closed_form_is_refused_only_if_it_varies():
         lambda s: special.zeta(s, 1.5),
         lambda s: special.zeta(s),
         lambda n: special.polygamma(n, 1.5),
-        lambda df: special.fdtr(df, 3.0, 0.5),
-        lambda a: special.gdtr(2.0, a, 0.5),
+        lambda df: special.chndtr(0.5, df, 3.0),
     ],
 )
 def test_no_parameter_is_silently_held_constant(loss):
@@ -70,6 +69,22 @@ def test_a_cdf_in_its_shape_far_into_both_tails(shape):
         return np.sum(np.log(lower * special.gammaincc(a[3], highs[0]) * special.betaincc(a[4], 2.5, highs[1])))
 
     assert_gradient(loss, np.ones(5), order=2 if shape < 1000 else 1)  # differences magnify the rounding of `betaln`
+
+
+@pytest.mark.thorough
+def test_log_tails_keep_their_digits():
+    """Closed forms: the upper tail of beta(a, 1) is 1 - x**a, and that of gamma(1) is exp(-x)."""
+    value, slope = value_and_grad(lambda a: stats.beta.logsf(1e-20, a, 1.0))(0.02)
+    assert_allclose([value, slope], [np.log1p(-(10**-0.4)), np.log(1e20) / (10**0.4 - 1)], rtol=1e-12)
+    assert_allclose(value_and_grad(lambda x: stats.gamma.logcdf(x, 1.0))(60.0)[1], np.exp(-60), rtol=1e-12)
+    assert_allclose(value_and_grad(lambda x: stats.gamma.logsf(x, 1.0))(1e-30), [-1e-30, -1.0], rtol=1e-12)
+
+
+@pytest.mark.thorough
+def test_extreme_shapes_against_their_limits():
+    """Student's tail is the normal one plus a term in 1 / df, and a gamma's tends to `a * exp1(x)`."""
+    assert_allclose(grad(lambda df: stats.t.sf(2.0, df))(1e7), -2.5e-14 * norm.pdf(2.0), rtol=1e-5)
+    assert_allclose(grad(lambda a: special.gammaincc(a, 2e-8))(1e-8), special.exp1(2e-8), rtol=1e-5)
 
 
 def test_a_shape_at_the_ends_of_the_support_and_at_the_centre():
@@ -143,21 +158,6 @@ def test_a_refusal_after_a_matrix_exponential_is_reported():
 
     with pytest.raises(DifferentiationError, match="frombuffer"):
         grad(loss)(np.eye(2))
-
-
-@pytest.mark.parametrize(
-    "loss",
-    [
-        lambda y: interpolate.Akima1DInterpolator([0, 1, 2, 3], y)(1.5),
-        lambda y: interpolate.interp1d([0, 1, 2, 3], y, "cubic")(1.5),
-        lambda y: interpolate.CubicSpline([0, 1, 2, 3], y).integrate(0, 2),
-        lambda x: interpolate.CubicSpline(x, [0.0, 1.0, 0.5, 2.0])(1.5),
-        lambda x: interpolate.BPoly([[1.0], [2.0], [0.0]], [0, 9])(x[0]),
-    ],
-)
-def test_no_spline_is_silently_held_constant(loss):
-    with pytest.raises(DifferentiationError):
-        grad(loss)(np.array([0.5, 1.0, 2.0, 4.0]))
 
 
 def test_a_truncated_normal_is_zero_above_its_only_bound():

@@ -270,15 +270,6 @@ def student_density(df: Any, t: Any) -> Any:
     return np.exp(-0.5 * (df + 1.0) * np.log1p(t * t / df) - special.betaln(0.5, 0.5 * df)) / np.sqrt(df)
 
 
-def _fisher_density(m: Any, n: Any, x: Any) -> Any:
-    return beta_density(0.5 * m, 0.5 * n, m * x / (m * x + n)) * m * n / (m * x + n) ** 2
-
-
-def _rate_slopes(rate: Any, shape: Any, x: Any, sign: float) -> Any:
-    density = sign * gamma_density(shape, rate * x)
-    return x * density, UNKNOWN, rate * density
-
-
 def _binomial_density(k: Any, n: Any, p: Any) -> Any:
     """The slope in `p` of the chance of more than `k` successes."""
     k, n = np.floor(k), np.trunc(n)
@@ -306,25 +297,6 @@ def _tukey_slopes(out: Any, x: Any, power: Any) -> Any:
     return density, (right[1] - left[1]) * density
 
 
-in_last(special.fdtr, 3.0, 5.0)(lambda out, m, n, x: _fisher_density(m, n, x))
-in_last(special.fdtrc, 3.0, 5.0)(lambda out, m, n, x: -_fisher_density(m, n, x))
-in_last(special.fdtri, 3.0, 5.0, domain=FRACTION)(lambda out, m, n, p: 1.0 / _fisher_density(m, n, out))
-partly(special.gdtr, lambda out, a, b, x: _rate_slopes(a, b, x, 1.0), POSITIVE, 2.5, POSITIVE)
-partly(special.gdtrc, lambda out, a, b, x: _rate_slopes(a, b, x, -1.0), POSITIVE, 2.5, POSITIVE)
-partly(
-    special.gdtrix,
-    lambda out, a, b, p: (-out / a, UNKNOWN, 1.0 / (a * gamma_density(b, a * out))),
-    POSITIVE,
-    2.5,
-    FRACTION,
-)
-partly(
-    special.gdtria,
-    lambda out, p, b, x: (1.0 / (x * gamma_density(b, x * out)), UNKNOWN, -out / x),
-    FRACTION,
-    2.5,
-    POSITIVE,
-)
 in_last(special.pdtr, 2)(lambda out, k, m: -gamma_density(np.floor(k) + 1.0, m))
 in_last(special.pdtrc, 2)(lambda out, k, m: gamma_density(np.floor(k) + 1.0, m))
 in_last(special.pdtri, 2, domain=FRACTION)(lambda out, k, y: -1.0 / gamma_density(np.trunc(k) + 1.0, out))

@@ -1,4 +1,4 @@
-"""The incomplete gamma and beta functions and Student's `cdf`, in their shape parameters too."""
+"""The distribution functions that rest on the incomplete gamma and beta functions, in their shape parameters too."""
 
 from typing import Any
 
@@ -79,6 +79,26 @@ def _student_slopes(df: Any, t: Any) -> Any:
     return _student(df, t / np.sqrt(df), 1) - 0.5 * density * t / df, density
 
 
+def _rate_slopes(rate: Any, shape: Any, x: Any) -> Any:
+    by_shape, density = _gamma_slopes(shape, rate * x)
+    return x * density, by_shape, rate * density
+
+
+def _rate_of_quantile_slopes(out: Any, p: Any, shape: Any, x: Any) -> Any:
+    by_rate, by_shape, _ = _rate_slopes(out, shape, x)
+    return 1.0 / by_rate, -by_shape / by_rate, -out / x
+
+
+def _fisher_slopes(m: Any, n: Any, x: Any) -> Any:
+    """By the beta distribution of the smaller share in `m * x + n`, since the larger rounds to 1."""
+    total, is_low = m * x + n, m * x < n
+    a, b, share = 0.5 * np.where(is_low, m, n), 0.5 * np.where(is_low, n, m), np.where(is_low, m * x, n) / total
+    by_a, by_b, density = _beta_slopes(a, b, share)
+    by_x = density * m * n / (total * total)
+    by_log = np.where(share == 0, 0.0, density) * share * (1.0 - share)
+    return 0.5 * np.where(is_low, by_a, -by_b) + by_log / m, 0.5 * np.where(is_low, by_b, -by_a) - by_log / n, by_x
+
+
 def _register(slopes: Body, domains: tuple, is_upper: bool, cdf: Any, quantile: Any = None) -> None:
     """`slopes` are those of the lower tail. A quantile moves so as to keep that constant."""
 
@@ -102,3 +122,8 @@ _register(_chi_square_slopes, (_SHAPE, POSITIVE), True, special.chdtrc, special.
 _register(_beta_slopes, (_SHAPE, _SHAPE, FRACTION), False, special.betainc, special.betaincinv)
 _register(_beta_slopes, (_SHAPE, _SHAPE, FRACTION), True, special.betaincc, special.betainccinv)
 _register(_student_slopes, (_SHAPE, REAL), False, special.stdtr, special.stdtrit)
+_register(_fisher_slopes, (_SHAPE, _SHAPE, POSITIVE), False, special.fdtr, special.fdtri)
+_register(_fisher_slopes, (_SHAPE, _SHAPE, POSITIVE), True, special.fdtrc)
+_register(_rate_slopes, (POSITIVE, _SHAPE, POSITIVE), False, special.gdtr, special.gdtrix)
+_register(_rate_slopes, (POSITIVE, _SHAPE, POSITIVE), True, special.gdtrc)
+rule(special.gdtria, _rate_of_quantile_slopes, FRACTION, _SHAPE, POSITIVE)

@@ -116,7 +116,7 @@ CONTINUOUS = {
         INTERVAL,
         lambda z, a, b: special.xlog1py(b - 1.0, -z) + special.xlogy(a - 1.0, z) - special.betaln(a, b),
         lambda z, a, b: special.betainc(a, b, z),
-        lambda z, a, b: special.betainc(b, a, 1.0 - z),
+        lambda z, a, b: special.betaincc(a, b, z),
         lambda p, a, b: special.betaincinv(a, b, p),
     ),
     stats.expon: Distribution(

@@ -69,9 +69,16 @@ def _standard(family: Any, method: str, z: Any, shapes: tuple, is_open: bool) ->
     plain, log = (family.cdf, family.logcdf) if method.endswith("cdf") else (family.sf, family.logsf)
     if not method.startswith("log"):
         return _on_support(lambda z: plain(z, *shapes), z, support, True, *_ends(method))
-    return _on_support(
-        lambda z: np.log(plain(z, *shapes)) if log is None else log(z, *shapes), z, support, True, *_ends(method)
-    )
+    if log is not None:
+        return _on_support(lambda z: log(z, *shapes), z, support, True, *_ends(method))
+    other = family.sf if method.endswith("cdf") else family.cdf
+    return _on_support(lambda z: _log_chance(plain(z, *shapes), other(z, *shapes)), z, support, True, *_ends(method))
+
+
+def _log_chance(p: Any, rest: Any) -> Any:
+    """Near 1, the other tail has the digits that `p` has lost. The slope of `p` is accurate there already."""
+    lost = np.log1p(-np.minimum(rest, 0.5)) - np.log(np.maximum(p, 0.5))
+    return np.log(p) + constant_copy(np.where(rest < 0.1, lost, 0.0))
 
 
 def _ends(method: str) -> Any:

@@ -5,8 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..arguments import laid_along, require_floats, require_real
-from ..table import POSITIVE, Body, Input, case, composite, constant, is_numeric, normalize_axes, normalize_axis, static
+from ...arguments import laid_along, require_floats, require_real
+from ...table import (
+    POSITIVE,
+    Body,
+    Input,
+    case,
+    composite,
+    constant,
+    is_numeric,
+    normalize_axes,
+    normalize_axis,
+    static,
+)
 
 
 @static

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 from scipy.spatial import distance
 
-from ...ir.nodes import numeric_type
-from ...ir.types import Numeric
-from ..arguments import as_returned, library_call, numeric, require_floats
-from ..core.reductions import root_of_squares
-from ..table import POSITIVE, Body, Input, case, composite, constant, general, static
+from ....ir.nodes import numeric_type
+from ....ir.types import Numeric
+from ...arguments import as_returned, library_call, numeric, require_floats
+from ...core.reductions import root_of_squares
+from ...table import POSITIVE, Body, Input, case, composite, constant, general, static
 
 
 def _infer_distances(first: Any, second: Any, metric: str) -> Numeric:
