@@ -121,19 +121,42 @@ def elementwise_grad(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: b
 
 
 @_guiding
-def jacobian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, mode: str = "auto", jit: bool = False) -> Function:
+def jacobian(
+    f: Function = _NO_FUNCTION,
+    argnums: ArgNums = 0,
+    *,
+    mode: str = "auto",
+    sparse: bool = False,
+    has_aux: bool = False,
+    jit: bool = False,
+) -> Function:
     """Return a function that gives `f`'s Jacobian, of shape `out.shape + in.shape`. `f` runs once.
 
     `mode` is "reverse" (by rows), "forward" (by columns) or "auto" (whichever are fewer). For trees,
-    the result is built like `f`'s output, and each of its leaves like the argument.
+    the result is built like `f`'s output, and each of its leaves like the argument. With `sparse`, it
+    is a SciPy `csr_array` of shape `(out.size, in.size)`. With `has_aux`, it comes as `(jacobian, aux)`.
     """
-    return _derive(jacobian, f, argnums=argnums, mode=mode, jit=jit)
+    return _derive(jacobian, f, argnums=argnums, mode=mode, sparse=sparse, has_aux=has_aux, jit=jit)
 
 
 @_guiding
-def hessian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: bool = False) -> Function:
-    """Return a function that gives the Hessian of `f`, of shape `out.shape + in.shape + in.shape`."""
-    return _derive(hessian, f, argnums=argnums, jit=jit)
+def hessian(
+    f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, sparse: bool = False, has_aux: bool = False, jit: bool = False
+) -> Function:
+    """Return a function that gives the Hessian of `f`, of shape `out.shape + in.shape + in.shape`.
+
+    `sparse` and `has_aux` are as for `jacobian`.
+    """
+    return _derive(hessian, f, argnums=argnums, sparse=sparse, has_aux=has_aux, jit=jit)
+
+
+def sparsity(df: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Return the pattern of the Jacobian or Hessian `df` at these arguments, as a boolean SciPy `csr_array`."""
+    usage = "sparsity(jacobian(f, sparse=True), *args)"
+    df, args = _unbound(usage, df, args, kwargs)
+    if df._options.kind not in ("jacobian", "hessian"):
+        raise BadArgument(f"sparsity takes a Jacobian or a Hessian, not {df!r}", remedy=f"Write {usage}.")
+    return Derivative(df.primal, df._options._replace(sparse="pattern", jit=False))(*args, **kwargs)
 
 
 @_guiding

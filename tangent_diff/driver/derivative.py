@@ -130,7 +130,8 @@ class Derivative(Transformed):
             else getattr(self.primal, "__name__", repr(self.primal))
         )
         given = f", {chooser}={chosen!r}" * (options.kind != "hvp") + ", has_aux=True" * options.has_aux
-        given += f", mode={options.mode!r}" * (options.mode != "auto") + ", jit=True" * options.jit
+        given += f", mode={options.mode!r}" * (options.mode != "auto") + ", sparse=True" * bool(options.sparse)
+        given += ", jit=True" * options.jit
         return f"{options.kind}({name}{given})"
 
     def __reduce__(self) -> Any:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 import operator
 from typing import Any, NamedTuple
 
 from ..runtime.errors import BadArgument
+from ..runtime.objects import entries
+
+# An axis, None for no axis, or a (key, axes) pair for each entry of a container.
+Axes = int | None | tuple
 
 
 class Options(NamedTuple):
@@ -16,6 +21,9 @@ class Options(NamedTuple):
     kind: str  # the name of the public function
     mode: str = "auto"  # of a Jacobian
     jit: bool = False
+    sparse: bool | str = False  # "pattern" for the pattern alone
+    in_axes: Axes = 0
+    out_axes: Axes = 0
 
 
 def _position(given: Any) -> int:
@@ -26,9 +34,38 @@ def _position(given: Any) -> int:
     return operator.index(given)
 
 
+def _axes(given: Any, name: str) -> Axes:
+    if isinstance(given, (tuple, list, dict)) or dataclasses.is_dataclass(given):
+        return tuple((key, _axes(part, name)) for key, part in entries(given).items())
+    if given is not None and (isinstance(given, bool) or not isinstance(given, numbers.Integral)):
+        raise BadArgument(
+            f"{name} must be an integer, None, or a tuple, list or dict of those, but holds {given!r}",
+            remedy="Write in_axes=(None, 0) to map the second argument alone. To evaluate it, write vmap(f)(x).",
+        )
+    return None if given is None else operator.index(given)
+
+
+def as_given(axes: Axes) -> Any:
+    """The axes as a user would write them."""
+    if not isinstance(axes, tuple):
+        return axes
+    parts = {key: as_given(part) for key, part in axes}
+    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
+
+
 def make_options(
-    kind: str, argnums: Any = 0, argnames: Any = None, has_aux: Any = False, mode: Any = "auto", jit: Any = False
+    kind: str,
+    argnums: Any = 0,
+    argnames: Any = None,
+    has_aux: Any = False,
+    mode: Any = "auto",
+    jit: Any = False,
+    sparse: Any = False,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
 ) -> Options:
+    if not isinstance(sparse, (bool, numbers.Integral)):
+        raise BadArgument(f"sparse must be True or False, not {sparse!r}", remedy="The pattern is found for you.")
     if mode not in ("auto", "forward", "reverse"):
         raise BadArgument(
             f"mode must be 'forward', 'reverse' or 'auto', not {mode!r}", remedy="Leave it out to get the cheaper one."
@@ -55,4 +92,5 @@ def make_options(
             f"has_aux must be True or False, not {has_aux!r}",
             remedy="Write has_aux=True if the function returns (value, aux).",
         )
-    return Options(targets, is_single, bool(has_aux), kind, mode, bool(jit))
+    axes = _axes(in_axes, "in_axes"), _axes(out_axes, "out_axes")
+    return Options(targets, is_single, bool(has_aux), kind, mode, bool(jit), bool(sparse), *axes)

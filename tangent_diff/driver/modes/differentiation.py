@@ -23,6 +23,7 @@ from ...runtime.errors import Location, NotAScalar, running_chain
 from . import linear, trees
 from .arguments import locate
 from .forward_pass import ForwardPass
+from .sparse import sparse_derivative
 
 
 def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
@@ -98,5 +99,6 @@ _KINDS = {
 
 
 def differentiate(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
-    result = _KINDS.get(derived.options.kind, _gradient)(cx, derived, args, kwargs)
+    expand = sparse_derivative if derived.options.sparse else _KINDS.get(derived.options.kind, _gradient)
+    result = expand(cx, derived, args, kwargs)
     return foreign.at_runtime(cx, derived, args, kwargs) if result is MISSING else result

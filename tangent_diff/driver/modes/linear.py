@@ -54,14 +54,14 @@ class NeedsCare(Retrace):
 
 
 @dataclass
-class _Result:
+class Result:
     out: Any  # as the function returned it
     tree: Any  # a copy of its containers, with floats for the leaves that have a derivative
     leaves: tuple
     is_flat: bool  # only run time knows the tree, so one vector stands for all its leaves
 
 
-def _run(cx: Context, forward: ForwardPass) -> _Result:
+def traced_result(cx: Context, forward: ForwardPass) -> Result:
     def finish(out: Any) -> tuple:
         tree = cx.call(trees.real_result, out)
         if (leaves := known_floats(cx, tree)) is not None:
@@ -70,7 +70,7 @@ def _run(cx: Context, forward: ForwardPass) -> _Result:
         with cx.uncaught():
             return out, tree, (templates.as_type(cx, cx.call(trees.joined, tree), vector),), True
 
-    return _Result(*forward.run(finish))
+    return Result(*forward.run(finish))
 
 
 def _like(value: Any, name: str) -> Var:
@@ -86,8 +86,8 @@ def _seeded(cx: Context, directions: list[Var], are_constant: bool) -> tuple[lis
     return builder.nodes, tuple(builder.emit(flags.is_seeded, each) for each in directions)
 
 
-def _reverse(
-    cx: Context, forward: ForwardPass, result: _Result, takes_units: bool = False, **options: bool
+def pullback_of(
+    cx: Context, forward: ForwardPass, result: Result, takes_units: bool = False, **options: bool
 ) -> tuple[Function, Backward]:
     """The pullback, whose parameters are the cotangents."""
     cotangents, kept = [_like(leaf, "d_out") for leaf in result.leaves], (result.out, result.tree, result.leaves)
@@ -96,7 +96,7 @@ def _reverse(
     return Function(nodes + found.nodes, tuple(found.gradients), cotangents), found
 
 
-def _transpose(cx: Context, forward: ForwardPass, pullback: Function, result: _Result, are_constant: bool) -> Function:
+def transposed(cx: Context, forward: ForwardPass, pullback: Function, result: Result, are_constant: bool) -> Function:
     """The map from the seeds' tangents to the result's. Emits the pullback on zeros, for the values that it needs."""
     zeros = templates.typed_items(cx, tuple(cx.call(trees.zeros_like, leaf) for leaf in result.leaves), pullback.params)
     params = [_like(var, "out") for var in pullback.params]
@@ -170,6 +170,11 @@ def _spill(forward: ForwardPass, *templates: Function) -> None:
     forward.replace_nodes(nodes)
 
 
+def on_stacks(cx: Context, linear_map: Function, stacks: tuple, likes: tuple) -> tuple:
+    """Apply a linear map to seeds that are stacked on a leading axis. `likes` have the shapes of its results."""
+    return cx.call(trees.applied_to_each, *_as_code(cx, linear_map), stacks, likes)
+
+
 def _positions(forward: ForwardPass, places: list, is_single: bool = False) -> Any:
     """The differentiated arguments as trees of positions among the seeds."""
     positions = {seed: k for k, seed in enumerate(forward.seeds) if seed not in forward.undetermined}
@@ -181,11 +186,11 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     forward, places = ForwardPass(cx, derived.primal, args, kwargs), list(range(len(args)))
     if not all(forward.vary(place, _may_be_real(cx, args[place])) for place in places):
         return MISSING
-    result = _run(cx, forward)
+    result = traced_result(cx, forward)
     is_nested = bool(cx.transforming or cx.stack or cx.inputs.shared)
     is_final = not (cx.is_careful or is_nested)
     cx.is_quiet |= is_final
-    pullback, found = _reverse(cx, forward, result, is_later=True)
+    pullback, found = pullback_of(cx, forward, result, is_later=True)
     pullbacks = [pullback]
     if is_final and not cx.is_exact:  # it runs after this call is over, so it must bring its own careful tier
         cotangents = [_like(leaf, "d_out") for leaf in result.leaves]
@@ -231,10 +236,10 @@ def _push(cx: Context, primal: Any, args: tuple, kwargs: dict, tangents: dict[in
             given.update(
                 zip(like, map(forward.fresh, templates.typed_items(cx, leaves, list(like)), like), strict=True)
             )
-    result = _run(cx, forward)
-    pullback, found = _reverse(cx, forward, result, runs_hooks=False)
+    result = traced_result(cx, forward)
+    pullback, found = pullback_of(cx, forward, result, runs_hooks=False)
     with cx.uncaught():
-        pushforward = _transpose(cx, forward, pullback, result, not (cx.transforming or cx.inputs.shared))
+        pushforward = transposed(cx, forward, pullback, result, not (cx.transforming or cx.inputs.shared))
         leaves = cx.call(*_as_code(cx, pushforward), tuple(given[seed] for seed in forward.seeds))
         forward.protect_inputs(found)
         if result.is_flat:
@@ -286,7 +291,7 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hook
     places = locate(cx, derived.primal, options.targets, args, kwargs)
     if not all(map(forward.vary, places)):
         return MISSING
-    result = _run(cx, forward)
+    result = traced_result(cx, forward)
     with cx.uncaught():
         by_rows = options.mode == "reverse"
         if options.mode == "auto":
@@ -308,10 +313,10 @@ def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hook
         met_one = is_open and _meets_hooks(cx, forward)
         # A hook that is called may write into what the next row reads.
         is_later = any(op.primitive is custom_rules.watch_writer for op in operations(forward.nodes))
-        pullback, found = _reverse(cx, forward, result, True, runs_hooks=by_rows or is_open, is_later=is_later)
+        pullback, found = pullback_of(cx, forward, result, True, runs_hooks=by_rows or is_open, is_later=is_later)
 
         def probed(by_rows: bool) -> Any:
-            linear_map = pullback if by_rows else _transpose(cx, forward, pullback, result, True)
+            linear_map = pullback if by_rows else transposed(cx, forward, pullback, result, True)
             loops = any(is_array_type(var.type) for var in linear_map.params)
             if loops and is_nested:  # it will be reversed, and a tape cannot gather over rows
                 _spill(forward, linear_map)

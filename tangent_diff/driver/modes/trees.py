@@ -376,3 +376,12 @@ def jacobian_blocks(code: Any, saved: tuple, outputs: tuple, inputs: tuple, by_r
         return tuple([_probe(code, saved, outputs, k, inputs, True) for k, _ in enumerate(outputs)])
     columns = [_probe(code, saved, inputs, k, outputs, False) for k, _ in enumerate(inputs)]
     return tuple([tuple([column[k] for column in columns]) for k, _ in enumerate(outputs)])
+
+
+def applied_to_each(code: Any, saved: tuple, stacks: tuple, likes: tuple) -> tuple:
+    count, xp = len(stacks[0]), namespace(stacks[0])
+    blocks = tuple([_new_block(xp, (count, *np.shape(like)), dtype_of(like)) for like in likes])
+    for k in range(count):
+        for block, part in zip(blocks, code(saved, tuple([stack[k] for stack in stacks])), strict=True):
+            block[k] = part
+    return blocks
