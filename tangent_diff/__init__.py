@@ -24,6 +24,7 @@ from .api import (
 )
 from .checking import check_grads
 from .runtime.errors import DifferentiationError
+from .solvers.theorem import implicit
 
 __version__ = "0.2.0"
 
@@ -39,6 +40,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "jacobian",
     "jvp",
     "on_grad",

@@ -82,3 +82,9 @@ def test_each_optimiser_is_timed():
 def test_gpt2_is_measured():
     text = report("gpt2.py", "--depth", "2", "--width", "24", "--vocabulary", "50")
     assert re.match(r"\d+ lines; the first call takes [\d.]+ s more\ngradient [\d.]+ s", text)
+
+
+@pytest.mark.thorough
+def test_the_solvers_are_checked_and_timed():
+    text = report("solvers.py", "--tools", "tangent_diff,tangent_diff_jit", "--rounds", "1")
+    assert len(re.findall(r"^  tangent_diff\w* +[\d.]+ ms +[\d.]+ +[\d.]+ s +\de-\d+$", text, re.M)) == 6

@@ -31,7 +31,7 @@ LAYERS = [
     "inspecting",
     "api",
 ]
-LAYERS += ["checking", "nn", "tree", "optim", "parallel", "__main__"]
+LAYERS += ["checking", "solvers", "nn", "tree", "optim", "parallel", "__main__"]
 FOLDERS = {
     "rules": ["core", "numpy", "python", "scipy", "labelled"],
     "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split", "helpers"],

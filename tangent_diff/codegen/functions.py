@@ -44,6 +44,14 @@ def _parameter_names(params: list[Var], taken: set[str]) -> dict[Var, str]:
     return names
 
 
+def callback_definition(
+    name: str, params: list[Var], lowered: Lowered, taken: set[str], large: dict[Var, bool]
+) -> list[Row]:
+    own = _parameter_names(params, taken)
+    names = choose_names(lowered.statements, lowered.twins, lowered.carried, own, set(), taken)
+    return [*definition(name, params, lowered.statements, names | own, large), Row(""), Row("")]
+
+
 def _always_set(statements: list[Statement], names: dict[Var, str]) -> set[str]:
     found = {names[var] for var in definitions([each for each in statements if type(each) not in (Branch, Repeat)])}
     sides = [(each.then, each.otherwise) for each in statements if isinstance(each, Branch)]

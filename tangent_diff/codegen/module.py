@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 import linecache
 import textwrap
@@ -11,7 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.nodes import Loop, Op, Var, free_variables, variables
+from ..ir.cloning import instantiate
+from ..ir.nodes import Function, Loop, Op, Var, free_variables, variables
 from ..ir.primitive import Primitive
 from ..ir.types import Object, describe
 from ..rules.core import arithmetic, custom_rules, objects, shapes
@@ -20,7 +22,7 @@ from ..runtime.errors import BACKWARD_LINES, LOCATIONS, PARTS, Location, annotat
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from ..transforms.split import spill
-from .functions import definition, helper_definitions, subroutines_of
+from .functions import callback_definition, definition, helper_definitions, subroutines_of
 from .iterating import iterate_over_items, unpack_inputs
 from .lowering import Lowered, lower
 from .namespace import Namespace
@@ -86,7 +88,7 @@ def _drop_markers(rw: Rewriter) -> None:
             rw.put(op)
         elif op.primitive is custom_rules.attach:
             pairs = zip(op.args[0], op.results, strict=True)
-            rw.put(op, *(Op(arithmetic.snapshot, (value,), [copy], op.location, op.derived) for value, copy in pairs))
+            rw.put(op, *(Op(arithmetic.snapshot, (value,), [made], op.location, op.derived) for value, made in pairs))
         elif op.primitive in (objects.recall, objects.recall_object):
             rw.replace(op.result, op.args[0])
             rw.put(op)
@@ -139,6 +141,24 @@ def _lower(rw: Rewriter, namespace: Namespace, tune: Tuner | None) -> tuple[Lowe
     return lower(rw, namespace), tuning
 
 
+def _lower_callbacks(outer: Rewriter, namespace: Namespace, tune: Tuner | None, whole: Tuning) -> list[tuple]:
+    """(name, parameters, code, large arrays) of each callback that the module uses, or that one of those uses."""
+    found: list[tuple] = []
+    while len(found) < len(namespace.callbacks):
+        callback, name = list(namespace.callbacks.items())[len(found)]
+        params = list(map(copy.copy, callback.function.params))
+        code = instantiate(callback.function, params)
+        first_call = outer.first_call and outer.first_call._replace(is_tested=False, is_callback=True)
+        rw = Rewriter(Function(code.body, code.result, params, name), first_call)
+        _drop_markers(rw)
+        pipeline.run(rw, pipeline.Stage.SIMPLIFY)
+        lowered, tuning = _lower(rw, namespace, tune)
+        whole.definitions |= tuning.definitions
+        whole.notes += tuning.notes
+        found.append((name, params, lowered, tuning.large))
+    return found
+
+
 def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Module:
     """Emit and compile the function, consuming it. `kinds` describes each captured input for the header comment."""
     function, namespace = rw.function, Namespace()
@@ -155,11 +175,13 @@ def emit(rw: Rewriter, kinds: dict[Var, str], tune: Tuner | None = None) -> Modu
     for each in subroutines:
         _drop_markers(Rewriter(each.function))
     helpers = {each: _lower(Rewriter(each.function, rw.first_call), namespace, tune) for each in subroutines}
+    callbacks = _lower_callbacks(rw, namespace, tune, tuning)
     names = choose_names(lowered.statements, lowered.twins, lowered.carried, inputs, set(captures), namespace.taken)
     shared = namespace.taken - {inputs[var] for var in function.params}
     own = [
         row for each, (code, tuned) in helpers.items() for row in helper_definitions(each, code, shared, tuned.large)
     ]
+    own += [row for *parts, large in callbacks for row in callback_definition(*parts, shared, large)]  # type: ignore[call-arg]
     own += definition(name, function.params, lowered.statements, names | inputs, tuning.large)
     imports = namespace.import_lines()
     signature = f"{name}({', '.join(f'{inputs[var]}: {describe(var.type)}' for var in function.params)})"

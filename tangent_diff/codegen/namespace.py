@@ -37,6 +37,7 @@ class Namespace:
         self.taken: set[str] = set()
         self.imports: dict[str, str] = {}  # {module: its name here}
         self.constants: dict[str, Any] = {}
+        self.callbacks: dict[Any, str] = {}  # {function that the module has to define: its name}
         self._names: dict[int, str] = {}
 
     def reserve(self, wanted: Any) -> str:

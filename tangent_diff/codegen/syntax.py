@@ -175,6 +175,11 @@ class Syntax:
         """A function that is defined earlier in the emitted module."""
         return Expr(self, ast.Name(name))
 
+    def callback(self, callback: Any) -> Expr:
+        if callback not in self._namespace.callbacks:
+            self._namespace.callbacks[callback] = self._namespace.reserve(callback.function.name)
+        return self.defined(self._namespace.callbacks[callback])
+
     def builtin(self, name: str) -> Expr:
         return Expr(self, self._namespace.builtin(name))
 

@@ -37,7 +37,7 @@ from .modes.arguments import parameter_names
 from .modes.differentiation import differentiate
 from .modes.linear import NeedsCare
 
-_DRIVER = Driver(differentiate, call_with_rule)
+DRIVER = Driver(differentiate, call_with_rule)
 
 
 class Tier(enum.Enum):
@@ -131,7 +131,7 @@ def _attempt(callee: Any, args: tuple, kwargs: dict, request: Request, lessons: 
     inputs = Inputs(Builder(device=device), shared)
     guard, builder = inputs.guard, Builder(device=device)
     builder.definitions = inputs.prologue.definitions
-    cx = Interpreter(builder, inputs, _DRIVER, lessons, request.jit)
+    cx = Interpreter(builder, inputs, DRIVER, lessons, request.jit)
     cx.feedback = Feedback(cx, request.profile, request.speculates)
     widening = Widening(request.history or History())
     # Rules and the seeding of arguments need the structure, and would only ask run time for it again.

@@ -28,7 +28,7 @@ from ..rules.python import builtin, stdlib
 from ..runtime import manage
 from ..runtime.calls.numba_functions import dispatcher_of
 from ..runtime.errors import DifferentiationError, running_chain
-from ..runtime.objects import Pullback, attributes, entries
+from ..runtime.objects import Pullback, attributes, entries, flags_on
 from .parsing import bytecode
 from .parsing import source as source_text
 from .parsing.followed import is_followed_closure
@@ -246,6 +246,10 @@ class Inputs:
     def source_of(self, value: Any) -> Access | None:
         return self.sources.get(value) if isinstance(value, Var) else None
 
+    def gives(self, value: Any) -> bool:
+        """Whether this is the value of an input."""
+        return any(each is value for each in self._values.values())
+
     @property
     def accesses(self) -> list[Access]:
         return list(self._values)
@@ -334,7 +338,8 @@ class Inputs:
         if cls in (functools.partial, Pullback):
             args, keywords = part("args", "args"), part("keywords", "keywords")
             pairs = tuple((key, self.entry(keywords, key)) for key in self.keys(keywords))
-            return Partial(part("func"), tuple(self.entry(args, key) for key in self.keys(args)), pairs)
+            guard.require(f"{guard.constant(flags_on)}({name}) == {guard.literal(flags := flags_on(example))}")
+            return Partial(part("func"), tuple(self.entry(args, key) for key in self.keys(args)), pairs, flags)
         if cls in (range, slice):
             return (Range if cls is range else slice)(*(part(each, each) for each in ("start", "stop", "step")))
         if is_plain_collection(cls) and hasattr(example, "__dict__"):

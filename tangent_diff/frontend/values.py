@@ -169,6 +169,7 @@ class Closure(Compound):
     defaults: tuple = ()
     keyword_defaults: tuple = ()  # (name, value) pairs
     source: Access | None = None
+    attributes: tuple = ()  # (name, constant) pairs that a local function has been given
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +191,7 @@ class Partial(Compound):
     function: Any
     args: tuple
     keywords: tuple
+    attributes: tuple = ()  # (name, constant) pairs
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import builtins
 import os
 import textwrap
 import types
-from typing import Any, cast
+from typing import Any
 
 from ..codegen.module import Listing
 from ..codegen.namespace import Namespace, identifier
@@ -62,7 +62,10 @@ class _Export:
             program = compile_whole(df, df.__name__, args, kwargs, df._program(args, kwargs).whole)
         self._df, self._guard, self._name = df, program.guard, identifier(df.__name__)
         self._listing: Listing = listing_of(program)
-        self._function = cast(ast.FunctionDef, ast.parse(self._listing).body[-1])
+        self._definitions = [node for node in ast.parse(self._listing).body if isinstance(node, ast.FunctionDef)]
+        self._function = self._definitions[-1]  # the others are the callbacks of solvers
+        self._nodes = [node for each in self._definitions for node in ast.walk(each)]
+        self._globals = [node for each in self._definitions for node in global_names(each)]
         self._mentioned = {node.id for node in ast.walk(self._function) if isinstance(node, ast.Name)}
         inputs = [each.arg for each in self._function.args.args]
         self._inputs = dict(zip([*range(len(args)), *kwargs], inputs, strict=True))  # their names in the body
@@ -83,18 +86,21 @@ class _Export:
         given = [*self._listing.captures, *self._listing.constants]
         libraries = {module: name for module, name in self._listing.imports.items() if not module.startswith(PACKAGE)}
         namespace.taken |= {*self._mentioned, *public, *self._inputs.values(), *libraries.values()}
+        namespace.taken |= {node.id for node in self._nodes if isinstance(node, ast.Name)}
+        namespace.taken |= {node.arg for node in self._nodes if isinstance(node, ast.arg)}
+        given += [each.name for each in self._definitions[:-1]]
         names = [name for name in (*given, *libraries.values()) if name in public or hasattr(builtins, name)]
         renamed = {name: namespace.reserve(f"{name}_") for name in names}
         namespace.taken -= set(dir(builtins))
         namespace.imports |= {module: renamed.get(name, name) for module, name in libraries.items()}
-        for name in (node.id for node in global_names(self._function)):
+        for name in (node.id for node in self._globals):
             if name in public and name not in renamed and hasattr(builtins, name):
                 renamed[name] = f"{ast.unparse(namespace.module('builtins'))}.{name}"
         return renamed
 
     def _attributes_read(self) -> set[str] | None:
         """The attribute names that the function uses, or None if it may also use objects in other ways."""
-        read = {node.attr for node in ast.walk(self._function) if isinstance(node, ast.Attribute)}
+        read = {node.attr for node in self._nodes if isinstance(node, ast.Attribute)}
         return None if read & {"call_method", "apply", "attempt", "manage"} or "getattr(" in self._listing else read
 
     def _refuse(self, reason: NotPortable, line: int | None = None) -> DifferentiationError:
@@ -124,10 +130,11 @@ class _Export:
     def _resolve_names(self) -> dict[Any, str]:
         """Define the function's globals in the module, and return the replacements to make in its text."""
         ours = {name: module for module, name in self._listing.imports.items() if module.startswith(PACKAGE)}
-        members = {node.value: node for node in ast.walk(self._function) if isinstance(node, ast.Attribute)}
+        members = {node.value: node for node in self._nodes if isinstance(node, ast.Attribute)}
         changes, failures = dict[Any, str](), list[tuple[NotPortable, int]]()
         undefined = {*self._listing.captures, *self._listing.constants}
-        for node in global_names(self._function):
+        changes |= {each: self._renamed[each.name] for each in self._definitions[:-1] if each.name in self._renamed}
+        for node in self._globals:
             try:
                 if node.id in ours:
                     changes[members[node]] = self._helpers.member(ours[node.id], members[node].attr)
@@ -212,6 +219,7 @@ class _Export:
             "\n".join([*header, *future, *self._namespace.import_lines([*self._helpers.imports])]),
             *self._helpers.definitions,
             "\n".join(constants),
+            *("\n".join(lines[each.lineno - 1 : each.end_lineno]) for each in self._definitions[:-1]),
             *checks,
             "\n".join(function),
         ]

@@ -9,13 +9,18 @@ _LIBRARIES = """numpy numpy.fft numpy.polynomial numpy.random scipy.fft scipy.in
     scipy.ndimage scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial scipy.special scipy.stats""".split()
 _PATHS = {"core": "builtins", "python": "builtins", "python.random": "random", "python.statistics": "statistics"}
 _PATHS |= {name: name for name in _LIBRARIES}
-_waiting = dict(_PATHS)
+_waiting = {f"{__package__}.{path}": library for path, library in _PATHS.items()}
 
 
-def _load(path: str) -> None:
-    for part in pkgutil.iter_modules(getattr(importlib.import_module(f"{__package__}.{path}"), "__path__", [])):
-        if f"{path}.{part.name}" not in _PATHS:
-            _load(f"{path}.{part.name}")
+def load_with(library: str, module: str) -> None:
+    """Have a module of a later layer imported once the program has imported `library`."""
+    _waiting[module] = library
+
+
+def _load(module: str) -> None:
+    for part in pkgutil.iter_modules(getattr(importlib.import_module(module), "__path__", []), f"{module}."):
+        if part.name.removeprefix(f"{__package__}.") not in _PATHS:
+            _load(part.name)
 
 
 def load_optional_rules() -> None:

@@ -69,6 +69,7 @@ from .objects import (
     manage,
     ranking,
     with_constants,
+    with_flags,
     zeros_for,
 )
 from .patterns import expect, not_compiled, note_type

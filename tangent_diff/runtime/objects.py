@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import types
 from collections import deque
@@ -125,6 +126,17 @@ def attributes(value: Any) -> dict[str, Any]:
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
                 found[name] = getattr(value, name)
     return found | getattr(value, "__dict__", {})
+
+
+def flags_on(function: Any) -> tuple:
+    """The attributes of a function that are numbers, such as `terminal` on an event of `solve_ivp`."""
+    return tuple([pair for pair in vars(function).items() if type(pair[1]) in _SCALARS - {str, type(None)}])
+
+
+def with_flags(function: Any, flags: tuple) -> Any:
+    made = copy.copy(function) if isinstance(function, functools.partial) else function
+    made.__dict__ = dict(flags)
+    return made
 
 
 def entries(container: Any) -> dict[Any, Any]:

@@ -13,14 +13,14 @@ from tangent_diff import DifferentiationError, grad, value_and_grad
 PACKAGE = Path(tangent_diff.__file__).parent
 MODEL = """
     import numpy as np
-    from scipy.integrate import quad
+    from scipy.integrate import nquad
     from tangent_diff import stop_gradient
 
     def density(t):
         return np.exp(-t * t)
 
     def mass(upper):
-        area = quad(density, 0, upper)[0]
+        area = nquad(density, [(0, upper)])[0]
         return area
 
     def loss(scale, theta):
@@ -57,13 +57,13 @@ def test_a_function_without_a_rule(model):
     error = refusal(grad(model.loss, 1), 1.0, 0.5)
     *place, why, remedy = str(error).splitlines()
     assert place == [
-        "no derivative is known for scipy.integrate.quad",
+        "no derivative is known for scipy.integrate.nquad",
         f'  File "{model.__file__}", line 14, in loss',
         "    return scale * mass(2 * theta) + penalty",
         "                   ^^^^^^^^^^^^^^^",
         f'  File "{model.__file__}", line 9, in mass',
-        "    area = quad(density, 0, upper)[0]",
-        "           ^^^^^^^^^^^^^^^^^^^^^^^",
+        "    area = nquad(density, [(0, upper)])[0]",
+        "           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
     ]
     assert "depends on the argument `theta`" in why
     assert "reaches the result" in why
@@ -80,7 +80,7 @@ def test_a_function_without_a_rule_is_fine_if_no_derivative_needs_it(model):
 
 def test_a_result_that_is_only_reported_needs_no_rule():
     def f(x):
-        return x * x, integrate.quad(np.cos, 0, x)[0]
+        return x * x, integrate.nquad(np.cos, [(0, x)])[0]
 
     assert grad(f, has_aux=True)(0.5) == (1.0, pytest.approx(np.sin(0.5)))
 
@@ -88,7 +88,7 @@ def test_a_result_that_is_only_reported_needs_no_rule():
 def test_a_refusal_is_repeated_and_spoils_no_later_call():
     @grad
     def f(x):
-        return integrate.quad(np.cos, 0, x)[0] if x > 0 else x * x
+        return integrate.nquad(np.cos, [(0, x)])[0] if x > 0 else x * x
 
     assert str(refusal(f, 1.0)) == str(refusal(f, 2.0))
     assert f(-1.0) == -2.0
@@ -150,7 +150,7 @@ def test_an_unknown_keyword_is_named():
 
 def test_the_chain_passes_through_recursion():
     def descend(x, n):
-        return integrate.quad(np.cos, 0, x)[0] if n == 0 else 2 * descend(x, n - 1)
+        return integrate.nquad(np.cos, [(0, x)])[0] if n == 0 else 2 * descend(x, n - 1)
 
     def top(x, n):
         return descend(x, n)

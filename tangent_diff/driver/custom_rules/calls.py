@@ -80,7 +80,8 @@ def _value(cx: Context, callee: Any, name: str, args: tuple, kwargs: dict) -> tu
             cx.transforming.pop()
         body = nodes[mark.length :]
         is_followed = not any(
-            op.primitive in _NOT_FOLLOWED or custom_rules.is_collective(op) for op in operations(body)
+            op.primitive in _NOT_FOLLOWED or custom_rules.is_collective(op) or custom_rules.is_deferred(op)
+            for op in operations(body)
         )
         if out is not MISSING and is_followed:
             if _writes_outside(body):

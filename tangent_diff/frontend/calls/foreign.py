@@ -80,7 +80,7 @@ def describe(callee: Any, args: tuple) -> str:
     if callee is runtime.keys_of:
         return "the keys of a dict"
     if isinstance(callee, Var):
-        return f"calling a {getattr(callee.type, 'cls', object).__name__}"
+        return f"calling a {(getattr(callee.type, 'cls', None) or object).__name__}"
     return qualified_name(callee)
 
 

@@ -49,7 +49,7 @@ from ..values import (
     is_struct,
     is_unknown,
 )
-from . import heap, reshaping, stand_ins
+from . import function_flags, heap, reshaping, stand_ins
 
 _COMPARISONS = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
 _WRITABLE = ("flat", "shape", "real", "imag", "dtype", "strides")  # the attributes of an array
@@ -457,7 +457,9 @@ def set_attribute(cx: Context, target: Any, name: Any, value: Any, /, plain: boo
         foreign.at_runtime(cx, setattr, (target, name, value), {})
     elif _is_counter(target, known) and type_of(value) == INT and not _is_local(cx, target):
         heap.write(cx, _holder(cx, target), known, value)
-    elif isinstance(target, (type, types.ModuleType, Closure)):
+    elif function_flags.assign(cx, target, known, value):
+        pass
+    elif isinstance(target, (type, types.ModuleType, Closure, Partial)):
         raise DifferentiationError(
             f"assigning to an attribute of a {(class_of(target) or object).__name__} cannot be differentiated",
             cx.chain(),

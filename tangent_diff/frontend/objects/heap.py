@@ -16,7 +16,7 @@ from ...ir.nodes import UNSET, Var
 from ...ir.types import UNKNOWN, Kind, Numeric, Object, Type
 from ...rules.core import objects
 from ...rules.core.creation import assembled
-from ...runtime import call_method, make_partial
+from ...runtime import call_method, make_partial, with_flags
 from ...runtime.calls.reach import is_measured
 from ...runtime.errors import DifferentiationError
 from ..context import Context
@@ -454,6 +454,8 @@ def _box_compound(cx: Context, value: Compound) -> Any:
     def wrap(maker: Any, *parts: Any) -> Any:
         return cx.emit(objects.wrap, maker, *(box(cx, part) for part in parts))
 
+    if isinstance(value, (Closure, Partial)) and value.attributes:
+        return cx.emit(objects.wrap, with_flags, box(cx, replace(value, attributes=())), value.attributes)
     if isinstance(value, Closure):
         if value.source is not None:
             return value.source.var

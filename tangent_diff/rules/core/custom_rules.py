@@ -43,9 +43,20 @@ watch = Primitive("watch", lambda *operands: Object(Watch), _spell_watch, effect
 watch_writer = replace(watch, effect=Effect.CALL, aliasing=Aliasing.ESCAPE)
 
 
+@dataclass(frozen=True, eq=False)
+class Callback:
+    """A function that a solver calls. Its first parameters are what it captures. The emitted module defines it."""
+
+    function: Function
+
+
 def is_marker(node: Node) -> bool:
     """Whether it is the start or the end of a checkpointed block."""
     return is_op(node, enter, leave) and node.args[0] is recomputed
+
+
+def is_deferred(op: Op) -> bool:
+    return op.primitive is attach and op.args[-1].derive is not None
 
 
 def is_collective(op: Op) -> bool:

@@ -239,17 +239,17 @@ def test_rule_that_is_called_answers_for_a_sparse_matrix_in_a_tree():
 
 def test_solver_that_returns_its_zeros_is_not_taken_for_the_identity():
     def solve(A, b):
-        return spla.cgs(A, b, rtol=1e-14)[0]
+        return spla.bicg(A, b, rtol=1e-14)[0]
 
     def loss(k):
         return np.sum(solve(sp.diags(k).tocsr(), LOAD[:2]) ** 2)
 
     constant = sp.csr_array(np.diag(P))
-    with pytest.raises(DifferentiationError, match="cgs"):
+    with pytest.raises(DifferentiationError, match="bicg"):
         grad(lambda b: np.sum(solve(constant, b)))(np.zeros(2))
-    adjoint(solve)(lambda d_u, u, A, b: (on_pattern(A, spla.cgs(A, d_u, rtol=1e-14)[0], u), None))
+    adjoint(solve)(lambda d_u, u, A, b: (on_pattern(A, spla.bicg(A, d_u, rtol=1e-14)[0], u), None))
     assert_allclose(grad(loss)(P), -2 * LOAD[:2] ** 2 / P**3)
-    with pytest.raises(DifferentiationError, match="cgs"):
+    with pytest.raises(DifferentiationError, match="bicg"):
         jvp(loss, (P,), (P,))
 
 

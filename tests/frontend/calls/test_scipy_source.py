@@ -114,11 +114,9 @@ def test_a_call_on_constants_runs_as_written():
 @pytest.mark.parametrize(
     ("name", "f"),
     [
-        ("integrate.quad", lambda x: integrate.quad(np.sin, 0, x[0])[0]),
-        ("integrate.solve_ivp", lambda x: np.sum(integrate.solve_ivp(lambda t, y: -y, (0, 1), x).y)),
-        ("optimize.newton", lambda x: optimize.newton(lambda t: t * t - x[0], 1.0)),
+        ("integrate.nquad", lambda x: integrate.nquad(np.sin, [(0, x[0])])[0]),
+        ("optimize.broyden1", lambda x: optimize.broyden1(lambda t: t * t - x[0], [1.0])[0]),
         ("stats.sigmaclip", lambda x: stats.sigmaclip(x)[1]),
-        ("stats.expectile", lambda x: stats.expectile(x, 0.3)),
         ("ndimage.zoom", lambda x: np.sum(ndimage.zoom(x, 1.5))),
         pytest.param("linalg.signm", lambda x: np.sum(linalg.signm(x[:4].reshape(2, 2))), marks=thorough),
         pytest.param("signal.residue", lambda x: np.sum(signal.residue(x[:2], x[2:5])[0].real), marks=thorough),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.sparse.linalg import cg
 
 from tangent_diff import DifferentiationError, adjoint, check_grads, grad, hessian, jvp, value_and_grad, vjp
 
@@ -119,12 +119,10 @@ def test_tangent_of_a_singular_system_is_refused():
             derive(loss, 0.0)
 
 
-@pytest.mark.parametrize(
-    "solve", [lambda b: cg(stiffness(K), b, callback=len), lambda b: cg(aslinearoperator(stiffness(K)), b)]
-)
-def test_callback_and_operator_are_refused(solve):
+def test_callback_is_refused():
+    seen = []
     with pytest.raises(DifferentiationError, match="cg"):
-        grad(lambda b: solve(b)[0].sum())(B)
+        grad(lambda b: cg(stiffness(K), b, callback=seen.append)[0].sum())(B)
 
 
 @thorough

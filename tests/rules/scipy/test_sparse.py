@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from differences import assert_gradient
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import eigsh, factorized, norm, splu, spsolve
+from scipy.sparse.linalg import factorized, norm, splu, spsolve, svds
 
 from tangent_diff import DifferentiationError, grad, jvp, source, stop_gradient, value_and_grad
 from tangent_diff.runtime import sparse as runtime
@@ -328,7 +328,7 @@ def factors_kept_on_the_model(x, model):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, model: eigsh(csr(x) + csr(x).T, 1)[0][0],
+        lambda x, model: svds(csr(x), 1)[1][0],
         lambda x, model: csr(x).max(),
         lambda x, model: sp.csr_matrix(x).data.sum(),
         indices_written,

@@ -1,4 +1,4 @@
-"""The solvers of `scipy.sparse.linalg`. The backward pass of a direct one uses the factors of the forward pass."""
+"""The direct solvers of `scipy.sparse.linalg`. The backward pass uses the factors of the forward pass."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as spl
 
 from ....ir.nodes import numeric_type
-from ....ir.primitive import Complex, Primitive, RuleKind
-from ....ir.types import BOOL, INT, Numeric, Object
-from ....runtime import iterative, sparse
+from ....ir.primitive import Complex, Primitive
+from ....ir.types import Numeric, Object
+from ....runtime import sparse
 from ...core import objects
 from ...core.arithmetic import snapshot
 from ...core.objects import MEMBERS, PROPERTIES, StandIn
-from ...table import Composite, case, composite, constant, general, is_numeric, static
-from .values import Dense, dense, is_sparse, known, sample, sorted_in_place, stored, with_short_layout
+from ...table import Composite, case, composite, constant, general
+from .values import dense, is_sparse, known, sample, sorted_in_place, stored, with_short_layout
 
 
 class Factors(StandIn):
@@ -45,12 +45,7 @@ def _solved(d: Any, out: Any, values: Any, layout: Any, factors: Any, b: Any, dt
     d_b = _solved(values, layout, factors, d, dtype, not adjoint)
     if values is None:
         return None, None, None, d_b
-    return _outer(layout, -out, d_b) if adjoint else _outer(layout, -d_b, out), None, None, d_b
-
-
-def _outer(layout: Any, left: Any, right: Any) -> Any:
-    """A matrix without a layout is dense."""
-    return left[:, None] * right.conj() if layout is None else sample(layout, left, right.conj())
+    return sample(layout, -out, d_b.conj()) if adjoint else sample(layout, -d_b, out.conj()), None, None, d_b
 
 
 def _system(x: Any) -> Any:
@@ -113,76 +108,6 @@ def _solve_with(lu: Any, rhs: Any, trans: str = "N") -> Any:
 for _cls in (Factors, spl.SuperLU):
     MEMBERS[_cls], PROPERTIES[_cls] = {"solve": Composite(_solve_with, -1)}, {}
 PROPERTIES[Factors]["shape"] = Composite(lambda lu: lu.lengths, 0)
-
-
-# Conjugate gradients. The derivative is that of the solution, and not of the steps that led to it.
-
-_iterate = Primitive(
-    "cg",
-    lambda *operands: Object(iterative.Iteration),
-    lambda py, *operands: py.module(iterative).Iteration(*operands),
-    prepares=True,
-    hint="iteration",
-)
-_info = Primitive("info", lambda iteration: INT, lambda py, iteration: iteration.info, hint="info")
-_has_converged = Primitive("converged", lambda iteration: BOOL, lambda py, iteration: iteration.has_converged)
-
-
-def _spell_found(py: Any, *operands: Any) -> Any:
-    return py.module(iterative).solution(*operands[:5])
-
-
-@general(_infer_solved, _spell_found, on_complex=Complex.ADJOINT, static=(4,), hint="solution")
-def _found(d: Any, out: Any, values: Any, layout: Any, iteration: Any, b: Any, dtype: Any) -> Any:
-    d_b = _solved(values, layout, iteration, d, dtype, True)
-    return _outer(layout, -d_b, out), None, None, d_b
-
-
-_unfinished = Primitive("unfinished", _infer_solved, _spell_found, RuleKind.REFUSED, hint="solution")
-_UNFINISHED = "cg has not converged, so its result is not the solution; raise maxiter, or use spsolve"
-
-
-def _definite(x: Any) -> Any:
-    return sp.diags([x[1:], x + 7, x[1:]], [-1, 0, 1], format="csr")
-
-
-_CG_SAMPLES = [case(lambda x, b: spl.cg(_definite(x), b, rtol=1e-14)[0], (3,), (3,))]
-
-
-@composite(iterative.solution, arrays=0, samples=_CG_SAMPLES)
-def _solution(values: Any, layout: Any, iteration: Any, b: Any, dtype: Any) -> Any:
-    return _found(values, layout, iteration, dense(b), dtype)
-
-
-def _values_and_layout(A: Any) -> tuple:
-    if is_sparse(A):
-        m = stored(A)
-        return m.values, m.layout
-    if not (is_numeric(A) or isinstance(A, Dense)) or dense(A).ndim != 2:
-        raise NotImplementedError("its rule takes sparse or dense matrices, and no LinearOperator")
-    return dense(A), None
-
-
-@static
-def _dtype_of_iterates(of_matrix: np.dtype, of_b: np.dtype) -> np.dtype:
-    dtypes = [np.dtype(float) if each.kind in "biu" else each for each in (of_matrix, of_b)]
-    if any(each.char not in "fdFD" for each in dtypes) or (of_matrix.kind in "biu" and of_b.kind == "c"):
-        raise NotImplementedError("SciPy would convert these dtypes with a loss")
-    return np.result_type(*dtypes)
-
-
-@composite(spl.cg, arrays=0, samples=_CG_SAMPLES)
-def cg(A: Any, b: Any, x0: Any = None, *, rtol: Any = 1e-5, atol: Any = 0.0, maxiter: Any = None, M: Any = None) -> Any:
-    (values, layout), b = _values_and_layout(A), dense(b)
-    x0 = x0 if x0 is None or isinstance(x0, str) else dense(x0)
-    preconditioner = (None, None) if M is None else _values_and_layout(M)
-    dtype = _dtype_of_iterates(values.dtype, b.dtype)
-    iteration = _iterate((values, layout), b, x0, preconditioner, rtol, atol, maxiter)
-    if _has_converged(iteration):
-        x = iterative.solution(values, layout, iteration, np.ravel(b), dtype)
-    else:
-        x = _unfinished(values, layout, iteration, np.ravel(b), dtype, x0, preconditioner[0], _UNFINISHED)
-    return x, _info(iteration)
 
 
 @composite(spl.norm, arrays=0, samples=[case(lambda x: spl.norm(_system(x)), (3,))])
