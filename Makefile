@@ -19,7 +19,7 @@ test-all: $(VENV)/.installed-dev $(WHEEL)
 
 # The oldest releases that pyproject.toml allows. They need Python 3.11 or 3.12.
 test-oldest:
-	$(MAKE) test VENV=$(VENV)/oldest PINS='"numpy==2.0.*" "gast==0.6.*" "numba==0.62.*" "scipy==1.13.1"'
+	$(MAKE) test VENV=$(VENV)/oldest PINS='"numpy==2.0.*" "gast==0.6.*" "llvmlite==0.45.*" "numba==0.62.*" "scipy==1.13.1"'
 
 # Calls into other people's packages. For example: make test-packages ARGS="pvlib --checks grad,second,forward".
 test-packages: $(PACKAGES)/.installed

@@ -335,7 +335,7 @@ def report(results, kinds, tools):
 
 def versions():
     found = {"python": platform.python_version()}
-    for package in ["numpy", "numba", *PEERS, "tangent-ad", "tangent_diff"]:
+    for package in ["numpy", "llvmlite", "numba", *PEERS, "tangent-ad", "tangent_diff"]:
         try:
             found[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:

@@ -16,7 +16,7 @@ from tangent_diff import grad
 from workloads import WORKLOADS
 workload = WORKLOADS[sys.argv[1]]
 args, start = workload.make_args(), clock()
-import numba
+import llvmlite.binding
 imported = clock()
 grad(workload.fn, workload.argnums, jit=True)(*args)
 print(imported - start, clock() - imported)
@@ -24,7 +24,7 @@ print(imported - start, clock() - imported)
 
 
 def first_call(name, cache):
-    """CPU seconds for importing Numba, and for the call."""
+    """CPU seconds for importing llvmlite, and for the call."""
     environment = os.environ | {"TANGENT_DIFF_CACHE": cache}
     command = [sys.executable, "-c", PROGRAM, name]
     done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True, check=True)
@@ -32,7 +32,7 @@ def first_call(name, cache):
 
 
 def main():
-    print(f"{'workload':16}{'import numba':>14}{'empty cache':>14}{'from the cache':>16}")
+    print(f"{'workload':16}{'llvmlite':>14}{'empty cache':>14}{'from the cache':>16}")
     for name in sys.argv[1:] or WORKLOADS:
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = first_call(name, cache), min((first_call(name, cache) for _ in range(2)), key=sum)

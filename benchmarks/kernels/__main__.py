@@ -138,13 +138,15 @@ def on_two_threads(names, options):
         variables = dict.fromkeys(run.THREAD_VARIABLES, "1") | {"NUMBA_NUM_THREADS": threads}
         return fresh.in_new_process(fresh.wall_time, name, options.scale, options.seconds, **variables)
 
-    results = {name: {threads: timed(name, threads) for threads in "12"} for name in names}
+    # The bits may depend on the number of threads, but not on the run.
+    runs = {"1": "1", "2": "2", "2 again": "2"}
+    results = {name: {key: timed(name, threads) for key, threads in runs.items()} for name in names}
     rows = [
         [name, duration(r["1"]["seconds"]), duration(r["2"]["seconds"]), figure(ratio(r, "1", ["2"]))]
-        + ["yes" if r["1"]["digest"] == r["2"]["digest"] else "no"]
+        + ["yes" if r["2 again"]["digest"] == r["2"]["digest"] else "no"]
         for name, r in results.items()
     ]
-    run.print_table("with jit=True", ["1 thread", "2 threads", "gain", "same bits"], rows)
+    run.print_table("with jit=True", ["1 thread", "2 threads", "gain", "same bits again"], rows)
     return results
 
 

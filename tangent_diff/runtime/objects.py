@@ -7,6 +7,7 @@ import copy
 import functools
 import types
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,8 @@ def attributes(value: Any) -> dict[str, Any]:
         for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
                 found[name] = getattr(value, name)
-    return found | getattr(value, "__dict__", {})
+    own = getattr(value, "__dict__", None)  # under `__slots__`, a `__getattr__` may answer with anything
+    return found | dict(own) if isinstance(own, Mapping) else found
 
 
 def flags_on(function: Any) -> tuple:

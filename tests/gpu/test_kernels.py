@@ -244,9 +244,9 @@ def test_second_order():
     assert_same(hvp(f, jit=True)(*upload([X, TARGET])), hvp(f)(X, TARGET), 1e-12)
 
 
-def test_numba_is_not_needed(tmp_path):
+def test_llvmlite_is_not_needed(tmp_path):
     (tmp_path / "run.py").write_text(
-        f"import sys\nsys.path[:0], sys.modules['numba'] = {sys.path!r}, None\nimport cupy, tangent_diff\n"
+        f"import sys\nsys.path[:0], sys.modules['llvmlite'] = {sys.path!r}, None\nimport cupy, tangent_diff\n"
         "def f(x):\n    return (x * x * x).sum()\n"
         "assert tangent_diff.grad(f, jit=True)(cupy.ones(2)).tolist() == [3, 3]\n"
     )

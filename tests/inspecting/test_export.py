@@ -192,7 +192,7 @@ def test_jit_exports_the_numpy_form(exported, tmp_path):
     args = showcase.arguments(showcase.walk)
     assert_allclose(exported(grad(showcase.walk, jit=True), *args)(*args), grad(showcase.walk)(*args))
     text = (tmp_path / "exported.py").read_text()
-    assert "NumPy form" in text and "numba" not in text
+    assert "NumPy form" in text and "tangent_diff.jit" not in text
 
 
 def test_arguments_are_guessed(exported):

@@ -189,10 +189,7 @@ def interrupted(call, count):
     return None
 
 
-_COMPILERS = (
-    *(f"tangent_diff.{part}." for part in ("frontend", "transforms", "codegen", "jit.native")),
-    "numba.core.lowering",
-)
+_COMPILERS = tuple(f"tangent_diff.{part}." for part in ("frontend", "transforms", "codegen", "jit.native"))
 
 
 def lock_is_free():
@@ -242,7 +239,7 @@ def f(x):
     return total
 
 class Interrupting:
-    waiting = ["numba.core.types.misc", "numba.cpython.unicode"]  # at its import, and at its first compilation
+    waiting = ["llvmlite.binding.targets", "tangent_diff.jit.native.linking"]  # halfway through each import
 
     def find_spec(self, name, *rest):
         if name in self.waiting:
@@ -260,8 +257,8 @@ for _ in range(3):
 
 
 @pytest.mark.thorough
-def test_an_interrupt_while_numba_loads(tmp_path):
-    pytest.importorskip("numba")
+def test_an_interrupt_while_the_back_end_loads(tmp_path):
+    pytest.importorskip("llvmlite")
     (script := tmp_path / "script.py").write_text(FIRST_KERNEL)
     environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent), "TANGENT_DIFF_CACHE": str(tmp_path / "kernels")}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)

@@ -154,7 +154,7 @@ KINDS = [
 @pytest.mark.parametrize("f", MISTAKES)
 def test_the_note_ends_with_the_offending_statement(f, kind, request):
     if "jit" in request.node.name:
-        pytest.importorskip("numba")
+        pytest.importorskip("llvmlite")
     with pytest.raises((ValueError, IndexError)) as plain:
         f(X)
     with pytest.raises(plain.type) as caught:

@@ -1,1 +1,1 @@
-"""`jit=True` on CuPy arrays: fused operations become CUDA kernels. Nothing here needs Numba."""
+"""`jit=True` on CuPy arrays: fused operations become CUDA kernels. Nothing here needs llvmlite."""

@@ -164,7 +164,7 @@ class _Cut:
             )
             found = carry_along(self._route, copy)
         elif self._is_index(var):
-            found = self._backward.index
+            found = cast(Var, self._backward.index)
         else:
             route = None if var in self._inner else self._outer_route(var)
             found = carry_along(self._route if route is None else route, var)

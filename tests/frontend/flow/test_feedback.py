@@ -157,7 +157,7 @@ def test_a_result_may_be_an_object_that_the_function_knows():
 
 
 def test_a_loop_after_an_unknown_result_becomes_a_kernel():
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
 
     def decay(k):
         settings, level = json.loads('{"dt": 0.01, "steps": 100}'), 1.0
