@@ -17,6 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tangent_diff import DifferentiationError, checkpoint, grad, hvp, jvp, source, stop_gradient
+from tangent_diff.runtime.calls.reach import explore
 
 X = np.array([0.3, 0.7, 0.5])
 LOG = logging.getLogger(f"{__name__}.quiet")
@@ -331,3 +332,13 @@ def test_handler_catches_a_refusal_only_by_name():
     with pytest.raises(DifferentiationError, match="returns an array"):
         grad(lambda x: catches(x, Exception))(0.5)
     assert grad(lambda x: catches(x, DifferentiationError))(0.5) == 3.0
+
+
+def test_a_call_may_reach_an_object_that_has_every_attribute():
+    class Library:
+        __slots__ = ("name",)
+
+        def __getattr__(self, name):
+            return len
+
+    assert len(explore([libraries := [Library()]], lambda _: False).memory[id(libraries)][1]) == 1
