@@ -19,6 +19,7 @@ from ..rules.numpy.random import generator_of
 from ..transforms import pipeline
 from ..transforms.rewriter import Rewriter
 from ..transforms.split import spill
+from ..transforms.tune.outer_products import gather_before_kernels
 from ..transforms.tune.recomputing import recompute
 from .kernel import Kernel
 from .printing import kernel_text
@@ -63,6 +64,9 @@ class _Outliner:
         version, tidy = rw.version, functools.partial(_tidy, rw)
         if "recomputing" not in pipeline.settings.disabled:
             recompute(rw, self._chooser.compiles, tidy)
+        if "outer_products" not in pipeline.settings.disabled:
+            gather_before_kernels(rw)
+            tidy()
         if rw.version != version:
             rw.sizes.update(rw.function)
             self._chooser = Chooser(rw)

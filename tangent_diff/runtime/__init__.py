@@ -54,7 +54,7 @@ from .numerics.spectra import (
     second_differences,
     slopes_apart,
 )
-from .numerics.spellings import clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
+from .numerics.spellings import chained, clipped, floats, floats_if_empty, halved_where, outer_sum, rows_times
 from .numerics.tails import beta_tail, gamma_tail, student_tail
 from .objects import (
     add_trees,

@@ -30,6 +30,10 @@ def outer_sum(columns: Any, rows: Any, shape: Any = (), dtype: Any = float) -> A
     return np.array(columns).T @ np.array(rows) if columns else np.zeros(shape, dtype)
 
 
+def chained(*parts: Any) -> list:
+    return [item for part in parts for item in part]
+
+
 def floats_if_empty(vector: Any) -> Any:
     """What `np.array` gives for a list of these items."""
     return vector.copy() if len(vector) else np.empty(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,10 +10,13 @@ from ... import runtime
 from ...analysis.aliases import closure
 from ...analysis.sizes import shape_of
 from ...ir.builder import Builder
-from ...ir.nodes import Loop, Node, Op, Var, is_op, uses, walk
+from ...ir.nodes import Loop, Node, Op, Record, Var, is_op, uses, walk
+from ...ir.types import Object, Tape
 from ...rules.core import arithmetic, creation, indexing, objects, shapes
 from ..rewriter import Rewriter
 from .contractions import LARGE, MANY_TRIPS, cannot_broadcast, is_blas
+
+_PAST_KERNELS = 1 << 17  # elements of a matrix, from which BLAS gains more than it costs to read a kernel's tapes
 
 
 class _Outer(NamedTuple):
@@ -229,15 +233,37 @@ def _gather(buffer: _Buffer, block: list[Node], updates: list[_Update]) -> None:
         each.block[place : place + 1] = instead.nodes
 
 
-def _gather_updates(rw: Rewriter, buffer: _Buffer, block: list[Node]) -> None:
+def _gather_on_tapes(buffer: _Buffer, block: list[Node], updates: list[_Update]) -> None:
+    """As `_gather`, but a loop only tapes its vectors, so that it can still become a kernel."""
+    after, parts = _builder_at(updates[-1].op), (list[Any](), list[Any]())
+    instead = [_builder_at(each.op) for each in updates]
+    for each, builder in zip(updates, instead, strict=True):
+        for found, vector in zip(parts, each.outer.vectors(builder), strict=True):
+            if isinstance(each.top, Loop):
+                each.top.records.append(Record(vector, Var(Tape(vector.type), "tape")))
+            found.append(each.top.records[-1].tape if isinstance(each.top, Loop) else (vector,))
+    columns, rows = (after.emit(objects.observe, runtime.chained, (*each,), {}, type_=Object(list)) for each in parts)
+    columns.name, rows.name = "columns", "rows"
+    _add_product(buffer, block, updates, after, (columns, rows))
+    for each, builder in zip(updates, instead, strict=True):
+        place = each.block.index(each.op)
+        each.block[place : place + 1] = builder.nodes
+
+
+def _runs(rw: Rewriter, buffer: _Buffer, block: list[Node]) -> list[list[_Update]]:
+    """The updates that can wait for one another."""
     runs: list[list[_Update]] = [[]]
-    users = [node for node in block if buffer.mentions([node])]
-    for node in users:
-        if buffer.is_only_added_to(node):
-            runs[-1] += _updates(rw, buffer, block, node, node, 1)
-        else:
+    for node in block:
+        if not buffer.is_only_added_to(node):
             runs.append([])
-    for run in runs:
+        elif buffer.mentions([node]):
+            runs[-1] += _updates(rw, buffer, block, node, node, 1)
+    return runs
+
+
+def _gather_updates(rw: Rewriter, buffer: _Buffer, block: list[Node]) -> None:
+    users = [node for node in block if buffer.mentions([node])]
+    for run in _runs(rw, buffer, block):
         if _is_worthwhile(rw, sum(each.trips for each in run), buffer.birth.result):
             _gather(buffer, block, run)
             rw.changed()
@@ -246,17 +272,36 @@ def _gather_updates(rw: Rewriter, buffer: _Buffer, block: list[Node]) -> None:
             _gather_updates(rw, buffer, inner)
 
 
+def _buffers(rw: Rewriter, blocks: list[list[Node]]) -> Iterator[tuple[_Buffer, list[Node]]]:
+    """Those that are made in these blocks and get an outer product."""
+    targets = [
+        op.args[0] for op in rw.ops if op.primitive is indexing.accumulate and _outer(rw, op.args[2], op.args[0])
+    ]
+    matrices = closure(targets, rw.aliases.parents) if targets else set()
+    for birth, block in [(node, home) for home in blocks for node in home if is_op(node, creation.zeros)]:
+        if birth.result in matrices and (buffer := _buffer(rw, birth)):
+            yield buffer, block
+
+
 def gather_outer_products(rw: Rewriter) -> None:
     if not (rw.has(arithmetic.multiply) and rw.has(indexing.view)):
         return
     for block in rw.blocks():
         _gather_sums(rw, block)
     rw.commit()
-    targets = [
-        op.args[0] for op in rw.ops if op.primitive is indexing.accumulate and _outer(rw, op.args[2], op.args[0])
-    ]
-    matrices = closure(targets, rw.aliases.parents) if targets else set()
-    births = [(node, block) for block in rw.blocks() for node in block if is_op(node, creation.zeros)]
-    for birth, block in births:
-        if birth.result in matrices and (buffer := _buffer(rw, birth)):
-            _gather_updates(rw, buffer, block)
+    for buffer, block in _buffers(rw, list(rw.blocks())):
+        _gather_updates(rw, buffer, block)
+
+
+def gather_before_kernels(rw: Rewriter) -> None:
+    """A kernel would make a pass over the matrix for each outer product, which is slow once it outgrows the cache."""
+    for buffer, block in _buffers(rw, [rw.function.body]) if rw.has_loops else ():
+        for run in _runs(rw, buffer, block) if rw.sizes.elements(buffer.birth.result) >= _PAST_KERNELS else ():
+            always = [each for each in run if each.op is each.top or _is_in_each_turn(each)]
+            if any(isinstance(each.top, Loop) and each.trips > 1 for each in always):
+                _gather_on_tapes(buffer, block, always)
+                rw.changed()
+
+
+def _is_in_each_turn(update: _Update) -> bool:
+    return isinstance(update.top, Loop) and update.block is update.top.body and not update.top.is_rolled

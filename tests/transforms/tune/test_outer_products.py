@@ -111,6 +111,24 @@ def test_the_gradient_is_unchanged(f, products, dtype, monkeypatch):
         assert source(gathered).count("runtime.outer_sum(") == products
 
 
+@pytest.mark.parametrize(
+    "f, is_gathered",
+    [
+        (landweber, True),
+        (transposed_once, True),
+        (under_a_test, False),
+        (nested, False),
+        (changes_its_matrix, False),
+        (changes_its_vector, False),
+    ],
+)
+def test_a_kernel_leaves_a_large_matrix_to_one_product(f, is_gathered):
+    args, compiled = (np.tile(A, (2, 4)) / 3, np.tile(B, 2)), grad(f, (0, 1), jit=True)
+    for steps in (6, 1, 0):
+        assert_same_calls(compiled, grad(f, (0, 1)), *args, steps)
+    assert ("runtime.chained(" in source(compiled)) == is_gathered and "not compiled" not in source(compiled)
+
+
 def test_the_gradient_is_the_only_large_array():
     gradient = grad(landweber)
     gradient(large := np.tile(A, (3, 6)) / 4, b := np.tile(B, 3), 5)

@@ -148,6 +148,13 @@ def in_thirds(x, k):
     return np.sum(first * np.cos(second) / (2 + third))
 
 
+def shrinking(x, k):
+    total = 0.0
+    for i in range(1, len(x)):
+        total = np.sin(total + k * np.sum(np.cumsum(x[:i])[::2] + 1))
+    return total
+
+
 CASES = [
     ("splits", in_thirds, (X, 0.3), "np.concatenate"),
     ("scatters", labelled, (WIDE[0], 0.3), "rows % 2"),
@@ -162,6 +169,7 @@ CASES = [
     ("masks", thresholded, (WIDE, 0.7), "runtime.clipped"),
     ("masks", thresholded, (WIDE, -0.7), "runtime.clipped"),
     ("lists", trajectory, (X, 0.1), "states = np.empty("),
+    ("taped_lengths", shrinking, (X, 0.3), "tape.append((n"),
     ("updates", echo, (X, 0.5), "for t"),
     ("vectorising", stencil, (X, 0.3), "[2:]\n"),
     ("vectorising", pairs, (X, 0.3), "x[:i]"),
