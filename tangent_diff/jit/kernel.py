@@ -110,6 +110,9 @@ class Kernel:
                 self._variants[key] = entry.compile_kernel(
                     self.program, key, functools.cache(self._bind), thread_count()
                 )
+            except KeyboardInterrupt as interrupt:
+                interrupt.__traceback__ = interrupt.__context__ = None  # the compiler's frames tell the user nothing
+                raise
             except Exception as error:
                 if settings.verify:
                     raise

@@ -198,6 +198,21 @@ def test_a_pullback_is_compiled(f, fallbacks, monkeypatch):
     assert slope == pytest.approx(6 * grad(f)(X, M) @ X, rel=1e-9)
 
 
+def test_a_pullback_that_finds_its_arrays_by_address():
+    def f(x, m):
+        a, b = x.copy(), m[0] * 1.0
+        for i in range(len(x)):
+            if i % 2:
+                for _ in range(2):
+                    a, b = b, np.tanh(a * b + 1)
+                    a[0] = m[i, 1]
+            a[i] *= b[0]
+        return a @ b
+
+    for found, wanted in zip(td.vjp(f, X, M, jit=True)[1](1.0), grad(f, (0, 1))(X, M), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-9)
+
+
 @pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
 def test_draws_are_undone_when_a_kernel_bails_out(make, fallbacks):
     def f(x, rng, width):
@@ -272,6 +287,17 @@ def test_slices_of_known_lengths_are_not_unbroadcast():
     assert "unbroadcast" not in source(grad(f), M, 19, 19)
     for n, m in [(19, 19), (1, 5), (2, 1), (5, 7)]:
         assert_gradient(lambda image, n=n, m=m: f(image, n, m), M)
+
+
+def test_a_long_axis_beside_one_that_is_known_to_be_empty(processor):
+    def f(x, y, m):
+        m = m.T.copy()
+        for i in range(1, len(x)):
+            m[:-1, i] = np.tanh((m[1 : len(x), 2:] + m[:-1, 1:-1]) @ (y[2:] * x[1:-1]))
+        return np.sum(m**2)
+
+    with pytest.raises(ValueError, match="broadcast"):
+        grad(f, (0, 1, 2), jit=True)(X, X[:1], M)
 
 
 def test_a_short_slice_may_still_be_cut_off():

@@ -122,10 +122,11 @@ def transposed(cx: Context, forward: ForwardPass, pullback: Function, result: Re
         return Function(found.nodes, tuple(map(forward.fresh, found.gradients, params)), tangents)
 
 
-def _for_kernels(cx: Context, pullback: Function) -> tuple[Function, Sizes] | None:
-    if cx.watches_errors:
+def _for_kernels(cx: Context, tiers: list[Function]) -> tuple[Function, Sizes] | None:
+    # An array on a kernel's tape comes back as a new object, in which shadows would not recognise its memory.
+    if cx.watches_errors or any(op.primitive is objects.shadow_of for each in tiers for op in operations(each.body)):
         return None
-    copy = clone(pullback)
+    copy = clone(tiers[0])
     return copy, Sizes(Function([*cx.builder.nodes, *copy.body], None), first_call(cx.inputs, True))
 
 
@@ -200,7 +201,7 @@ def vjp(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         pullbacks.append(Function(second.nodes, tuple(second.gradients), cotangents))
         cx.is_exact = True
     forward.protect_inputs(found)
-    for_kernels = _for_kernels(cx, pullback) if cx.jit and not (is_nested or cx.builder.device) else None
+    for_kernels = _for_kernels(cx, pullbacks) if cx.jit and not (is_nested or cx.builder.device) else None
     if for_kernels is None:
         _spill(forward, *pullbacks)
     else:  # the forward pass keeps its tapes, which serve as lists too

@@ -29,7 +29,8 @@ class Place(NamedTuple):
     def addresses(self) -> Value:
         code = self.start.code
         steps = code.numbers(range(self.lanes)) * self.step
-        return self.start + (steps if self.offsets is None else steps + self.offsets)
+        # With a step of 0, as in the rows of an empty array, the sum alone would be a single address.
+        return code.widened(self.start + (steps if self.offsets is None else steps + self.offsets), self.lanes)
 
     @property
     def flags(self) -> Value:
