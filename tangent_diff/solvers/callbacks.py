@@ -253,6 +253,12 @@ def array_type(dtype: Any, *lengths: Any) -> Numeric:
     return Numeric(np.dtype(dtype), tuple(fresh_length() if each is None else as_dim(each) for each in lengths))
 
 
+@inspects
+def any_array(ndim: int) -> Var:
+    """Stands for an argument of a callback that is an array of floats."""
+    return Var(Numeric(np.dtype(float), tuple(Length(object(), True, True) for _ in range(ndim))))
+
+
 def _operand(cx: Context, value: Any) -> Any:
     if is_callback(value):
         return value.args[0], *value.args[1]

@@ -18,7 +18,7 @@ import numpy as np
 from ..api import grad, jacobian, jvp, stop_gradient
 from ..rules.table import constant, inspects, static
 from ..runtime.solvers import flows
-from . import runge_kutta
+from . import extrapolation, runge_kutta
 from .callbacks import array_type, fail, is_careful, is_compiled, run, traced, type_like
 from .deferred import (
     cotangents,
@@ -37,6 +37,7 @@ from .switches import probe
 
 MOST_FORWARD, _MOST_IMPLICIT = 24, 200  # parameters; and equations, where each step factorises a dense matrix
 _MOST_UNROLLED = 150  # products in the sensitivity equations, up to which scalars are quicker than arrays
+SHORT = 8  # states, up to which their number is part of the signature
 _UNSOLVED = "the equations that give the derivative of this solution cannot be solved"
 _REMEDY = "The right-hand side may have no finite derivative on the way. If the problem is stiff, use BDF or Radau."
 
@@ -46,13 +47,16 @@ def with_derivative(states: Any, times: Any, system: tuple, settings: tuple) -> 
     return with_rule(_flow, states, times, system, settings, True)
 
 
-def solution(times: Any, system: tuple, settings: tuple) -> Any:
-    """The states at these times."""
+def solution(times: Any, system: tuple, settings: tuple, known: Any = None) -> Any:
+    """The states at these times. If the system extends a short one, `known` may have SciPy's solution of that."""
     (rates, start, t0), (method, rtol, atol, max_step, _, are_sorted) = system, settings
     y0 = start()
     kind, given = array_type(float, len(times), len(y0)), (t0, y0, times, method, rtol, atol, max_step)
     if are_sorted and runge_kutta.is_explicit(method) and is_compiled(rates):
-        states = run(kind, flows.integrate_compiled, runge_kutta.stepper(rates, y0), *given)
+        states = run(kind, flows.integrate_compiled, runge_kutta.stepper(rates, y0, method), *given)
+    elif are_sorted and known is not None and is_compiled(rates):
+        stepper = extrapolation.stepper(rates, y0, constant(known.shape[1]))
+        states = run(kind, flows.integrate_stiff, stepper, known, rates, *given)
     else:
         states = run(kind, flows.integrate, rates, *given)
     _require_solved(states)
@@ -87,7 +91,8 @@ def _flow(states: Any, times: Any, system: tuple, settings: tuple, is_given: boo
         run((), flows.require_continuous, noting, *given)
     goes_forward = bool(places) and _goes_forward(settings[0], settings[4], estimated_size(inputs))
     if goes_forward:
-        extended = solution(times, *_extended(system, settings, places, None))
+        known = states if is_given and (known_size(start()) or np.inf) <= SHORT else None
+        extended = solution(times, *_extended(system, settings, places, None), known)
         sensitivities = extended[:, count:].reshape(len(times), len(joined(inputs, inputs, ())), count)
         if is_given:
             run((), flows.require_alike, states, extended[:, :count], rates, *given)

@@ -40,7 +40,6 @@ register(OdeResult)
 _FAILED = "the integration has failed, so its result is not the solution; test `success`, or use another method"
 _STEPS = "the solver's own steps move with the parameters; pass t_eval, or use only the first and the last state"
 _OUTSIDE = "the dense output is used outside the span that was solved; lengthen the span"
-_SHORT = 8  # states, up to which their number is part of the signature
 _COMPILED_OPTIONS = ("method", "t_eval", "rtol", "atol", "max_step", "first_step")
 
 
@@ -166,7 +165,7 @@ def _solve_ivp(function: Any, fun: Any, t_span: Any, y0: Any, args: Any = None, 
     t0, end, y0 = as_float(t0), as_float(end), np.asarray(y0, np.complex128 if is_complex(y0) else np.float64)
     if y0.ndim != 1:
         raise NotImplementedError("the initial state must be a vector")
-    y0 = with_short_lengths(y0, _SHORT, False)
+    y0 = with_short_lengths(y0, flows.SHORT, False)
     is_vectorised, events = bool(options.pop("vectorized", False)), options.pop("events", None)
     rates = traced("rates", lambda t, y: _shaped_like(y, fun(t, y[:, None] if is_vectorised else y, *args)), t0, y0)
     method, t_eval = _name_of(options.get("method", "RK45")), options.get("t_eval")
@@ -181,7 +180,7 @@ def _solve_ivp(function: Any, fun: Any, t_span: Any, y0: Any, args: Any = None, 
         options["events"] = events = _traced_events(events, args, t0, y0)
     is_plain = all([name in _COMPILED_OPTIONS for name in options]) and not is_complex(y0)
     if is_plain and (runge_kutta.is_explicit(method) or constant(method) == "LSODA") and is_compiled(rates):
-        stepper = runge_kutta.stepper(rates, y0) if runge_kutta.is_explicit(method) else None
+        stepper = runge_kutta.stepper(rates, y0, method) if runge_kutta.is_explicit(method) else None
         raw = run_as_written(RAW, odes.solve_compiled, stepper, rates, (t0, end), y0, **{**options, "method": method})
     else:
         function = odes.solve if events is not None or options.get("dense_output") else function
@@ -213,7 +212,7 @@ def _solve_ivp(function: Any, fun: Any, t_span: Any, y0: Any, args: Any = None, 
 def _odeint(function: Any, func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     if not isinstance(args, tuple):
         raise NotImplementedError("args must be a tuple")
-    y0, times = with_short_lengths(np.atleast_1d(as_floats(y0)), _SHORT, False), as_floats(t)
+    y0, times = with_short_lengths(np.atleast_1d(as_floats(y0)), flows.SHORT, False), as_floats(t)
     is_time_first, wants_report = bool(options.pop("tfirst", False)), options.pop("full_output", False)
 
     def called(f: Any, t: Any, y: Any) -> Any:

@@ -71,10 +71,12 @@ ONCE_WRONG = {"programs.adaptive_ode", "programs.truss_compliance", "mutation.sl
 # These hand device arrays to code that runs only on the host: {what the refusal says: the programs}.
 ON_THE_HOST = {
     "a sparse matrix of SciPy cannot hold CuPy arrays": """personalised_pagerank emission_tomography
-        topology_optimisation energy_balance""",
+        topology_optimisation energy_balance through_cg through_eigsh darcy_with_cg""",
     "this call does not take CuPy arrays": """minus_a_series logpdf_of_a_series frame_times_vector minus_a_masked_array
         hierarchical_with_series pairs_from_a_tree lennard_jones_with_a_tree scipy_function_written_in_python
-        pumping_test""",
+        pumping_test through_solve_ivp through_odeint through_fixed_quad through_fsolve through_minimize epidemic_fit
+        projectile_range growth_steady_state""",
+    "it takes no CuPy arrays": "through_quad through_brentq",
     "Numba compiles it for the host": "calls_njit",
     "it takes arrays on the host: use sliding_window_view": "im2col_by_strides",
 }

@@ -219,6 +219,24 @@ def test_an_event_at_the_default_tolerances():
     assert_same_derivative(distance, exact, "grad", 1e-2)
 
 
+@thorough
+@pytest.mark.parametrize("method", ["LSODA", "BDF"])
+def test_small_stiff_sensitivities_are_compiled(method, monkeypatch):
+    def f(p):
+        def rates(t, y):
+            return [
+                -1e6 * (y[0] - np.sin(p[1] * t)) + p[1] * np.cos(p[1] * t),
+                -p[0] * y[1] + 1e3 * (y[0] - np.sin(p[1] * t)),
+            ]
+
+        return solve_ivp(rates, (0, 3), [0, 1], method, 3 * TIMES, rtol=1e-8, atol=1e-10).y.sum()
+
+    compiled = grad(f, jit=True)
+    assert "flows.integrate_stiff" in source(compiled, P)
+    monkeypatch.delattr(flows, "integrate")
+    assert_allclose(compiled(P), grad(lambda p: np.sum(np.sin(3 * TIMES * p[1]) + np.exp(-3 * TIMES * p[0])))(P), 1e-6)
+
+
 N = 30
 MIXING = np.random.default_rng(0).normal(size=(N, N)) / 6
 LAPLACIAN = sp.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(N, N)).tocsr() * N**2

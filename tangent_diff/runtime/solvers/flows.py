@@ -20,6 +20,7 @@ _LEAST_RTOL = 100 * np.finfo(float).eps
 _STRETCH = 16  # steps between checkpoints. The adjoint stops at each, so it cannot step over what the state has met
 _MOST_KEPT = 1 << 21  # steps times states whose interpolants are kept. The others are found again from a checkpoint
 _MOST_APART = 0.2  # two solutions, as a share of the largest value of a state
+_MOST_GLOBAL_ERROR = 100  # in tolerances
 _EVENT = "End the integration there with an event and start again, or make the switch smooth."
 
 
@@ -114,6 +115,29 @@ def integrate_compiled(
         return np.tile(y0, (len(times), 1))
     found = run_stepper(stepper, (t0, times[-1]), y0, times, method, *_tolerances(y0, rtol, atol), max_step, 0.0)
     return np.full((len(times), len(y0)), np.nan) if found is None else found[0][:, :-1]
+
+
+def integrate_stiff(
+    stepper: Any,
+    known: np.ndarray,
+    rates: Rates,
+    t0: float,
+    y0: np.ndarray,
+    times: np.ndarray,
+    method: Any,
+    rtol: float,
+    atol: np.ndarray,
+    max_step: float,
+) -> np.ndarray:
+    """`integrate` by a compiled stiff method, if that finds the `known` states again, and else by the user's own."""
+    if len(times) and times[-1] != t0:
+        (tolerance, floor), count = _tolerances(y0, rtol, atol), known.shape[1]
+        with np.errstate(all="ignore"):
+            states = stepper(y0, floor, times, np.array([t0, tolerance, max_step]))
+        allowed = _MOST_GLOBAL_ERROR * (floor[:count] + tolerance * np.abs(known).max(0))
+        if (np.abs(states[:, :count] - known) <= allowed).all():
+            return states
+    return integrate(rates, t0, y0, times, method, rtol, atol, max_step)
 
 
 def require_alike(
