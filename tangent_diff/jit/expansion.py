@@ -317,6 +317,9 @@ class Expander:
         made = [aliases.definition.get(each) for each in closure([target], aliases.parents)]
         if any(each and each.primitive.overlaps for each in made):
             raise StaysInNumPy("it writes into a view whose elements overlap")
+        masks = [part for part in variables(index) if indexing.is_mask(part) and part is not target]
+        if want.kind == "b" and any(aliases.may_overlap(mask, target) for mask in masks):
+            raise StaysInNumPy("its mask may view the array that it writes")  # NumPy reads it as it goes
         is_masked = len(index) == 1 and indexing.is_mask(index[0])
         if is_masked and len(shape_of(index[0])) == len(shape_of(target)) and not have.ndim:
             for pair in zip(self._lengths(target), self._lengths(index[0]), strict=True):

@@ -278,6 +278,51 @@ def test_memory_is_a_small_multiple_of_the_functions(f, jit):
     assert peak(grad(f, (0, 1), jit=jit), a, b) < 10 * max(peak(f, a, b), 3 * a.nbytes)
 
 
+def until_converged(a, b):
+    steps = [a[0]]
+    for _ in range(10**18):
+        steps.append(0.5 * np.sin(steps[-1]))
+        if abs(steps[-1]) < 1e-4:
+            break
+    return np.sum(np.array(steps) ** 2)
+
+
+def frames_under_a_condition(a, b):
+    frames = []
+    for step in range(500):
+        a = 0.99 * a + b
+        if step % 250 == 0:
+            frames.append(a.copy())
+    return np.sum(np.array(frames) ** 2)
+
+
+def frames_in_long_steps(a, b):
+    frames = []
+    for start in range(499, 0, -249):
+        frames.append(a * b[start])
+    return np.sum(np.array(frames) ** 2)
+
+
+@pytest.mark.parametrize("f", [until_converged, frames_under_a_condition, frames_in_long_steps])
+def test_a_list_gets_no_room_for_all_that_it_might_hold(f):
+    a, b = RNG.normal(size=(2, 1000)) / 100
+    assert peak(grad(f, (0, 1)), a, b) < 10 * max(peak(f, a, b), 3 * a.nbytes)
+    assert_same_calls(grad(f, (0, 1), jit=True), grad(f, (0, 1)), a, b)
+    assert_gradient(f, a, b)
+
+
+def test_a_mask_that_views_the_array_that_it_writes():
+    def f(x):
+        kept = x > -0.5
+        for k in range(3):
+            kept[kept[::-1]] = False
+            x = np.where(kept, np.sin(x), x * x)
+            kept[k] = True
+        return x @ x
+
+    assert_same_calls(value_and_grad(f, jit=True), value_and_grad(f), X)
+
+
 def test_slices_of_known_lengths_are_not_unbroadcast():
     def f(image, n, m):
         edges = image[0:n, 2 : m + 2] - image[1 : n + 1, 0:m] * np.ones(m)

@@ -77,7 +77,15 @@ def normalised(x, w):
     return np.sum(np.log(p[np.arange(len(x)), np.arange(len(x))[::-1]]))
 
 
-FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted, levelling, normalised)
+def leaping(x, w):
+    old, new = x.copy(), np.zeros(len(x))
+    for _ in range(len(x)):
+        new[1:] = np.sin(w * old[:-1])
+        old, new = new, old
+    return old @ new + old @ x
+
+
+FUNCTIONS = (*showcase.FUNCTIONS, flagged, curved, swinging, weighted, levelling, normalised, leaping)
 
 
 def sources():

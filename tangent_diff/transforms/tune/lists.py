@@ -6,6 +6,7 @@ Its cotangent is then an array too, not a shadow found at run time, and the loop
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,7 @@ from ..rewriter import Rewriter
 
 _USES = (objects.load, objects.store, objects.append, objects.length)
 _MOST_LISTS = 16  # each takes a pass over the function
+_MOST_IDLE_TRIPS, _MOST_IDLE_ELEMENTS = 1 << 16, 16  # that an array may have room for in vain
 
 
 class _StaysAList(Exception):
@@ -99,6 +101,7 @@ class _Survey:
                 )
         self._find_filler(found)
         self._find_element(found)
+        self._limit_room(found)
         return found
 
     def _find_filler(self, found: _List) -> None:
@@ -138,6 +141,25 @@ class _Survey:
         _require(seen.isdisjoint(self._written) and seen.isdisjoint(self._kept))
         return _require(not any(map(aliases.is_mutable, seen & aliases.escaping)))
 
+    def _limit_room(self, found: _List) -> None:
+        """The array has room for the most that the loop can append, which may be far more than the list would hold."""
+        if (loop := found.filler) is None:
+            return
+        may_stop = not (loop.enter is loop.go_on is True)
+        if may_stop or any(op not in loop.body for op in found.having(objects.append)):
+            shape: Any = found.element.shape
+            _require(all(type(dim) is int for dim in shape) and math.prod(shape) <= _MOST_IDLE_ELEMENTS)
+        _require(not may_stop or all(map(self._is_modest, loop.bounds or ())))
+
+    def _is_modest(self, bound: Any) -> bool:
+        """Whether it is a small constant, or about the length of an array that exists."""
+        if not isinstance(bound, Var):
+            return abs(bound) <= _MOST_IDLE_TRIPS
+        op = self._aliases.definition.get(bound)
+        if is_op(op, arithmetic.add, arithmetic.subtract):
+            return all(map(self._is_modest, op.args))
+        return is_op(op, *shapes.MEASURES)
+
     def _shows_classes(self) -> bool:
         """Whether it would show that the array has turned Python's numbers into NumPy's."""
         mixed = [var for var in self._aliases.definition if getattr(var.type, "guess", None)]
@@ -176,6 +198,8 @@ class _Converter:
             trips = high if type(low) is int and low == 0 else self._emit(arithmetic.subtract, high, low)
             is_length = isinstance(trips, Var) and numeric_type(trips).length is not None
             trips, each = trips if is_length else self._emit(shapes.larger, trips, 0), len(found.having(objects.append))
+            if abs(step) > 1:
+                trips = self._emit(arithmetic.floor_divide, self._plus(trips, abs(step) - 1), abs(step))
             self._length = self._plus(trips if each == 1 else self._emit(arithmetic.multiply, trips, each), count)
         if not found.is_regular:  # the array has room for the most that the loop can append
             self._filled = self._emit(creation.filled, count, (1,), INT.dtype)
