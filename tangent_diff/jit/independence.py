@@ -108,14 +108,14 @@ class LoopBody:
     def is_invariant(self, operand: Any) -> bool:
         return (form := self.form(operand)) is not None and not form[self.loop.index]
 
-    def ahead(self, code: Instructions, operand: Any) -> Any:
-        """Compute an invariant before the loop."""
+    def ahead(self, code: Instructions, operand: Any, index: Any = 0) -> Any:
+        """Compute an integer before the loop, for this value of its index. In an invariant, that cancels."""
         if not isinstance(operand, Var) or operand not in self._inner:
             return operand
-        if operand is self.loop.index:  # it cancels
-            return code.cast(0, INT)
+        if operand is self.loop.index:
+            return code.cast(index, INT)
         op = self._aliases.definition[operand]
-        return code.emit(op.primitive, *(self.ahead(code, arg) for arg in op.args), type_=operand.type)
+        return code.emit(op.primitive, *(self.ahead(code, arg, index) for arg in op.args), type_=operand.type)
 
 
 def _key(form: Counter) -> Hashable:

@@ -8,11 +8,13 @@ from ..analysis.sizes import Sizes, shape_of
 from ..ir.nodes import Carry, If, Loop, Node, Op, Var, is_op, variables, walk
 from ..ir.types import Numeric
 from ..rules.core import shapes
+from .forwarding import forward_stores, separate_additions
 from .independence import LoopBody, independence, is_uneven
-from .instructions import CALLBACKS, INT, Instructions, Program, compute, dtype_of, load, scalar, store
+from .instructions import CALLBACKS, INT, Instructions, Program, Schedule, compute, dtype_of, load, scalar, store
 
 _FEWEST_LANES, _FEWEST_TRIPS = 5, 8  # in a nest, and in a loop of the user's, which needs two versions
 _MOST_IN_A_VECTOR_LOOP = 400  # instructions
+_MOST_SEPARATED = 2048  # iterations, whose terms stay in the cache and are too few for threads
 _OUTLINED, SHARED = 400, 60_000  # cycles from which a call costs little, and from which threads gain
 _SLOW = {"divide": 4, "sqrt": 6, **dict.fromkeys(("exp", "log", "tanh", "sin", "cos", "power"), 20)}
 
@@ -103,10 +105,15 @@ class _Scheduler:
         fits = self._fits_lanes(loop)
         is_wanted = fits or self._trips(loop) * self._iteration(loop) >= (_OUTLINED if is_nest else SHARED)
         if not is_wanted or (found := independence(body, is_nest)) is None:
-            return [loop, *after]
+            return [*([] if is_nest or is_opaque else forward_stores(body)), loop, *after]
         self._program.schedules[loop] = found[0]
         found[0].lanes = _coarse(self._trips(loop)) if fits else 0
-        return [*found[1], loop, *after]
+        is_short = fits and not is_nest and self._trips(loop) <= _MOST_SEPARATED
+        before, loops = separate_additions(body, found[0].sums) if is_short else ([], {})
+        for each, array in loops.items():
+            self._program.trips[each] = self._trips(loop)
+            self._program.schedules[each] = Schedule(True, {}, [array], found[0].lanes)
+        return [*found[1], *before, loop, *loops, *after]
 
     def share(self, nodes: list[Node], is_shared: bool, is_outlined: bool) -> None:
         """Give threads the outermost loops that are worth it."""

@@ -148,7 +148,30 @@ def short_rows(x, m):
     return np.sum(points**2) + points.max(axis=1) @ x
 
 
+def recurrences(x, m):
+    y, table = x.copy(), m.copy()
+    for i in range(len(x)):  # the first step reads the last element
+        y[i] = np.sin(y[i - 1]) + x[i]
+    for i in range(len(x) - 2, -1, -1):
+        table[1, i] = 0.5 * table[1, i + 1] * y[i]
+    for i in range(1, len(x)):  # another write comes between
+        y[i] = np.cos(y[i - 1])
+        y[i // 3 * 3] *= 0.9
+    return y @ y + np.sum(table**2)
+
+
+def neighbours(x, m):
+    u, new = x.copy(), np.zeros(len(x))
+    for k in range(3):
+        for i in range(k - 1, len(x) - 1):  # at first it starts at the far end
+            new[i] = u[i] * (u[i + 1] - u[i - 1]) + m[k, i] * m[k, i + 1] * m[k + 1, i]
+        u[:] = np.tanh(new)
+    return u @ u
+
+
 PROGRAMS = [
+    recurrences,
+    neighbours,
     rotating_buffers,
     boundary_then_step,
     eliminated,
@@ -196,6 +219,14 @@ def test_a_pullback_is_compiled(f, fallbacks, monkeypatch):
     assert attempts and not fallbacks
     slope = grad(lambda scale: pullback(scale * scale)[0] @ X)(3.0)
     assert slope == pytest.approx(6 * grad(f)(X, M) @ X, rel=1e-9)
+
+
+@pytest.mark.parametrize("f, sign", [(recurrences, "first = "), (neighbours, "terms = ")])
+def test_a_loop_does_not_load_what_it_has_just_stored(f, sign):
+    compiled = value_and_grad(f, (0, 1), jit=True)
+    for count in (21, 5, 2):
+        assert_same_calls(compiled, value_and_grad(f, (0, 1)), X[:count], M[:, :count])
+    assert sign in source(compiled)
 
 
 def test_a_pullback_that_finds_its_arrays_by_address():
