@@ -124,6 +124,8 @@ class Interpreter(Context):
             and (method := classes.special_method(self, callee, "__call__")) is not MISSING
         ):
             return self.apply(method, args, kwargs)
+        if isinstance(callee, Ref) and stand_ins.has_method(callee, "__call__"):
+            return stand_ins.call(self, "__call__", (callee, *args), kwargs, (callee, args))
         if isinstance(callee, Var) and callee.type == Object(runtime.Shadows):
             return emitted.call_shadows(self, callee, *args)
         if is_unknown(callee) or issubclass(classes.class_of(callee) or object, Compiled):

@@ -28,6 +28,7 @@ from ..ir.types import Dim, Length, Numeric, Object, fresh_length
 from ..rules.core import custom_rules, flags, objects
 from ..rules.core.custom_rules import Callback
 from ..rules.core.shapes import as_dim
+from ..rules.labelled.kinds import Kind, kind_of_class
 from ..rules.table import inspects, is_array, is_complex, is_numeric
 from ..runtime.errors import NO_RULE_REMEDY, DifferentiationError
 from ..transforms import pipeline
@@ -344,8 +345,19 @@ def spread(args: Any) -> tuple:
     return args if isinstance(args, tuple) else (args,)
 
 
+@of_compiler
+def as_array(cx: Context, value: Any) -> Any:
+    """`np.asarray`, with a known type. A Series is taken for real numbers."""
+    if kind_of_class(class_of(value) or object) in (Kind.SERIES, Kind.INDEX):
+        vector = Numeric(np.dtype(float), (fresh_length(),))
+        return templates.as_type(cx, cx.call(np.asarray, value, np.float64), vector)
+    if not is_numeric(array := cx.call(np.asarray, value)):
+        raise NeedsRuntime
+    return array
+
+
 def as_floats(value: Any) -> Any:
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind == "c":
         raise NotImplementedError("its rule takes real numbers")
     return np.asarray(array, np.float64)

@@ -88,7 +88,7 @@ def _flow(states: Any, times: Any, system: tuple, settings: tuple, is_given: boo
     (rates, start, t0), places, count = system, moving(system), states.shape[1]
     inputs, given = taken(system, places), (t0, start(), times, *settings[:4])
     if places and (noting := probe(rates)) is not None:
-        run((), flows.require_continuous, noting, *given)
+        run((), flows.require_continuous, noting, states if moving(times) else None, *given)
     goes_forward = bool(places) and _goes_forward(settings[0], settings[4], estimated_size(inputs))
     if goes_forward:
         known = states if is_given and (known_size(start()) or np.inf) <= SHORT else None

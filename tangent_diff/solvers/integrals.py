@@ -56,9 +56,8 @@ def _leibniz(value: Any, integrand: Any, a: Any, b: Any, options: tuple, is_doub
             fail("the integral of the derivative does not converge", _REMEDY)
         found = with_rule(_leibniz, found, both, a, b, options, False)
         slopes = np.where(is_doubtful, 0.0, found[count:].reshape(count, -1))
-    ends = [
-        (limit, sign * _at_limit(integrand, limit, value)) for limit, sign in ((a, -1.0), (b, 1.0)) if moving(limit)
-    ]
+    ends = [(b, _at_limit(integrand, b, a, value))] if moving(b) else []
+    ends += [(a, -_at_limit(integrand, a, b, value))] if moving(a) else []
 
     def pull(d_value: Any) -> tuple:
         pairs = tuple(zip(inputs, parted(np.ravel(d_value) @ slopes, inputs), strict=True)) if places else ()
@@ -67,10 +66,11 @@ def _leibniz(value: Any, integrand: Any, a: Any, b: Any, options: tuple, is_doub
     return unless(is_doubtful, _UNFINISHED, _REMEDY, pull)
 
 
-def _at_limit(integrand: Any, limit: Any, value: Any) -> Any:
+def _at_limit(integrand: Any, limit: Any, other: Any, value: Any) -> Any:
     if not np.isfinite(limit):
         return np.zeros_like(value) if np.ndim(value) else np.float64(0.0)
-    return integrand(limit).reshape(np.shape(value)) if np.ndim(value) else integrand(limit)
+    height = integrand(limit + run(FLOAT, integrals.way_in, integrand, limit, other))
+    return height.reshape(np.shape(value)) if np.ndim(value) else height
 
 
 def _integral(found: tuple, integrand: Any, a: Any, b: Any, options: dict) -> tuple:

@@ -53,7 +53,7 @@ def _applied(A: Any, v: Any) -> Any:
     return _times(A, v)
 
 
-MEMBERS[Operator] = dict.fromkeys(("matvec", "dot", "__matmul__", "__mul__"), Composite(_applied, -1))
+MEMBERS[Operator] = dict.fromkeys(("matvec", "dot", "__call__", "__matmul__", "__mul__"), Composite(_applied, -1))
 PROPERTIES[Operator] = {"shape": Composite(lambda A: tuple(A.arguments["shape"]), -1)}
 
 

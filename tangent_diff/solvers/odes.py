@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,20 @@ from scipy import integrate
 from scipy.integrate._ivp.ivp import OdeResult
 
 from ..api import stop_gradient
-from ..frontend.calls.operators import intrinsic
 from ..frontend.context import Context
 from ..frontend.objects import heap
-from ..frontend.signals import Unsupported
 from ..frontend.values import MISSING, Bound, Closure, Partial
 from ..ir.types import BOOL, INT
-from ..rules.table import constant, is_complex, static
+from ..rules.core import objects
+from ..rules.core.objects import MEMBERS, PROPERTIES, StandIn
+from ..rules.table import Composite, constant, is_complex, static
 from ..runtime.solvers import odes
 from . import flows, runge_kutta
 from .callbacks import (
     array_type,
+    as_array,
     as_float,
     as_floats,
-    is_callback,
     is_compiled,
     is_function,
     of_compiler,
@@ -123,27 +122,25 @@ def _occurrences(raw: Any, k: int, event: Any, y0: Any, problem: tuple, span: An
     return times, states_at(states, times, problem)
 
 
-def _dense(raw: Any, y0: Any, problem: tuple, t: Any) -> Any:
-    """`solution.sol(t)`. Code that is not compiled runs this as it stands."""
-    return raw.sol(t)
+class DenseOutput(StandIn):
+    """An `OdeSolution`: SciPy's `raw` result, `y0` for the type of the states, and the `problem`."""
+
+    def realised(self) -> Any:
+        fields = objects.fields_of(self)
+        return objects.attribute_at_run_time(result(fields["raw"], fields["problem"]), "sol")
 
 
-@intrinsic(_dense)
-def _dense_inside(cx: Context, raw: Any, y0: Any, problem: Any, t: Any) -> Any:
-    if not (isinstance(problem, tuple) and is_callback(problem[0][0])):
-        remedy = "Call it in the function that called solve_ivp, or pass t_eval."
-        raise Unsupported("no derivative is known for a dense output that is kept for later", cx.chain(), remedy=remedy)
-    return cx.call(_interpolated, raw, y0, problem, t)
-
-
-def _interpolated(raw: Any, y0: Any, problem: tuple, t: Any) -> Any:
-    times = np.atleast_1d(as_floats(t))
+def _interpolated(dense: Any, t: Any) -> Any:
+    raw, y0, problem, times = dense.raw, dense.y0, dense.problem, np.atleast_1d(as_floats(t))
     states, is_within = run_as_written((array_type(y0.dtype, len(times), len(y0)), BOOL), odes.interpolated, raw, times)
     if is_within & field(raw, "success", BOOL):
         states = states_at(states, times, problem)
     else:
         states = unexplained(states, (problem, times), _OUTSIDE)
     return states.T if np.ndim(t) else states[0]
+
+
+MEMBERS[DenseOutput], PROPERTIES[DenseOutput] = {"__call__": Composite(_interpolated, 0)}, {}
 
 
 def _own_steps(times: Any, states: Any, y0: Any, end: Any, problem: tuple) -> tuple:
@@ -161,7 +158,7 @@ def _own_steps(times: Any, states: Any, y0: Any, end: Any, problem: tuple) -> tu
 
 @solver(integrate.solve_ivp)
 def _solve_ivp(function: Any, fun: Any, t_span: Any, y0: Any, args: Any = None, **options: Any) -> Any:
-    (t0, end), y0, args = t_span, np.asarray(y0), () if args is None else tuple(args)
+    (t0, end), y0, args = t_span, as_array(y0), () if args is None else tuple(args)
     t0, end, y0 = as_float(t0), as_float(end), np.asarray(y0, np.complex128 if is_complex(y0) else np.float64)
     if y0.ndim != 1:
         raise NotImplementedError("the initial state must be a vector")
@@ -196,7 +193,7 @@ def _solve_ivp(function: Any, fun: Any, t_span: Any, y0: Any, args: Any = None, 
             if field(raw, "status", INT) == 1 and len(moments) and stop_gradient(moments[-1]) == times[-1]:
                 end = moments[-1]
     if options.get("dense_output"):
-        fields["sol"] = functools.partial(_dense, raw, y0, frozen(unsorted(problem)))
+        fields["sol"] = DenseOutput(raw=raw, y0=y0, problem=frozen(unsorted(problem)))
     everything = problem, end, t_eval, tuple([each[0] for each in events or ()])
     if not field(raw, "success", BOOL):
         times, states = unexplained(times, everything, _FAILED), unexplained(states, everything, _FAILED)

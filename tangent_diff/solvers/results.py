@@ -63,7 +63,7 @@ def _realised(cx: Context, stand_in: Ref) -> Any:
 
 @intrinsic(solvers.copy_of_result)
 def _refuse_other_fields(cx: Context, *operands: Any) -> NoReturn:
-    remedy = "Use x, fun, cost, root, t, y or the events. Call `sol` in the function that has called solve_ivp."
+    remedy = "Use x, fun, cost, root, t, y or the events. Call `sol` where solve_ivp was called, and do not store it."
     raise Unsupported("no derivative is known for this part of a solver's result", cx.chain(), remedy=remedy)
 
 

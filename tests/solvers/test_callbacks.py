@@ -4,11 +4,12 @@ import importlib.util
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from closed_forms import P, assert_refused, assert_same_derivative, in_modes
 from numpy.testing import assert_allclose
-from scipy.integrate import quad, solve_ivp
-from scipy.optimize import brentq, fsolve, minimize
+from scipy.integrate import odeint, quad, solve_ivp
+from scipy.optimize import brentq, curve_fit, fsolve, minimize
 
 from tangent_diff import checkpoint, export, grad, on_grad, source
 
@@ -48,7 +49,14 @@ def with_a_mask(p):
     return solve_ivp(rates, (0, 1), p[1] * np.ones(3), rtol=1e-11, atol=1e-13).y[0, -1]
 
 
+def on_columns(p):
+    table = pd.DataFrame({"t": [0.0, 1, 2], "y": [1.0, 0, 4]})
+    path = odeint(lambda y, t: p[0], p[1], table["t"], rtol=1e-10)[:, 0]
+    return curve_fit(lambda t, a: a * t, table["t"], table["y"] - path)[0][0] ** 2
+
+
 PROGRAMS = {
+    "columns": (on_columns, lambda p: ((8 - 5 * p[0] - 3 * p[1]) / 5) ** 2),
     "run_time": (after_unknown_code, lambda p: np.sum(3 * p - 3 * p * np.log(3 * p))),
     "overwritten": (overwritten_later, lambda p: 4 * np.sqrt(p[0] * p[1])),
     "twice": (same_array_twice, lambda p: 2 * p[0] ** 2),

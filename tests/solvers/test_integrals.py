@@ -26,7 +26,16 @@ def softplus(x):
     return np.logaddexp(0, x)
 
 
+def split_at_the_switch(p):
+    def stepped(t):
+        return p[1] * t if t < p[0] else 3.0
+
+    return quad(stepped, 0, p[0])[0] + quad(stepped, p[0], 1)[0]
+
+
 INTEGRALS = {
+    "split": (split_at_the_switch, lambda p: p[1] * p[0] ** 2 / 2 + 3 * (1 - p[0])),
+    "fixed_limits": (lambda p: quad(lambda s: p[0] / math.sqrt(p[0] - p[0] * s), 0, 1)[0], lambda p: 2 * np.sqrt(p[0])),
     "limit": (lambda p: quad(decay, 0, p[1], p[0])[0], decayed),
     "reversed": (lambda p: -quad(func=functools.partial(decay, rate=p[0]), a=p[1], b=0)[0], decayed),
     "empty": (lambda p: quad(decay, p[1], 2, (p[0],))[0], lambda p: decayed(np.array([p[0], 2])) - decayed(p)),
@@ -103,6 +112,11 @@ REFUSED = {
     "inner": (lambda p: dblquad(lambda y, x: float(y < p[0]), 0, 1, 0, 0.9)[0], "jumps at a switch"),
     "divergent": (lambda p: quad(lambda t: p[0] / t, 0, 1)[0], "has not converged"),
     "moving_pole": (lambda p: quad(lambda t: abs(t - 0.9 * p[0]) ** -0.5, 0, 1, points=[0.45])[0], "does not converge"),
+    "turning_point": (lambda p: quad(lambda t: 1 / math.sqrt(p[0] - t), 0, p[0])[0], "singular at a limit"),
+    "rounded_turning_point": (
+        lambda p: quad(lambda t: (p[1] - t * t + 1e-15) ** -0.5, 0, p[1] ** 0.5)[0],
+        "singular at a limit",
+    ),
     "estimate": (lambda p: quad(decay, 0, 1, p[0])[1], "estimate of an integral's error"),
     "wvar": (lambda p: quad(decay, 0, 1, 1.0, weight="sin", wvar=p[0])[0], "wvar"),
 }

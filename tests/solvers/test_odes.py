@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import DOP853, odeint, solve_ivp
 from scipy.optimize import brentq
 
-from tangent_diff import grad, hvp, jacobian, jvp, source, value_and_grad
+from tangent_diff import DifferentiationError, grad, hvp, jacobian, jvp, source, value_and_grad
 from tangent_diff.runtime.solvers import flows
 
 thorough = pytest.mark.thorough
@@ -301,6 +301,10 @@ def test_a_jacobian_solves_the_sensitivities_once(mode, monkeypatch):
     assert len(calls) == 1
 
 
+def solved_densely(p):
+    return solve_ivp(falling, (0, 9), [p[1], 0], args=(p[0],), events=ground, dense_output=True)
+
+
 def lorenz(t, y, r):
     return [10 * (y[1] - y[0]), y[0] * (r - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
 
@@ -322,6 +326,8 @@ REFUSED = {
         lambda p: solve_ivp(shrinking, (0, 1), [1], args=(p[0],), dense_output=True).sol(2)[0],
         "outside the span",
     ),
+    "interpolant": (lambda p: solved_densely(p).sol.interpolants[0](0.0)[0], "no derivative is known"),
+    "end_of_dense": (lambda p: solved_densely(p).sol.t_max, "no derivative is known"),
     "chaos": (
         lambda p: solve_ivp(lorenz, (0, 20), [1, 1, 1], t_eval=np.arange(20), args=(14 * p[1],)).y.sum(),
         "depends too much on the steps",
@@ -334,6 +340,25 @@ REFUSED = {
 @in_modes(REFUSED, "grad jvp", quick=("time_switch", "own_steps"))
 def test_what_has_no_reliable_derivative_is_refused(case, mode):
     assert_refused(*case, mode)
+
+
+@thorough
+def test_an_event_at_a_switch_is_right_or_refused():
+    """Rounding decides on which side of the switch the event is found."""
+
+    def arrival(p):
+        def reached(t, y):
+            return y[0] - 1
+
+        reached.terminal = True
+        found = solve_ivp(lambda t, y: -p[0] * y if y[0] > 1 else -9 * y, (0, 9), p[1:], events=reached, **TIGHT)
+        return found.t_events[0][0]
+
+    for p in P + np.linspace(0, 1, 12)[:, None]:
+        try:
+            assert_allclose(grad(arrival)(p), grad(lambda p: np.log(p[1]) / p[0])(p), 1e-6)
+        except DifferentiationError as refusal:
+            assert str(refusal).startswith(("the solver's function jumps", "the solver has not found a regular root"))
 
 
 @thorough

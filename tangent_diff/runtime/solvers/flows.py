@@ -21,7 +21,7 @@ _STRETCH = 16  # steps between checkpoints. The adjoint stops at each, so it can
 _MOST_KEPT = 1 << 21  # steps times states whose interpolants are kept. The others are found again from a checkpoint
 _MOST_APART = 0.2  # two solutions, as a share of the largest value of a state
 _MOST_GLOBAL_ERROR = 100  # in tolerances
-_EVENT = "End the integration there with an event and start again, or make the switch smooth."
+_EVENT = "Make the switch smooth. Or end the integration there, and give each part a function without the switch."
 
 
 def _sides(t0: float, times: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -153,8 +153,8 @@ def require_alike(
     max_step: float,
 ) -> None:
     """The derivative belongs to the second solution, so that must be much the same as the function's own."""
-    gaps, sizes = np.abs(states - again) - 100 * atol, np.abs(states).max(0, initial=0)
-    if not (gaps > _MOST_APART * sizes).any():
+    gaps, sizes = np.abs(states - again) - 100 * atol, np.abs(states)
+    if not (gaps > _MOST_APART * sizes).any() or not (gaps > _MOST_APART * (sizes := sizes.max(0))).any():
         return
     for _, distinct, _ in _sides(t0, times):  # a state may be small only at these times
         if path := _solved(rates, (t0, distinct[-1]), y0, method, rtol=rtol, atol=atol, max_step=max_step):
@@ -172,15 +172,22 @@ def _along(rates: Any, state: Any, t: float, sides: list) -> np.ndarray:
     return rates(t, state(t), sides)
 
 
+def _across(rates: Any, t: float, start: np.ndarray, end: np.ndarray, share: float, sides: list) -> np.ndarray:
+    return rates(t, (1 - share) * start + share * end, sides)
+
+
 def require_continuous(
-    rates: Any, t0: float, y0: Any, times: Any, method: Any, rtol: float, atol: Any, max_step: float
+    rates: Any, states: Any, t0: float, y0: Any, times: Any, method: Any, rtol: float, atol: Any, max_step: float
 ) -> None:
-    """Look for a jump of `rates(t, y, sides)` between the steps of the solution."""
+    """Look for a jump of `rates(t, y, sides)` between the steps of the solution, and from there to any `states`."""
     rtol, atol = _tolerances(y0, rtol, atol)
-    for _, distinct, _ in _sides(t0, times) if np.isfinite([y0, rates(t0, y0, [])]).all() else ():
+    for chosen, distinct, _ in _sides(t0, times) if np.isfinite([y0, rates(t0, y0, [])]).all() else ():
         options = {"dense_output": True, "rtol": rtol, "atol": atol, "max_step": max_step}
         if solution := _solved(lambda t, y: rates(t, y, []), (t0, distinct[-1]), y0, method, **options):
-            require_no_jump(functools.partial(_along, rates, solution.sol), solution.t, _EVENT)
+            sizes = require_no_jump(functools.partial(_along, rates, solution.sol), solution.t, _EVENT)
+            for k in np.flatnonzero(chosen) if states is not None else ():
+                way = functools.partial(_across, rates, times[k], solution.sol(times[k]), states[k])
+                require_no_jump(way, (0, 1), _EVENT, sizes)
 
 
 class _Unsolved(Exception):

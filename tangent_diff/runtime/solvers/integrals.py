@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import quad, quad_vec
 
+from ..errors import DifferentiationError, running_chain
 from .switches import require_continuous as require_no_jump
 
 _MOST_APART = 64  # elements that each get a quadrature of their own, which extrapolates at a singular end
@@ -63,6 +64,24 @@ def of_elements(
     # An element that cancels to zero cannot meet a relative tolerance.
     least = 100 * epsabs + 1e-12 * np.abs(values[errors == 0]).max(initial=0)
     return np.where(errors <= least + max(100 * epsrel, 1e-7) * np.abs(values), sign * values, np.nan)
+
+
+def way_in(function: Callable[[float], Any], limit: float, other: float) -> float:
+    """How far from a limit the integrand has the value that it tends to: 0, unless it jumps at that very point."""
+    width = abs(other - limit) if np.isfinite(other) else max(abs(limit), 1.0)
+    step = float(np.sign(other - limit) * min(max(1e-9 * width, 1e-14 * abs(limit)), width / 4))
+    try:
+        with np.errstate(all="ignore"):
+            steps = 0.0, step, 2 * step, float(np.sign(step)) * width / 1000
+            at, near, further, inside = (np.array(function(float(limit) + each)) for each in steps)
+            change = np.abs(near - further)
+            grows = (np.abs(near) > np.maximum(np.abs(further), np.abs(inside))) & (change > 1e-3 * np.abs(near))
+        if np.isfinite([at, near, further]).all() and not grows.any():
+            return step if np.any(np.abs(at - near) > 100 * change + 1e-9 * np.abs(near)) else 0.0
+    except (ArithmeticError, ValueError):
+        pass
+    problem = "the integrand is singular at a limit that moves"
+    raise DifferentiationError(problem, running_chain(), remedy="Substitute a variable whose limits are fixed.")
 
 
 def require_continuous(function: Callable[[float, list], Any], a: float, b: float, **options: Any) -> None:

@@ -49,8 +49,11 @@ class _Tripwire(list):
         return DifferentiationError(problem, list(dict.fromkeys(running_chain())), remedy=self._remedy)
 
 
-def require_continuous(function: Callable[[float, list], Any], points: Any, remedy: str) -> None:
-    """`function(t, sides)` notes its switches. Each turn between two of the sorted `points` is found by bisection."""
+def require_continuous(function: Callable[[float, list], Any], points: Any, remedy: str, usual: Any = 0.0) -> Any:
+    """`function(t, sides)` notes its switches. Each turn between two of the sorted `points` is found by bisection.
+
+    Returns the sizes of the function's elements, which a shorter path can be given as `usual`.
+    """
 
     def sampled(t: float) -> tuple[float, np.ndarray, list]:
         sides: list = []
@@ -58,8 +61,8 @@ def require_continuous(function: Callable[[float, list], Any], points: Any, reme
 
     samples = [sampled(float(t)) for t in points]
     sizes = np.nan_to_num(np.abs([values for _, values, _ in samples]), posinf=0)
-    noise = _ROUNDING * np.quantile(sizes, 0.9, 0)  # not of the largest value, which may be next to a pole
-    least = _LEAST_JUMP * np.maximum(sizes[:-1], sizes[1:]) + noise
+    large = np.quantile(sizes, 0.9, 0)  # not the largest value, which may be next to a pole
+    least = _LEAST_JUMP * (np.maximum(sizes[:-1], sizes[1:]) + usual) + _ROUNDING * large
     pending = list(zip(samples, samples[1:], least, strict=False))
     while pending:
         left, right, jump = pending.pop()
@@ -69,3 +72,4 @@ def require_continuous(function: Callable[[float, list], Any], points: Any, reme
                 function(right[0], tripwire := _Tripwire(left[2], remedy))
                 raise tripwire.refusal()
             pending += [(left, sample := sampled(middle), jump), (sample, right, jump)]
+    return large
