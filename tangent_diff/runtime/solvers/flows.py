@@ -153,8 +153,8 @@ def require_alike(
     max_step: float,
 ) -> None:
     """The derivative belongs to the second solution, so that must be much the same as the function's own."""
-    gaps, sizes = np.abs(states - again) - 100 * atol, np.abs(states)
-    if not (gaps > _MOST_APART * sizes).any() or not (gaps > _MOST_APART * (sizes := sizes.max(0))).any():
+    gaps, sizes = np.abs(states - again) - 100 * atol, np.abs(states).max(0, initial=0)
+    if not (gaps > _MOST_APART * sizes).any():
         return
     for _, distinct, _ in _sides(t0, times):  # a state may be small only at these times
         if path := _solved(rates, (t0, distinct[-1]), y0, method, rtol=rtol, atol=atol, max_step=max_step):
