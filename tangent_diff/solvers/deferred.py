@@ -152,7 +152,8 @@ class _Deferred:
             builder.location = op.location
             # Any operand may have a derivative of a higher order, as in a call at run time.
             cx = _RuleInterpreter(builder, Inputs(builder, shared=True), DRIVER, lessons, self._jit)
-            cx.is_active, cx.is_careful = is_active, is_careful
+            # An object counts as active whenever any container is, but a callback finds no derivative in one.
+            cx.is_active, cx.is_careful = lambda var: is_active(var) and is_inexact(var), is_careful
             for var, lengths in zip((op.result, *op.args[3]), self._lengths, strict=True):
                 cx.inputs.estimates.update(zip(shape_of(var), lengths, strict=False))
             try:

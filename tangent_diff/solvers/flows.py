@@ -47,7 +47,7 @@ def with_derivative(states: Any, times: Any, system: tuple, settings: tuple) -> 
     return with_rule(_flow, states, times, system, settings, True)
 
 
-def solution(times: Any, system: tuple, settings: tuple, known: Any = None) -> Any:
+def solution(times: Any, system: tuple, settings: tuple, *, known: Any = None) -> Any:
     """The states at these times. If the system extends a short one, `known` may have SciPy's solution of that."""
     (rates, start, t0), (method, rtol, atol, max_step, _, are_sorted) = system, settings
     y0 = start()
@@ -92,7 +92,7 @@ def _flow(states: Any, times: Any, system: tuple, settings: tuple, is_given: boo
     goes_forward = bool(places) and _goes_forward(settings[0], settings[4], estimated_size(inputs))
     if goes_forward:
         known = states if is_given and (known_size(start()) or np.inf) <= SHORT else None
-        extended = solution(times, *_extended(system, settings, places, None), known)
+        extended = solution(times, *_extended(system, settings, places, None), known=known)
         sensitivities = extended[:, count:].reshape(len(times), len(joined(inputs, inputs, ())), count)
         if is_given:
             run((), flows.require_alike, states, extended[:, :count], rates, *given)

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from closed_forms import P, assert_refused, assert_same_derivative, in_modes
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, quad, solve_ivp
@@ -55,7 +56,13 @@ def on_columns(p):
     return curve_fit(lambda t, a: a * t, table["t"], table["y"] - path)[0][0] ** 2
 
 
+def sparse_after_unknown_code(p):
+    A = sp.diags(p).tocsr() * json.loads("-1")
+    return solve_ivp(lambda t, y: A @ y, (0, 1), [1, 1], t_eval=[1], rtol=1e-10, atol=1e-12).y.sum()
+
+
 PROGRAMS = {
+    "sparse": (sparse_after_unknown_code, lambda p: np.sum(np.exp(-p))),
     "columns": (on_columns, lambda p: ((8 - 5 * p[0] - 3 * p[1]) / 5) ** 2),
     "run_time": (after_unknown_code, lambda p: np.sum(3 * p - 3 * p * np.log(3 * p))),
     "overwritten": (overwritten_later, lambda p: 4 * np.sqrt(p[0] * p[1])),
