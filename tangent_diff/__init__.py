@@ -15,12 +15,14 @@ from .api import (
     hvp,
     jacobian,
     jvp,
+    laplacian,
     on_grad,
     source,
     sparsity,
     stop_gradient,
     value_and_grad,
     vjp,
+    vmap,
 )
 from .checking import check_grads
 from .runtime.errors import DifferentiationError
@@ -43,19 +45,20 @@ __all__ = [
     "implicit",
     "jacobian",
     "jvp",
+    "laplacian",
     "on_grad",
     "source",
     "sparsity",
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 _SUBMODULES = ("nn", "optim", "parallel", "tree")
 # What other libraries' names become here.
 _INSTEAD = {
     "jit": "Write grad(f, jit=True).",
-    "vmap": "Broadcast, or write a loop.",
     "jacfwd": 'Write jacobian(f, mode="forward").',
     "jacrev": 'Write jacobian(f, mode="reverse").',
     "numpy": "Use NumPy itself.",

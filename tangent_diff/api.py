@@ -165,20 +165,42 @@ def hvp(f: Function = _NO_FUNCTION, *, jit: bool = False) -> Function:
     return _derive(hvp, f, jit=jit)
 
 
-def vjp(f: Function, /, *args: Any, jit: bool = False) -> tuple[Any, Function]:
+@_guiding
+def laplacian(f: Function = _NO_FUNCTION, argnums: ArgNums = 0, *, jit: bool = False) -> Function:
+    """Return a function that gives the trace of the Hessian of the scalar function `f`, over all chosen arguments."""
+    return _derive(laplacian, f, argnums=argnums, jit=jit)
+
+
+@_guiding
+def vmap(f: Function = _NO_FUNCTION, in_axes: Any = 0, out_axes: Any = 0, *, jit: bool = False) -> Function:
+    """Return a function that calls `f` for each index along an axis of its arguments, and stacks the results.
+
+    `in_axes` is an axis for all positional arguments, or a tuple with one for each: an integer, None for an
+    argument that all examples share, or a tree of those. `out_axes` says where the examples go in the result.
+    It means a loop, so `f` may branch, write, print and draw. Where it can, it runs on all examples at once.
+    """
+    return _derive(vmap, f, in_axes=in_axes, out_axes=out_axes, jit=jit)
+
+
+def vjp(f: Function, /, *args: Any, has_aux: bool = False, jit: bool = False) -> tuple:
     """Return `f(*args)` and its pullback, which maps a cotangent of the output to a tuple of one per argument.
 
     The cotangent is built like the output, or is a scalar. The pullback can be called again, and is
-    unaffected by later writes to the arguments.
+    unaffected by later writes to the arguments. With `has_aux`, `f` returns `(out, aux)`, and `aux` comes last.
     """
     if not args and callable(f):
         raise BadArgument("vjp takes the function and its arguments", remedy="Write out, pullback = vjp(f, x).")
-    return _derive(vjp, f, jit=jit)(*args)
+    return _derive(vjp, f, has_aux=has_aux, jit=jit)(*args)
 
 
-def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any], *, jit: bool = False) -> tuple[Any, Any]:
-    """Return `f(*args)` and its derivative along `tangents`. A tangent of None holds its argument constant."""
-    return _derive(jvp, f, jit=jit)(args, tangents)
+def jvp(
+    f: Function, args: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False, jit: bool = False
+) -> tuple:
+    """Return `f(*args)` and its derivative along `tangents`. A tangent of None holds its argument constant.
+
+    With `has_aux`, `f` returns `(out, aux)`, and `aux` comes last.
+    """
+    return _derive(jvp, f, has_aux=has_aux, jit=jit)(args, tangents)
 
 
 def adjoint(f: Function) -> Callable[[T], T]:
@@ -348,7 +370,7 @@ def _inside(public: Callable[..., Any]) -> None:
         return cx.call(derived, *operands) if public is jvp else derived
 
 
-for _public in (grad, value_and_grad, elementwise_grad, jacobian, hessian, hvp, vjp, jvp):
+for _public in (grad, value_and_grad, elementwise_grad, jacobian, hessian, laplacian, hvp, vjp, jvp, vmap):
     _inside(_public)
 
 

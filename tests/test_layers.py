@@ -34,7 +34,18 @@ LAYERS = [
 LAYERS += ["checking", "solvers", "nn", "tree", "optim", "parallel", "__main__"]
 FOLDERS = {
     "rules": ["core", "numpy", "python", "scipy", "labelled"],
-    "transforms": ["rewriter", "simplify", "stability", "tune", "pipeline", "autodiff", "ties", "split", "helpers"],
+    "transforms": [
+        "rewriter",
+        "simplify",
+        "stability",
+        "batching",
+        "tune",
+        "pipeline",
+        "autodiff",
+        "ties",
+        "split",
+        "helpers",
+    ],
 }
 
 

@@ -17,7 +17,7 @@ from . import sessions
 from .cache import Variants, callee_key, variants
 from .compilation import Program, compile_derivative, inputs_changed
 from .locking import compiling
-from .options import Options
+from .options import Options, as_given
 
 _WHAT = {
     "grad": "gradient",
@@ -25,6 +25,8 @@ _WHAT = {
     "elementwise_grad": "gradient of the sum",
     "jacobian": "Jacobian",
     "hessian": "Hessian",
+    "laplacian": "Laplacian",
+    "vmap": "mapped form",
     "hvp": "Hessian-vector product",
     "vjp": "value and pullback",
     "jvp": "value and tangent",
@@ -46,7 +48,7 @@ class Derivative(Transformed):
         self._choose(options)
         sessions.follow_autoreload()
         name = str(getattr(primal, "__name__", type(primal).__name__))
-        self.__name__ = f"d_{name.strip('<>')}"
+        self.__name__ = f"{'mapped' if options.kind == 'vmap' else 'd'}_{name.strip('<>')}"
         self.__qualname__ = str(getattr(primal, "__qualname__", name)).removesuffix(name) + self.__name__
         self.__module__ = getattr(primal, "__module__", None) or __name__
         self.__doc__ = f"The {_WHAT[options.kind]} of {name}."
@@ -129,7 +131,9 @@ class Derivative(Transformed):
             if isinstance(self.primal, Derivative)
             else getattr(self.primal, "__name__", repr(self.primal))
         )
-        given = f", {chooser}={chosen!r}" * (options.kind != "hvp") + ", has_aux=True" * options.has_aux
+        given = f", {chooser}={chosen!r}" * (options.kind not in ("hvp", "vmap")) + ", has_aux=True" * options.has_aux
+        if options.kind == "vmap":
+            given += f", in_axes={as_given(options.in_axes)!r}, out_axes={as_given(options.out_axes)!r}"
         given += f", mode={options.mode!r}" * (options.mode != "auto") + ", sparse=True" * bool(options.sparse)
         given += ", jit=True" * options.jit
         return f"{options.kind}({name}{given})"

@@ -83,6 +83,8 @@ class Primitive:
     static: tuple[int, ...] = ()  # operands whose values must be known at compile time
     numeric: tuple[int, ...] = ()  # operands for which a list is accepted as an array
     core: int | None = None  # trailing axes that never broadcast; None for all
+    stacks: int = 0  # it acts on this many trailing axes of its arrays, and alike for each index of those before
+    solves: bool = False  # its second operand is a vector, or a matrix whose columns it treats alike
     creates: bool = False  # builds an array from no array operand, so it goes on the device in a device program
     moves: bool = False  # its transpose only rearranges elements, so it applies to masks too
     reaches: Callable[..., Any] | None = None  # (flags of the result, *operands) -> those of the operands, as a rule

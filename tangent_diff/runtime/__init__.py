@@ -34,6 +34,7 @@ from .device import (
     device_triangular_factor,
     lane_top,
 )
+from .floating_point import raise_as_in_python
 from .iterators import Generator, as_sequence, has_item, indexable, keys_of
 from .nn.activations import log_softmax, normal_cdf, select, sigmoid, softmax, softplus
 from .nn.convolution import conv, conv_input_grad, conv_transpose, conv_weight_grad

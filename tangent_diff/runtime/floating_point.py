@@ -66,3 +66,16 @@ def errors_are_watched() -> bool:
         filtered = current_settings()
     last_unwatched[:] = (current_settings(), filtered), list(warnings.filters), filtered
     return False
+
+
+LARGEST_MAPPED = 2**62  # of the Python integers that a stack holds
+
+
+def raise_as_in_python(function: Any, is_valid: Any, *operands: Any) -> None:
+    """NumPy has computed `function` on whole arrays. Where the result is in doubt, Python's numbers may raise."""
+    if np.all(is_valid):
+        return
+    is_valid, *operands = np.broadcast_arrays(is_valid, *operands)  # type: ignore[assignment]
+    for numbers in zip(*(each[~is_valid].tolist() for each in operands), strict=True):
+        if isinstance(found := function(*numbers), int) and abs(found) >= LARGEST_MAPPED:
+            raise OverflowError(f"the integer {found} is too large for an array")

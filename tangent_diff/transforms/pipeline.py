@@ -99,6 +99,7 @@ class Settings:
     verify: bool = False
     careful: bool = False  # skip the lean tier
     keeps_shape: bool = True  # keep loops over layers, and helpers as functions
+    pushes_forward: bool = True  # otherwise every tangent comes from transposing a backward pass
     magnify: int = 1  # multiplies size estimates, so that small tests exercise the tuning of large inputs
 
 

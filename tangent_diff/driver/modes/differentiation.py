@@ -3,34 +3,26 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 from ... import runtime
 from ...frontend.calls import foreign
 from ...frontend.calls.numerics import is_labelled
 from ...frontend.calls.operators import intrinsic
 from ...frontend.context import Context
-from ...frontend.flow import iteration
 from ...frontend.flow.control import branch, truth
 from ...frontend.objects import heap
 from ...frontend.objects.classes import class_of
 from ...frontend.syntax import names
-from ...frontend.values import MISSING, Closure, Derived, is_numeric, is_unknown
+from ...frontend.values import MISSING, Derived, is_numeric, is_unknown
 from ...ir.nodes import numeric_type, operations
 from ...ir.types import describe, is_array_type, maybe_one
 from ...rules.core import indexing, objects, shapes
-from ...runtime.errors import Location, NotAScalar, running_chain
-from . import linear, trees
+from ...runtime.errors import NotAScalar
+from . import linear, mapping, matrices, tangents, trees
 from .arguments import locate
 from .forward_pass import ForwardPass
 from .sparse import sparse_derivative
-
-
-def _bad_result(cx: Context, primal: Any, what: str, remedy: str = "") -> NoReturn:
-    chain = cx.chain() or running_chain()
-    if isinstance(primal, Closure):
-        chain = [*chain, Location.of_line(primal.code.co_filename, primal.code.co_firstlineno, primal.code.co_name)]
-    raise NotAScalar(f"the function returns {what}", chain, remedy=remedy)
 
 
 @intrinsic(runtime.real_scalar)
@@ -40,22 +32,15 @@ def _as_scalar(cx: Context, value: Any, primal: Any = None) -> Any:
     if is_unknown(value):
         return cx.emit(objects.query, runtime.real_scalar, (value,), {})
     if not is_numeric(value):
-        _bad_result(cx, primal, "None" if value is None else f"a {(class_of(value) or object).__name__}")
+        linear.bad_result(cx, primal, "None" if value is None else f"a {(class_of(value) or object).__name__}")
     found = numeric_type(value)
     if found.dtype.kind == "c" or not all(dim == 1 or maybe_one(dim) for dim in found.shape):
-        _bad_result(cx, primal, f"{'an array' if found.ndim else 'a number'} of type {describe(found)}")
+        linear.bad_result(cx, primal, f"{'an array' if found.ndim else 'a number'} of type {describe(found)}")
     if found.ndim:
         is_larger = truth(cx, cx.call(operator.ne, cx.length(value, None), 1))
         branch(cx, is_larger, lambda: cx.throw(NotAScalar, "the function returns an array"), lambda: None)
         value = cx.emit(shapes.reshaped, value, ())
     return cx.emit(indexing.gather, value, ()) if is_array_type(numeric_type(value)) else value
-
-
-def _split_aux(cx: Context, derived: Derived, result: Any) -> list:
-    items = heap.items(cx, result)
-    if not is_unknown(result) and (items is None or len(items) != 2):
-        _bad_result(cx, derived.primal, "something other than a pair", "With has_aux=True, return (value, aux).")
-    return iteration.unpack(cx, result, 2, None)
 
 
 def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
@@ -66,7 +51,7 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
         return MISSING
 
     def finish(result: Any) -> tuple:
-        value, aux = _split_aux(cx, derived, result) if options.has_aux else (result, None)
+        value, aux = linear.split_aux(cx, derived.primal, result) if options.has_aux else (result, None)
         total = cx.call(trees.total, value) if options.kind == "elementwise_grad" else value
         return value, aux, _as_scalar(cx, total, derived.primal)
 
@@ -91,10 +76,12 @@ def _gradient(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
 
 _KINDS = {
     "vjp": linear.vjp,
-    "jvp": linear.jvp,
-    "jacobian": linear.jacobian,
-    "hessian": linear.hessian,
-    "hvp": linear.hvp,
+    "jvp": tangents.jvp,
+    "hvp": tangents.hvp,
+    "jacobian": matrices.jacobian,
+    "hessian": matrices.hessian,
+    "laplacian": matrices.laplacian,
+    "vmap": mapping.vmap,
 }
 
 

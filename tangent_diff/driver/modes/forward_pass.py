@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import Counter
 from collections.abc import Callable
@@ -42,7 +43,10 @@ from ...rules.core import arithmetic, creation, custom_rules, flags, indexing, l
 from ...transforms import pipeline
 from ...transforms.autodiff.activity import is_inexact
 from ...transforms.autodiff.careful import Care, ends_finite
+from ...transforms.autodiff.forward import NeedsTape, Pushed, push_forward
 from ...transforms.autodiff.reverse import Backward, reverse
+from ...transforms.batching.regions import batch
+from ...transforms.batching.varying import Unbatchable
 from ...transforms.helpers import extract_helpers
 from ...transforms.rewriter import Rewriter
 from ...transforms.ties.finding import find_ties
@@ -64,7 +68,7 @@ class ForwardPass:
         self, cx: Context, primal: Any, args: tuple, kwargs: dict, widens: bool = False, keeps_shape: bool = False
     ) -> None:
         """With `keeps_shape`, the derivative is final, and keeps the program's loops over layers and its helpers."""
-        self._cx, self._primal, self._mark = cx, primal, cx.mark()
+        self._cx, self.primal, self._mark = cx, primal, cx.mark()
         self._count, self._names = len(args), dict(enumerate(parameter_names(cx, primal)))
         self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         self._keeps_shape, rolls = keeps_shape, keeps_shape and ROLLING not in cx.failed
@@ -75,6 +79,7 @@ class ForwardPass:
         self._start = 0
         self.directions: dict[Var, Any] = {}  # in forward mode, the tangents of the seeds
         self.undetermined: set[Var] = set()  # seeds of settings (Python float attributes) whose gradient is None
+        self.also_kept: list[Any] = []  # computed after the function, and needed after its backward pass
         self._varied: set[Any] = set()
         self._inputs_are_fixed = not (cx.effects or cx.loops or cx.inputs.shared)  # no derivative was written into one
 
@@ -123,11 +128,11 @@ class ForwardPass:
         kwargs = {key: value for key, value in self.given.items() if isinstance(key, str)}
         cx.transforming.append(self)
         others = [value for place, value in self.given.items() if place not in self._varied]
-        self.loan = Loan(cx, self.arguments, [self._primal, *others])
+        self.loan = Loan(cx, self.arguments, [self.primal, *others])
         self.loan.open()
         cx.cleanups.append(self.arguments.refill_long_lists)
         try:
-            outcome = contained(cx, lambda: finish(cx.apply(self._primal, args, kwargs)))
+            outcome = contained(cx, lambda: finish(cx.apply(self.primal, args, kwargs)))
         except Unreachable:
             self.replace_nodes(self.loan.watch(self.nodes, len(seeds)))
             raise
@@ -150,7 +155,7 @@ class ForwardPass:
     def _reachable(self, kept: Any) -> list[Var]:
         """The variables that the code after this call can reach."""
         state, before = self._cx.state, self._mark.state.heap
-        pending = [kept, *self.given.values(), *state.slots.values()]
+        pending = [kept, *self.also_kept, *self.given.values(), *state.slots.values()]
         pending += [ref for ref in state.heap if ref in before or ref.source is not None]
         found: dict[Any, None] = {}
         while pending:
@@ -180,6 +185,53 @@ class ForwardPass:
             for new, old in zip(copy.result[1], wanted, strict=True)
         ]
 
+    def _with_plain_loops(self, result: Any, kept: Any) -> Rewriter:
+        cx, nodes = self._cx, self._mark.nodes
+        function = Function(nodes[self._start :], result)
+        self.arguments.check_logs(function.body)
+        rw = Rewriter(function, first_call(cx.inputs, cx.jit))
+        rw.reachable = self._reachable(kept) if rw.has_loops or rw.has_writes else ()
+        if rw.has_loops:
+            rw.sizes = Sizes(Function(nodes, result), rw.first_call)
+            pipeline.run(rw, pipeline.Stage.LOOPS)
+        if rw.has_writes:
+            pipeline.run(rw, pipeline.Stage.WRITES)
+        return rw
+
+    def push(
+        self, result: tuple, directions: list[dict[Var, Any]], kept: Any, stacks: dict[Var, Var] | None = None
+    ) -> list[tuple] | None:
+        """Put tangents among the function's operations, and return those of the result in each direction.
+
+        A tangent that is in `stacks` stands for many, and so do those that follow from it. None if it takes a tape.
+        """
+        cx = self._cx
+        if cx.is_careful or cx.watches_errors or cx.is_quiet or not pipeline.settings.pushes_forward:
+            return None
+        function = self._with_plain_loops(result, kept).function
+        renamed, pushed = self._tidied(function, kept), None
+        with contextlib.suppress(NeedsTape, Unbatchable):
+            if not find_ties(function, self.seeds):
+                pushed = self._stacked(
+                    push_forward(function, self.seeds, directions, cx.builder.device), directions, stacks or {}
+                )
+        self.replace_nodes([*(pushed.nodes if pushed else function.body), *renamed])
+        if pushed is None:
+            return None
+        cx.is_exact, cx.has_inner_results = False, cx.has_inner_results or bool(cx.transforming)
+        if cx.stack or cx.inputs.shared:
+            cx.builder.emit(flags.require_finite, *variables(pushed.tangents))
+        self.protect_inputs(pushed)
+        return pushed.tangents
+
+    def _stacked(self, pushed: Pushed, directions: list[dict[Var, Any]], stacks: dict[Var, Var]) -> Pushed:
+        for k, direction in enumerate(directions):
+            if mapped := {var: stacks[var] for var in variables(direction) if var in stacks}:
+                builder = Builder(device=self._cx.builder.device)
+                found = batch(Function(pushed.nodes, pushed.tangents), mapped, builder)
+                pushed.nodes, pushed.tangents[k] = builder.nodes, tuple(map(found.whole, pushed.tangents[k]))
+        return pushed
+
     def reverse(
         self,
         result: Any,
@@ -195,15 +247,8 @@ class ForwardPass:
         With `is_final`, the gradients go straight to the user.
         """
         cx, nodes = self._cx, self._mark.nodes
-        function = Function(nodes[self._start :], result)
-        self.arguments.check_logs(function.body)
-        rw = Rewriter(function, first_call(cx.inputs, cx.jit))
-        rw.reachable = self._reachable(kept) if rw.has_loops or rw.has_writes else ()
-        if rw.has_loops:
-            rw.sizes = Sizes(Function(nodes, result), rw.first_call)
-            pipeline.run(rw, pipeline.Stage.LOOPS)
-        if rw.has_writes:
-            pipeline.run(rw, pipeline.Stage.WRITES)
+        rw = self._with_plain_loops(result, kept)
+        function = rw.function
         is_rolled = cx.rolling.owner is self and cx.rolling.is_pending
         if is_rolled:
             self._layers.finish(rw)
@@ -302,20 +347,20 @@ class ForwardPass:
             return self._cx.builder.emit(arithmetic.snapshot, value)
         return self._cx.builder.emit(creation.assembled, value, None, type_=like.type)
 
-    def protect_inputs(self, found: Backward) -> None:
+    def protect_inputs(self, found: Backward | Pushed) -> None:
         """Keep differentiated arrays from aliasing other inputs, and write changes to detached copies back."""
         activity, first, seeds = found.activity, Builder(), self.arguments.seeds
         arrays = {seed: op.args[0] for seed, op in seeds.items() if is_array_type(seed.type)}
-        last_uses, born = found.aliases.last_use, found.aliases.born
+        last_uses, born = activity.aliases.last_use, activity.aliases.born
         start = max((born[seed] for seed in seeds), default=0)
-        others = [var for var in found.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
+        others = [var for var in activity.aliases.inputs if is_inexact(var) and last_uses.get(var, -1) > start]
         # `v is x` names the original of a seed, but does not read it.
         tests = [op for op in operations(self.nodes) if op.primitive is logic.same_object or _confirms(op)]
         read = Counter(uses(self.nodes)) - Counter(uses([*tests, *seeds.values(), *_only_recorded(self.nodes)]))
         sources = {**arrays, **{var: var for var in others if var in read or var not in arrays.values()}}
         queries = [op for op in operations(self.nodes) if is_op(op, objects.about_memory) and variables(op.args)[1:]]
         direct = [op for op in queries if sources.keys() >= {*variables(op.args)}]
-        asked = closure(variables([op.args for op in queries if op not in direct]), found.aliases.parents)
+        asked = closure(variables([op.args for op in queries if op not in direct]), activity.aliases.parents)
         for var, array in sources.items():
             is_written = var in activity.written
             is_detached = var in seeds and (activity.inputs_escape or activity.region.get(var) in activity.by_address)
@@ -324,10 +369,10 @@ class ForwardPass:
             rivals = [each for other, each in sources.items() if other is not var]
             if is_detached:
                 seeds[var].primitive = objects.detach
-                if rivals and (var in asked or not asked.isdisjoint(found.aliases.loaded)):
+                if rivals and (var in asked or not asked.isdisjoint(activity.aliases.loaded)):
                     first.emit(objects.observe, runtime.require_unrelated, (array, *rivals), {}, type_=())
                 if is_written or activity.inputs_escape:
-                    self.loan.detached += [(array, var)] * (is_written or found.aliases.has_calls)
+                    self.loan.detached += [(array, var)] * (is_written or activity.aliases.has_calls)
                     before = first.emit(objects.remember, array)
                     self._cx.builder.emit(objects.write_back, array, indexing.WHOLE, var, before, *rivals)
             elif is_written and not activity.inputs_escape:

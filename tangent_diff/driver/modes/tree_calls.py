@@ -91,7 +91,7 @@ def _on_known_types(function: Any) -> None:
             return foreign.at_runtime(cx, function, args, {}, writes=False)
 
 
-for _name in "matched cotangents_by_rule real_result total joined unflattened filled".split():
+for _name in "matched cotangents_by_rule real_result total joined unflattened filled trace_of".split():
     _on_known_types(getattr(trees, _name))
 
 

@@ -1,6 +1,7 @@
 """Cotangents and tangents that are trees. This code runs as plain Python, and the compiler inlines it too."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -226,7 +227,7 @@ def matched(like: Any, given: Any, what: str, stretches: bool) -> tuple:
         [
             leaf
             for key, child in children.items()
-            for leaf in matched(child, parts[key], _inside(what, key, form(like)), stretches)
+            for leaf in matched(child, parts[key], inside(what, key, form(like)), stretches)
         ]
     )
 
@@ -237,7 +238,7 @@ def listed(keys: tuple) -> str:
 
 
 @static
-def _inside(what: str, key: Any, kind: str) -> str:
+def inside(what: str, key: Any, kind: str) -> str:
     return f"{what}{'' if ' at ' in what else ' at '}{f'.{key}' if kind == 'object' else f'[{key!r}]'}"
 
 
@@ -280,7 +281,7 @@ def _for_matrices(like: Any, seen: Any, given: Any, what: str) -> tuple:
     parts = {key: None for key in children} if given is None else entries(given)
     if any([key not in parts for key in children]):
         mismatch(f"{what} has the entries {listed(tuple(parts))}, but should have {listed(tuple(children))}")
-    found = [_for_matrices(children[key], copies[key], parts[key], _inside(what, key, form(like))) for key in children]
+    found = [_for_matrices(children[key], copies[key], parts[key], inside(what, key, form(like))) for key in children]
     return tuple([pair for pairs in found for pair in pairs])
 
 
@@ -350,7 +351,7 @@ def _new_block(xp: Any, shape: tuple, dtype: Any) -> Any:
     return jacobian
 
 
-def _probe(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_rows: bool) -> tuple:
+def probed_in_turn(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_rows: bool) -> tuple:
     """Apply a linear map to each unit vector of the leaf `probed[k]`. Gives one block for each of `others`."""
     leaf, xp = probed[k], namespace(probed[k])
     shapes = [np.shape(leaf) + np.shape(other) if by_rows else np.shape(other) + np.shape(leaf) for other in others]
@@ -370,12 +371,35 @@ def _probe(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_row
     return tuple([_scalar_if_0d(block) for block in blocks])
 
 
-def jacobian_blocks(code: Any, saved: tuple, outputs: tuple, inputs: tuple, by_rows: bool) -> tuple:
-    """For each output, a block for each input. `code` is the pullback if `by_rows`, and else its transpose."""
-    if by_rows:
-        return tuple([_probe(code, saved, outputs, k, inputs, True) for k, _ in enumerate(outputs)])
-    columns = [_probe(code, saved, inputs, k, outputs, False) for k, _ in enumerate(inputs)]
-    return tuple([tuple([column[k] for column in columns]) for k, _ in enumerate(outputs)])
+def stacked(items: tuple) -> Any:
+    return namespace(items[0]).array(items)
+
+
+def block_of(stack: Any, out: Any, seed: Any, by_rows: bool) -> Any:
+    """The block of a Jacobian, from a stack of its rows or its columns."""
+    stack = namespace(stack).asarray(stack, np.result_type(dtype_of(out), dtype_of(seed)))
+    stack = stack if by_rows else np.moveaxis(stack, 0, -1)
+    is_shaped = np.ndim(out if by_rows else seed) == 1
+    return stack if is_shaped else _scalar_if_0d(stack.reshape(np.shape(out) + np.shape(seed)))
+
+
+@static
+def _root(count: int) -> int:
+    return math.isqrt(count)
+
+
+def _trace(block: Any) -> Any:
+    if np.ndim(block) <= 2:
+        return np.trace(block) if np.ndim(block) else block
+    size = math.prod(block.shape[: block.ndim // 2])
+    return np.trace(block.reshape(size, size))
+
+
+def trace_of(hessian: Any) -> Any:
+    """The sum of the diagonals of the blocks that pair a leaf with itself."""
+    blocks = floats(hessian)
+    own = blocks[:: _root(len(blocks)) + 1]
+    return sum([_trace(block) for block in own[1:]], _trace(own[0]))
 
 
 def applied_to_each(code: Any, saved: tuple, stacks: tuple, likes: tuple) -> tuple:

@@ -170,6 +170,7 @@ def _reaches_vectors(flags: Any, a: Any, b: Any) -> Any:
     reaches=_reaches_vectors,
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.crossed,
+    stacks=1,
 )
 def _crossed(d: Any, out: Any, a: Any, b: Any) -> Any:
     return _crossed(b, d), _crossed(d, a)

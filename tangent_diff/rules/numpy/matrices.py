@@ -77,7 +77,14 @@ def _is_main_of_square(x: Any, k: Any) -> bool:
 
 
 # NumPy's view is read-only, so the same view of a cotangent cannot be written to. Hence MAYBE_VIEW.
-@linear(_infer_diagonal, _spell_diagonal, aliasing=Aliasing.MAYBE_VIEW, hint="diagonal", expansion=expansions.diagonal)
+@linear(
+    _infer_diagonal,
+    _spell_diagonal,
+    aliasing=Aliasing.MAYBE_VIEW,
+    hint="diagonal",
+    expansion=expansions.diagonal,
+    stacks=2,
+)
 def diagonal_of(d: Any, x: Any, k: Any) -> Any:
     if _is_main_of_square(x, k):
         return Only(eye(x.shape[-1], dtype=bool), d[..., None])
@@ -115,7 +122,7 @@ def _spell_trace(py: Any, x: Any, k: Any) -> Any:
     return py.np.trace(x, k, -2, -1) if py.type(x).ndim > 2 else numpy_call("trace", offset=0)(py, x, k)
 
 
-@linear(_infer_trace, _spell_trace, hint="trace", expansion=expansions.trace)
+@linear(_infer_trace, _spell_trace, hint="trace", expansion=expansions.trace, stacks=2)
 def traced(d: Any, x: Any, k: Any) -> Any:
     return Only(eye(x.shape[-2], x.shape[-1], k, bool), d[..., None, None] if d.ndim else d)
 
@@ -173,7 +180,7 @@ def triu(m: Any, k: Any = 0) -> Any:
     return np.where(_below(m, k - 1), False if m.dtype == bool else 0, m)
 
 
-@linear(same_type, numpy_call("tril", k=0), static=(1,), expansion=expansions.lower_part)
+@linear(same_type, numpy_call("tril", k=0), static=(1,), expansion=expansions.lower_part, stacks=2)
 def lower_part(d: Any, x: Any, k: int) -> Any:
     """`np.tril` as one primitive, for pullbacks, which do not need its mask."""
     return lower_part(d, k)

@@ -44,7 +44,7 @@ def _amid_zeros(x: Any, widths: Any) -> Any:
 
 
 @linear(_infer_padded, _spell_padded, moves=True, hint="padded", expansion=_amid_zeros)
-def _zero_padded(d: Any, x: Any, widths: Any) -> Any:
+def zero_padded(d: Any, x: Any, widths: Any) -> Any:
     return d[tuple([_inside(d, k, widths[k][0], widths[k][1]) for k in tuple(range(d.ndim))])]
 
 
@@ -109,7 +109,7 @@ def _oddly_reflected(a: Any, k: int, before: Any, after: Any, mode: str) -> Any:
 
 
 def _by_function(array: Any, widths: Any, function: Any, options: dict) -> Any:
-    padded = _zero_padded(array, widths)
+    padded = zero_padded(array, widths)
     for k in tuple(range(array.ndim)):
         lanes = np.moveaxis(padded, k, -1)
         for index in np.ndindex(lanes.shape[:-1]):
@@ -170,7 +170,7 @@ def _in_mode(
 ) -> Any:
     mode, widths = constant(mode), _pairs(pad_width, array.ndim)
     if mode == "empty" or (mode == "constant" and is_constant(constant_values) and constant_values == 0):
-        return _zero_padded(array, widths)
+        return zero_padded(array, widths)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", *_STATISTICS):
         raise NotImplementedError(f"mode={mode!r} is not supported")
     if mode == "linear_ramp" or mode in _STATISTICS:

@@ -41,7 +41,7 @@ def _takes_its_operands(op: Op) -> bool:
     return not any(map(is_complex, variables(op.args[1:] if moves_elements else (op.args, op.results))))
 
 
-def _may_meet_pole(op: Op, term: Term) -> bool:
+def may_meet_pole(op: Op, term: Term) -> bool:
     """Whether a divisor may be zero although the forward pass has not raised. A count of selected elements may be."""
     count = getattr(type_of(op.args[-1]), "length", None)
     return bool(term.mask) or (count is not None and not is_fixed(count)) or getattr(op.args[-1], "may_be_zero", False)
@@ -71,6 +71,27 @@ class RuleBuilder(Builder):
                     *args[k + 1 :],
                 )
         return super().emit(primitive, *args, type_=type_)
+
+
+def expand(builder: RuleBuilder, op: Op, args: tuple, is_masked: bool = False) -> Any:
+    """Inline the rule of an operation."""
+    primitive = op.primitive
+    assert primitive.rule is not None
+    has_raised = primitive.raises_at_poles and bool(primitive.is_math or primitive.operator) and not is_masked
+    builder.guard_poles = primitive.singular and not has_raised
+    try:
+        return expand_rule(builder, primitive.rule, args, primitive.is_math)
+    finally:
+        builder.guard_poles = False
+
+
+def widened(algebra: Algebra, operand: Any, out: Var) -> Any:
+    """An operand in the precision of the result, in which its partials are computed."""
+    found = type_of(operand)
+    is_weak = not isinstance(found, Numeric) or found.kind is Kind.PYTHON or found.dtype.kind == "b"
+    if is_weak or (is_complex(operand) and not is_complex(out)):
+        return operand
+    return algebra.cast(operand, dtype_of(out) if is_complex(operand) else np.finfo(dtype_of(out)).dtype)
 
 
 class Adjoints:
@@ -166,7 +187,7 @@ class Adjoints:
         """Whether the adjoint raises whenever the operation would, so that an unused operation can be dropped."""
         if op.primitive.derivative is not RuleKind.ELEMENTWISE:
             return op.primitive is not products.matmul
-        return op.primitive is arithmetic.divide and not (rank(op.result) or _may_meet_pole(op, term))
+        return op.primitive is arithmetic.divide and not (rank(op.result) or may_meet_pole(op, term))
 
     def _possible_view(self, op: Op) -> None:
         """A view shares its parent's shadow, so only a copy has an adjoint."""
@@ -182,14 +203,7 @@ class Adjoints:
     # Rules
 
     def _expand(self, op: Op, args: tuple, is_masked: bool = False) -> Any:
-        primitive = op.primitive
-        assert primitive.rule is not None
-        has_raised = primitive.raises_at_poles and bool(primitive.is_math or primitive.operator) and not is_masked
-        self.builder.guard_poles = primitive.singular and not has_raised
-        try:
-            return expand_rule(self.builder, primitive.rule, args, primitive.is_math)
-        finally:
-            self.builder.guard_poles = False
+        return expand(self.builder, op, args, is_masked)
 
     def _add_broadcast(self, operand: Any, term: Term | None, source: Var) -> None:
         if term is not None and self.activity.is_active(operand):
@@ -197,16 +211,8 @@ class Adjoints:
 
     def _elementwise(self, op: Op, term: Term) -> None:
         out, algebra = op.result, self.algebra
-
-        def widened(operand: Any) -> Any:
-            found = type_of(operand)
-            is_weak = not isinstance(found, Numeric) or found.kind is Kind.PYTHON or found.dtype.kind == "b"
-            if is_weak or (is_complex(operand) and not is_complex(out)):
-                return operand
-            return algebra.cast(operand, dtype_of(out) if is_complex(operand) else np.finfo(dtype_of(out)).dtype)
-
-        values = self.saver.value(out, op), *map(widened, self.saver.value(op.args, op))
-        partials = self._expand(op, values, _may_meet_pole(op, term))
+        values = self.saver.value(out, op), *(widened(algebra, each, out) for each in self.saver.value(op.args, op))
+        partials = self._expand(op, values, may_meet_pole(op, term))
         partials = partials if type(partials) is tuple else (partials,)
         wanted = [k for k, p in enumerate(partials) if p is not None and self.activity.is_active(op.args[k])]
         if sum(rank(op.args[k]) > 0 for k in wanted) > 1 and term.value is not None and op.primitive is not select:

@@ -131,7 +131,7 @@ def hinged(x, k):
     total = 0.0
     for i in range(len(x)):
         margin = k * x[i]
-        if margin < 0.1:
+        if margin < 0.1 + total:
             total += margin**2
     return total
 

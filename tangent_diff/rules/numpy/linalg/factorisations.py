@@ -120,6 +120,7 @@ def cholesky_pullback(d: Any, factor: Any, lower: bool) -> Any:
     reaches=reaches_matrices,
     on_complex=Complex.ADJOINT,
     expansion=expansions.cholesky,
+    stacks=2,
 )
 def _cholesky_factor(d: Any, out: Any, a: Any, upper: bool) -> Any:
     return cholesky_pullback(d, out, not upper)

@@ -47,6 +47,8 @@ def reaches_columns(flags: Any, a: Any, b: Any, *options: Any) -> Any:
     hint="solution",
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.solution,
+    solves=True,
+    stacks=2,
 )
 def _solution(d: Any, out: Any, a: Any, b: Any) -> Any:
     d_b = _solution(a.mT, d)
@@ -73,6 +75,7 @@ def solve(a: Any, b: Any) -> Any:
     hint="inverse",
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.inverse,
+    stacks=2,
 )
 def inverse(d: Any, out: Any, a: Any) -> Any:
     return -(out.mT @ d @ out.mT)
@@ -99,6 +102,7 @@ def _per_matrix(value: Any) -> Any:
     reaches=reaches_matrices,
     on_complex=Complex.HOLOMORPHIC,
     expansion=expansions.determinant,
+    stacks=2,
 )
 def _determinant(d: Any, out: Any, a: Any) -> Any:
     return _per_matrix(d) * _cofactors(a, out)
@@ -151,6 +155,7 @@ _sign_of_determinant = Primitive(
     lambda py, a: py.np.linalg.slogdet(a)[0],
     hint="sign",
     expansion=expansions.sign_of_determinant,
+    stacks=2,
 )
 
 
@@ -166,6 +171,7 @@ def _phase_of_determinant(d: Any, out: Any, a: Any) -> Any:
     reaches=reaches_matrices,
     on_complex=Complex.ADJOINT,
     expansion=expansions.log_determinant,
+    stacks=2,
 )
 def _log_determinant(d: Any, out: Any, a: Any) -> Any:
     return _per_matrix(d) * adjoint(inverse(a))
