@@ -88,3 +88,17 @@ def test_gpt2_is_measured():
 def test_the_solvers_are_checked_and_timed():
     text = report("solvers.py", "--tools", "tangent_diff,tangent_diff_jit", "--rounds", "1")
     assert len(re.findall(r"^  tangent_diff\w* +[\d.]+ ms +[\d.]+ +[\d.]+ s +\de-\d+$", text, re.M)) == 6
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("kind", "count"), [("batched", 5), ("sparse", 3)])
+def test_the_matrices_are_checked_and_timed(kind, count, tmp_path):
+    tools = ["tangent_diff", "tangent_diff_jit", *["scipy"] * (kind == "sparse")]
+    report("matrices", "--only", kind, "--tools", ",".join(tools), "--seconds", "0", "--json", tmp_path / "out.json")
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert [records[tool]["status"] for records in results.values() for tool in tools] == ["ok"] * count * len(tools)
+
+
+@pytest.mark.thorough
+def test_the_growth_of_sparse_matrices_is_reported():
+    assert len(re.findall(r"[\d.]+ s +\d+ MB$", report("matrices", "--growth", "100"), re.M)) == 8

@@ -45,6 +45,7 @@ FOLDERS = {
         "ties",
         "split",
         "helpers",
+        "sparsity",
     ],
 }
 

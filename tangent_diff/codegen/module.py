@@ -151,8 +151,8 @@ def _lower_callbacks(outer: Rewriter, namespace: Namespace, tune: Tuner | None, 
         first_call = outer.first_call and outer.first_call._replace(is_tested=False, is_callback=True)
         rw = Rewriter(Function(code.body, code.result, params, name), first_call)
         _drop_markers(rw)
-        pipeline.run(rw, pipeline.Stage.SIMPLIFY)
-        lowered, tuning = _lower(rw, namespace, tune)
+        pipeline.run(rw, *[pipeline.Stage.SIMPLIFY] * (not callback.is_final))
+        lowered, tuning = _lower(rw, namespace, None if callback.is_final else tune)
         whole.definitions |= tuning.definitions
         whole.notes += tuning.notes
         found.append((name, params, lowered, tuning.large))

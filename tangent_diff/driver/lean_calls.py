@@ -50,6 +50,8 @@ def _tests(rw: Rewriter, traced: Trace, value: Any, place: str) -> list[str]:
         if not rw.has(objects.store, objects.append) or made.args[0] is tuple:
             parts = made.args[1].items()
             return [test for key, part in parts for test in _tests(rw, traced, part, guard.access(place, key, False))]
+    if made is not None and made.primitive.wraps:
+        return _tests(rw, traced, made.args[-1], guard.access(place, made.primitive.wraps, True))
     if not isinstance(value, Var) or (isinstance(found, Numeric) and not found.inexact):
         return []
     if isinstance(found, Numeric) and found.dtype.char in "fd" and not found.device:

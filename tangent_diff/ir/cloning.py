@@ -32,7 +32,7 @@ def clone(function: Function) -> Function:
             node.body, node.index = list(map(duplicate, node.body)), map_operand(rename, node.index)
             node.carries = [Carry(c.initial, rename(c.param), c.next, rename(c.result)) for c in node.carries]
             node.records = [Record(r.value, rename(r.tape)) for r in node.records]
-            node.reads = [Read(r.tape, rename(r.param)) for r in node.reads]
+            node.reads = [Read(r.tape, rename(r.param), r.is_forward) for r in node.reads]
         else:
             node.then, node.otherwise = list(map(duplicate, node.then)), list(map(duplicate, node.otherwise))
             node.merges = [Merge(m.then, m.otherwise, rename(m.result)) for m in node.merges]

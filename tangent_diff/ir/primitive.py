@@ -121,6 +121,7 @@ class Primitive:
     logarithm: Primitive | None = None  # gives the logarithm of its result, from the same operands
     careful_form: Primitive | None = None  # what a rule emits in its place in a careful pass
     fusible_form: Callable[..., Any] | None = None  # an equivalent that a CUDA kernel can fuse
+    wraps: str = ""  # its result is an object whose only floats are its last operand, as this attribute
     hint: str = "z"  # what to call a result that the user did not name
 
     @functools.cached_property

@@ -96,3 +96,12 @@ def test_vae(example):
 @pytest.mark.parametrize(("mean", "spread"), [(5.3, 0.3), (-40.0, 0.5), (12.0, 9.0)])
 def test_the_likelihood_of_the_vae_sums_to_one(example, mean, spread):
     assert_allclose(np.exp(example("vae").log_likelihood(np.arange(17.0), mean, spread)).sum(), 1)
+
+
+def test_trajectory(example):
+    trajectory = example("trajectory")
+    knots, slopes, curvature = results = trajectory.run(count=21)
+    assert np.abs(trajectory.defects(knots.ravel())).max() < 1e-7
+    assert 50 < trajectory.effort(knots.ravel()) < 70
+    assert (slopes.nnz, curvature.nnz) == (8 + 20 * 22, 21 * 6)
+    assert_draws(trajectory, *results)

@@ -20,7 +20,9 @@ from .shrinker import shrink
 _BATCH = 200  # Hypothesis remembers every choice of a run
 
 
-def plans(order: int, jit_share: float = 0.0, outlining_share: float = 0.0) -> st.SearchStrategy[Plan]:
+def plans(
+    order: int, jit_share: float = 0.0, outlining_share: float = 0.0, sparse_share: float = 0.0
+) -> st.SearchStrategy[Plan]:
     """The plain path lacks every pass, or just one. It and forward mode are dear, so some plans skip them."""
 
     def make(choices: random.Random) -> Plan:
@@ -31,7 +33,8 @@ def plans(order: int, jit_share: float = 0.0, outlining_share: float = 0.0) -> s
             choices.random() < jit_share,
             choices.choice([0.15, 0.3, 0.6]) * (choices.random() < outlining_share),
         )
-        return Plan(order, with_value, disabled, forward_order, plain_order, magnify, jit, outlined=outlined)
+        options = {"outlined": outlined, "sparse": choices.random() < sparse_share}
+        return Plan(order, with_value, disabled, forward_order, plain_order, magnify, jit, **options)
 
     return CHOICES.map(make)
 
@@ -70,6 +73,7 @@ class Campaign:
     shrink_seconds: float = 15.0
     jit_share: float = 0.0
     outlining_share: float = 0.0
+    sparse_share: float = 0.0
     reports_per_kind: int = 3
     on_report: Callable[[str], None] = print
     on_progress: Callable[[], None] = lambda: None
@@ -78,7 +82,8 @@ class Campaign:
 
     def cases(self) -> st.SearchStrategy:
         return st.tuples(
-            plans(self.order, self.jit_share, self.outlining_share), programs(self.families, self.max_statements)
+            plans(self.order, self.jit_share, self.outlining_share, self.sparse_share),
+            programs(self.families, self.max_statements),
         )
 
     def run(self, count: int) -> None:

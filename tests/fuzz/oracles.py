@@ -47,6 +47,7 @@ class Plan:
     jit: bool = False  # of the optimised path
     verify: bool = True  # the IR after each pass, which takes a quarter of the time
     outlined: float = 0.0  # the share of statements that the optimised path leaves to run time
+    sparse: bool = False  # compare sparse Jacobians and Hessians with dense ones too
 
 
 class Fault(Exception):
@@ -224,6 +225,23 @@ def _check_modes(function: Callable, expectations: list[Expectation], plan: Plan
     return derivatives
 
 
+def _check_sparse(program: ModuleType, points: list[Point], plan: Plan, order: int) -> None:
+    """The Jacobian is that of the value and of all the arrays that the call may have written."""
+    args = points[0].arguments()
+    names = ", ".join(f"arg{k}" for k in range(len(args)))
+    arrays = [k for k, each in enumerate(args) if isinstance(each, np.ndarray) and each.dtype == float]
+    parts = ", ".join(f"np.ravel(arg{k})" for k in arrays)
+    text = f"def f({names}):\n    value = program({names})\n    return np.concatenate([np.ravel(value), {parts}])\n"
+    argnum = [k for k in arrays if k in program.ARGNUMS][-1 if order == 1 else 0]
+    with loaded(text, np=np, program=program.f) as whole:
+        derive, function = (tangent_diff.jacobian, whole.f) if order == 1 else (tangent_diff.hessian, program.f)
+        for point in points:
+            got, effects = point.call(derive(function, argnum, sparse=True, jit=plan.jit))
+            want, wanted_effects = point.call(derive(function, argnum))
+            _require_same("side effect", effects, wanted_effects)
+            _require_same("sparse matrix", {"matrix": got.toarray()}, {"matrix": want.reshape(got.shape)})
+
+
 def _weighted_gradient(function: Callable, point: Point, order: int, plan: Plan) -> contextlib.AbstractContextManager:
     """A module whose `f` is a scalar function of the gradient of `function`."""
     weights = point.direction(order)
@@ -302,6 +320,8 @@ def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -
                 if not expectations:
                     return
                 known.append((expectations, _check_modes(function, expectations, plan, order)))
+                if plan.sparse and order <= 2:
+                    _check_sparse(program, [want.point for want in expectations], plan, order)
 
 
 def _plain_expectations(function: Callable, points: list[Point]) -> list[Expectation]:

@@ -5,6 +5,7 @@ import pytest
 import tangent_diff
 from tangent_diff.driver import lean_calls
 from tangent_diff.rules.core import rows
+from tangent_diff.runtime.sparsity.graph import Graph
 from tangent_diff.transforms import pipeline
 
 from . import models, numerical
@@ -58,6 +59,20 @@ def test_programs_with_statements_left_to_run_time(seed):
     campaign.run(10)
     assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
     assert campaign.tally[f"right to order {campaign.order}"] >= 8, campaign.summary()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2, 3))])
+def test_sparse_matrices_equal_dense_ones(seed):
+    reports = []
+    campaign = Campaign(seed, max_statements=2, sparse_share=1.0, shrink_seconds=3.0, on_report=reports.append)
+    campaign.run(10)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert campaign.tally["right to order 2"] >= 8, campaign.summary()
+
+
+def test_a_pattern_that_lacks_an_entry_is_found(monkeypatch):
+    monkeypatch.setattr(Graph, "either", lambda graph, first, second: first)
+    assert fault_of(SMOOTH, Plan(order=1, sparse=True)).kind == "wrong sparse matrix"
 
 
 def test_careful_tier_on_ordinary_programs(monkeypatch):

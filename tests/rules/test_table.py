@@ -1,8 +1,8 @@
 """Walks the rule table, and checks every rule on its samples.
 
 By default, each rule has its value and types checked on its first sample, and its gradient too unless it is one of many
-that are made alike. Those of the core have their second order, forward mode, float32, views and complex arguments
-checked as well. The rest is `thorough`.
+that are made alike. Those of the core have their second order, forward mode, float32, sparse matrices, views and
+complex arguments checked as well. The rest is `thorough`.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose
 from observed import observe
 
-from tangent_diff import DifferentiationError, grad, jvp, value_and_grad
+from tangent_diff import DifferentiationError, grad, hessian, jacobian, jvp, value_and_grad
 from tangent_diff.driver.cache import variants
 from tangent_diff.ir.nodes import variables
 from tangent_diff.ir.primitive import Aliasing, Effect, Primitive, RuleKind
@@ -85,9 +85,9 @@ def compile_afresh():
     variants.cache_clear()
 
 
-def draw(sample, dtype=np.float64):
+def draw(sample, dtype=np.float64, seed=0):
     """The sample's arguments. They are exact in float32, so that both precisions see one point."""
-    rng = np.random.default_rng(zlib.crc32(repr(sample.inputs).encode()))
+    rng = np.random.default_rng(zlib.crc32(repr(sample.inputs).encode()) + seed)
     arrays = [rng.uniform(each.low, each.high, each.shape).astype(np.float32).astype(dtype) for each in sample.inputs]
     return tuple(x if x.ndim else float(x) if dtype == np.float64 else x[()] for x in arrays)
 
@@ -159,6 +159,27 @@ def test_other_derivatives(sample):
         assert np.asarray(got).dtype == np.float32
         assert_allclose(got, wanted, rtol=0, atol=2e-4 * max(1.0, np.abs(wanted).max()))
     assert_claims_hold(sample, draw(sample, np.float32))
+
+
+def flattened(call):
+    def vector(*args):
+        parts = [np.ravel(np.asarray(piece) * 1.0) for piece in pieces(call(*args))]
+        whole = np.concatenate(parts)
+        return np.concatenate([whole.real, whole.imag]) if whole.dtype.kind == "c" else whole
+
+    return vector
+
+
+@each_of_the_core
+def test_sparse_derivatives(sample):
+    """They equal the dense ones. The second point would show a pattern that was read off the values of the first."""
+    vector, loss, count = flattened(sample.call), loss_of(sample.call), every(sample.inputs)
+    for seed in (0, 1):
+        sparse, dense = (jacobian(vector, count, sparse=each)(*draw(sample, seed=seed)) for each in (True, False))
+        for got, wanted in zip(sparse, dense, strict=True):
+            assert_allclose(got.toarray(), np.reshape(wanted, got.shape), rtol=1e-9, atol=1e-10)
+    got, wanted = (hessian(loss, sparse=each)(*draw(sample)) for each in (True, False))
+    assert_allclose(got.toarray(), np.reshape(wanted, got.shape), rtol=1e-9, atol=1e-10)
 
 
 @samples(lambda function: False, lambda function, sample: "linalg" in label(function))

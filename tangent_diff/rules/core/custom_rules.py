@@ -48,6 +48,7 @@ class Callback:
     """A function that a solver calls. Its first parameters are what it captures. The emitted module defines it."""
 
     function: Function
+    is_final: bool = False  # it is printed as it stands, with no passes and no kernels
 
 
 def is_marker(node: Node) -> bool:

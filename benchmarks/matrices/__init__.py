@@ -1,0 +1,1 @@
+"""Whole matrices of derivatives, batched and sparse. `python benchmarks/matrices` measures them."""

@@ -1,0 +1,1 @@
+"""Turns a function into one that finds its sparsity pattern. It needs SciPy."""
