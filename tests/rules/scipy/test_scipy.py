@@ -84,6 +84,7 @@ def test_log_tails_keep_their_digits():
 def test_extreme_shapes_against_their_limits():
     """Student's tail is the normal one plus a term in 1 / df, and a gamma's tends to `a * exp1(x)`."""
     assert_allclose(grad(lambda df: stats.t.sf(2.0, df))(1e7), -2.5e-14 * norm.pdf(2.0), rtol=1e-5)
+    assert_allclose(grad(grad(lambda df: stats.t.sf(2.0, df)))(1e7), 5e-21 * norm.pdf(2.0), rtol=1e-4)
     assert_allclose(grad(lambda a: special.gammaincc(a, 2e-8))(1e-8), special.exp1(2e-8), rtol=1e-5)
 
 

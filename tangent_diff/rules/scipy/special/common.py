@@ -267,7 +267,10 @@ def beta_density(a: Any, b: Any, x: Any) -> Any:
 
 
 def student_density(df: Any, t: Any) -> Any:
-    return np.exp(-0.5 * (df + 1.0) * np.log1p(t * t / df) - special.betaln(0.5, 0.5 * df)) / np.sqrt(df)
+    # For a large `df`, the slope of the constant would cancel, so it is taken from its series.
+    series = (1 / (24 * df * df) - 0.25) / df - 0.5 * np.log(2 * np.pi)
+    log_constant = np.where(df > 2e3, series, -special.betaln(0.5, 0.5 * df) - 0.5 * np.log(df))
+    return np.exp(log_constant - 0.5 * (df + 1.0) * np.log1p(t * t / df))
 
 
 def _binomial_density(k: Any, n: Any, p: Any) -> Any:

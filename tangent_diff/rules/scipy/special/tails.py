@@ -34,6 +34,20 @@ def _trigamma(x: Any) -> Any:
     return special.zeta(2, x)
 
 
+def _digamma_rise(a: Any, b: Any) -> Any:
+    """`digamma(a + b) - digamma(a)`. For a large `a` those cancel, so their series are subtracted term by term."""
+    u, v = 1 / a, 1 / (a + b)
+    series = np.log1p(b * u) + b * u * v * (0.5 + (u + v) * (1 / 12 - (u * u + v * v) / 120))
+    return np.where(a > 1e3, series, special.psi(a + b) - special.psi(a))
+
+
+def _trigamma_drop(a: Any, b: Any) -> Any:
+    """`trigamma(a) - trigamma(a + b)`, likewise."""
+    u, v = 1 / a, 1 / (a + b)
+    series = b * u * v * (1 + (u + v) / 2 + (u * u + u * v + v * v) / 6)
+    return np.where(a > 1e3, series, _trigamma(a) - _trigamma(a + b))
+
+
 @_tail(runtime.gamma_tail, (2,))
 def _gamma(out: Any, a: Any, x: Any, k: int) -> Any:
     by_shape = _gamma(a, x, k + 1) - k * _trigamma(a) * _gamma(a, x, k - 1) if k else _gamma(a, x, 1)
@@ -45,10 +59,10 @@ def _beta(out: Any, a: Any, b: Any, x: Any, j: int, k: int) -> Any:
     by_a, by_b, shared, both = _beta(a, b, x, j + 1, k), _beta(a, b, x, j, k + 1), _trigamma(a + b), special.psi(a + b)
     if j:
         lower = j * _beta(a, b, x, j - 1, k)
-        by_a, by_b = by_a + (shared - _trigamma(a)) * lower, by_b + shared * lower
+        by_a, by_b = by_a - _trigamma_drop(a, b) * lower, by_b + shared * lower
     if k:
         lower = k * _beta(a, b, x, j, k - 1)
-        by_a, by_b = by_a + shared * lower, by_b + (shared - _trigamma(b)) * lower
+        by_a, by_b = by_a + shared * lower, by_b - _trigamma_drop(b, a) * lower
     scores = (np.log(x) - special.psi(a) + both) ** j * (np.log1p(-x) - special.psi(b) + both) ** k
     return by_a, by_b, beta_density(a, b, x) * scores, None, None
 
@@ -57,8 +71,8 @@ def _beta(out: Any, a: Any, b: Any, x: Any, j: int, k: int) -> Any:
 def _student(out: Any, df: Any, z: Any, k: int) -> Any:
     by_df, half, root = _student(df, z, k + 1), 0.5 * df, np.sqrt(df)
     if k:
-        by_df = by_df - 0.25 * k * (_trigamma(half) - _trigamma(half + 0.5)) * _student(df, z, k - 1)
-    score = 0.5 * (special.psi(half + 0.5) - special.psi(half) - np.log1p(z * z))
+        by_df = by_df - 0.25 * k * _trigamma_drop(half, 0.5) * _student(df, z, k - 1)
+    score = 0.5 * (_digamma_rise(half, 0.5) - np.log1p(z * z))
     return by_df, root * student_density(df, root * z) * score**k, None
 
 
