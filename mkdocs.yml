@@ -15,6 +15,7 @@ nav:
   - Using it:
       - Reading, debugging and exporting: inspecting.md
       - Coming from JAX, autograd or Tangent: migrating.md
+      - Many examples at once: batching.md
       - Sparse Jacobians and Hessians: sparse.md
       - Solvers: solvers.md
       - Adding a rule: rules.md

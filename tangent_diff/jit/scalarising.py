@@ -24,6 +24,7 @@ from ..ir.nodes import (
     map_operand,
     numeric_type,
     substitute,
+    type_of,
     uses,
     variables,
 )
@@ -86,7 +87,7 @@ class _Scalariser:
         self._layouts = Layouts(function, Aliases(function, groups=groups), sizes)
         self._aliases, self._sizes = Aliases(function, groups=groups), sizes
         self._counts = Counter(uses(function.body) + variables(function.result))
-        self.program, self.values = Program(function, [var.type for var in function.result]), dict[Var, Any]()
+        self.program, self.values = Program(function, [type_of(each) for each in function.result]), dict[Var, Any]()
         self._delayed: set[Var] = set()
         self.vector_loops: set[Loop] = set()  # the loop of each nest that is to be vectorised
         self.ordered: set[Loop] = set()  # loops of nests that write into arrays whose elements may overlap

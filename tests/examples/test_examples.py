@@ -67,6 +67,13 @@ def test_influence(example):
     assert_draws(influence, *results)
 
 
+def test_pinn(example):
+    pinn = example("pinn")
+    _, error = results = pinn.run(steps=500, width=16, size=24)
+    assert np.abs(error).max() < 0.03
+    assert_draws(pinn, *results)
+
+
 def test_sdf(example):
     sdf = example("sdf")
     layers, image, points = sdf.run(steps=250, width=32, size=48)

@@ -59,6 +59,7 @@ def main() -> int:
     add("--shrink-seconds", type=float, help="per fault (default: 15, or 1 with --semantics)")
     add("--jit", type=float, help="the share of programs to run with jit=True (default: 0.2, or 0.01 with --semantics)")
     add("--outlining", type=float, default=0.0, help="the share of programs with statements left to run time at random")
+    add("--batched", type=float, default=0.1, help="the share that compares vmap with a loop (default: 0.1)")
     add("--sparse", type=float, default=0.1, help="the share that compares sparse matrices with dense (default: 0.1)")
     add("--history", type=float, help="with --semantics, the share that is called several times (default: 0.15)")
     add("--higher", type=float, help="with --semantics, the share at second order and in forward mode (default: 0.03)")
@@ -97,6 +98,7 @@ def main() -> int:
     campaign = kind(options.seed, order=options.order, max_statements=options.statements, **given)
     campaign.jit_share = (0.01 if options.semantics else 0.2) if options.jit is None else options.jit
     campaign.outlining_share, campaign.sparse_share = options.outlining, options.sparse
+    campaign.batched_share = options.batched
     campaign.on_report, campaign.on_progress = save, show_progress
     gc.set_threshold(100_000)  # the compiler makes many small objects; this saves a seventh of the time
     start = time.process_time()

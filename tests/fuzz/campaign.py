@@ -21,7 +21,11 @@ _BATCH = 200  # Hypothesis remembers every choice of a run
 
 
 def plans(
-    order: int, jit_share: float = 0.0, outlining_share: float = 0.0, sparse_share: float = 0.0
+    order: int,
+    jit_share: float = 0.0,
+    outlining_share: float = 0.0,
+    sparse_share: float = 0.0,
+    batched_share: float = 0.0,
 ) -> st.SearchStrategy[Plan]:
     """The plain path lacks every pass, or just one. It and forward mode are dear, so some plans skip them."""
 
@@ -34,6 +38,7 @@ def plans(
             choices.choice([0.15, 0.3, 0.6]) * (choices.random() < outlining_share),
         )
         options = {"outlined": outlined, "sparse": choices.random() < sparse_share}
+        options["batched"] = choices.random() < batched_share
         return Plan(order, with_value, disabled, forward_order, plain_order, magnify, jit, **options)
 
     return CHOICES.map(make)
@@ -74,6 +79,7 @@ class Campaign:
     jit_share: float = 0.0
     outlining_share: float = 0.0
     sparse_share: float = 0.0
+    batched_share: float = 0.0
     reports_per_kind: int = 3
     on_report: Callable[[str], None] = print
     on_progress: Callable[[], None] = lambda: None
@@ -82,7 +88,7 @@ class Campaign:
 
     def cases(self) -> st.SearchStrategy:
         return st.tuples(
-            plans(self.order, self.jit_share, self.outlining_share, self.sparse_share),
+            plans(self.order, self.jit_share, self.outlining_share, self.sparse_share, self.batched_share),
             programs(self.families, self.max_statements),
         )
 

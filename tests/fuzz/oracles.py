@@ -23,6 +23,7 @@ from tangent_diff.driver.cache import variants
 from tangent_diff.frontend.syntax.outlining import forcing
 from tangent_diff.transforms.pipeline import PASSES, settings
 
+from . import batches
 from .programs import loaded
 
 POINTS = 3  # more points take more branches, and compile nothing new
@@ -47,6 +48,7 @@ class Plan:
     jit: bool = False  # of the optimised path
     verify: bool = True  # the IR after each pass, which takes a quarter of the time
     outlined: float = 0.0  # the share of statements that the optimised path leaves to run time
+    batched: bool = False  # compare vmap with a loop, and columns with rows
     sparse: bool = False  # compare sparse Jacobians and Hessians with dense ones too
 
 
@@ -225,6 +227,12 @@ def _check_modes(function: Callable, expectations: list[Expectation], plan: Plan
     return derivatives
 
 
+def _check_batches(program: ModuleType, points: list[Point], plan: Plan, order: int) -> None:
+    for what, got, want in batches.comparisons(program, points, plan.jit, order):
+        if all(np.all(np.abs(x, dtype=float) < LARGEST_TAME_VALUE) for x in _leaves(want).values()):
+            _require_same(what, _leaves(got), _leaves(want))
+
+
 def _check_sparse(program: ModuleType, points: list[Point], plan: Plan, order: int) -> None:
     """The Jacobian is that of the value and of all the arrays that the call may have written."""
     args = points[0].arguments()
@@ -320,6 +328,8 @@ def _check_path(text: str, plan: Plan, disabled: tuple[str, ...], known: list) -
                 if not expectations:
                     return
                 known.append((expectations, _check_modes(function, expectations, plan, order)))
+                if plan.batched and order <= 2:
+                    _check_batches(program, [want.point for want in expectations], plan, order)
                 if plan.sparse and order <= 2:
                     _check_sparse(program, [want.point for want in expectations], plan, order)
 

@@ -5,8 +5,10 @@ import pytest
 import tangent_diff
 from tangent_diff.driver import lean_calls
 from tangent_diff.rules.core import rows
+from tangent_diff.rules.core.indexing import view
 from tangent_diff.runtime.sparsity.graph import Graph
 from tangent_diff.transforms import pipeline
+from tangent_diff.transforms.batching.stacks import Stacks
 
 from . import models, numerical
 from .campaign import Campaign
@@ -68,6 +70,22 @@ def test_sparse_matrices_equal_dense_ones(seed):
     campaign.run(10)
     assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
     assert campaign.tally["right to order 2"] >= 8, campaign.summary()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.thorough) for k in (1, 2))])
+def test_batches_equal_loops(seed):
+    reports, families = [], ("bindings", "aliases", "writes", "control", "returns", "exits")
+    options = {"batched_share": 1.0, "shrink_seconds": 3.0, "on_report": reports.append}
+    campaign = Campaign(seed, order=1, families=families, max_statements=2, **options)
+    campaign.run(10)
+    assert not campaign.faults, "\n\n".join([campaign.summary(), *reports])
+    assert campaign.tally["right to order 1"] >= 8, campaign.summary()
+
+
+def test_a_batch_that_mixes_its_examples_is_found(monkeypatch):
+    whole = Stacks.whole
+    monkeypatch.setattr(Stacks, "whole", lambda at, *args: at.emit(view, whole(at, *args), (slice(None, None, -1),)))
+    assert fault_of("def f():\n    return np.sin(x) @ WEIGHTS", Plan(order=1, batched=True)).kind == "wrong vmap"
 
 
 def test_a_pattern_that_lacks_an_entry_is_found(monkeypatch):

@@ -1,8 +1,8 @@
 """Walks the rule table, and checks every rule on its samples.
 
 By default, each rule has its value and types checked on its first sample, and its gradient too unless it is one of many
-that are made alike. Those of the core have their second order, forward mode, float32, sparse matrices, views and
-complex arguments checked as well. The rest is `thorough`.
+that are made alike. Those of the core have their second order, forward mode, float32, batches, sparse matrices,
+views and complex arguments checked as well. The rest is `thorough`.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from differences import assert_gradient
 from numpy.testing import assert_allclose
 from observed import observe
 
-from tangent_diff import DifferentiationError, grad, hessian, jacobian, jvp, value_and_grad
+from tangent_diff import DifferentiationError, grad, hessian, jacobian, jvp, value_and_grad, vmap
 from tangent_diff.driver.cache import variants
 from tangent_diff.ir.nodes import variables
 from tangent_diff.ir.primitive import Aliasing, Effect, Primitive, RuleKind
@@ -159,6 +159,33 @@ def test_other_derivatives(sample):
         assert np.asarray(got).dtype == np.float32
         assert_allclose(got, wanted, rtol=0, atol=2e-4 * max(1.0, np.abs(wanted).max()))
     assert_claims_hold(sample, draw(sample, np.float32))
+
+
+@each_of_the_core
+def test_batches(sample):
+    """Against a loop: with all arguments mapped, and with the first or the last alone."""
+    count, loss = len(sample.inputs), loss_of(sample.call)
+
+    def arguments(axes):
+        columns = zip(*(draw(sample, seed=seed) for seed in range(3)), strict=True)
+        return [np.array(each) if axis == 0 else each[0] for each, axis in zip(columns, axes, strict=True)]
+
+    def looped(function, axes):
+        args = arguments(axes)
+        calls = [function(*(x[k] if axis == 0 else x for x, axis in zip(args, axes, strict=True))) for k in range(3)]
+        return list(zip(*map(pieces, calls), strict=True))
+
+    for axes in dict.fromkeys([(0,) * count, (0,) + (None,) * (count - 1), (None,) * (count - 1) + (0,)]):
+        wanted = looped(sample.call, axes)
+        if any(len({np.shape(part) for part in column}) > 1 for column in wanted):
+            with pytest.raises(ValueError):  # the results cannot be stacked
+                vmap(sample.call, axes)(*arguments(axes))
+            continue
+        for got, column in zip(pieces(vmap(sample.call, axes)(*arguments(axes))), wanted, strict=True):
+            assert_allclose(got, np.array(column), rtol=1e-9, atol=1e-10, strict=True)
+    gradient, axes = grad(loss, every(sample.inputs)), (0,) * count
+    for got, column in zip(vmap(gradient)(*arguments(axes)), looped(gradient, axes), strict=True):
+        assert_allclose(got, column, rtol=1e-9, atol=1e-10)
 
 
 def flattened(call):

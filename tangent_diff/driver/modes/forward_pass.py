@@ -206,7 +206,7 @@ class ForwardPass:
         A tangent that is in `stacks` stands for many, and so do those that follow from it. None if it takes a tape.
         """
         cx = self._cx
-        if cx.is_careful or cx.watches_errors or cx.is_quiet or not pipeline.settings.pushes_forward:
+        if cx.is_careful or cx.watches_errors or not pipeline.settings.pushes_forward:
             return None
         function = self._with_plain_loops(result, kept).function
         renamed, pushed = self._tidied(function, kept), None
@@ -215,6 +215,8 @@ class ForwardPass:
                 pushed = self._stacked(
                     push_forward(function, self.seeds, directions, cx.builder.device), directions, stacks or {}
                 )
+        if pushed is not None and cx.is_quiet:
+            pushed.nodes[len(self.seeds) :] = _silenced(pushed.nodes[len(self.seeds) :])
         self.replace_nodes([*(pushed.nodes if pushed else function.body), *renamed])
         if pushed is None:
             return None

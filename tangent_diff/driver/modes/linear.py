@@ -40,7 +40,7 @@ from .forward_pass import ForwardPass
 from .tree_calls import known_floats
 
 _RUN_TIME_CALLS = objects.call, objects.query
-_NO_ROWS = (
+NO_ROWS = (
     "the Jacobian of a complex result takes forward mode, which cannot run a hook or this custom rule",
     "Return the real and imaginary parts apart.",
 )
@@ -236,7 +236,7 @@ def may_be_real(cx: Context, tree: Any) -> bool:
     )
 
 
-def _meets_hooks(cx: Context, forward: ForwardPass) -> Any:
+def meets_hooks(cx: Context, forward: ForwardPass) -> Any:
     before = Op(objects.observe, (hooks.reverse_only_calls, (), {}), [Var(INT, "hooked")], cx.builder.location)
     nodes, count = forward.nodes, len(forward.seeds)
     forward.replace_nodes([*nodes[:count], before, *nodes[count:]])

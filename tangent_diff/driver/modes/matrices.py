@@ -72,7 +72,7 @@ class _Jacobian:
         is_hooked = runs_hooks and needs_rows(forward.nodes)
         may_be_hooked = runs_hooks and any(op.primitive in _RUN_TIME_CALLS for op in operations(forward.nodes))
         if is_hooked and gives_complex:
-            refuse(cx, *linear._NO_ROWS)
+            refuse(cx, *linear.NO_ROWS)
         if takes_complex or gives_complex or is_hooked or (may_be_hooked and self._is_nested):
             by_rows = not gives_complex
         else:
@@ -80,9 +80,9 @@ class _Jacobian:
         if by_rows is False and not may_be_hooked and (found := self._without_a_tape()):
             return found
         # Only run time can tell whether its calls meet a hook.
-        met_one = may_be_hooked and by_rows is not True and linear._meets_hooks(cx, forward)
+        met_one = may_be_hooked and by_rows is not True and linear.meets_hooks(cx, forward)
         if gives_complex:
-            refusal = functools.partial(cx.emit, objects.observe, runtime.refuse, linear._NO_ROWS, {}, type_=())
+            refusal = functools.partial(cx.emit, objects.observe, runtime.refuse, linear.NO_ROWS, {}, type_=())
             branch(cx, met_one, refusal, lambda: ())
         elif by_rows is MISSING:
             is_wide = cx.call(operator.le, _size(cx, self.result.leaves), _size(cx, self.seeds))

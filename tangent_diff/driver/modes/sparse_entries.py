@@ -62,14 +62,14 @@ class Matrices:
         cx, forward = self._cx, self._forward
         takes_complex, gives_complex = (any(map(is_complex, side)) for side in (forward.seeds, self._result.leaves))
         if gives_complex and (takes_complex or self._is_hooked):
-            refuse(cx, *(trees.NO_JACOBIAN if takes_complex else linear._NO_ROWS))
+            refuse(cx, *(trees.NO_JACOBIAN if takes_complex else linear.NO_ROWS))
         if gives_complex:
-            refusal = functools.partial(cx.emit, objects.observe, runtime.refuse, linear._NO_ROWS, {}, type_=())
-            branch(cx, may_be_hooked and linear._meets_hooks(cx, forward), refusal, lambda: ())
+            refusal = functools.partial(cx.emit, objects.observe, runtime.refuse, linear.NO_ROWS, {}, type_=())
+            branch(cx, may_be_hooked and linear.meets_hooks(cx, forward), refusal, lambda: ())
             return "forward", False
         if takes_complex or self._is_hooked or wanted == "reverse" or (may_be_hooked and self._is_nested):
             return "reverse", False
-        return wanted, may_be_hooked and linear._meets_hooks(cx, forward)
+        return wanted, may_be_hooked and linear.meets_hooks(cx, forward)
 
     def block(self, row: int, column: int) -> Block:
         """Call this for all blocks first, while the forward pass has no other code after it."""

@@ -36,6 +36,7 @@ from ...ir.types import Kind, Numeric, Tape, Type, is_array_type
 from ...rules.core import arithmetic, creation, custom_rules, indexing, products, shapes
 from ...rules.numpy.einsum import contraction
 from ...rules.table import Only
+from ...runtime.errors import DifferentiationError
 from .. import pipeline
 from ..rewriter import Rewriter
 from .activity import Activity
@@ -309,7 +310,10 @@ class _Tangents:
         _require(op.primitive is not custom_rules.attach or op.args[-1].derive is None)
         wanted = [k for k in self._directions if any(self._term(k, var) for var in active)]
         given = [[self._now_whole(k, var) for var in active] for k in wanted]
-        found = tangents_by_transposing(op, active, given, self._builder) if wanted else []
+        try:
+            found = tangents_by_transposing(op, active, given, self._builder) if wanted else []
+        except DifferentiationError:  # the whole backward pass can tell whether the refusal matters
+            raise NeedsTape from None
         _require(found is not None)
         by_direction = dict(zip(wanted, found or (), strict=True))
         return [

@@ -33,7 +33,7 @@ from ...ir.nodes import (
     walk,
 )
 from ...ir.primitive import Aliasing, Effect, RuleKind
-from ...ir.types import INT, Length, Numeric, is_array_type
+from ...ir.types import INT, Kind, Length, Numeric, is_array_type
 from ...rules.core import arithmetic, creation, custom_rules, flags, indexing, logic, objects, reductions, shapes
 from ...rules.core.selection import select
 from . import forms, indices, pointwise
@@ -169,7 +169,6 @@ class Batcher:
 
     def _varying_branch(self, stacks: Stacks, node: If) -> None:
         require(isinstance(node.condition.type, Numeric) and not rank(node.condition))
-        require(not (self.variation.has_rules and self.variation.may_tie(node.condition)))
         require(all(self._can_stack(stacks, var, may_be_unset=True) for var in node.results))
         inside = [*node.then, *node.otherwise]
         require(not any(map(has_effect, operations(inside))))
@@ -196,6 +195,7 @@ class Batcher:
         if node.primitive in (arithmetic.divide, arithmetic.remainder, arithmetic.floor_divide):
             return not isinstance(node.args[1], Var) and node.args[1] != 0
         is_square = node.primitive is arithmetic.power and type(node.args[1]) is int and node.args[1] in (2, 3)
+        is_square = is_square and numeric_type(node.result).kind is not Kind.PYTHON
         return (node.primitive.total or node.primitive.piecewise_polynomial or is_square) and not node.may_fail
 
     def _select(self, stacks: Stacks, node: If, condition: Var) -> None:

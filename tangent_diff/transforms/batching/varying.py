@@ -9,12 +9,13 @@ from ...analysis.aliases import Aliases, closure
 from ...analysis.dependence import reached_from
 from ...ir.nodes import Function, If, Loop, Node, Op, Var, operations, variables, walk
 from ...ir.primitive import Aliasing, Effect, RuleKind
-from ...ir.types import Numeric
 from ...rules.core import custom_rules, flags, logic, objects, reductions
+from ...rules.core.indexing import is_mask
 
 # These have no effect that a loop would repeat.
 CHECKS = (objects.throw, objects.evaluated, objects.enter, objects.leave, flags.require_finite)
-_EQUALITIES = (logic.equal, logic.not_equal, logic.truth, logic.negation, reductions.any_of, reductions.all_of)
+_EQUALITIES = (logic.equal, logic.not_equal, logic.truth, logic.negation)
+_OTHER_TESTS = (reductions.any_of, reductions.all_of, objects.foreign)
 
 
 class Unbatchable(Exception):
@@ -77,6 +78,7 @@ class Variation:
         while count < len(self.varying):
             count = len(self.varying)
             self._spread(function.body, False)
+        require(not (has_rules and self._may_tie()))
 
     def varies(self, operand: Any) -> bool:
         return not self.varying.isdisjoint(variables(operand))
@@ -118,13 +120,15 @@ class Variation:
         views = closure([var], self.aliases.children)
         return var in self._written or any(map(self.aliases.written_while_live, views))
 
-    def may_tie(self, condition: Any) -> bool:
-        """Whether it tests floats for equality. A derivative can check such a branch only while it is one."""
+    def _may_tie(self) -> bool:
+        """Whether the examples branch on an equality of floats, which a derivative can check only in a branch."""
         tests = [
-            op.result
+            var
             for op in operations(self._body)
-            if op.primitive in _EQUALITIES
-            and op.is_test
-            and any(isinstance(var.type, Numeric) and var.type.inexact for var in variables(op.args))
+            if (op.primitive in _EQUALITIES and op.is_test) or op.primitive in _OTHER_TESTS
+            if any(getattr(var.type, "inexact", False) for var in variables(op.args))
+            for var in op.results
+            if is_mask(var) and var in self.varying
         ]
-        return bool(tests) and not reached_from(self._body, tests).isdisjoint(variables(condition))
+        deciding = variables([control(node) for node in walk(self._body)])
+        return bool(tests) and not reached_from(self._body, tests).isdisjoint(deciding)

@@ -36,8 +36,8 @@ class _Iterations(Batcher):
         self._of, self._index, self._bounds, (self._start, self._stop, _) = loop, loop.index, bounds, loop.bounds
         self._dependence = Dependence(loop, aliases, bounds)
         self._dim = Length(object(), False)  # no array here is broadcast along it
-        self._reach: dict[Dim, tuple[int, Var, int]] = {}  # the furthest that an axis is sliced
-        self._may_raise = False  # other than where a slice is checked
+        self._checked: dict[tuple[Stacks, Dim], int] = {}  # in each block, how far beyond the index an axis may be read
+        self._may_raise = False
         self._dependence.check()
         params = [carry.param for carry in loop.carries]
         function = Function(loop.body, [carry.next for carry in loop.carries])
@@ -97,26 +97,23 @@ class _Iterations(Batcher):
             return None
         axis, order = places[0], list(range(indexing.infer_index(array, index).ndim + 1))
         dim = shape_of(array)[axis]
-        if dim not in self._reach or self._reach[dim][0] < offset:
-            self._reach[dim] = offset, array, axis
+        self._check_reach(stacks, array, axis, offset)
         start, stop = self._shifted(self._start, offset), self._shifted(self._stop, offset)
         if (less := self._bounds.shortfall(self._stop, dim)) is not None and less >= offset:
             stop = offset - less or None
         at = sum(type(part) is slice for part in index[:axis])
         return (*index[:axis], slice(start or None, stop), *index[axis + 1 :]), [at, *order[:at], *order[at + 1 :]]
 
-    def _checks(self) -> list[Node]:
+    def _check_reach(self, stacks: Stacks, array: Var, axis: int, offset: int) -> None:
         """A slice silently stops short where an index would raise."""
-        with self.builder.into([]) as nodes:
-            for dim, (offset, array, axis) in self._reach.items():
-                if self._bounds.excess(self._stop, dim) + offset > 0:
-                    self._may_raise = True
-                    require(array in free_variables(self._of.body))
-                    message = f"an index of the loop is out of bounds for axis {axis}"
-                    error = Op(objects.throw, (IndexError, None, (message,)), [], self._of.location)
-                    last, length = self._shifted(self._stop, offset), self.emit(shapes.dimension, array, axis)
-                    nodes.append(If(self.emit(logic.greater, last, length), [error], [], [], self._of.location))
-        return nodes
+        dim = shape_of(array)[axis]
+        if self._bounds.excess(self._stop, dim) + offset <= 0 or self._checked.get((stacks, dim), offset - 1) >= offset:
+            return
+        self._checked[stacks, dim], self._may_raise = offset, True
+        message = f"an index of the loop is out of bounds for axis {axis}"
+        error = Op(objects.throw, (IndexError, None, (message,)), [], self._of.location)
+        last, length = self._shifted(self._stop, offset), self.emit(shapes.dimension, array, axis)
+        self.builder.nodes.append(If(self.emit(logic.greater, last, length), [error], [], [], self._of.location))
 
     def _require_room(self, sizes: Sizes) -> None:
         """Rows for all iterations must not take much more memory than the inputs, in this call or a later one."""
@@ -149,7 +146,7 @@ class _Iterations(Batcher):
         self.block(stacks, loop.body, [carry.next for carry in loop.carries])
         self.builder.location = loop.location
         totals = [self._total(stacks, carry) for carry in loop.carries]
-        nodes = [*self._checks(), *self.builder.nodes]
+        nodes = self.builder.nodes
         self._may_raise |= any(op.primitive is as_in_python for op in operations(nodes))
         require(self._dependence.writes_only_locals or not self._may_raise)
         self._require_room(sizes)

@@ -5,7 +5,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tangent_diff import adjoint, checkpointed, elementwise_grad, grad, hessian, hvp, jacobian, jvp, on_grad, vjp
+from tangent_diff import (
+    adjoint,
+    checkpointed,
+    elementwise_grad,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    laplacian,
+    on_grad,
+    vjp,
+    vmap,
+)
 
 X = np.array([0.9, -1.3, 0.7])
 
@@ -32,7 +45,22 @@ def steered(x):
     return x @ x
 
 
+def stepped(x):
+    u = np.outer(x, np.arange(1.0, 5.0))
+    for _ in range(30):
+        u[1:] = np.tanh(u[:-1] + 0.3 * u[1:])
+    return u
+
+
+def branching(row):
+    return np.sqrt(row[0]) * row[np.argmax(row)] if row[0] > 0 else row @ row
+
+
 CALLS = {
+    "vmap": lambda x, jit: vmap(grad(energy), jit=jit)(x[:, None] * x),
+    "gradient of vmap": lambda x, jit: grad(lambda x: vmap(energy)(x[:, None] * x).sum(), jit=jit)(x),
+    "columns of a loop": lambda x, jit: jacobian(stepped, jit=jit)(x),
+    "laplacian": lambda x, jit: laplacian(energy, jit=jit)(x),
     "vjp": lambda x, jit: vjp(curve, x, jit=jit)[1](x)[0],
     "vjp of a scalar cotangent": lambda x, jit: vjp(curve, x, jit=jit)[1](2.0)[0],
     "vjp of a scalar": lambda x, jit: vjp(energy, x, jit=jit)[1](1.0)[0],
@@ -61,3 +89,10 @@ def test_nothing_comes_back_to_the_host_but_whether_gradients_are_finite(name, t
     counters.reset()
     CALLS[name](x, False)
     assert (counters.downloads, counters.syncs) == (len(tests_of_results),) * 2
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_examples_that_branch_differently(jit):
+    rows = np.outer(X, X[::-1])
+    found = vmap(branching, jit=jit)(cupy.asarray(rows))
+    assert_allclose(cupy.asnumpy(found), [branching(row) for row in rows])

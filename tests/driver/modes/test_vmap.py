@@ -7,6 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tangent_diff
@@ -276,6 +277,26 @@ def test_a_shared_list_that_each_example_reorders():
         return x * weights[0]
 
     assert_array_equal(grad(lambda xs: vmap(weighted, (0, None))(xs, [2.0, 3.0]).sum())(XS[:3, 0]), [3, 2, 3])
+
+
+def test_a_special_case_that_leaves_a_slope_out_is_still_refused():
+    def sinc_and_more(x):
+        return 1.0 if x == 0 else np.sin(x) / x + x
+
+    for derivative in (vmap(grad(sinc_and_more)), grad(lambda xs: vmap(sinc_and_more)(xs).sum())):
+        assert_allclose(derivative(np.array([np.pi, np.pi])), 1 - 1 / np.pi)
+        with pytest.raises(DifferentiationError, match="equal"):
+            derivative(np.array([0.0, 1.0]))
+
+
+def test_a_kernel_that_gives_a_constant_length():
+    def attend(p, x):
+        rows = x.reshape(2, 2)
+        scores = np.where(np.tril(np.ones((2, 2))) > 0, (rows @ p.reshape(2, 2)) @ rows.T, -np.inf)
+        return (scipy.special.softmax(scores, axis=-1) @ rows).mean(0)
+
+    rows = jacobian(attend, mode="reverse")
+    assert_allclose(vmap(rows, (None, 0), jit=True)(W[0], XS), looped(rows, W[0]), rtol=1e-10, atol=1e-13)
 
 
 def test_hooks_and_rules_see_one_example():

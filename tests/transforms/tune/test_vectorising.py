@@ -213,3 +213,15 @@ def test_a_later_and_larger_call_gets_no_matrix_of_all_pairs():
     df = grad(all_pairs)
     df(X)
     assert "for i" in source(df, np.zeros(100_000))
+
+
+def test_an_array_that_is_not_read_may_be_too_short():
+    def weighted(x, weights):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i] ** 2 * weights[i] if weights[0] > 0 else x[i]
+        return total
+
+    assert_allclose(grad(weighted)(X, -np.ones(2)), 1)
+    with pytest.raises(IndexError):
+        grad(weighted)(X, np.ones(2))
