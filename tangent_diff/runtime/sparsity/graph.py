@@ -5,6 +5,7 @@ The nodes are integers, and 0 depends on nothing. So NumPy's own indexing, views
 
 from __future__ import annotations
 
+import array
 import math
 from typing import Any
 
@@ -23,7 +24,7 @@ class Graph:
         self.count, self.is_dense = 1, False
         self._inputs = np.zeros(0, np.int64)
         self._links: list[tuple[np.ndarray, np.ndarray]] = []
-        self._pairs: list[int] = []  # a node and its two children, again and again
+        self._pairs = array.array("q")  # a node and its two children, again and again
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,7 +49,7 @@ class Graph:
         pairs, index = np.array(self._pairs, np.int64).reshape(-1, 3).T, np.int32 if self.count < 2**31 else np.int64
         links = [*weighted, *self._links, (pairs[0], pairs[1]), (pairs[0], pairs[2])]
         places = tuple(np.concatenate([each[k] for each in links], dtype=index, casting="unsafe") for k in (0, 1))
-        self._links, self._pairs, weights = [], [], [each[2] for each in weighted]
+        self._links, self._pairs, weights = [], array.array("q"), [each[2] for each in weighted]
         weights.append(np.ones(len(places[0]) - sum(map(len, weights)), dtype))
         return scipy.sparse.csr_array((np.concatenate(weights), places), (self.count, self.count))
 
@@ -67,7 +68,7 @@ class Graph:
             return first
         if not first:
             return second
-        self._pairs += self.count, first, second
+        self._pairs.extend((self.count, first, second))
         self.count += 1
         return self.count - 1
 

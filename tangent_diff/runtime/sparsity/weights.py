@@ -5,6 +5,7 @@ Each entry is a constant plus a weighted sum of coefficients. A graph with weigh
 
 from __future__ import annotations
 
+import array
 import functools
 import math
 from collections.abc import Callable
@@ -25,7 +26,7 @@ class Weights(Graph):
         super().__init__()
         self._shapes, self.offsets = shapes, np.cumsum([0, *map(math.prod, shapes)])
         self._weighted: list[tuple] = [(np.zeros(0),) * 4]  # (parents, children, weights, coefficients or -1)
-        self._singles: list[float] = []  # the same for scalars, one after another
+        self._singles = array.array("d")  # the same for scalars, one after another
 
     def coefficient(self, k: int) -> Any:
         """The positions of its elements among those of all the coefficients."""
@@ -40,7 +41,7 @@ class Weights(Graph):
         shapes = [each.shape for part in parts for each in part if type(each) is np.ndarray]
         if not shapes:
             for part in parts:
-                self._singles += self.count, *part
+                self._singles.extend((self.count, *part))
             self.count += 1
             return self.count - 1
         made = self.new(np.broadcast_shapes(*shapes))
@@ -52,7 +53,7 @@ class Weights(Graph):
         self.link(rows := self.new((np.size(outputs),)), np.ravel(outputs))
         columns = zip(*self._weighted, np.reshape(self._singles, (-1, 4)).T, strict=True)
         parents, children, weights, labels = map(np.concatenate, columns)
-        self._weighted, self._singles, is_cut = [], [], (children != 0) & (labels >= 0)
+        self._weighted, is_cut = [], (children != 0) & (labels >= 0)
         starts, ends = self.new((2, np.count_nonzero(is_cut)))
         self.link(starts, children[is_cut])
         children[is_cut], labels = ends, labels[is_cut].astype(np.int64)
