@@ -156,7 +156,7 @@ def sparsity(df: Function, /, *args: Any, **kwargs: Any) -> Any:
     df, args = _unbound(usage, df, args, kwargs)
     if df._options.kind not in ("jacobian", "hessian"):
         raise BadArgument(f"sparsity takes a Jacobian or a Hessian, not {df!r}", remedy=f"Write {usage}.")
-    return Derivative(df.primal, df._options._replace(sparse="pattern", jit=False))(*args, **kwargs)
+    return Derivative(df.primal, df._options._replace(sparse="pattern"))(*args, **kwargs)
 
 
 @_guiding

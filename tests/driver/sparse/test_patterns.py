@@ -266,6 +266,21 @@ def test_an_index_array_may_change_in_place_and_repeat(loops, jit, searches):
     assert len(searches) == 3
 
 
+@pytest.mark.parametrize("jit", [False, True])
+def test_sparsity_is_the_structure_of_the_matrix(jit):
+    """The loop is long enough to become array code, except in a kernel."""
+
+    def upwind(u):
+        rates = np.zeros(len(u))
+        for i in range(1, len(u) - 1):
+            rates[i] = u[i] * u[i - 1] if u[i] > 0 else u[i] * u[i + 1]
+        return rates
+
+    df, u = jacobian(upwind, sparse=True, jit=jit), np.cos(np.arange(100))
+    assert_array_equal(sparsity(df, u).toarray(), stored(df(u)))
+    assert_allclose(df(u).toarray(), jacobian(upwind)(u))
+
+
 def test_an_index_array_that_the_function_changes():
     def f(x):
         index = np.arange(4)
