@@ -35,7 +35,7 @@ from ...transforms.rewriter import Rewriter
 from ...transforms.split import spill
 from ..split_calls import Half
 from ..tuning import first_call
-from . import blocks, trees
+from . import assembly, blocks, trees
 from .forward_pass import ForwardPass
 from .tree_calls import known_floats
 
@@ -187,7 +187,7 @@ def spill_tapes(forward: ForwardPass, *templates: Function) -> None:
 def on_stacks(cx: Context, linear_map: Function, stacks: tuple, likes: tuple) -> tuple:
     """Apply a linear map to seeds that are stacked on a leading axis. `likes` have the shapes of its results."""
     found = blocks.on_all(cx, linear_map, stacks, likes)
-    return found or cx.call(trees.applied_to_each, *as_code(cx, linear_map), stacks, likes)
+    return found or cx.call(assembly.applied_to_each, *as_code(cx, linear_map), stacks, likes)
 
 
 def positions_of(forward: ForwardPass, places: list, is_single: bool = False) -> Any:

@@ -22,7 +22,7 @@ from ...transforms.autodiff.custom_rules import needs_rows
 from ...transforms.autodiff.forward import Unit
 from ...transforms.autodiff.terms import is_complex
 from ...transforms.autodiff.transposing import variable_like
-from . import blocks, linear, trees
+from . import assembly, blocks, linear, trees
 from .arguments import locate, refuse
 from .forward_pass import ForwardPass
 from .linear import Result
@@ -114,7 +114,7 @@ class _Jacobian:
         if (found := self._forward.push(leaves, directions, self.result.kept)) is None:
             return None
         by_seed = [[t for t, own in zip(found, directions, strict=True) if seed in own] for seed in self.seeds]
-        return self._arranged(lambda j, k: cx.call(trees.stacked, tuple(each[j] for each in by_seed[k])))
+        return self._arranged(lambda j, k: cx.call(assembly.stacked, tuple(each[j] for each in by_seed[k])))
 
     def _all_columns_at_once(self) -> tuple | None:
         units = {seed: variable_like(seed, f"t_{seed.name}") for seed in self._units}
@@ -127,14 +127,16 @@ class _Jacobian:
             lambda j, k: (
                 fresh(found[k][j], found[k][j])
                 if self.seeds[k] in units
-                else self._cx.call(trees.stacked, (found[k][j],))
+                else self._cx.call(assembly.stacked, (found[k][j],))
             )
         )
 
     def _arranged(self, columns: Callable[[int, int], Any]) -> tuple:
         """`columns` stacks the tangents of a leaf of the result along the unit vectors of a seed."""
         return tuple(
-            tuple(self._cx.call(trees.block_of, columns(j, k), leaf, seed, False) for k, seed in enumerate(self.seeds))
+            tuple(
+                self._cx.call(assembly.block_of, columns(j, k), leaf, seed, False) for k, seed in enumerate(self.seeds)
+            )
             for j, leaf in enumerate(self.result.leaves)
         )
 
@@ -172,10 +174,12 @@ class _Jacobian:
             code.params = [unit]
             if stacks := blocks.on_all(cx, code, (blocks.Units(leaf),), others, before_loop=before_loop):
                 pairs = [(leaf, other) if by_rows else (other, leaf) for other in others]
-                return tuple(cx.call(trees.block_of, s, *pair, by_rows) for s, pair in zip(stacks, pairs, strict=True))
+                return tuple(
+                    cx.call(assembly.block_of, s, *pair, by_rows) for s, pair in zip(stacks, pairs, strict=True)
+                )
         if is_array_type(numeric_type(leaf)):
             before_loop(linear_map)
-        return cx.call(trees.probed_in_turn, *linear.as_code(cx, linear_map), probed, k, others, by_rows)
+        return cx.call(assembly.probed_in_turn, *linear.as_code(cx, linear_map), probed, k, others, by_rows)
 
 
 def jacobian(cx: Context, derived: Derived, args: tuple, kwargs: dict, runs_hooks: bool = True) -> Any:
@@ -204,4 +208,4 @@ def hessian(cx: Context, derived: Derived, args: tuple, kwargs: dict, first: str
 def laplacian(cx: Context, derived: Derived, args: tuple, kwargs: dict) -> Any:
     found = hessian(cx, derived, args, kwargs, "grad")
     with cx.uncaught():
-        return found if found is MISSING else cx.call(trees.trace_of, found)
+        return found if found is MISSING else cx.call(assembly.trace_of, found)

@@ -21,7 +21,7 @@ from ...runtime import tiers
 from ...runtime.arrays import namespace
 from ...runtime.errors import BadArgument
 from ...runtime.objects import entries
-from . import trees
+from . import assembly, trees
 
 INTRINSICS[namespace] = lambda cx, value: np  # new arrays go on the device in a device program anyway
 
@@ -91,8 +91,9 @@ def _on_known_types(function: Any) -> None:
             return foreign.at_runtime(cx, function, args, {}, writes=False)
 
 
-for _name in "matched cotangents_by_rule real_result total joined unflattened filled trace_of".split():
+for _name in "matched cotangents_by_rule real_result total joined unflattened filled".split():
     _on_known_types(getattr(trees, _name))
+_on_known_types(assembly.trace_of)
 
 
 def known_floats(cx: Context, tree: Any) -> tuple | None:

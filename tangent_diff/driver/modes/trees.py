@@ -1,7 +1,6 @@
 """Cotangents and tangents that are trees. This code runs as plain Python, and the compiler inlines it too."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
@@ -181,25 +180,25 @@ def with_floats(like: Any, values: Any) -> Any:
 
 
 def zeros_like(leaf: Any) -> Any:
-    return namespace(leaf).zeros(leaf.shape, leaf.dtype) if _is_array(leaf) else type(leaf)(0)
+    return namespace(leaf).zeros(leaf.shape, leaf.dtype) if is_array(leaf) else type(leaf)(0)
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and not isinstance(leaf, np.generic)
 
 
 def _fitted(like: Any, given: Any, what: str, stretches: bool) -> Any:
     if given is None:
         return zeros_like(like)
-    if form(given) == "sequence" and _is_array(like):
+    if form(given) == "sequence" and is_array(like):
         given = namespace(like).asarray(given)
     if form(given) != "number" or (is_complex(given) and not is_complex(like)):
-        wanted = f"{'complex' if is_complex(like) else 'real'} {'array' if _is_array(like) else 'number'}"
+        wanted = f"{'complex' if is_complex(like) else 'real'} {'array' if is_array(like) else 'number'}"
         mismatch(f"{what} is a {type(given).__name__}, but should be a {wanted}")
-    if stretches and np.ndim(given) == 0 and _is_array(like):
+    if stretches and np.ndim(given) == 0 and is_array(like):
         return namespace(like).full(like.shape, given, like.dtype)
     check_shape(what, np.shape(given), np.shape(like))
-    if _is_array(like):
+    if is_array(like):
         return namespace(like).asarray(given, like.dtype)
     return (
         given
@@ -325,7 +324,7 @@ def _piece(block: Any, leaf: Any, start: Any) -> Any:
     if is_complex(leaf):
         rows = rows + 1j * block[stop : stop + np.size(leaf)]
     dtype = dtype_of(block) if is_complex(block) else dtype_of(leaf)
-    return _scalar_if_0d(rows.reshape(np.shape(leaf) + block.shape[1:]).astype(dtype))
+    return scalar_if_0d(rows.reshape(np.shape(leaf) + block.shape[1:]).astype(dtype))
 
 
 def total(tree: Any) -> Any:
@@ -342,70 +341,5 @@ NO_JACOBIAN = (
 )
 
 
-def _scalar_if_0d(block: Any) -> Any:
+def scalar_if_0d(block: Any) -> Any:
     return block if block.ndim else block[()]
-
-
-def _new_block(xp: Any, shape: tuple, dtype: Any) -> Any:
-    jacobian = xp.empty(shape, dtype)  # the emitted code takes this name
-    return jacobian
-
-
-def probed_in_turn(code: Any, saved: tuple, probed: tuple, k: int, others: tuple, by_rows: bool) -> tuple:
-    """Apply a linear map to each unit vector of the leaf `probed[k]`. Gives one block for each of `others`."""
-    leaf, xp = probed[k], namespace(probed[k])
-    shapes = [np.shape(leaf) + np.shape(other) if by_rows else np.shape(other) + np.shape(leaf) for other in others]
-    dtypes = [np.result_type(dtype_of(leaf), dtype_of(other)) for other in others]
-
-    def apply(unit: Any) -> Any:
-        return code(saved, tuple([unit if j == k else zeros_like(each) for j, each in enumerate(probed)]))
-
-    if not _is_array(leaf):
-        return apply(type(leaf)(1))
-    blocks = tuple([_new_block(xp, shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)])
-    for index in np.ndindex(np.shape(leaf)):
-        unit = zeros_like(leaf)
-        unit[index] = 1.0
-        for block, part in zip(blocks, apply(unit), strict=True):
-            block[index if by_rows else (..., *index)] = part
-    return tuple([_scalar_if_0d(block) for block in blocks])
-
-
-def stacked(items: tuple) -> Any:
-    return namespace(items[0]).array(items)
-
-
-def block_of(stack: Any, out: Any, seed: Any, by_rows: bool) -> Any:
-    """The block of a Jacobian, from a stack of its rows or its columns."""
-    stack = namespace(stack).asarray(stack, np.result_type(dtype_of(out), dtype_of(seed)))
-    stack = stack if by_rows else np.moveaxis(stack, 0, -1)
-    is_shaped = np.ndim(out if by_rows else seed) == 1
-    return stack if is_shaped else _scalar_if_0d(stack.reshape(np.shape(out) + np.shape(seed)))
-
-
-@static
-def _root(count: int) -> int:
-    return math.isqrt(count)
-
-
-def _trace(block: Any) -> Any:
-    if np.ndim(block) <= 2:
-        return np.trace(block) if np.ndim(block) else block
-    size = math.prod(block.shape[: block.ndim // 2])
-    return np.trace(block.reshape(size, size))
-
-
-def trace_of(hessian: Any) -> Any:
-    """The sum of the diagonals of the blocks that pair a leaf with itself."""
-    blocks = floats(hessian)
-    own = blocks[:: _root(len(blocks)) + 1]
-    return sum([_trace(block) for block in own[1:]], _trace(own[0]))
-
-
-def applied_to_each(code: Any, saved: tuple, stacks: tuple, likes: tuple) -> tuple:
-    count, xp = len(stacks[0]), namespace(stacks[0])
-    blocks = tuple([_new_block(xp, (count, *np.shape(like)), dtype_of(like)) for like in likes])
-    for k in range(count):
-        for block, part in zip(blocks, code(saved, tuple([stack[k] for stack in stacks])), strict=True):
-            block[k] = part
-    return blocks
