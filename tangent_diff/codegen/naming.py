@@ -59,8 +59,8 @@ class _Group:
 
 
 def _order(group: _Group) -> float:
-    """How often it has been differentiated. A tangent comes after any cotangent."""
-    return 0 if not group.prefix else math.inf if group.prefix == "t_" else int(group.prefix[1:-1] or 1)
+    """How often it has been differentiated. A tangent, or a stack of rows, comes after any cotangent."""
+    return 0 if not group.prefix else int(group.prefix[1:-1] or 1) if group.prefix[0] == "d" else math.inf
 
 
 class _Namer:

@@ -11,7 +11,7 @@ from ...analysis.sizes import Sizes
 from ...frontend.context import Context
 from ...ir.builder import Builder
 from ...ir.cloning import clone, instantiate
-from ...ir.nodes import Function, Loop, Node, Var, numeric_type, operations, walk
+from ...ir.nodes import DerivativeName, Function, Loop, Node, Var, numeric_type, operations, walk
 from ...ir.types import INT, Dim, Kind, Length, Numeric
 from ...rules.core import arithmetic, creation, indexing, shapes
 from ...rules.numpy.matrices import ones_on_a_diagonal
@@ -55,6 +55,14 @@ def _is_better_as_a_loop(cx: Context, function: Function, variation: Variation, 
     return cx.specialise(cx.call(operator.le, count, _FEW)) is True
 
 
+def _name_as_rows(linear_map: Function) -> None:
+    """A stack of cotangents does not have the shape of its variable, as `d_x` would promise."""
+    varying = Variation(linear_map, linear_map.params).varying.difference(linear_map.params)
+    for var in varying:
+        if isinstance(name := var.name, DerivativeName) and name.prefix.startswith("d"):
+            var.name = DerivativeName("rows_", name.removeprefix(name.prefix), name.of)
+
+
 def on_all(
     cx: Context,
     function: Function,
@@ -65,12 +73,15 @@ def on_all(
 ) -> tuple | None:
     """The results of a function, stacked, for a stack or the `Units` in place of each parameter.
 
-    `likes` have the shapes of the results. None, with nothing emitted, if it has to be called in a loop.
+    For a linear map, `likes` have the shapes of the results.
+    None, with nothing emitted, if it has to be called in a loop.
     """
     function, mark, first = clone(function), cx.mark(), stacks[0]
     pipeline.run(rw := Rewriter(function), pipeline.Stage.SIMPLIFY)
     if not is_isolated(function):
         return None
+    if likes is not None:
+        _name_as_rows(function)
     count = cx.length(first.leaf, None) if isinstance(first, Units) else cx.length(first, 0)
     dim = count if isinstance(count, int) else count.type.length
     variation, sizes = Variation(function, function.params), estimates(cx, function.body)

@@ -6,9 +6,10 @@ An array that is written has a twin, on which its views and writes are replayed.
 from __future__ import annotations
 
 import copy
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -29,7 +30,9 @@ from ...ir.nodes import (
     map_operand,
     numeric_type,
     operations,
+    uses,
     variables,
+    walk,
 )
 from ...ir.primitive import Aliasing, Complex, Effect, RuleKind
 from ...ir.types import Kind, Numeric, Tape, Type, is_array_type
@@ -46,6 +49,7 @@ from .reverse import reverse
 from .terms import Algebra, Term, dtype_of, is_complex, rank, term_of
 from .transposing import tangents_by_transposing
 
+_POLYNOMIAL = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative, arithmetic.square)
 _REARRANGING = (shapes.reshaped, shapes.raveled, shapes.unbroadcast)  # whatever the layout, they give the same elements
 
 
@@ -81,7 +85,8 @@ def push_forward(function: Function, seeds: Sequence[Var], directions: list[dict
         _require(not activity.heap_is_active and not any(map(custom_rules.is_collective, operations(function.body))))
         order = 1 + max((op.derived for op in operations(function.body)), default=0)
         builder = RuleBuilder(device=device, derived=order)
-        engine, count = _Tangents(builder, activity, len(directions)), len(seeds)
+        inner = _inner_values(function, activity) if directions[1:] else set()
+        engine, count = _Tangents(builder, activity, len(directions), inner), len(seeds)
         _require(all(node.results and node.results[0] in separate for node in function.body[:count]))
         builder.nodes += function.body[:count]
         engine.start(seeds, directions)
@@ -91,13 +96,32 @@ def push_forward(function: Function, seeds: Sequence[Var], directions: list[dict
     return Pushed(builder.nodes, tangents, activity)
 
 
+def _is_smooth_step(node: Node) -> TypeGuard[Op]:
+    if not isinstance(node, Op) or node.primitive.derivative is not RuleKind.ELEMENTWISE:
+        return False
+    types = [var.type for var in variables((node.args, node.results))]
+    is_scalar = all(isinstance(t, Numeric) and t.kind is not Kind.ARRAY and t.dtype in (float, int) for t in types)
+    return is_scalar and (node.primitive in _POLYNOMIAL or not node.primitive.piecewise_polynomial)
+
+
+def _inner_values(function: Function, activity: Activity) -> set[Var]:
+    """The scalars that are only a step within a formula."""
+    counts, found = Counter(uses(function.body) + variables(function.result)), set[Var]()
+    for block in (function.body, *(block for node in walk(function.body) for block in node.blocks)):
+        steps = [op for op in block if _is_smooth_step(op) and activity.is_active(op.result)]
+        found |= {op.result for op in steps if counts[op.result] == 1}.intersection(uses([*steps]))
+    return found
+
+
 class _Tangents:
-    def __init__(self, builder: RuleBuilder, activity: Activity, count: int) -> None:
+    def __init__(self, builder: RuleBuilder, activity: Activity, count: int, inner: set[Var]) -> None:
         self._builder, self._emit, self._activity, self._aliases = builder, builder.emit, activity, activity.aliases
         self._algebra = Algebra(builder, lambda var: var, False)
         self._of: list[dict[Var, Term]] = [{} for _ in range(count)]  # a tangent that is left out is zero
         self._units: list[dict[Var, Unit]] = [{} for _ in range(count)]
         self._directions = range(count)
+        self._inner = inner
+        self._slopes: dict[Var, dict[Var, Term]] = {}  # of each inner value, in the variables of its formula
 
     def start(self, seeds: Sequence[Var], directions: list[dict[Var, Any]]) -> None:
         outside = [var for var in self._aliases.inputs if self._aliases.born[var] < 0]
@@ -191,6 +215,8 @@ class _Tangents:
         _require(not op.tried and all(isinstance(var.type, Numeric) and not var.optional for var in op.results))
         if op.result in self._activity.region and op.result in self._aliases.parents:
             return self._view(op)
+        if op.result in self._inner or not self._slopes.keys().isdisjoint(variables(op.args)):
+            return self._scalar_formula(op)
         found: list[list[Term | None]] = [[None] * len(op.results) for _ in self._directions]
         if primitive.derivative is not RuleKind.ZERO and any(map(is_active, variables(op.args))):
             _require(primitive.derivative is not RuleKind.REFUSED)
@@ -220,7 +246,8 @@ class _Tangents:
         has_complex = any(map(is_complex, variables((op.args, op.results))))
         is_plain = not has_complex or primitive.on_complex is Complex.HOLOMORPHIC
         if primitive.derivative is RuleKind.ELEMENTWISE and is_plain:
-            return [[term] for term in self._elementwise(op)]
+            partials = self._partials(op)
+            return [[self._combined(k, partials, op.result)] for k in self._directions]
         if primitive in (indexing.view, indexing.gather):
             return [[self._element(k, op)] for k in self._directions]
         if primitive in (products.matmul, contraction):
@@ -233,24 +260,38 @@ class _Tangents:
                 return [[self._linear(k, op)] for k in self._directions]
         return self._by_transposing(op)
 
-    def _elementwise(self, op: Op) -> list[Term | None]:
-        out, algebra = op.result, self._algebra
-        values = self._now(out), *(widened(algebra, operand, out) for operand in self._now(op.args))
-        partials = expand(self._builder, op, values, may_meet_pole(op, Term()))
-        pairs = list(zip(op.args, partials if type(partials) is tuple else (partials,), strict=False))
-        found: list[Term | None] = []
+    def _partials(self, op: Op) -> list[tuple[Any, Any]]:
+        values = self._now(op.result), *(widened(self._algebra, each, op.result) for each in self._now(op.args))
+        found = expand(self._builder, op, values, may_meet_pole(op, Term()))
+        pairs = zip(op.args, found if type(found) is tuple else (found,), strict=False)
+        return [(operand, partial) for operand, partial in pairs if partial is not None]
+
+    def _times(self, term: Term | None, partial: Any, out: Var) -> list[Term]:
+        algebra = self._algebra
+        if term is not None and isinstance(partial, Only):
+            term, partial = algebra.masked(term, partial.mask), partial.value
+        if term is None:
+            return []
+        return [algebra.in_dtype(algebra.times(self._widened(term, out), partial, rank(out)), dtype_of(out))]
+
+    def _combined(self, k: int, partials: list[tuple[Any, Any]], out: Var) -> Term | None:
+        terms = [term for operand, partial in partials for term in self._times(self._read(k, operand), partial, out)]
+        return self._algebra.total(terms, dtype_of(out)) if terms else None
+
+    def _scalar_formula(self, op: Op) -> None:
+        """The directions share the slopes of a formula in its variables, and its inner values get no tangents."""
+        out, paths = op.result, defaultdict[Var, list[Term]](list)
+        for operand, partial in self._partials(op):
+            if self._activity.is_active(operand):
+                for var, slope in self._slopes.get(operand, {operand: Term()}).items():
+                    paths[var] += self._times(slope, partial, out)
+        slopes = {var: self._algebra.total(terms, dtype_of(out)) for var, terms in paths.items() if terms}
+        if out in self._inner:
+            self._slopes[out] = slopes
+            return
+        partials = [(var, self._algebra.dense(slope, dtype_of(out))) for var, slope in slopes.items()]
         for k in self._directions:
-            terms = []
-            for operand, partial in pairs:
-                term = None if partial is None else self._read(k, operand)
-                if term is not None and isinstance(partial, Only):
-                    term, partial = algebra.masked(term, partial.mask), partial.value
-                if term is not None:
-                    terms.append(
-                        algebra.in_dtype(algebra.times(self._widened(term, out), partial, rank(out)), dtype_of(out))
-                    )
-            found.append(algebra.total(terms, dtype_of(out)) if terms else None)
-        return found
+            self._define(k, out, self._combined(k, partials, out))
 
     def _widened(self, term: Term, out: Var) -> Term:
         is_real = not (is_complex(term.value) or is_complex(term.scale)) or is_complex(out)

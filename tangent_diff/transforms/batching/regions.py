@@ -355,4 +355,6 @@ def batch(
             batcher.alone(stacks, function.body, function.result, len(function.body))
         else:
             batcher.block(stacks, function.body, function.result)
+    for var, stack in stacks.of.items():
+        var.give_way(stack)
     return stacks
