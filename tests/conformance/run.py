@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE))
+sys.path.append(str(HERE))  # last, so that it does not hide benchmarks/run.py from the tests
 SECONDS_PER_CHECK = 30
 
 

@@ -1,7 +1,6 @@
 """The conformance cases, crossed with the modes."""
 
 import importlib.util
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,6 @@ ON_DEVICE = {"basics"}
 _spec = importlib.util.spec_from_file_location("conformance_run", HERE / "run.py")
 run = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(run)
-sys.path.append(sys.path.pop(0))  # it has put its folder first, where it would hide benchmarks/run.py
 run.SECONDS_PER_CHECK = 300  # catches a hang, but not a slow or busy machine
 
 
