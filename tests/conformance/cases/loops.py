@@ -16,7 +16,7 @@ def minimum_image_with_round(x):
     total = 0.0
     for i in range(1, len(x)):
         d = x[i] - x[i - 1]
-        d -= 2.0 * round(d / 2.0)
+        d -= 2.0 * round(float(d) / 2.0)  # CuPy's numbers have no `__round__`
         total += d * d
     return total
 
