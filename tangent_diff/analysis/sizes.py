@@ -16,6 +16,8 @@ from ..ir.types import Dim, Length, Numeric
 from ..rules.core import arithmetic, indexing
 
 LARGE = 1 << 15  # elements from which memory traffic costs more than the interpreter
+HEAP_ROOM = 56_000_000  # bytes of freed temporaries that glibc is made to keep
+HEAP_BLOCK = 120 << 10  # from 128 KiB on, glibc maps a block apart from the heap
 _UNKNOWN = 8
 
 

@@ -6,8 +6,7 @@ import ctypes
 import functools
 import sys
 
-_ROOM = 56_000_000  # bytes
-_BLOCK = 120 << 10  # from 128 KiB on, glibc maps a block apart from the heap
+from ..analysis.sizes import HEAP_BLOCK, HEAP_ROOM
 
 
 @functools.cache
@@ -21,9 +20,9 @@ def reserve_room() -> None:
         return
     library.malloc.argtypes, library.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
     library.free.argtypes, library.free.restype = [ctypes.c_void_p], None
-    blocks = [0] * (_ROOM // _BLOCK)  # preallocated: a growing list would be allocated among the blocks
+    blocks = [0] * (HEAP_ROOM // HEAP_BLOCK)  # preallocated: a growing list would be allocated among the blocks
     for k in range(len(blocks)):
-        blocks[k] = library.malloc(_BLOCK) or 0
+        blocks[k] = library.malloc(HEAP_BLOCK) or 0
     highest = max(blocks)
     for block in blocks:
         if block != highest:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.sizes import HEAP_BLOCK, HEAP_ROOM
 from ..instructions import BOOL, INT
 from .assembly import BYTE, INT32, POINTER, Assembly, Value
 
@@ -260,10 +261,20 @@ def _take_chunks(code: Assembly, first: Value) -> None:
     code.count(chunks, take)
 
 
+def _reserve_room(code: Assembly, share: Value) -> None:
+    """Leave a gap below a live block in a worker's own heap, which glibc would return to the system after each call."""
+    count = code.pure(INT, "udiv {0.typed}, {1.text}", code.value(HEAP_ROOM // HEAP_BLOCK), share)
+    blocks = code.stack(8 * (HEAP_ROOM // HEAP_BLOCK))
+    code.count(count, lambda k: code.store(blocks + 8 * k, code.call("PyMem_RawMalloc", POINTER, HEAP_BLOCK)))
+    code.count(count - 1, lambda k: code.call("PyMem_RawFree", None, code.load(blocks + 8 * k, POINTER)))
+
+
 @_routine(None, POINTER)
 def _work(code: Assembly, argument: Value) -> None:
     pool, number = _pool(code), argument.cast(INT)
     asleep = pool + _ASLEEP + 8 * number
+    if sys.platform == "linux":
+        _reserve_room(code, number + 1)
 
     def serve(values: list[Value]) -> tuple:
         seen = _current(pool + _EPOCH)
