@@ -209,7 +209,7 @@ _FORMS: dict[Primitive, Callable[[Stacks, Op], Var]] = {
 
 def batched(stacks: Stacks, op: Op) -> Var:
     primitive = op.primitive
-    require(len(op.results) == 1 and primitive.effect is Effect.PURE and not op.unpacks)
+    require(primitive.effect is Effect.PURE and not op.unpacks)
     require(primitive.aliasing is not Aliasing.MAYBE_VIEW or not stacks.variation.is_shared(op.result))
     if primitive in _FORMS:
         return _FORMS[primitive](stacks, op)

@@ -109,6 +109,7 @@ class Batcher:
         elif pointwise.is_pointwise(primitive):
             stacks.keep(op.result, pointwise.batched(stacks, op))
         else:
+            require(len(op.results) == 1)
             stacks.keep(op.result, forms.batched(stacks, op))
         for made in operations(self.builder.nodes):
             made.is_test |= op.is_test

@@ -7,6 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -297,6 +298,14 @@ def test_a_kernel_that_gives_a_constant_length():
 
     rows = jacobian(attend, mode="reverse")
     assert_allclose(vmap(rows, (None, 0), jit=True)(W[0], XS), looped(rows, W[0]), rtol=1e-10, atol=1e-13)
+
+
+def test_a_check_that_has_no_result():
+    mapped, matrices = vmap(scipy.linalg.det), XS.reshape(3, 4, 4).copy()
+    assert_allclose(mapped(matrices), np.linalg.det(matrices))
+    matrices[1, 0, 0] = np.inf
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        mapped(matrices)
 
 
 def test_hooks_and_rules_see_one_example():
