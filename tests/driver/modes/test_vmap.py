@@ -301,7 +301,7 @@ def test_a_kernel_that_gives_a_constant_length():
 
 
 def test_a_check_that_has_no_result():
-    mapped, matrices = vmap(scipy.linalg.det), XS.reshape(3, 4, 4).copy()
+    mapped, matrices = vmap(lambda a: scipy.linalg.det(a)), XS.reshape(3, 4, 4).copy()
     assert_allclose(mapped(matrices), np.linalg.det(matrices))
     matrices[1, 0, 0] = np.inf
     with pytest.raises(ValueError, match="infs or NaNs"):
