@@ -118,6 +118,7 @@ class Batcher:
     def _for_each_to_write(self, stacks: Stacks, op: Op) -> None:
         """An array that starts out the same for all examples."""
         require(op.primitive.aliasing is Aliasing.FRESH and op.primitive.effect is Effect.PURE and len(op.results) == 1)
+        require(not (op.result.optional or op.primitive is objects.zeros_if_bound))
         if op.primitive in (creation.zeros, creation.ones, creation.empty):
             stack = stacks.like(op.result, op.primitive, (stacks.count, *op.args[0]), op.args[1])
         else:

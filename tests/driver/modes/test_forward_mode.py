@@ -221,6 +221,22 @@ def test_effects_happen_once(capsys):
         assert capsys.readouterr().out == "ran\n" * 2
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_columns_through_an_array_that_a_handler_leaves_unset(sparse):
+    def f(x, k):
+        y = x.copy()
+        try:
+            y[k] = 0.5
+            y[1:] -= y[0] * np.sin(y[:-1])
+        except IndexError:
+            y = 2 * y
+        return y[1] * y[2]
+
+    found, wanted = hessian(f, sparse=sparse)(point(12), 99), np.zeros((12, 12))
+    wanted[1, 2] = wanted[2, 1] = 4
+    assert_allclose(found.toarray() if sparse else found, wanted)
+
+
 def test_has_aux():
     def f(x):
         return np.sum(x**3), {"twice": 2 * x, "note": "text"}
