@@ -131,6 +131,8 @@ class _Tangents:
                 if isinstance(given, Unit):
                     self._units[k].update({} if var in self._activity.region else {var: given})
                     given = self._unit(given, var)
+                elif isinstance(given, Var) and numeric_type(given).kind is Kind.PYTHON:  # it may be one of NumPy's
+                    given = self._emit(arithmetic.cast, given, dtype_of(given))
                 self._define(k, var, None if given is None else term_of(given))
 
     def _unit(self, unit: Unit, like: Var) -> Any:

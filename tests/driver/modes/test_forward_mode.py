@@ -237,6 +237,12 @@ def test_columns_through_an_array_that_a_handler_leaves_unset(sparse):
     assert_allclose(found.toarray() if sparse else found, wanted)
 
 
+def test_a_numpy_tangent_of_a_python_float_does_not_widen_the_result():
+    x = point(3).astype(np.float32)
+    _, tangent = jvp(lambda x, t: np.sin(x) * t, (x, 2.0), (None, np.float64(3)))
+    assert_allclose(tangent, 3 * np.sin(x), rtol=1e-6, strict=True)
+
+
 def test_has_aux():
     def f(x):
         return np.sum(x**3), {"twice": 2 * x, "note": "text"}
