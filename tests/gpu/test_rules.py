@@ -75,7 +75,7 @@ ON_THE_HOST = {
     "this call does not take CuPy arrays": """minus_a_series logpdf_of_a_series frame_times_vector minus_a_masked_array
         hierarchical_with_series pairs_from_a_tree lennard_jones_with_a_tree scipy_function_written_in_python
         pumping_test through_solve_ivp through_odeint through_fixed_quad through_fsolve through_minimize epidemic_fit
-        projectile_range growth_steady_state""",
+        range_until_landing growth_steady_state""",
     "it takes no CuPy arrays": "through_quad through_brentq",
     "Numba compiles it for the host": "calls_njit",
     "it takes arrays on the host: use sliding_window_view": "im2col_by_strides",

@@ -85,7 +85,7 @@ def flight(t, y, drag):
     return [y[2], y[3], -drag * speed * y[2], -9.81 - drag * speed * y[3]]
 
 
-def projectile_range(p):
+def range_until_landing(p):
     angle, drag = p
     start = [0.0, 1.0, 20 * np.cos(angle), 20 * np.sin(angle)]
     sol = solve_ivp(flight, (0, 20), start, args=(drag,), events=landed, rtol=1e-11, atol=1e-12)
@@ -144,7 +144,7 @@ CASES = [
     Case(through_cg, P),
     Case(through_eigsh, P),
     Case(epidemic_fit, at([0.45, 0.12]), rtol=1e-4),
-    Case(projectile_range, at([0.7, 0.02]), rtol=1e-4),
+    Case(range_until_landing, at([0.7, 0.02]), rtol=1e-4),
     Case(darcy_with_cg, small(SIDE * SIDE), rtol=1e-5),
     Case(growth_steady_state, at([0.33, 0.1]), rtol=1e-5),
 ]
