@@ -350,7 +350,7 @@ class _Tangents:
         operands = op.args[1:3] if op.primitive is custom_rules.attach else op.args
         active = [var for var in dict.fromkeys(variables(operands)) if self._activity.is_active(var)]
         _require(all(isinstance(var.type, Numeric) and not var.optional for var in active))
-        _require(op.primitive is not custom_rules.attach or op.args[-1].derive is None)
+        _require(not custom_rules.is_deferred(op))
         wanted = [k for k in self._directions if any(self._term(k, var) for var in active)]
         given = [[self._now_whole(k, var) for var in active] for k in wanted]
         try:

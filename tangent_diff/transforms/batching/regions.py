@@ -317,8 +317,7 @@ class Batcher:
 def _sees_memory(op: Op) -> bool:
     """Whether it would notice that an example is now part of a stack."""
     is_strided = op.primitive.overlaps and op.primitive is not shapes.broadcast and "axis" not in op.primitive.positions
-    is_deferred = op.primitive is custom_rules.attach and op.args[-1].derive is not None
-    return op.primitive.identifies or is_strided or is_deferred
+    return op.primitive.identifies or is_strided or custom_rules.is_deferred(op)
 
 
 def _is_scalar_code(function: Function, variation: Variation) -> bool:

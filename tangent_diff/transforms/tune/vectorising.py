@@ -9,7 +9,22 @@ from ...analysis.aliases import Aliases
 from ...analysis.ranges import Bounds
 from ...analysis.sizes import Sizes, shape_of
 from ...ir.builder import Builder
-from ...ir.nodes import Function, If, Loop, Merge, Node, Op, Var, free_variables, is_op, numeric_type, operations, walk
+from ...ir.nodes import (
+    Function,
+    If,
+    Loop,
+    Merge,
+    Node,
+    Op,
+    Var,
+    free_variables,
+    is_op,
+    numeric_type,
+    operations,
+    uses,
+    variables,
+    walk,
+)
 from ...ir.primitive import Effect
 from ...ir.types import INT, Dim, Kind, Length
 from ...rules.core import arithmetic, creation, indexing, logic, objects, reductions, shapes
@@ -56,7 +71,14 @@ class _Iterations(Batcher):
             require(not is_common or stacks.varies(op.args[1:]))
         super().node(stacks, node)
 
+    def _is_only_an_index(self, var: Var) -> bool:
+        indexing_uses = variables([op.args[1] for op in operations(self._of.body) if op.primitive in ACCESSES])
+        return uses([self._of]).count(var) == indexing_uses.count(var)
+
     def operation(self, stacks: Stacks, op: Op) -> None:
+        if (op.primitive is arithmetic.to_int or op.primitive.is_math) and op.result.type == INT:
+            # A rounded float may be too large for an array of integers. As an index, it would raise in the loop too.
+            require(not numeric_type(op.args[0]).inexact or self._is_only_an_index(op.result))
         if op.primitive is add and isinstance(op.args[0], Var) and op.args[0] in self._zeros:
             stacks.keep(op.result, stacks.whole(op.args[1], op.result))
         elif op.primitive not in ACCESSES or stacks.varies(op.args[0]):

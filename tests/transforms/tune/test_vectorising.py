@@ -225,3 +225,13 @@ def test_an_array_that_is_not_read_may_be_too_short():
     assert_allclose(grad(weighted)(X, -np.ones(2)), 1)
     with pytest.raises(IndexError):
         grad(weighted)(X, np.ones(2))
+
+
+def test_a_rounded_float_beyond_64_bits():
+    def hashed(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i] * (int(x[i] * 1e20) % 7 + math.floor(x[i] * 1e25) % 5)
+        return total
+
+    assert_allclose(grad(hashed)(X), [int(x * 1e20) % 7 + math.floor(x * 1e25) % 5 for x in X])
